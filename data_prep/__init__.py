@@ -1,0 +1,1 @@
+"""Turns files into token arrays. Importing this package never loads TensorFlow."""

@@ -1,0 +1,1 @@
+"""Wikipedia dumps, extractor output and books to documents of sentences."""

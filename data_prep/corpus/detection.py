@@ -1,0 +1,73 @@
+"""Tells a corpus file's format from its first lines."""
+
+import json
+import re
+from itertools import pairwise
+
+from data_prep.corpus.documents import Format
+from data_prep.corpus.sentences import ENDS_SENTENCE, split_sentences
+from data_prep.text_files import open_decompressed, read_lines
+
+GUTENBERG_START = re.compile(r"\*{3} ?START OF (THE|THIS) PROJECT GUTENBERG|\*END\*? ?THE SMALL PRINT", re.IGNORECASE)
+_DUMP_START = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*<(\?xml|!DOCTYPE|mediawiki)")
+_SAMPLE_CHARS = 100_000
+
+
+def _sample(path: str) -> list[str]:
+    lines, chars = [], 0
+    for line in read_lines(path, quiet=True):
+        lines.append(line[:_SAMPLE_CHARS].strip())
+        chars += len(line) + 1
+        if chars > _SAMPLE_CHARS:
+            break
+    return lines
+
+
+def _starts_json_object(line: str) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return bool(re.match(r'\{\s*"[^"]*"\s*:', line))  # Cut short by the sample, or broken.
+
+
+def is_hard_wrapped(lines: list[str]) -> bool:
+    """Lines are filled to one width, and break wherever it falls, not where sentences end."""
+    inner = [line for line, following in pairwise(lines) if line and following]
+    if len(inner) < 5:
+        return False
+    width = sorted(map(len, inner))[len(inner) * 9 // 10]
+    filled = sum(0.75 * width <= len(line) <= 1.1 * width for line in inner)
+    open_ended = sum(not ENDS_SENTENCE.search(line) for line in inner)
+    with_break = sum(len(split_sentences(line)) > 1 for line in inner)
+    return width <= 120 and min(filled, open_ended) > 0.6 * len(inner) and with_break > 0.1 * len(inner)
+
+
+def _holds_paragraphs(lines: list[str]) -> bool:
+    in_paragraphs = sum(len(line) for line in lines if len(line) > 150 and len(split_sentences(line)) > 2)
+    return in_paragraphs > 0.4 * sum(map(len, lines))
+
+
+def detect_format(path: str) -> Format | None:
+    """None for a file with no text."""
+    with open_decompressed(path) as stream:
+        if _DUMP_START.match(stream.read(400).replace(b"\0", b"")):
+            return Format.DUMP
+    lines = _sample(path)
+    first = next((line for line in lines if line), None)
+    if first is None:
+        return Format.LINES if sum(len(line) + 1 for line in lines) > _SAMPLE_CHARS else None
+    if first.startswith("<doc "):
+        return Format.EXTRACTOR
+    if _starts_json_object(first):
+        return Format.JSONL
+    if any(map(GUTENBERG_START.search, lines)) or is_hard_wrapped(lines):
+        return Format.BOOK
+    if not _holds_paragraphs(lines):
+        return Format.LINES
+    # Blank lines after most lines part paragraphs, as in a book. Rarer ones part documents.
+    adjacent = sum(bool(line and following) for line, following in pairwise(lines))
+    return Format.BOOK if adjacent < 0.1 * sum(map(bool, lines)) else Format.PARAGRAPHS
+
+
+def is_gutenberg(path: str) -> bool:
+    return any(map(GUTENBERG_START.search, _sample(path)))

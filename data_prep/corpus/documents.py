@@ -1,0 +1,116 @@
+"""A raw document, in any source format, to its sentences of prose."""
+
+import hashlib
+import html
+import re
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from data_prep.console import warn
+from data_prep.corpus import wikitext
+from data_prep.corpus.sentences import ENDS_SENTENCE, split_sentences
+
+
+class Format(StrEnum):
+    LINES = "lines"
+    PARAGRAPHS = "paragraphs"
+    BOOK = "book"
+    JSONL = "jsonl"
+    EXTRACTOR = "extractor"
+    DUMP = "dump"
+
+
+class RawDocument(NamedTuple):
+    """Cheap to read, and cleaned later by a worker. Cuts of one long text share an `origin`."""
+
+    format: str
+    text: str
+    title: str = ""
+    namespaces: Sequence[str] = ()
+    origin: int = 0
+
+
+_INCOMPLETE = re.compile(rf"\{{\{{|\}}\}}|\[\[|\]\]|</?ref|&amp;|\{{\||\|\}}|\b(?:formula|codice)_\d|{wikitext.GAP}")
+# What is left of brackets whose pronunciation guide or template was removed.
+_EMPTY_BRACKETS = re.compile(r" ?[(（][ ,;:，；]*+[)）]|(?<=[(（])[ ,;，；]++|(?<![ ,;])[ ,;]++(?=[)）])")
+_VERB_OR_PRONOUN = re.compile(
+    r"\b(is|are|was|were|has|have|had|he|she|it|they|died|born|can|may|will)\b", re.IGNORECASE
+)
+_BOOK_HEADING = re.compile(r"(chapter|book|part|volume|letter|act|scene|adventure)\s+(\d+|[ivxlc]+)\b", re.IGNORECASE)
+_BOOK_NOTICE = re.compile(
+    r"project gutenberg|gutenberg\.(org|net)|^(produced|transcribed|e-?text prepared) by|^\[illustration|"
+    r"^\[?(original )?transcriber|^copyright (©|\(c\)|\d{4})|smashwords|all rights reserved|^this e-?book is licensed",
+    re.IGNORECASE,
+)
+_EMPHASIS = re.compile(r"(?<!\w)_|_(?!\w)")
+_UNSPACED_BREAK = re.compile(r"(?<=[\u3000-\u9fff\uff00-\uffef])\n(?=[\u3000-\u9fff\uff00-\uffef])")
+
+
+def _is_prose(paragraph: str) -> bool:
+    """Headings and list items are short and hold no whole sentence."""
+    return len(paragraph) > 120 or bool(ENDS_SENTENCE.search(paragraph)) or len(split_sentences(paragraph)) > 1
+
+
+def _is_extractor_heading(line: str) -> bool:
+    """WikiExtractor writes a heading as a line of its own, and adds a full stop."""
+    short = len(line) < 60 and len(line.split()) <= 6
+    return line.startswith(("Section::::", "BULLET::::", "* ", "## ")) or (
+        short and line.endswith(".") and not _VERB_OR_PRONOUN.search(line)
+    )
+
+
+def _extractor_paragraphs(raw: RawDocument) -> list[str]:
+    text = html.unescape(wikitext.without_elements(html.unescape(raw.text)))
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if lines and lines[0] == html.unescape(raw.title).strip():
+        del lines[0]
+    # The lead comes before any heading, and the last line heads nothing.
+    return [line for at, line in enumerate(lines) if at in (0, len(lines) - 1) or not _is_extractor_heading(line)]
+
+
+def _wiki_sentences(paragraphs: list[str]) -> list[str]:
+    tidied = (_EMPTY_BRACKETS.sub("", " ".join(text.replace("\u200b", "").split())) for text in paragraphs)
+    sentences = (sentence for text in tidied if _is_prose(text) for sentence in split_sentences(text))
+    return [sentence for sentence in sentences if not _INCOMPLETE.search(sentence)]
+
+
+def _book_sentences(text: str) -> list[str]:
+    sentences = []
+    for block in text.split("\n\n"):
+        paragraph = _EMPHASIS.sub("", " ".join(_UNSPACED_BREAK.sub("", block).split()))
+        heading = paragraph.isupper() or (len(paragraph) < 120 and _BOOK_HEADING.match(paragraph))
+        contents = sum(bool(_BOOK_HEADING.match(line.strip())) for line in block.split("\n")) > 2
+        runs_on = paragraph.endswith((":", ",", ";", "—", "--", '"', "”")) and len(paragraph) > 40
+        if (runs_on or _is_prose(paragraph)) and not (heading or contents or _BOOK_NOTICE.search(paragraph)):
+            sentences += split_sentences(paragraph)
+    return sentences
+
+
+def sentences_of(raw: RawDocument) -> list[str]:
+    match raw.format:
+        case Format.LINES:
+            return raw.text.split("\n")
+        case Format.BOOK:
+            return _book_sentences(raw.text)
+        case Format.EXTRACTOR:
+            return _wiki_sentences(_extractor_paragraphs(raw))
+        case Format.DUMP:
+            return _wiki_sentences(wikitext.paragraphs_of_wikitext(raw.text, raw.namespaces))
+        case _:
+            return [sentence for line in raw.text.split("\n") for sentence in split_sentences(line)]
+
+
+def clean_chunk(chunk: list[RawDocument]) -> Iterator[tuple[RawDocument, list[str]]]:
+    """The documents that hold any prose, each with its sentences."""
+    for raw in chunk:
+        try:
+            if sentences := sentences_of(raw):
+                yield raw, sentences
+        except wikitext.TooDeep:
+            warn(f'Skipped the page "{raw.title}": its markup is nested past the limit of {wikitext.MAX_NESTING}.')
+
+
+def content_hash(sentences: list[str]) -> int:
+    digest = hashlib.blake2b("\n".join(sentences).encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest, "little")

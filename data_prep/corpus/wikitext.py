@@ -1,0 +1,156 @@
+"""Wikitext to plain paragraphs. mwparserfromhell parses, and this decides what counts as prose."""
+
+import html
+import re
+from collections.abc import Callable, Collection
+
+import mwparserfromhell
+from mwparserfromhell import nodes
+from mwparserfromhell.wikicode import Wikicode
+
+MAX_NESTING = 30
+GAP = "\ufffc"  # Stands for a formula. A sentence with one is incomplete, and is dropped later.
+
+_HIDDEN_TAGS = (
+    "ref|references|gallery|timeline|imagemap|table|score|graph|mapframe|syntaxhighlight|source|pre|"
+    "includeonly|ul|ol|dl|h[1-6]|templatedata|inputbox|categorytree|hiero"
+)
+_FORMULA_TAGS = "math|chem|ce"
+_ELEMENT_START = re.compile(rf"<!--|<({_HIDDEN_TAGS}|{_FORMULA_TAGS})(?:\s[^<>]*)?(?<!/)>", re.IGNORECASE)
+_TAG = re.compile(r"</?([A-Za-z][A-Za-z0-9]*+)(?:\s[^<>]*)?/?>")
+_BRACKET = re.compile(r"\{\{|\}\}|\[\[|\]\]")
+_STYLE = re.compile(r"'{2,5}|__[^\W\d_][^\W\d]{1,30}?__")
+_NOT_PROSE = ("*", "#", ":", ";", "=", "|", "!", "----", "{|")
+_MEDIA_FILE = re.compile(r"\.(jpe?g|png|svg|gif|tiff?|og[gva]|webm|webp|pdf|djvu|mid|wav|flac)$", re.IGNORECASE)
+_LANGUAGE_CODE = re.compile(r"[a-z]{2,3}(-[a-z]+)*|simple")
+_ENGLISH_NAMESPACES = ("file", "image", "media", "category")
+_NUMBER = re.compile(r"[-+−]?[\d.,/+]+")
+
+
+class TooDeep(Exception):
+    """The page nests, or leaves open, more than `MAX_NESTING` templates and links."""
+
+
+def _quantity(arguments: list[str]) -> str:
+    """`820|km|mi` -> `820 km`, `5|to|9|km` -> `5 to 9 km`, `6|ft|2|in|m` -> `6 ft 2 in`."""
+    kept = arguments[:2]
+    while len(arguments) > len(kept) + 1 and _NUMBER.fullmatch(arguments[len(kept)]):
+        kept = arguments[: len(kept) + 2]
+    return " ".join(kept)
+
+
+def _first(arguments: list[str]) -> str:
+    return "".join(arguments[:1])
+
+
+def _last(arguments: list[str]) -> str:
+    return "".join(arguments[-1:])
+
+
+# The templates that put words into a sentence. All others (boxes, citations, notices) vanish.
+_INLINE_TEMPLATES: dict[str, Callable[[list[str]], str]] = {
+    name: render
+    for names, render in [
+        ("convert,cvt,unité,nombre,nts", _quantity),
+        ("nowrap,nobr,small,smaller,big,em,strong,sc,smallcaps,abbr,nihongo,ill,sic,val,mvar,var,sup,sub", _first),
+        ("lang,langx,langue,transl,transliteration,script,flag", _last),
+        ("date,ship", " ".join),
+        ("frac,sfrac,fraction", lambda a: " ".join([*a[:-2], "/".join(a[-2:] if len(a) > 1 else ["1", *a])])),
+        ("as of", lambda arguments: f"As of {_first(arguments)}"),
+        ("circa,c.", lambda arguments: f"c. {_first(arguments)}"),
+        ("us$,usd", lambda arguments: f"US${_first(arguments)}"),
+        ("chem", "".join),
+        ("math,tmath", lambda _: GAP),
+        ("ndash,snd,snds,spaced ndash,spnd,mdash", lambda _: " – "),
+        ("nbsp,sp,thinsp", lambda _: " "),
+        ("'", lambda _: "\u2019"),
+        ("'s", lambda _: "\u2019s"),
+    ]
+    for name in names.split(",")
+}
+
+
+def without_elements(text: str) -> str:
+    """Removes comments and the elements that hold no prose, and unwraps the rest. Linear in the text."""
+    kept, at, never_closed = [], 0, set()
+    while start := _ELEMENT_START.search(text, at):
+        kept.append(text[at : start.start()])
+        name = (start.group(1) or "").lower()
+        closer = re.compile(rf"</{name}\s*>" if name else "-->", re.IGNORECASE)
+        end = None if name in never_closed else closer.search(text, start.end())
+        if end is None:
+            never_closed.add(name)
+        kept.append(GAP if name in _FORMULA_TAGS.split("|") else "")
+        at = (end or start).end()
+    text = "".join(kept) + text[at:]
+    return _TAG.sub(lambda tag: " " if tag.group(1).lower() in ("br", "p", "div", "blockquote") else "", text)
+
+
+def _without_tables(text: str) -> str:
+    kept, depth = [], 0
+    for line in text.split("\n"):
+        mark = line.lstrip(": \t")
+        if mark.startswith("{|"):
+            depth += 1
+        elif depth and mark.startswith("|}") and not mark.startswith("|}}"):
+            depth -= 1
+        elif depth and mark.startswith("=="):
+            depth = 0  # A template closed the table, or nothing did.
+        elif not depth:
+            kept.append(line)
+    return "\n".join(kept)
+
+
+def _check_nesting(text: str) -> None:
+    depth = 0
+    for bracket in _BRACKET.findall(text):
+        depth = depth + 1 if bracket in ("{{", "[[") else max(depth - 1, 0)
+        if depth > MAX_NESTING:
+            raise TooDeep
+
+
+def _template_text(template: nodes.Template, namespaces: Collection[str]) -> str:
+    name, colon, _ = str(template.name).strip().lower().replace("_", " ").partition(":")
+    if colon:
+        return _render(template.name, namespaces).partition(":")[2].strip() if name == "formatnum" else ""
+    render = _first if name.startswith("lang-") else _INLINE_TEMPLATES.get(name)
+    if render is None:
+        return ""
+    return render([_render(p.value, namespaces).strip() for p in template.params if str(p.name).strip().isdigit()])
+
+
+def _link_text(link: nodes.Wikilink, namespaces: Collection[str]) -> str:
+    target = str(link.title).strip()
+    prefix, colon, _ = target.partition(":")
+    if colon and prefix:
+        hidden = prefix.strip().lower().replace("_", " ") in (*namespaces, *_ENGLISH_NAMESPACES)
+        other_language = link.text is None and _LANGUAGE_CODE.fullmatch(prefix)
+        if hidden or other_language or _MEDIA_FILE.search(target):
+            return ""
+    return _render(link.text, namespaces) if link.text else _render(link.title, namespaces).lstrip(":")
+
+
+def _render(code: Wikicode, namespaces: Collection[str]) -> str:
+    parts = []
+    for node in code.nodes:
+        if isinstance(node, nodes.Template):
+            parts.append(_template_text(node, namespaces))
+        elif isinstance(node, nodes.Wikilink):
+            parts.append(_link_text(node, namespaces))
+        elif isinstance(node, nodes.ExternalLink) and node.brackets:
+            parts.append(_render(node.title, namespaces) if node.title else "")
+        elif isinstance(node, nodes.Tag):
+            parts.append(node.wiki_markup or "")  # List bullets stay, and so mark their lines.
+        elif isinstance(node, nodes.Text | nodes.HTMLEntity | nodes.ExternalLink):
+            parts.append(str(node))
+    return "".join(parts)
+
+
+def paragraphs_of_wikitext(wikitext: str, namespaces: Collection[str]) -> list[str]:
+    """`namespaces` holds the wiki's own lower-cased names for files and categories."""
+    text = _without_tables(without_elements(wikitext))
+    _check_nesting(text)
+    plain = _STYLE.sub("", _render(mwparserfromhell.parse(text, skip_style_tags=True), namespaces))
+    lines = ["" if line.lstrip().startswith(_NOT_PROSE) else line.strip() for line in plain.split("\n")]
+    # As on the wiki, only a blank line or a line of another kind ends a paragraph.
+    return [html.unescape(block.replace("\n", " ")) for block in "\n".join(lines).split("\n\n") if block.strip()]

@@ -1,0 +1,1 @@
+"""Labelled data sets to examples, and examples to token arrays."""

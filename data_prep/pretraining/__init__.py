@@ -1,0 +1,1 @@
+"""Documents to masked, paired, shuffled pre-training records."""

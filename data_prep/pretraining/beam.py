@@ -1,0 +1,33 @@
+"""Runs the record jobs on Apache Beam: one pipeline for each stage, one element for each job."""
+
+from collections.abc import Iterable
+from operator import methodcaller
+
+from data_prep.console import InputError, note
+from data_prep.pretraining.jobs import Job
+from data_prep.pretraining.pipeline import Runner
+
+# Beam's default runner downloads a binary before it starts. This one runs offline.
+_LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
+
+
+def beam_runner(arguments: list[str], num_workers: int) -> Runner:
+    """`arguments` are Beam's own options. Unless they name a runner, jobs run on local processes."""
+    try:
+        import apache_beam as beam
+        from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+    except ImportError:
+        raise InputError('--use_beam needs Apache Beam. In the bert-tf checkout, run: pip install ".[beam]"') from None
+
+    if PipelineOptions(arguments).view_as(StandardOptions).runner in (None, "FnApiRunner"):
+        local = ["--direct_running_mode=multi_processing", f"--direct_num_workers={num_workers}"]
+        arguments = [*local, *arguments, f"--runner={_LOCAL_RUNNER}"]
+
+    def run(label: str, stage: Iterable[Job]) -> None:
+        waiting = [job for job in stage if not job.finished]
+        if waiting:
+            note(f"{label}: {len(waiting):,} jobs on Beam")
+            with beam.Pipeline(options=PipelineOptions(arguments)) as pipeline:
+                _ = pipeline | beam.Create(waiting) | label >> beam.Map(methodcaller("run"))
+
+    return run

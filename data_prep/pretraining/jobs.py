@@ -1,0 +1,225 @@
+"""The four kinds of job that turn chunks of text into shards: tokenize, pair, mask and assemble.
+
+A job reads and writes only files, depends only on its arguments, and writes its summary last. So jobs can
+run anywhere, in any order within their stage, and a finished one need not run again.
+"""
+
+import io
+import json
+import os
+import random
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from data_prep import files
+from data_prep.corpus.documents import Format, RawDocument, clean_chunk, content_hash
+from data_prep.pretraining import pairs
+from data_prep.pretraining.masking import Masking, mask
+from data_prep.records.writer import Blocks, encode_blocks, write_records
+from data_prep.tokenization import FullTokenizer
+from data_prep.vocab import UNK, Vocab
+
+_PAIR_SLAB = 8192  # Bounds memory, whatever the dupe factor.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything besides the text that decides the records. With no `masking`, training masks them."""
+
+    vocab_sha256: str
+    do_lower_case: bool
+    pairing: pairs.Pairing
+    masking: Masking | None
+    random_seed: int
+    gzip_compress: bool
+
+
+@lru_cache(maxsize=1)
+def _tokenizer(vocab_path: str, do_lower_case: bool) -> FullTokenizer:
+    return FullTokenizer(vocab_path, do_lower_case)
+
+
+@dataclass(frozen=True)
+class WorkFolder:
+    """The scratch files of one run. Names derive from content, so another run's leftovers are never misread."""
+
+    path: str
+    recipe: Recipe
+
+    def file(self, name: str, kind: str) -> str:
+        return os.path.join(self.path, f"{name}.{kind}")
+
+    @property
+    def vocab_path(self) -> str:
+        return self.file(self.recipe.vocab_sha256[:16], "vocab")
+
+    @property
+    def tokenizer(self) -> FullTokenizer:
+        return _tokenizer(self.vocab_path, self.recipe.do_lower_case)
+
+    @property
+    def vocab(self) -> Vocab:
+        return self.tokenizer.vocabulary
+
+    def summary(self, name: str) -> dict[str, Any]:
+        return json.loads(files.read_bytes(self.file(name, "json")))
+
+
+@dataclass(frozen=True)
+class Job:
+    work: WorkFolder
+    name: str
+
+    @property
+    def finished(self) -> bool:
+        return files.is_file(self.work.file(self.name, "json"))
+
+    def run(self) -> None:
+        if not self.finished:
+            summary = self.compute()
+            files.write_bytes(self.work.file(self.name, "json"), json.dumps(summary).encode(), durable=False)
+
+    def compute(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def store(self, kind: str, content: bytes) -> None:
+        files.write_bytes(self.work.file(self.name, kind), content, durable=False)
+
+
+@dataclass(frozen=True)
+class Tokenize(Job):
+    """Raw documents -> their tokens, and where each sentence and document ends."""
+
+    def compute(self) -> dict[str, Any]:
+        chunk = [RawDocument(*fields) for fields in json.loads(files.read_bytes(self.work.file(self.name, "text")))]
+        encode, unknown = self.work.tokenizer.encode, self.work.vocab.special(UNK)
+        tokens: list[int] = []
+        bounds, firsts, origins, summaries = [0], [0], [], []
+        for raw, sentences in clean_chunk(chunk):
+            start = len(tokens)
+            for sentence in sentences:
+                tokens += encode(sentence)
+                if len(tokens) > bounds[-1]:
+                    bounds.append(len(tokens))
+            if len(tokens) > start:
+                firsts.append(len(bounds) - 1)
+                origins.append(raw.origin)
+                summaries.append(
+                    {
+                        # Sentence-per-line text is taken as it is, repeats included.
+                        "hash": None if raw.format == Format.LINES else content_hash(sentences),
+                        "sentences": firsts[-1] - firsts[-2],
+                        "tokens": len(tokens) - start,
+                        "unknown_tokens": tokens[start:].count(unknown),
+                    }
+                )
+        archive = io.BytesIO()
+        token_array = np.array(tokens, pairs.row_dtype(self.work.vocab))
+        np.savez(archive, tokens=token_array, bounds=bounds, firsts=firsts, origins=origins)
+        self.store("tokens", archive.getvalue())
+        return {"documents": summaries}
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A tokenized chunk, less the documents that repeat earlier ones."""
+
+    name: str
+    duplicates: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Pair(Job):
+    """A chunk -> its sequences, as rows in random order. Random sentences come from it and from `others`."""
+
+    index: int
+    chunk: Chunk
+    others: tuple[Chunk, ...]
+
+    def compute(self) -> dict[str, Any]:
+        recipe = self.work.recipe
+        tokens, (own, *others) = self._load([self.chunk, *self.others])
+        pool = own + [document for documents in others for document in documents]
+        chosen = pairs.choose_pairs(own, pool, recipe.pairing, random.Random(f"{recipe.random_seed} {self.index}"))
+        rng = np.random.default_rng([recipe.random_seed, 1, self.index])
+        chosen = chosen[rng.permutation(len(chosen))]
+        with files.atomic_file(self.work.file(self.name, "rows"), durable=False) as file:
+            for at in range(0, len(chosen), _PAIR_SLAB):
+                rows = pairs.build_rows(chosen[at : at + _PAIR_SLAB], tokens, self.work.vocab, recipe.pairing, rng)
+                file.write(rows.tobytes())
+        return {"rows": len(chosen), "same_origin_pairs": int(chosen[:, -1].sum())}
+
+    def _load(self, chunks: list[Chunk]) -> tuple[np.ndarray, list[list[pairs.Document]]]:
+        """All the chunks' tokens in one array, and each chunk's documents as ranges of it."""
+        token_arrays: list[np.ndarray] = []
+        documents = []
+        for chunk in chunks:
+            archive = np.load(io.BytesIO(files.read_bytes(self.work.file(chunk.name, "tokens"))))
+            bounds = (archive["bounds"] + sum(map(len, token_arrays))).tolist()
+            ranges = zip(pairwise(archive["firsts"].tolist()), archive["origins"].tolist(), strict=True)
+            documents.append(
+                [
+                    pairs.Document(bounds[first : last + 1], origin)
+                    for index, ((first, last), origin) in enumerate(ranges)
+                    if index not in chunk.duplicates
+                ]
+            )
+            token_arrays.append(archive["tokens"])
+        return np.concatenate(token_arrays), documents
+
+
+@dataclass(frozen=True)
+class Mask(Job):
+    """Slices (pair job, first row, end row) of many chunks -> one shuffled, masked, serialised part."""
+
+    index: int
+    slices: tuple[tuple[str, int, int], ...]
+    block_records: int
+
+    def compute(self) -> dict[str, Any]:
+        recipe, vocab = self.work.recipe, self.work.vocab
+        dtype, width = np.dtype(pairs.row_dtype(vocab)), recipe.pairing.max_seq_length + 3
+        size = width * dtype.itemsize
+        content = b"".join(
+            files.read_range(self.work.file(name, "rows"), start * size, end * size) for name, start, end in self.slices
+        )
+        rows = np.frombuffer(content, dtype).reshape(-1, width)
+        rows = rows[np.random.default_rng([recipe.random_seed, 2, self.index]).permutation(len(rows))]
+        features = pairs.features_of_rows(rows, recipe.pairing)
+        if recipe.masking:
+            features = mask(features, vocab, recipe.masking, [recipe.random_seed, 3, self.index])
+        blocks = encode_blocks(features, self.block_records, recipe.gzip_compress)
+        self.store("part", blocks.content)
+        counts = {
+            "real_tokens": int(np.count_nonzero(features["input_mask"])),
+            "random_pairs": int(np.count_nonzero(features.get("next_sentence_labels", 0))),
+        }
+        return {"sizes": blocks.sizes, "records": blocks.records, "counts": counts}
+
+
+@dataclass(frozen=True)
+class Assemble(Job):
+    """Parts -> one output file and its manifest."""
+
+    path: str
+    parts: tuple[str, ...]
+    about: dict[str, Any]
+
+    def run(self) -> None:
+        summaries = [self.work.summary(part) for part in self.parts]
+        counts: Counter[str] = Counter()
+        for summary in summaries:
+            counts.update(summary["counts"])
+        stretches = (
+            Blocks(files.read_bytes(self.work.file(part, "part")), summary["sizes"], summary["records"])
+            for part, summary in zip(self.parts, summaries, strict=True)
+        )
+        write_records(self.path, stretches, {**counts, **self.about}, self.work.recipe.gzip_compress)
+        for part in self.parts:  # Frees the disk as shards finish. The summary goes first: it vouches for the part.
+            files.remove(self.work.file(part, "json"))
+            files.remove(self.work.file(part, "part"))

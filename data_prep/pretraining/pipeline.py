@@ -1,0 +1,198 @@
+"""Plans the jobs that turn text files into record shards, and hands each stage to a runner.
+
+The plan depends on the text and the recipe alone. So the bytes written are the same on any runner, with any
+number of workers, and however often the run is killed and started again.
+"""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sized
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+
+from data_prep import files
+from data_prep.console import InputError, note, progress, some, warn
+from data_prep.corpus.sources import Corpus
+from data_prep.pretraining import jobs
+from data_prep.pretraining.jobs import Job, Recipe, WorkFolder
+from data_prep.records.manifest import SUFFIX, Manifest, finished_manifest, records_per_block
+from data_prep.vocab import CLS, MASK, SEP, UNK, Vocab
+from data_prep.workers import Workers
+
+Runner = Callable[[str, Iterable[Job]], None]
+
+_POOL_CHUNKS = 7  # Other chunks that lend random sentences to each chunk.
+_PART_TOKENS = 1 << 21  # What one job shuffles in memory.
+_SHUFFLE_CHUNKS = 64  # Chunks mixed into one part. All-to-all mixing would need a quadratic number of reads.
+
+
+def local_runner(workers: Workers) -> Runner:
+    def run(label: str, stage: Iterable[Job]) -> None:
+        with progress(label, len(stage) if isinstance(stage, Sized) else None, "job") as bar:
+            for _ in workers.map(methodcaller("run"), stage):
+                bar.update()
+
+    return run
+
+
+def shard_paths(output_file: str, num_shards: int | None) -> list[str]:
+    paths = [os.path.expanduser(path.strip()) for path in output_file.split(",") if path.strip()]
+    if not paths:
+        raise InputError("--output_file names no file.")
+    if num_shards in (None, len(paths)):
+        return paths
+    if len(paths) > 1:
+        raise InputError(f"--output_file lists {len(paths)} files, but --num_shards={num_shards}. Use one of the two.")
+    return [f"{paths[0]}-{shard:05d}-of-{num_shards:05d}" for shard in range(num_shards or 1)]
+
+
+def create_records(corpus: Corpus, outputs: list[str], vocab: Vocab, recipe: Recipe, run: Runner) -> list[Manifest]:
+    vocab.require(UNK, CLS, SEP, MASK)
+    files.check_outputs(outputs, [*corpus.paths, vocab.origin])
+    work = WorkFolder(files.hidden_beside(outputs[0], ".work"), recipe)
+    with files.lock(work.path, f"Another run is writing {outputs[0]}. Wait for it, or choose another --output_file."):
+        try:
+            manifests = _run_stages(corpus, outputs, vocab, work, run)
+        except InputError:
+            if not any(name.endswith(".tokens") for name in files.names_in(work.path)):
+                files.remove(work.path)  # Nothing in it is worth keeping for the next try.
+            raise
+        files.remove(work.path)
+    _tidy(outputs)
+    return manifests
+
+
+def _run_stages(corpus: Corpus, outputs: list[str], vocab: Vocab, work: WorkFolder, run: Runner) -> list[Manifest]:
+    files.write_text(work.vocab_path, vocab.to_text())
+    names: list[str] = []
+    run("Reading and tokenizing", _tokenize_jobs(corpus, work, names))
+    fingerprint = _digest(repr((names, dataclasses.asdict(work.recipe), len(outputs))).encode())
+    stamps = [f"{fingerprint}-{shard}" for shard in range(len(outputs))]
+    waiting = [shard for shard, path in enumerate(outputs) if not finished_manifest(path, stamps[shard])]
+    if len(waiting) < len(outputs):
+        note(f"Keeping {len(outputs) - len(waiting)} of {len(outputs)} shards, finished from the same input.")
+    if waiting:
+        chunks, totals = _without_duplicates(work, names)
+        if not chunks:
+            files.remove(work.path)
+            raise corpus.empty_error()
+        pair_jobs = _pair_jobs(work, chunks, fingerprint)
+        run("Pairing", pair_jobs)
+        totals["same_origin_pairs"] = sum(work.summary(job.name)["same_origin_pairs"] for job in pair_jobs)
+        parts = _mask_jobs(work, pair_jobs, len(outputs), fingerprint)
+        assemble_jobs = [
+            jobs.Assemble(
+                work,
+                stamps[shard],
+                outputs[shard],
+                tuple(part.name for part in parts[shard]),
+                _about(work.recipe, stamps[shard], totals, vocab if shard == 0 else None),
+            )
+            for shard in waiting
+        ]
+        run("Masking and serialising", [part for shard in waiting for part in parts[shard]])
+        run("Writing shards", assemble_jobs)
+    return [Manifest.read(path + SUFFIX) for path in outputs]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]
+
+
+def _tokenize_jobs(corpus: Corpus, work: WorkFolder, names: list[str]) -> Iterator[Job]:
+    """Stores the text chunk by chunk as it streams by, and lists the chunks in `names`."""
+    for chunk in corpus.chunks():
+        content = json.dumps(chunk).encode()
+        job = jobs.Tokenize(work, _digest(f"{work.recipe.vocab_sha256} {work.recipe.do_lower_case}".encode() + content))
+        names.append(job.name)
+        if not job.finished:
+            job.store("text", content)
+            yield job
+
+
+def _without_duplicates(work: WorkFolder, names: list[str]) -> tuple[list[jobs.Chunk], Counter[str]]:
+    chunks, seen, totals = [], set(), Counter[str]()
+    for name in names:
+        documents, duplicates = work.summary(name)["documents"], set()
+        for index, document in enumerate(documents):
+            content_hash = document.pop("hash")
+            if content_hash is not None and content_hash in seen:
+                duplicates.add(index)
+            else:
+                seen.add(content_hash)
+                totals.update(document, documents=1)
+        totals["duplicate_documents"] += len(duplicates)
+        if len(duplicates) < len(documents):
+            chunks.append(jobs.Chunk(name, frozenset(duplicates)))
+    return chunks, totals
+
+
+def _pair_jobs(work: WorkFolder, chunks: list[jobs.Chunk], fingerprint: str) -> list[jobs.Pair]:
+    rng = np.random.default_rng([work.recipe.random_seed, 4])
+    planned = []
+    for index, chunk in enumerate(chunks):
+        steps = 1 + rng.choice(len(chunks) - 1, min(_POOL_CHUNKS, len(chunks) - 1), replace=False)
+        others = tuple(chunks[(index + step) % len(chunks)] for step in steps)
+        planned.append(jobs.Pair(work, f"{fingerprint}-pairs-{index}", index, chunk, others))
+    return planned
+
+
+def _mask_jobs(work: WorkFolder, pair_jobs: list[jobs.Pair], shards: int, fingerprint: str) -> list[list[jobs.Mask]]:
+    """Each shard's parts. Chunks form random groups, and a group deals its rows evenly among its parts."""
+    recipe = work.recipe
+    rows = {job.name: work.summary(job.name)["rows"] for job in pair_jobs}
+    total = sum(rows.values())
+    if total < shards:
+        raise InputError(f"The text gives {total} records, too few for {shards} files. Ask for fewer shards.")
+    parts_per_shard = -(-total * recipe.pairing.max_seq_length // (_PART_TOKENS * shards))
+    num_parts = shards * parts_per_shard
+    num_groups = min(num_parts, -(-len(rows) // _SHUFFLE_CHUNKS))
+    order = np.random.default_rng([recipe.random_seed, 5]).permutation(list(rows)).tolist()
+    block_records = max(records_per_block(total), 16 if recipe.gzip_compress else 1)
+    parts = []
+    for index in range(num_parts):
+        hand, group = divmod(index, num_groups)
+        hands = len(range(group, num_parts, num_groups))
+        slices, before = [], 0
+        for name in order[group::num_groups]:
+            start, end = (_dealt(before + rows[name], k, hands) - _dealt(before, k, hands) for k in (hand, hand + 1))
+            slices += [(name, start, end)] if start < end else []
+            before += rows[name]
+        parts.append(jobs.Mask(work, f"{fingerprint}-part-{index}", index, tuple(slices), block_records))
+    return [parts[at : at + parts_per_shard] for at in range(0, num_parts, parts_per_shard)]
+
+
+def _dealt(cards: int, first_hands: int, hands: int) -> int:
+    """How many of `cards`, dealt round the table, the first few hands get."""
+    return cards // hands * first_hands + min(cards % hands, first_hands)
+
+
+def _about(recipe: Recipe, fingerprint: str, totals: Counter[str], vocab: Vocab | None) -> dict[str, Any]:
+    """The first shard's manifest carries the vocabulary itself, so that training needs no --vocab_file."""
+    return {
+        "fingerprint": fingerprint,
+        "vocab_sha256": recipe.vocab_sha256,
+        "do_lower_case": recipe.do_lower_case,
+        "random_seed": recipe.random_seed,
+        **dataclasses.asdict(recipe.pairing),
+        "masking": dataclasses.asdict(recipe.masking) if recipe.masking else None,
+        "corpus": dict(totals),
+        **({"vocab": vocab.tokens} if vocab else {}),
+    }
+
+
+def _tidy(outputs: list[str]) -> None:
+    written = {os.path.basename(path) + suffix for path in outputs for suffix in ("", SUFFIX)}
+    for folder in {os.path.dirname(path) for path in outputs}:
+        files.remove_partials(folder, of=written)
+    folder, first = os.path.split(outputs[0])
+    prefix = first.split("-00000-of-")[0] + "-"
+    siblings = [name for name in files.names_in(folder) if name.startswith(prefix) and "-of-" in name]
+    stale = [name for name in siblings if name not in written and not name.endswith(SUFFIX)]
+    if stale:
+        warn(f"Shards of an earlier run lie beside these, and a glob would match them too: {some(stale)}.")

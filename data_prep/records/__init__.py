@@ -1,0 +1,1 @@
+"""TFRecord files of `tf.train.Example`, written and indexed without TensorFlow."""

@@ -1,0 +1,122 @@
+"""Random access to the records of many files, a block at a time."""
+
+import gzip
+import hashlib
+import os
+import shutil
+import zlib
+from itertools import islice
+
+import numpy as np
+
+from data_prep import files
+from data_prep.console import InputError, progress
+from data_prep.records import framing
+from data_prep.records.manifest import SUFFIX, Manifest, records_per_block
+from data_prep.text_files import open_decompressed
+
+
+def find_record_files(patterns: str, flag: str) -> list[str]:
+    paths = [path for path in files.expand(patterns, flag) if not path.endswith(SUFFIX)]
+    if not paths:
+        raise InputError(f"{flag}: {patterns} matches only manifests. Name the record files.")
+    return paths
+
+
+def _scan(path: str) -> Manifest:
+    """Checks every record of a file that has no manifest, and notes where its blocks start."""
+    manifest, size = Manifest(), files.size(path)
+    frame = framing.HEADER_BYTES + framing.FOOTER_BYTES
+    label = f"Indexing {os.path.basename(path)}"
+    with files.open_binary(path) as file, progress(label, size, "B", unit_scale=True) as bar:
+        first_size = int.from_bytes(file.read(8), "little") + frame
+        file.seek(0)
+        records = framing.read_records(file, path)
+        while block := list(islice(records, records_per_block(size // first_size))):
+            manifest.add_blocks([sum(map(len, block)) + frame * len(block)], [len(block)])
+            bar.update(manifest.num_bytes - bar.n)
+    manifest.crc32c = files.crc32c(path)
+    return manifest
+
+
+def _indexed(path: str, cache_folder: str) -> tuple[str, Manifest]:
+    """A seekable path and a manifest for another program's records, made once and kept in the cache."""
+    identity = f"{os.path.abspath(path)} {files.version_stamp(path)}"
+    cached = os.path.join(cache_folder, hashlib.sha256(identity.encode()).hexdigest()[:16])
+    if files.size(path) and not framing.starts_with_record(files.read_range(path, 0, framing.HEADER_BYTES)):
+        with open_decompressed(path) as stream:
+            if not framing.starts_with_record(stream.read(framing.HEADER_BYTES)):
+                raise InputError(f"{path} is not a TFRecord file. create_pretraining_data.py makes them from text.")
+            if not files.is_file(cached):  # One long gzip stream allows no seeking, so unpack it.
+                stream.seek(0)
+                with files.atomic_file(cached) as copy:
+                    shutil.copyfileobj(stream, copy)
+        path = cached
+    if not files.is_file(cached + SUFFIX):
+        _scan(path).write(cached + SUFFIX)
+    return path, Manifest.read(cached + SUFFIX)
+
+
+def _opened(path: str, cache_folder: str) -> tuple[str, Manifest]:
+    if not files.is_file(path + SUFFIX):
+        return _indexed(path, cache_folder)
+    manifest = Manifest.read(path + SUFFIX)
+    if files.size(path) != manifest.num_bytes:
+        raise InputError(
+            f"{path} is truncated or was replaced: it has {files.size(path):,} bytes, and its manifest says "
+            f"{manifest.num_bytes:,}. Copy it again, or delete {path + SUFFIX} if you replaced it."
+        )
+    return path, manifest
+
+
+class RecordSet:
+    """The records of several files, as one numbered list of blocks."""
+
+    def __init__(self, paths: list[str], cache_folder: str) -> None:
+        opened = [_opened(path, cache_folder) for path in paths]
+        self.paths = paths
+        self.manifests = [manifest for _, manifest in opened]
+        self.num_records = sum(manifest.num_records for manifest in self.manifests)
+        if not self.num_records:
+            raise InputError(f"{paths[0]} holds no records. Write the records again.")
+        self.block_records = np.concatenate([np.array(m.block_records, np.int64) for m in self.manifests])
+        self.file_first_blocks = np.cumsum([0] + [len(m.block_records) for m in self.manifests])
+        self._seekable_paths = [path for path, _ in opened]
+        self._cache: dict[int, list[bytes]] = {}
+
+    @property
+    def fingerprint(self) -> str:
+        """Depends on the content alone, so records may move between a run and its resumption."""
+        content = repr([(m.num_records, m.num_bytes, m.crc32c) for m in self.manifests])
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+    def verify(self) -> None:
+        for path, manifest in zip(self._seekable_paths, self.manifests, strict=True):
+            if files.crc32c(path) != manifest.crc32c:
+                raise framing.damaged(path)
+
+    def path_of(self, block: int) -> str:
+        return self.paths[self._file_of(block)]
+
+    def _file_of(self, block: int) -> int:
+        return int(self.file_first_blocks.searchsorted(block, "right")) - 1
+
+    def read_block(self, block: int) -> list[bytes]:
+        file = self._file_of(block)
+        manifest, index = self.manifests[file], block - self.file_first_blocks[file]
+        start, end, *_ = *manifest.block_offsets[index : index + 2], manifest.num_bytes
+        content = files.read_range(self._seekable_paths[file], start, end)
+        try:
+            records = framing.split_records(gzip.decompress(content) if manifest.gzip else content, self.paths[file])
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            records = []
+        if len(records) != manifest.block_records[index]:
+            raise framing.damaged(self.paths[file])
+        return records
+
+    def read(self, blocks: np.ndarray, places: np.ndarray) -> list[bytes]:
+        """Record `places[i]` of block `blocks[i]`. Blocks stay in memory while calls keep asking for them."""
+        wanted = blocks.tolist()
+        kept = {block: self._cache.get(block) or self.read_block(block) for block in dict.fromkeys(wanted)}
+        self._cache = kept
+        return [kept[block][place] for block, place in zip(wanted, places.tolist(), strict=True)]

@@ -1,0 +1,174 @@
+"""BERT's WordPiece tokenizer, exact to google-research/bert, with offsets into the raw text.
+
+It is our own because the libraries differ from the original on hundreds to thousands of code points.
+Real text repeats its words, so each distinct word is worked out once and then looked up.
+"""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple, TypeVar
+
+from data_prep.vocab import CONTINUATION, UNK, Vocab
+
+MAX_WORD_CHARS = 200
+_CACHE_WORDS = 200_000
+
+_IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
+_IDEOGRAPH_OR_REST = re.compile(f"[{_IDEOGRAPHS}]|[^{_IDEOGRAPHS}]+")
+IDEOGRAPH = re.compile(f"[{_IDEOGRAPHS}]")
+# Python calls these whitespace. To BERT they are control characters, which vanish without parting a word.
+_FALSE_SPACES = "\x0b\x0c\x1c-\x1f\x85"
+_FALSE_SPACE = re.compile(f"[{_FALSE_SPACES}]")
+_ASCII_WORD = re.compile(r"[A-Za-z0-9]+|.")
+_CHUNK = re.compile(rf"[\S{_FALSE_SPACES}]+")
+
+Span = tuple[int, int]
+T = TypeVar("T")
+
+
+class Encoding(NamedTuple):
+    """Piece `i` comes from `text[starts[i]:ends[i]]`."""
+
+    ids: list[int]
+    starts: list[int]
+    ends: list[int]
+
+
+@lru_cache(maxsize=1 << 16)
+def is_invisible(char: str) -> bool:
+    return char == "\ufffd" or (unicodedata.category(char) in ("Cc", "Cf") and char not in "\t\n\r")
+
+
+@lru_cache(maxsize=1 << 16)
+def is_punctuation(char: str) -> bool:
+    """Unicode punctuation, and every ASCII symbol such as `$` or `^`."""
+    return ("!" <= char <= "~" and not char.isalnum()) or unicodedata.category(char).startswith("P")
+
+
+def fold_case(text: str) -> str:
+    """What an uncased model sees: lower case, with no accents."""
+    if text.isascii():
+        return text.lower()
+    decomposed = unicodedata.normalize("NFD", text.lower())
+    return "".join(char for char in decomposed if unicodedata.category(char) != "Mn")
+
+
+def split_words(chunk: str, do_lower_case: bool) -> list[tuple[str, list[Span]]]:
+    """Cuts text that holds no space into normalised words, with the raw span of each of their characters."""
+    words = []
+    for match in _IDEOGRAPH_OR_REST.finditer(chunk):
+        visible = [(at, char) for at, char in enumerate(match.group(), match.start()) if not is_invisible(char)]
+        text = "".join(char for _, char in visible)
+        spans: list[Span] = []
+        for at, char in visible:
+            count = len(fold_case(char)) if do_lower_case else 1
+            spans += [(at, at + 1)] * count
+            if count == 0 and spans:  # A stripped accent belongs to the letter before it.
+                spans[-1] = (spans[-1][0], at + 1)
+        if do_lower_case:
+            text = fold_case(text)  # As a whole: a final sigma depends on its neighbours.
+        cuts = [at + side for at, char in enumerate(text) if is_punctuation(char) for side in (0, 1)]
+        bounds = zip([0, *cuts], [*cuts, len(text)], strict=True)
+        words += [(text[start:end], spans[start:end]) for start, end in bounds if start < end]
+    return words
+
+
+def split_chunks(text: str) -> list[str]:
+    """The runs of text between spaces."""
+    return _FALSE_SPACE.sub("", text).split()
+
+
+class _Memo(dict[str, T]):
+    """A bounded cache whose hits cost one dictionary look-up, with no Python call."""
+
+    def __init__(self, compute: Callable[[str], T]) -> None:
+        self._compute = compute
+
+    def __missing__(self, key: str) -> T:
+        value = self._compute(key)
+        if len(self) >= _CACHE_WORDS:
+            self.clear()
+        if len(key) <= 40:
+            self[key] = value
+        return value
+
+
+class FullTokenizer:
+    """Text to WordPiece tokens. `vocab_file` holds one token a line."""
+
+    def __init__(self, vocab_file: str | os.PathLike[str] | Vocab, do_lower_case: bool = True) -> None:
+        self.vocabulary = vocab_file if isinstance(vocab_file, Vocab) else Vocab.read(os.fspath(vocab_file))
+        self.vocab = self.vocabulary.ids
+        self.inv_vocab = dict(enumerate(self.vocabulary.tokens))
+        self.do_lower_case = do_lower_case
+        self._unknown = self.vocabulary.special(UNK)
+        self._continuations = {t[2:]: index for t, index in self.vocab.items() if t.startswith(CONTINUATION)}
+        self._longest = max(map(len, self.vocab))
+        self._word_ids = _Memo(self._ids_of_word)
+        self._chunk_ids = _Memo(self._ids_of_chunk)
+        self._chunk_pieces = _Memo(self._pieces_of_chunk)
+
+    def __reduce__(self) -> tuple[type, tuple[Vocab, bool]]:
+        return type(self), (self.vocabulary, self.do_lower_case)
+
+    def tokenize(self, text: str | bytes) -> list[str]:
+        return self.convert_ids_to_tokens(
+            self.encode(text.decode(errors="ignore") if isinstance(text, bytes) else text)
+        )
+
+    def convert_tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
+        return [self.vocab[token] for token in tokens]
+
+    def convert_ids_to_tokens(self, ids: Iterable[int]) -> list[str]:
+        return [self.inv_vocab[index] for index in ids]
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of the text's pieces, with no [CLS] or [SEP]."""
+        return list(chain.from_iterable(map(self._chunk_ids.__getitem__, split_chunks(text))))
+
+    def encode_with_offsets(self, text: str) -> Encoding:
+        ids, starts, ends = encoding = Encoding([], [], [])
+        for match in _CHUNK.finditer(text):
+            base = match.start()
+            for index, start, end in self._chunk_pieces[match.group()]:
+                ids.append(index)
+                starts.append(base + start)
+                ends.append(base + end)
+        return encoding
+
+    def _ids_of_chunk(self, chunk: str) -> tuple[int, ...]:
+        if not (chunk.isascii() and chunk.isprintable()):
+            return tuple(index for index, _, _ in self._pieces_of_chunk(chunk))
+        # Printable ASCII, the usual case, needs none of the Unicode rules.
+        chunk = chunk.lower() if self.do_lower_case else chunk
+        if chunk.isalnum():
+            return self._word_ids[chunk]
+        return tuple(chain.from_iterable(map(self._word_ids.__getitem__, _ASCII_WORD.findall(chunk))))
+
+    def _ids_of_word(self, word: str) -> tuple[int, ...]:
+        return tuple([index for index, _, _ in self._word_pieces(word)])
+
+    def _pieces_of_chunk(self, chunk: str) -> list[tuple[int, int, int]]:
+        return [
+            (index, spans[start][0], spans[end - 1][1])
+            for word, spans in split_words(chunk, self.do_lower_case)
+            for index, start, end in self._word_pieces(word)
+        ]
+
+    def _word_pieces(self, word: str) -> list[tuple[int, int, int]]:
+        """(id, start, end) of the longest matches from the left, or one [UNK] if any part has none."""
+        size = len(word)
+        pieces, start, table = [], 0, self.vocab if size <= MAX_WORD_CHARS else {}
+        while start < size:
+            rest = word[start : start + self._longest]
+            while rest and rest not in table:
+                rest = rest[:-1]
+            if not rest:
+                return [(self._unknown, 0, size)]
+            pieces.append((table[rest], start, start + len(rest)))
+            start, table = start + len(rest), self._continuations
+        return pieces

@@ -1,0 +1,65 @@
+"""Runs independent jobs on local processes."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from itertools import chain, islice
+from typing import Any, Self, TypeVar
+
+from data_prep.console import InputError
+
+T = TypeVar("T")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _follow_parent() -> None:
+    """Leaves Ctrl-C to the parent, and ends with it even if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def wait() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+class Workers:
+    """A pool whose `map` keeps the jobs' order and reads only a few jobs ahead."""
+
+    def __init__(self, count: int | None = None) -> None:
+        self.count = count or usable_cores()
+        # Spawned, not forked: the parent may have loaded TensorFlow, whose threads do not survive a fork.
+        self._pool = ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _follow_parent)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def map(self, function: Callable[[Any], T], jobs: Iterable[Any]) -> Iterator[T]:
+        jobs = iter(jobs)
+        head = list(islice(jobs, 2))
+        if self.count == 1 or len(head) < 2:
+            yield from map(function, chain(head, jobs))
+            return
+        running: deque[Future[T]] = deque()
+        try:
+            for job in chain(head, jobs):
+                running.append(self._pool.submit(function, job))
+                if len(running) > 3 * self.count:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        except BrokenProcessPool:
+            raise InputError("A worker was killed, most likely for lack of memory. Lower --num_workers.") from None

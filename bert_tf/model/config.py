@@ -1,0 +1,135 @@
+"""What a model is: the encoder's shape, and the head on top of it."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from data_prep.console import InputError
+from data_prep.text_files import read_json_object
+
+GELU_ERF, GELU_TANH = "gelu", "gelu_pytorch_tanh"
+_ACTIVATIONS = (GELU_ERF, GELU_TANH, "relu", "tanh")
+_ACTIVATION_ALIASES = {"gelu_new": GELU_TANH, "gelu_fast": GELU_TANH, "gelu_python": GELU_ERF}
+
+# (layers, hidden size). Each head is 64 wide, and the feed-forward layer is four times the hidden size.
+PRESETS = {
+    "tiny": (2, 128),
+    "mini": (4, 256),
+    "small": (4, 512),
+    "medium": (8, 512),
+    "base": (12, 768),
+    "large": (24, 1024),
+}
+
+
+@dataclass(frozen=True)
+class BertConfig:
+    """The encoder's shape. The defaults are BERT-Base. `hidden_act` is spelled as in `transformers`."""
+
+    vocab_size: int = 30522
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    hidden_act: str = GELU_ERF
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 2
+    initializer_range: float = 0.02
+    layer_norm_eps: float = 1e-12
+    causal: bool = False
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.type is int and not (isinstance(value, int) and value > 0):
+                raise InputError(f"{field.name} must be a positive whole number, not {value!r}.")
+            if field.type is float and not (isinstance(value, int | float) and 0 <= value < 1):
+                raise InputError(f"{field.name} must be at least 0 and below 1, not {value!r}.")
+        if self.hidden_size % self.num_attention_heads:
+            raise InputError(
+                f"hidden_size ({self.hidden_size}) must be a multiple of num_attention_heads "
+                f"({self.num_attention_heads})."
+            )
+        if self.hidden_act not in _ACTIVATIONS:
+            raise InputError(f"hidden_act must be one of {', '.join(_ACTIVATIONS)}, not {self.hidden_act!r}.")
+
+    @classmethod
+    def preset(cls, name: str, **changes: Any) -> "BertConfig":
+        """`tiny`, `mini`, `small`, `medium`, `base` or `large`, with any field changed."""
+        if name not in PRESETS:
+            raise InputError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
+        layers, width = PRESETS[name]
+        shape = {"hidden_size": width, "num_attention_heads": width // 64, "intermediate_size": 4 * width}
+        return cls(**{"num_hidden_layers": layers, **shape, **changes})
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "BertConfig":
+        """Takes the keys that it knows, and ignores the rest."""
+        known = {field.name: values[field.name] for field in dataclasses.fields(cls) if field.name in values}
+        activation = str(known.get("hidden_act", GELU_ERF))
+        known["hidden_act"] = _ACTIVATION_ALIASES.get(activation, activation)
+        return cls(**{"causal": bool(values.get("is_decoder")), **known})
+
+    @classmethod
+    def from_json_file(cls, path: str | os.PathLike[str]) -> "BertConfig":
+        """Reads a Hugging Face `config.json`, where "gelu" is erf, or a Google one, where it is tanh."""
+        path = os.fspath(path)
+        values = read_json_object(path)
+        kind = values.get("model_type", "bert")
+        if kind != "bert" or values.get("position_embedding_type", "absolute") != "absolute":
+            kind = kind if kind != "bert" else "relative-position"
+            raise InputError(f"{path} describes a {kind} model. Only BERT is supported: choose a BERT checkpoint.")
+        if "hidden_size" not in values:
+            raise InputError(f"{path} is not a BERT config: it has no hidden_size.")
+        from_hugging_face = "model_type" in values or "layer_norm_eps" in values or "architectures" in values
+        if not from_hugging_face and values.get("hidden_act", "gelu") == "gelu":
+            values["hidden_act"] = GELU_TANH
+        try:
+            return cls.from_dict(values)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+class Task(StrEnum):
+    PRETRAINING = "pretraining"
+    CLASSIFICATION = "classification"
+    MULTIPLE_CHOICE = "multiple_choice"
+    QUESTION_ANSWERING = "question_answering"
+    ENTITIES = "entities"
+    EMBEDDING = "embedding"
+
+
+# The rows of the paper's Table 7. Index 0 of the hidden states is the embeddings.
+FROZEN_FEATURES = {
+    "embeddings": slice(0, 1),
+    "second_to_last": slice(-2, -1),
+    "last": slice(-1, None),
+    "weighted_last_four": slice(-4, None),
+    "concat_last_four": slice(-4, None),
+    "weighted_all": slice(1, None),
+}
+
+
+@dataclass(frozen=True)
+class Head:
+    """What sits on the encoder. A classifier with no `labels` gives one score."""
+
+    task: Task
+    labels: tuple[str, ...] = ()
+    next_sentence: bool = True
+    bilstm_layers: int = 0
+    bilstm_size: int = 768
+    frozen_features: str | None = None
+    pooling: str = "cls"
+    normalize: bool = False
+
+    @property
+    def num_outputs(self) -> int:
+        return max(len(self.labels), 1)

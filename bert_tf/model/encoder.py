@@ -1,0 +1,139 @@
+"""The BERT encoder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import keras
+from keras import ops
+
+from bert_tf.model import kernels
+from bert_tf.model.config import BertConfig
+from bert_tf.model.kernels import Tensor, fold_seed
+from bert_tf.model.layers import BertLayer, Embeddings, TransformerBlock
+from bert_tf.model.layout import Layout
+
+_INPUTS = ("input_ids", "input_mask", "segment_ids", "position_ids", "example_ids")
+_SITES_PER_REPLICA = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """How one forward pass runs. Only `seed`, which turns dropout on, changes its result."""
+
+    seed: Tensor | None = None
+    skip_padding: bool = kernels.ON_TENSORFLOW
+    token_budget: int | None = None
+    recompute: bool = False
+
+
+@keras.saving.register_keras_serializable(package="bert_tf")
+class BertEncoder(BertLayer):
+    """BERT as a Keras layer.
+
+    It takes a dict of integer tensors, each [batch, length]. Only `input_ids` is required:
+    `input_mask` (default: the ids that are not 0), `segment_ids`, `position_ids`, and `example_ids`,
+    which keeps attention inside each of several examples that share a row.
+
+    It returns `sequence_output` [batch, length, hidden], zero at padding, and `pooled_output` [batch, hidden].
+
+    With `skip_padding`, the default on TensorFlow, no dense layer computes on padding. Its shapes vary
+    from batch to batch, so turn it off to compile with XLA. Other backends default to off.
+    """
+
+    def __init__(
+        self, config: BertConfig, *, with_pooler: bool = True, skip_padding: bool | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(config, **kwargs)
+        self.with_pooler = with_pooler
+        self.skip_padding = skip_padding
+        self._mode = Mode() if skip_padding is None else Mode(skip_padding=skip_padding)
+        self.supports_jit = not self._mode.skip_padding
+        self.seed_generator = keras.random.SeedGenerator()
+        self.build()
+
+    def build(self, _: Any = None) -> None:
+        if self.built:
+            return
+        config, dtype = self.config, self.dtype_policy
+        self.embeddings = Embeddings(config, name="embeddings", dtype=dtype)
+        self.blocks = [
+            TransformerBlock(config, name=f"encoder.layer.{index}", dtype=dtype)
+            for index in range(config.num_hidden_layers)
+        ]
+        for layer in (self.embeddings, *self.blocks):
+            layer.build()
+        if self.with_pooler:
+            self.pooler = self._dense("pooler.dense", config.hidden_size, config.hidden_size)
+
+    def call(self, inputs: Mapping[str, Tensor] | Tensor, training: bool = False) -> dict[str, Tensor]:
+        inputs = inputs if isinstance(inputs, Mapping) else {"input_ids": inputs}
+        if "input_ids" not in inputs or set(inputs) - set(_INPUTS):
+            raise ValueError(f"BertEncoder takes input_ids, and any of {', '.join(_INPUTS[1:])}. Got {list(inputs)}.")
+        seed = None
+        if training:
+            seed = fold_seed(self.seed_generator.next(), kernels.replica_index() * _SITES_PER_REPLICA)
+        (sequence,) = self.hidden_states(inputs, Mode(seed, self._mode.skip_padding))
+        if not self.with_pooler:
+            return {"sequence_output": sequence}
+        summary = ops.take_along_axis(sequence, self.summary_positions(inputs)[:, :, None], axis=1)[:, 0]
+        return {"sequence_output": sequence, "pooled_output": self.pool(summary)}
+
+    def hidden_states(self, inputs: Mapping[str, Tensor], mode: Mode, layers: slice = slice(-1, None)) -> list[Tensor]:
+        """[batch, length, hidden] for a slice of [the embeddings, block 1, block 2, ...]."""
+        layout, states = self._run(inputs, mode)
+        return [layout.to_grid(layer) for layer in states[layers]]
+
+    def states_at(self, inputs: Mapping[str, Tensor], mode: Mode, positions: Tensor) -> Tensor:
+        """[batch, picks] -> [batch, picks, hidden]. The last block computes these positions alone."""
+        _, states = self._run(inputs, mode, ops.cast(positions, "int32"))
+        return ops.reshape(states[-1], [*ops.shape(positions), self.config.hidden_size])
+
+    def summary_positions(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """[batch, 1]: [CLS], or in a left-to-right model the last token, the only one that sees them all."""
+        lengths = ops.sum(ops.cast(_input_mask(inputs), "int32"), axis=1, keepdims=True)
+        return ops.maximum(lengths - 1, 0) if self.config.causal else ops.zeros_like(lengths)
+
+    def pool(self, summary: Tensor) -> Tensor:
+        return ops.tanh(self.pooler(summary))
+
+    def _run(
+        self, inputs: Mapping[str, Tensor], mode: Mode, positions: Tensor | None = None
+    ) -> tuple[Layout, list[Tensor]]:
+        given = {name: ops.cast(inputs[name], "int32") for name in _INPUTS if name in inputs}
+        ids = given["input_ids"]
+        layout = Layout(_input_mask(given), mode.skip_padding, mode.token_budget)
+        columns = ops.broadcast_to(ops.arange(layout.length, dtype="int32"), ops.shape(ids))
+        grids = (ids, given.get("position_ids", columns), given.get("segment_ids", ops.zeros_like(ids)))
+        states = [self.embeddings(*map(layout.flatten, grids), seed=mode.seed)]  # Each is [tokens, hidden].
+
+        make_bias = partial(layout.attention_bias, self.config.causal, given.get("example_ids"))
+        bias = make_bias()
+        for index, block in enumerate(self.blocks):
+            seed = fold_seed(mode.seed, 1 + index * block.DROPOUT_SITES)
+            run = partial(block, layout=layout, bias=bias, seed=seed)
+            if positions is not None and block is self.blocks[-1]:
+                run = partial(run, bias=make_bias(positions), positions=positions)
+            states.append(keras.remat(run)(states[-1]) if mode.recompute else run(states[-1]))
+        return layout, states
+
+    def compute_output_spec(self, inputs: Any, training: bool = False) -> dict[str, keras.KerasTensor]:
+        batch, length = (inputs["input_ids"] if isinstance(inputs, Mapping) else inputs).shape
+        shapes = {"sequence_output": (batch, length)} | ({"pooled_output": (batch,)} if self.with_pooler else {})
+        return {
+            name: keras.KerasTensor((*shape, self.config.hidden_size), self.compute_dtype)
+            for name, shape in shapes.items()
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"config": self.config.to_dict(), "with_pooler": self.with_pooler, "skip_padding": self.skip_padding}
+        return {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy.name, **own}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "BertEncoder":
+        return cls(**{**config, "config": BertConfig.from_dict(config["config"])})
+
+
+def _input_mask(inputs: Mapping[str, Tensor]) -> Tensor:
+    return ops.not_equal(inputs.get("input_mask", inputs["input_ids"]), 0)

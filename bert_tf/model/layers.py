@@ -1,0 +1,100 @@
+"""The embeddings and the Transformer block. Layer names spell the weights' names in a model folder."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from bert_tf.model import kernels
+from bert_tf.model.config import BertConfig
+from bert_tf.model.kernels import Tensor, dropout, fold_seed
+from bert_tf.model.layout import Layout
+
+
+class BertLayer(keras.layers.Layer):
+    """A layer that makes its sublayers with BERT's initialisation and its own precision."""
+
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)  # The attention bias must stay float32.
+        self.config = config
+
+    def _initializer(self) -> keras.initializers.Initializer:
+        return keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
+
+    def _dense(self, name: str, inputs: int, units: int) -> keras.layers.Dense:
+        layer = keras.layers.Dense(units, kernel_initializer=self._initializer(), name=name, dtype=self.dtype_policy)
+        layer.build((None, inputs))
+        return layer
+
+    def _norm(self, name: str) -> keras.layers.LayerNormalization:
+        layer = keras.layers.LayerNormalization(epsilon=self.config.layer_norm_eps, name=name, dtype=self.dtype_policy)
+        layer.build((None, self.config.hidden_size))
+        return layer
+
+
+class Embeddings(BertLayer):
+    def build(self, _: Any = None) -> None:
+        self.words = self._table("word_embeddings", self.config.vocab_size)
+        self.positions = self._table("position_embeddings", self.config.max_position_embeddings)
+        self.segments = self._table("token_type_embeddings", self.config.type_vocab_size)
+        self.norm = self._norm("LayerNorm")
+
+    def _table(self, name: str, rows: int) -> keras.Variable:
+        shape = (rows, self.config.hidden_size)
+        return self.add_weight(shape=shape, initializer=self._initializer(), name=f"{name}.weight", autocast=False)
+
+    def call(self, ids: Tensor, positions: Tensor, segments: Tensor, seed: Tensor | None = None) -> Tensor:
+        """[tokens] each -> [tokens, hidden]"""
+        states = kernels.take_rows(self.words.value, ids) + kernels.take_rows(self.positions.value, positions)
+        states = self.norm(states + kernels.take_rows(self.segments.value, segments))
+        return dropout(states, self.config.hidden_dropout_prob, seed)
+
+
+class TransformerBlock(BertLayer):
+    DROPOUT_SITES = 3
+
+    def build(self, _: Any = None) -> None:
+        hidden, inner = self.config.hidden_size, self.config.intermediate_size
+        self.query = self._dense("attention.self.query", hidden, hidden)
+        self.key = self._dense("attention.self.key", hidden, hidden)
+        self.value = self._dense("attention.self.value", hidden, hidden)
+        self.attention_output = self._dense("attention.output.dense", hidden, hidden)
+        self.attention_norm = self._norm("attention.output.LayerNorm")
+        self.expand = self._dense("intermediate.dense", hidden, inner)
+        self.contract = self._dense("output.dense", inner, hidden)
+        self.output_norm = self._norm("output.LayerNorm")
+
+    def call(
+        self,
+        states: Tensor,
+        *,
+        layout: Layout,
+        bias: Tensor,
+        seed: Tensor | None = None,
+        positions: Tensor | None = None,
+    ) -> Tensor:
+        """[tokens, hidden] -> the same, or with `positions` [batch, picks] just [batch * picks, hidden]."""
+        rate, hidden = self.config.hidden_dropout_prob, self.config.hidden_size
+        keys, values = layout.to_rows(self.key(states)), layout.to_rows(self.value(states))
+        if positions is None:
+            context = layout.from_rows(self._attend(layout.to_rows(self.query(states)), keys, values, bias, seed))
+        else:
+            states = layout.pick(states, positions)
+            queries = ops.reshape(self.query(states), [*ops.shape(positions), hidden])
+            context = ops.reshape(self._attend(queries, keys, values, bias, seed), [-1, hidden])
+        states = self.attention_norm(states + dropout(self.attention_output(context), rate, fold_seed(seed, 1)))
+        update = self.contract(kernels.activate(self.expand(states), self.config.hidden_act))
+        return self.output_norm(states + dropout(update, rate, fold_seed(seed, 2)))
+
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, seed: Tensor | None) -> Tensor:
+        """[batch, queries, hidden], [batch, keys, hidden] twice -> [batch, queries, hidden]"""
+        heads = self.config.num_attention_heads
+        size = self.config.hidden_size // heads
+
+        def by_head(rows: Tensor) -> Tensor:  # -> [batch, heads, tokens, size]
+            return ops.transpose(ops.reshape(rows, [*ops.shape(rows)[:2], heads, size]), [0, 2, 1, 3])
+
+        scores = kernels.matmul_transposed(by_head(queries * size**-0.5), by_head(keys))
+        weights = ops.cast(ops.softmax(ops.cast(scores, "float32") + bias), values.dtype)
+        context = ops.matmul(dropout(weights, self.config.attention_probs_dropout_prob, seed), by_head(values))
+        return ops.reshape(ops.transpose(context, [0, 2, 1, 3]), ops.shape(queries))

@@ -1,0 +1,48 @@
+"""Starts TensorFlow quietly, and tunes the process for it."""
+
+import ctypes
+import logging
+import os
+import platform
+import sys
+import tempfile
+
+
+def import_tensorflow() -> None:
+    """Imports it without the start-up noise, unless the user set `TF_CPP_MIN_LOG_LEVEL`."""
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    if "tensorflow" in sys.modules:
+        return
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+        import tensorflow
+
+        return
+    # Some lines are written by C++ before it reads any setting, so only the file descriptor can stop them.
+    sys.stderr.flush()
+    stderr = os.dup(2)
+    with tempfile.TemporaryFile() as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            import tensorflow
+
+            tensorflow.config.list_physical_devices()
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+    tensorflow.get_logger().setLevel(logging.ERROR)
+    logging.getLogger("absl").setLevel(logging.ERROR)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing each large tensor back to the system, only to fault it in again next step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in ((mmap_max, 0), (trim_threshold, 2**31 - 1), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def start() -> None:
+    """For our own commands, which own their process."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    keep_freed_memory()
+    import_tensorflow()

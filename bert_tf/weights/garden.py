@@ -1,0 +1,86 @@
+"""The object-based checkpoints of the TensorFlow Model Garden.
+
+Their keys are attribute paths, which differ with every wrapper model. The Keras variable names, which the
+checkpoint's object graph also keeps, are the same in all of them.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+
+from bert_tf.model.config import GELU_TANH, BertConfig
+from bert_tf.weights.stored import WORD_BIAS, WORD_EMBEDDINGS, Arrays
+from data_prep.console import InputError
+
+OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+_BLOCK, _OUR_BLOCK = r"transformer/layer_(\d+)/", r"bert.encoder.layer.\1."
+_LAYERS = {
+    "word_embeddings": "bert.embeddings.word_embeddings",
+    "position_embedding": "bert.embeddings.position_embeddings",
+    "type_embeddings": "bert.embeddings.token_type_embeddings",
+    "embeddings/layer_norm": "bert.embeddings.LayerNorm",
+    _BLOCK + "self_attention/(query|key|value)": _OUR_BLOCK + r"attention.self.\2",
+    _BLOCK + "self_attention/attention_output": _OUR_BLOCK + "attention.output.dense",
+    _BLOCK + "self_attention_layer_norm": _OUR_BLOCK + "attention.output.LayerNorm",
+    _BLOCK + "(intermediate|output)": _OUR_BLOCK + r"\2.dense",
+    _BLOCK + "output_layer_norm": _OUR_BLOCK + "output.LayerNorm",
+    "pooler_transform": "bert.pooler.dense",
+    "pooler_dense": "head_pooler",
+    "cls/predictions/transform/(dense|LayerNorm)": r"cls.predictions.transform.\1",
+    "cls/predictions/output_bias": "cls.predictions",
+    "next_sentence/logits": "cls.seq_relationship",
+    "sentence_prediction/logits": "classifier",
+    "predictions/transform/logits": "two_way",  # The next-sentence head and the span head share this name.
+}
+_LEAVES = {"embeddings": "weight", "kernel": "weight", "gamma": "weight", "beta": "bias", "bias": "bias"}
+
+
+def _variables(reader: Any) -> dict[str, str]:
+    """Keras name -> checkpoint key, without optimizer slots."""
+    graph = TrackableObjectGraph.FromString(reader.get_tensor(OBJECT_GRAPH))
+    attributes = (attribute for node in graph.nodes for attribute in node.attributes)
+    return {a.full_name: a.checkpoint_key for a in attributes if "optimizer" not in a.checkpoint_key.lower()}
+
+
+def _as_ours(tensor: np.ndarray, layer: str, leaf: str) -> np.ndarray:
+    """Attention weights have an axis for the heads, which we merge."""
+    if leaf != "kernel":
+        return tensor if leaf == "embeddings" else tensor.ravel()
+    return (tensor.reshape(-1, tensor.shape[-1]) if "attention_output" in layer else tensor.reshape(len(tensor), -1)).T
+
+
+def read_garden(reader: Any, path: str) -> Arrays:
+    tensors = {}
+    for name, key in _variables(reader).items():
+        layer, _, leaf = name.rpartition("/")
+        if "embedding_projection" in layer:
+            raise InputError(f"{path} has factorised embeddings, as ALBERT does. Choose a BERT checkpoint.")
+        for pattern, ours in _LAYERS.items():
+            if leaf in _LEAVES and (match := re.search(f"(?:^|/){pattern}$", layer)):
+                tensors[f"{match.expand(ours)}.{_LEAVES[leaf]}"] = _as_ours(reader.get_tensor(key), layer, leaf)
+    renames = {"two_way": "cls.seq_relationship" if WORD_BIAS in tensors else "qa_outputs"}
+    if "cls.seq_relationship.weight" in tensors or "classifier.weight" in tensors:
+        renames["head_pooler"] = "bert.pooler.dense"  # Such a head reads its own pooler, not the encoder's.
+    for old, new in renames.items():
+        tensors |= {name.replace(old, new): tensors.pop(name) for name in list(tensors) if name.startswith(old)}
+    return tensors
+
+
+def config_of_garden(reader: Any, tensors: Arrays) -> BertConfig | None:
+    """The Garden often saves no config, but its shapes tell everything. None if they are not BERT's."""
+    try:
+        query = next(key for name, key in _variables(reader).items() if name.endswith("query/kernel"))
+        return BertConfig(
+            *tensors[WORD_EMBEDDINGS].shape,
+            num_hidden_layers=sum(name.endswith("query.weight") for name in tensors),
+            num_attention_heads=reader.get_variable_to_shape_map()[query][1],
+            intermediate_size=len(tensors["bert.encoder.layer.0.intermediate.dense.bias"]),
+            hidden_act=GELU_TANH,
+            max_position_embeddings=len(tensors["bert.embeddings.position_embeddings.weight"]),
+            type_vocab_size=len(tensors["bert.embeddings.token_type_embeddings.weight"]),
+        )
+    except (KeyError, StopIteration):
+        return None

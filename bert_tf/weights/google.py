@@ -1,0 +1,93 @@
+"""The name-based TF1 checkpoints of google-research/bert, in both directions."""
+
+import os
+import re
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.model.config import GELU_ERF, GELU_TANH, Task
+from bert_tf.weights.stored import Arrays, StoredModel
+from data_prep import files
+from data_prep.console import InputError, warn
+
+# The heads, whose matrices are [outputs, inputs] in both formats.
+_HEAD_NAMES = {
+    "cls.predictions.bias": "cls/predictions/output_bias",
+    "cls.seq_relationship.weight": "cls/seq_relationship/output_weights",
+    "cls.seq_relationship.bias": "cls/seq_relationship/output_bias",
+    "qa_outputs.weight": "cls/squad/output_weights",
+    "qa_outputs.bias": "cls/squad/output_bias",
+    "classifier.weight": "output_weights",
+    "classifier.bias": "output_bias",
+}
+# All other names differ in their separator and in how they end. The first ending that fits applies.
+_ENDINGS = [
+    ("_embeddings.weight", "_embeddings"),
+    ("LayerNorm.weight", "LayerNorm/gamma"),
+    ("LayerNorm.bias", "LayerNorm/beta"),
+    (".weight", "/kernel"),
+    (".bias", "/bias"),
+]
+PREFIX = "bert_model.ckpt"
+
+
+def _google_name(name: str) -> str:
+    if name in _HEAD_NAMES:
+        return _HEAD_NAMES[name]
+    ours, theirs = next(pair for pair in _ENDINGS if name.endswith(pair[0]))
+    return name.removesuffix(ours).replace("layer.", "layer_").replace(".", "/") + theirs
+
+
+def _our_name(name: str) -> str | None:
+    """None for optimizer slots and counters."""
+    for ours, theirs in _HEAD_NAMES.items():
+        if name == theirs:
+            return ours
+    for ours, theirs in _ENDINGS:
+        if name.endswith(theirs):
+            return re.sub(r"layer_(\d)", r"layer.\1", name.removesuffix(theirs)).replace("/", ".") + ours
+    return None
+
+
+def read_google(reader: "tf.compat.v1.train.NewCheckpointReader") -> Arrays:
+    names = {name: _our_name(name) for name in reader.get_variable_to_shape_map()}
+    return {
+        ours: reader.get_tensor(name).T if name.endswith("/kernel") else reader.get_tensor(name)
+        for name, ours in names.items()
+        if ours
+    }
+
+
+def write_google(folder: str, model: StoredModel) -> None:
+    """`bert_model.ckpt`, `bert_config.json` and `vocab.txt`, as in Google's own downloads."""
+    spec = model.spec
+    if spec.config.causal or spec.head.bilstm_layers or spec.head.frozen_features:
+        raise InputError("The original's format cannot describe a left-to-right, BiLSTM or feature-based model.")
+    tensors = {_google_name(name): tensor for name, tensor in model.tensors.items()}
+    if spec.head.task in (Task.ENTITIES, Task.MULTIPLE_CHOICE):
+        warn(f"The original has no {spec.head.task} head, and would take it for a classifier. It is left out.")
+        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("output_")}
+    tensors = {name: tensor.T if name.endswith("/kernel") else tensor for name, tensor in tensors.items()}
+    tensors["global_step"] = np.array(spec.global_step, np.int64)
+
+    config = spec.config.to_dict()
+    del config["causal"], config["layer_norm_eps"]
+    if config["hidden_act"] == GELU_ERF:
+        warn(
+            "This model uses the erf GELU. In the original's format it is read as tanh, which shifts outputs a little."
+        )
+    if config["hidden_act"] == GELU_TANH:
+        config["hidden_act"] = "gelu"
+    with files.atomic_folder(folder) as partial:
+        tf.raw_ops.SaveV2(
+            prefix=os.path.join(partial, PREFIX),
+            tensor_names=list(tensors),
+            shape_and_slices=[""] * len(tensors),
+            tensors=list(map(tf.constant, tensors.values())),
+        )
+        files.write_text(os.path.join(partial, "checkpoint"), f'model_checkpoint_path: "{PREFIX}"\n')
+        files.write_json(os.path.join(partial, "bert_config.json"), config)
+        if spec.vocab:
+            files.write_text(os.path.join(partial, "vocab.txt"), spec.vocab.to_text())
+        files.write_json(os.path.join(partial, "tokenizer_config.json"), {"do_lower_case": spec.do_lower_case})

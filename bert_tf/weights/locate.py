@@ -1,0 +1,76 @@
+"""Finds what a `--model` or `--init_checkpoint` value points at."""
+
+import os
+import re
+from typing import NamedTuple
+
+from bert_tf.weights import hub
+from bert_tf.weights.folder import CONFIG, VOCAB
+from data_prep import files
+from data_prep.console import InputError, note
+from data_prep.text_files import read_text
+
+MODEL_FOLDER, CHECKPOINTS_FOLDER = "model", "checkpoints"
+
+
+class Location(NamedTuple):
+    """A model folder, or with a `prefix` a TensorFlow checkpoint in that folder."""
+
+    folder: str
+    prefix: str | None = None
+
+
+def checkpoint_folder(run_folder: str, step: int) -> str:
+    return os.path.join(run_folder, CHECKPOINTS_FOLDER, f"step-{step:08d}")
+
+
+def checkpoint_steps(run_folder: str) -> list[int]:
+    names = files.names_in(os.path.join(run_folder, CHECKPOINTS_FOLDER))
+    return sorted(int(name[5:]) for name in names if re.fullmatch(r"step-\d+", name))
+
+
+def _newest_prefix(folder: str) -> str | None:
+    prefixes = [name.removesuffix(".index") for name in files.names_in(folder) if name.endswith(".index")]
+    if files.is_file(state := os.path.join(folder, "checkpoint")):
+        # Only the name counts: the path in this file is wrong once the folder has moved.
+        named = re.search(r'^model_checkpoint_path: "(?:.*/)?(.*)"', read_text(state))
+        prefixes = [named.group(1)] if named and named.group(1) in prefixes else prefixes
+    newest = max(prefixes, key=lambda name: [int(number) for number in re.findall(r"\d+", name)], default=None)
+    return newest and os.path.join(folder, newest)
+
+
+def locate_in(folder: str) -> Location | None:
+    """The model that a folder holds: itself, a run's result, a run's newest checkpoint, or a TensorFlow one."""
+    if files.is_file(os.path.join(folder, MODEL_FOLDER, CONFIG)):
+        return Location(os.path.join(folder, MODEL_FOLDER))
+    if steps := checkpoint_steps(folder):
+        note(f"The run in {folder} has not finished. Using its checkpoint of step {steps[-1]:,}.")
+        return Location(checkpoint_folder(folder, steps[-1]))
+    has_safetensors = any(name.endswith(".safetensors") for name in files.names_in(folder))
+    if not has_safetensors and (prefix := _newest_prefix(folder)):
+        return Location(folder, prefix)
+    return Location(folder) if files.is_file(os.path.join(folder, CONFIG)) else None
+
+
+def locate(name: str, with_weights: bool = True) -> Location:
+    path = os.path.expanduser(name)
+    parent = os.path.dirname(path) or "."
+    if files.is_folder(path):
+        if found := locate_in(path):
+            return found
+        if not with_weights and files.is_file(os.path.join(path, VOCAB)):
+            return Location(path)
+        raise InputError(f"{name} holds no model: no {CONFIG}, no {MODEL_FOLDER}/ and no TensorFlow checkpoint.")
+    prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
+    if files.is_file(prefix + ".index"):
+        return Location(parent, prefix)
+    if files.is_file(path) and files.is_file(os.path.join(parent, CONFIG)):
+        return Location(parent)
+    # The original's users name a step of their run as `output_dir/model.ckpt-N`.
+    if (step := re.search(r"model\.ckpt-(\d+)$", path)) and int(step.group(1)) in checkpoint_steps(parent):
+        return Location(checkpoint_folder(parent, int(step.group(1))))
+    if files.is_file(path):
+        raise InputError(f"{name} is not a model. Name a model folder, a checkpoint or a hub model.")
+    if hub.looks_like_hub_name(name):
+        return Location(hub.fetch(name, with_weights))
+    raise InputError(f"{name} does not exist. Check the path.")

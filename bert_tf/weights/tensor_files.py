@@ -1,0 +1,36 @@
+"""Safetensors files, local or remote. Nothing is ever unpickled."""
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from bert_tf.weights.stored import Arrays
+from data_prep import files
+from data_prep.console import InputError
+
+_FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+
+
+def _as_float32(content: bytes, dtype: str) -> np.ndarray:
+    values = np.frombuffer(content, _FLOATS[dtype])
+    if dtype == "BF16":  # NumPy has no such type. It is the upper half of a float32.
+        return (values.astype(np.uint32) << 16).view(np.float32)
+    return values.astype(np.float32, copy=False)
+
+
+def read_tensors(path: str) -> Arrays:
+    """The floating-point tensors, as float32."""
+    try:
+        entries = safetensors.deserialize(files.read_bytes(path))
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise InputError(f"{path} is missing, truncated or corrupt ({error}). Fetch it again.") from None
+    return {
+        name: _as_float32(entry["data"], entry["dtype"]).reshape(entry["shape"])
+        for name, entry in entries
+        if entry["dtype"] in _FLOATS
+    }
+
+
+def write_tensors(path: str, tensors: Arrays) -> None:
+    contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    files.write_bytes(path, safetensors.numpy.save(contiguous, metadata={"format": "pt"}))

@@ -1,0 +1,113 @@
+"""Copies tensors between a stored model and a live one."""
+
+import numpy as np
+
+from bert_tf.model.config import GELU_TANH, Head
+from bert_tf.model.heads import TaskModel, build_model
+from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, unnamed_labels
+from data_prep.console import InputError, note, some
+
+_PARTS = {
+    "bert.pooler.": "pooler",
+    "bert.": "encoder",
+    "cls.predictions.": "masked-LM head",
+    "cls.seq_relationship.": "next-sentence head",
+    "qa_outputs.": "span head",
+    "classifier.": "classifier head",
+    "bilstm.": "BiLSTM",
+    "layer_mix": "layer weights",
+}
+
+
+def _part(name: str) -> str:
+    return next((part for prefix, part in _PARTS.items() if name.startswith(prefix)), name.split(".")[0])
+
+
+def _reoriented(tensor: np.ndarray, leaf: str) -> np.ndarray:
+    """Keras keeps a kernel as [inputs, outputs], and files as [outputs, inputs]."""
+    return tensor.T if leaf == "kernel" else tensor
+
+
+def tensors_of(model: TaskModel) -> Arrays:
+    return {name: _reoriented(weight.numpy(), weight.name) for name, weight in model.named_weights().items()}
+
+
+def assign_tensors(model: TaskModel, tensors: Arrays) -> None:
+    for name, weight in model.named_weights().items():
+        if name in tensors:
+            weight.assign(_reoriented(tensors[name], weight.name))
+
+
+def _with_matching_classifier(tensors: Arrays, old: Head, new: Head) -> Arrays:
+    """Drops a classifier that was trained for something else, and lines up one whose labels are in another order."""
+    others = {name: tensor for name, tensor in tensors.items() if not name.startswith("classifier.")}
+    if len(others) == len(tensors) or (old.task, old.num_outputs) != (new.task, new.num_outputs):
+        return others
+    old_labels, new_labels = ([label.casefold() for label in head.labels] for head in (old, new))
+    if old_labels != new_labels and sorted(old_labels) == sorted(new_labels):
+        order = [old_labels.index(label) for label in new_labels]
+        return others | {name: tensors[name][order] for name in tensors.keys() - others.keys()}
+    if old_labels != new_labels and old.labels != unnamed_labels(old.num_outputs):
+        note(f"The model's labels ({some(list(old.labels), 5)}) stand, in order, for {some(list(new.labels), 5)}.")
+    return tensors
+
+
+def _check_encoder(source: StoredModel, shapes: dict[str, tuple[int, ...]]) -> None:
+    wanted = {name for name in shapes if _part(name) == "encoder"}
+    if missing := sorted(wanted - source.tensors.keys()):
+        raise InputError(
+            f"{source.origin} lacks {len(missing)} of the {len(wanted)} encoder weights, such as {missing[0]}. "
+            "Use a complete BERT checkpoint, with its own config."
+        )
+    for name in sorted(wanted):
+        if source.tensors[name].shape != shapes[name]:
+            raise InputError(
+                f"The config does not fit {source.origin}: {name} is {list(source.tensors[name].shape)} there, "
+                f"and {list(shapes[name])} by the config. Use the checkpoint's own config."
+            )
+    if extra := sorted(name for name in source.tensors.keys() - wanted if name.startswith("bert.encoder.")):
+        raise InputError(f"The config does not fit {source.origin}: it has no place for {extra[0]}.")
+
+
+def load_model(
+    spec: ModelSpec, source: StoredModel, *, will_train: bool, precision: str = "float32", quiet: bool = False
+) -> TaskModel:
+    """Builds the model of `spec` with every part of `source` that fits. Other parts are new, so they must train."""
+    model = build_model(spec.config, spec.head, precision)
+    config = spec.config
+    summary = (
+        f"{config.num_hidden_layers} layers, {config.hidden_size} wide, {model.count_params():,} parameters, "
+        f"{'uncased' if spec.do_lower_case else 'cased'}"
+        + {GELU_TANH: ", tanh GELU", "gelu": ", erf GELU"}.get(config.hidden_act, "")
+    )
+    if not source.tensors:
+        if not will_train:
+            raise InputError("There is no trained model to use. Pass --init_checkpoint, or add --do_train.")
+        if not quiet:
+            note(f"Starting from random weights: {summary}.")
+        return model
+
+    shapes = {
+        name: tuple(weight.shape)[:: -1 if weight.name == "kernel" else 1]
+        for name, weight in model.named_weights().items()
+    }
+    _check_encoder(source, shapes)
+    tensors = _with_matching_classifier(source.tensors, source.spec.head, spec.head)
+    parts = list(dict.fromkeys(sorted(map(_part, shapes), key=lambda part: part != "encoder")))
+    unfit = {_part(name) for name, shape in shapes.items() if name not in tensors or tensors[name].shape != shape}
+    new = [part for part in parts if part in unfit]
+    old_head = source.spec.head
+    reason = ""
+    if "classifier head" in new and "classifier.weight" in source.tensors:
+        reason = f" (its own is for {old_head.task} with {old_head.num_outputs} outputs, not {spec.head.num_outputs})"
+    if new and not will_train:
+        raise InputError(
+            f"{source.origin} has no trained {' or '.join(new)}{reason}. Train it first with --do_train, "
+            "or name a model that was trained for this task."
+        )
+    assign_tensors(model, {name: tensor for name, tensor in tensors.items() if _part(name) not in unfit})
+    if not quiet:
+        note(f"Loaded {source.origin} ({summary}): {', '.join(part for part in parts if part not in unfit)}.")
+        if new:
+            note(f"New, from random weights: {', '.join(new)}{reason}.")
+    return model

@@ -1,0 +1,41 @@
+"""The `bert-tf` command."""
+
+import difflib
+import importlib
+import sys
+from collections.abc import Sequence
+
+from bert_tf import __version__
+
+# Each is `main` in the module of the same name.
+COMMANDS = {
+    "demo": "Run the whole pipeline on a bundled sample, offline",
+    "corpus": "Clean Wikipedia dumps and books into one sentence a line",
+    "vocab": "Train a WordPiece vocabulary, or add words to a model",
+    "create-pretraining-data": "Turn text into masked, sentence-paired TFRecords",
+    "pretrain": "Pre-train on TFRecords",
+    "classify": "Fine-tune on GLUE, XNLI or your own table",
+    "squad": "Fine-tune for question answering",
+    "swag": "Fine-tune for multiple choice",
+    "ner": "Fine-tune for named entities",
+    "features": "Write each token's hidden states",
+    "predict": "Answer JSON Lines from a model or an export",
+    "export": "Write a SavedModel for TF Serving",
+    "convert": "Convert weights to a model folder or a TF1 checkpoint",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name == "--version":
+        print(f"bert-tf {__version__}")
+        return 0
+    if name in ("-h", "--help", "help"):
+        rows = "".join(f"  {command:25}{summary}\n" for command, summary in COMMANDS.items())
+        print(f"Usage: bert-tf COMMAND [--flag=value ...]\n\n{rows}\n`bert-tf COMMAND --help` lists a command's flags.")
+        return 0
+    if name not in COMMANDS:
+        guess = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, COMMANDS, 1))
+        print(f"Error: there is no command {name}.{guess} See bert-tf --help.", file=sys.stderr)
+        return 1
+    return importlib.import_module(f"bert_tf.cli.{name.replace('-', '_')}").main(arguments)

@@ -1,0 +1,1 @@
+"""For each task: its data, loss, metrics and output files."""

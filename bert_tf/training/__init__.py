@@ -1,0 +1,1 @@
+"""The one trainer that every task uses."""

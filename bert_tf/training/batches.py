@@ -1,0 +1,138 @@
+"""The one input pipeline: record files to batches. Any step's batch is computed directly, never by replay."""
+
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterator
+from functools import lru_cache
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.model.config import BertConfig
+from data_prep.console import InputError
+from data_prep.records.reader import RecordSet
+from data_prep.sequences import Features
+
+# Changes a batch on the host. Its second argument is the place of the first row in the stream of examples.
+Prepare = Callable[[Features, int], Features]
+
+_GARDEN_NAMES = {"input_word_ids": "input_ids", "input_type_ids": "segment_ids"}
+_PREFETCH_BATCHES = 64
+
+
+def _schema(record: bytes, path: str) -> dict[str, tf.io.FixedLenFeature]:
+    try:
+        features = tf.train.Example.FromString(record).features.feature
+    except Exception:  # Each protobuf implementation has its own DecodeError.
+        features = {}
+    schema = {}
+    for name, feature in features.items():
+        if count := len(feature.int64_list.value) + len(feature.float_list.value):
+            schema[name] = tf.io.FixedLenFeature([count], tf.float32 if feature.float_list.value else tf.int64)
+    if missing := {"input_ids", "input_mask", "segment_ids"} - {_GARDEN_NAMES.get(name, name) for name in schema}:
+        raise InputError(f"{path} does not hold BERT records: they have no {min(missing)}.")
+    return schema
+
+
+class Examples:
+    """Records as arrays, checked against the model's tables because XLA would clamp a bad id in silence."""
+
+    def __init__(self, records: RecordSet, config: BertConfig, prepare: Prepare | None = None) -> None:
+        self.records, self.config, self.prepare = records, config, prepare
+        self.count = records.num_records
+        self._schema = _schema(records.read_block(0)[0], records.path_of(0))
+        self.widths = {_GARDEN_NAMES.get(name, name): spec.shape[0] for name, spec in self._schema.items()}
+        self._epoch = lru_cache(maxsize=2)(self._epoch_order)
+
+    def check_files(self) -> None:
+        """Reads the first block of every file, so that one of another shape is refused before training."""
+        for block in np.unique(self.records.file_first_blocks)[:-1].tolist():
+            self._parse(self.records.read_block(block), self.records.path_of(block))
+
+    def shuffled(self, step: int, batch_size: int, rows: range, seed: int) -> Features:
+        """Some rows of a step's global batch.
+
+        Each epoch shuffles the blocks, and cuts the result into one lane for each row of the batch. So a batch
+        draws on `batch_size` different blocks, every block is read once, and a worker reads only its own lanes.
+        """
+        stream = step * batch_size + np.arange(rows.start, rows.stop)
+        epochs, in_epoch = np.divmod(stream, self.count)
+        along, lanes = np.divmod(in_epoch, batch_size)
+        ranks = lanes * (self.count // batch_size) + np.minimum(lanes, self.count % batch_size) + along
+        blocks, places = np.empty_like(ranks), np.empty_like(ranks)
+        for epoch in np.unique(epochs).tolist():
+            order, firsts = self._epoch(seed, epoch)
+            own = epochs == epoch
+            at = firsts.searchsorted(ranks[own], "right") - 1
+            blocks[own], places[own] = order[at], ranks[own] - firsts[at]
+        return self._read(blocks, places, int(stream[0]))
+
+    def in_order(self, indices: np.ndarray) -> Features:
+        _, firsts = self._epoch(None, 0)
+        blocks = firsts.searchsorted(indices, "right") - 1
+        return self._read(blocks, indices - firsts[blocks], int(indices[0]))
+
+    def _epoch_order(self, seed: int | None, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The blocks in order, and the rank of each one's first record."""
+        sizes = self.records.block_records
+        order = np.arange(len(sizes)) if seed is None else np.random.default_rng([seed, epoch]).permutation(len(sizes))
+        return order, np.cumsum(sizes[order]) - sizes[order]
+
+    def _read(self, blocks: np.ndarray, places: np.ndarray, position: int) -> Features:
+        paths = self.records.paths
+        batch = self._parse(self.records.read(blocks, places), paths[0] if len(paths) == 1 else "A record file")
+        return self.prepare(batch, position) if self.prepare else batch
+
+    def _parse(self, records: list[bytes], path: str) -> Features:
+        try:
+            with tf.device("/cpu:0"):
+                parsed = tf.io.parse_example(records, self._schema)
+        except tf.errors.InvalidArgumentError:
+            raise InputError(
+                f"{path} holds records of another length or kind than the first of {self.records.paths[0]}. "
+                "Use files that were written with the same flags."
+            ) from None
+        batch = {_GARDEN_NAMES.get(name, name): tensor.numpy() for name, tensor in parsed.items()}
+        limits = {
+            "input_ids": ("vocab_size", self.config.vocab_size),
+            "masked_lm_ids": ("vocab_size", self.config.vocab_size),
+            "segment_ids": ("type_vocab_size", self.config.type_vocab_size),
+            "masked_lm_positions": ("sequence length", self.widths["input_ids"]),
+        }
+        for name, (limit_name, limit) in limits.items():
+            if name in batch and (outside := batch[name][(batch[name] < 0) | (batch[name] >= limit)]).size:
+                raise InputError(
+                    f"{path} has {outside[0]} among its {name}, but the {limit_name} is {limit}. "
+                    "The records were made for another model or vocabulary."
+                )
+        return {name: values.astype(np.int32) if values.dtype == np.int64 else values for name, values in batch.items()}
+
+
+def prefetched(batches: Iterator[Features]) -> Generator[Features, None, None]:
+    """Reads ahead on a thread. A reader's error surfaces in the caller, at the batch that caused it."""
+    ready: queue.Queue[Features | Exception | None] = queue.Queue(_PREFETCH_BATCHES)
+    stop = threading.Event()
+
+    def read() -> None:
+        try:
+            for batch in batches:
+                ready.put(batch)
+                if stop.is_set():
+                    return
+            ready.put(None)
+        except Exception as error:
+            ready.put(error)
+
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
+    try:
+        while (item := ready.get()) is not None:
+            if isinstance(item, Exception):
+                raise item
+            yield item
+    finally:
+        stop.set()
+        while reader.is_alive():
+            while not ready.empty():
+                ready.get()
+            reader.join(0.01)

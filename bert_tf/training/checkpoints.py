@@ -1,0 +1,109 @@
+"""Training checkpoints. Each is a model folder, plus the optimizer's slots and `state.json` with checksums."""
+
+import dataclasses
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bert_tf.model.heads import TaskModel
+from bert_tf.training.optimizers import Optimizer
+from bert_tf.weights.folder import WEIGHTS, write_model_files
+from bert_tf.weights.locate import CHECKPOINTS_FOLDER, checkpoint_folder, checkpoint_steps
+from bert_tf.weights.stored import ModelSpec
+from bert_tf.weights.tensor_files import read_tensors, write_tensors
+from bert_tf.weights.transfer import assign_tensors, tensors_of
+from data_prep import files
+from data_prep.console import InputError, warn
+from data_prep.records.manifest import check_format_version
+from data_prep.text_files import read_json_object
+
+FORMAT_VERSION = 1
+STATE, SLOTS = "state.json", "optimizer.safetensors"
+
+
+class NotFinite(Exception):
+    """The weights hold NaN or infinity, so they are not saved."""
+
+
+@dataclass
+class State:
+    """Data order and dropout follow from `step`, so nothing else is needed to resume exactly."""
+
+    step: int = 0
+    loss_scale: float | None = None
+    steps_since_overflow: int = 0
+    best_step: int | None = None
+    losses: list[tuple[int, float]] = field(default_factory=list)
+    evaluations: list[tuple[int, dict[str, float]]] = field(default_factory=list)
+
+
+class Checkpoints:
+    def __init__(self, run_folder: str, spec: ModelSpec, model: TaskModel, optimizer: Optimizer) -> None:
+        self.run_folder, self.spec, self.model, self.optimizer = run_folder, spec, model, optimizer
+
+    def save(self, state: State, keep: int) -> None:
+        weights = tensors_of(self.model)
+        if not all(np.isfinite(tensor).all() for tensor in weights.values()):
+            raise NotFinite
+        with files.atomic_folder(checkpoint_folder(self.run_folder, state.step)) as folder:
+            write_model_files(folder, dataclasses.replace(self.spec, global_step=state.step), weights)
+            write_tensors(os.path.join(folder, SLOTS), {n: slot.numpy() for n, slot in self.optimizer.slots.items()})
+            checksums = {name: files.crc32c(os.path.join(folder, name)) for name in (WEIGHTS, SLOTS)}
+            content = {"format_version": FORMAT_VERSION, "crc32c": checksums, **vars(state)}
+            files.write_json(os.path.join(folder, STATE), content, indent=None)
+        # A checkpoint that may be resumed from needs the one that was best at its time.
+        steps = checkpoint_steps(self.run_folder)
+        needed = {*steps[-keep:], *(self._best_of(step) for step in steps[-keep:])}
+        for step in set(steps) - needed:
+            files.remove(checkpoint_folder(self.run_folder, step))
+
+    def newest_whole(self, tidy: bool) -> State | None:
+        """The newest checkpoint's state, passing over damaged ones. `tidy` clears those away, and half-written ones."""
+        steps = checkpoint_steps(self.run_folder)
+        state = next(filter(None, map(self._whole_state, reversed(steps))), None)
+        if steps and state is None:
+            raise InputError(
+                f"Every checkpoint in {self.run_folder} is damaged. Restore one, or start in a new --output_dir."
+            )
+        if tidy:
+            files.remove_partials(os.path.join(self.run_folder, CHECKPOINTS_FOLDER))
+            for step in [step for step in steps if state and step > state.step]:
+                folder = checkpoint_folder(self.run_folder, step)
+                warn(f"{folder} is damaged. Falling back to the checkpoint before it.")
+                files.remove(folder + ".damaged")
+                files.rename(folder, folder + ".damaged")
+        return state
+
+    def restore_weights(self, step: int) -> None:
+        assign_tensors(self.model, read_tensors(os.path.join(checkpoint_folder(self.run_folder, step), WEIGHTS)))
+
+    def restore(self, step: int) -> None:
+        self.restore_weights(step)
+        slots = read_tensors(os.path.join(checkpoint_folder(self.run_folder, step), SLOTS))
+        for name, slot in self.optimizer.slots.items():
+            slot.assign(slots[name])
+
+    def _content(self, step: int) -> dict[str, Any]:
+        path = os.path.join(checkpoint_folder(self.run_folder, step), STATE)
+        try:
+            content = read_json_object(path)
+        except InputError:
+            return {}
+        check_format_version(content.get("format_version"), FORMAT_VERSION, path)
+        return content
+
+    def _best_of(self, step: int) -> int | None:
+        return self._content(step).get("best_step")
+
+    def _whole_state(self, step: int) -> State | None:
+        content, folder = self._content(step), checkpoint_folder(self.run_folder, step)
+        try:
+            whole = all(
+                files.crc32c(os.path.join(folder, name)) == content["crc32c"][name] for name in (WEIGHTS, SLOTS)
+            )
+            state = State(**{entry.name: content[entry.name] for entry in dataclasses.fields(State)})
+        except (KeyError, FileNotFoundError):
+            return None
+        return state if whole and state.step == step else None

@@ -1,0 +1,148 @@
+"""The devices and processes that a run uses, behind one `tf.distribute` strategy."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from official.common import distribute_utils
+
+from bert_tf.training.options import Hardware
+from data_prep.console import InputError
+from data_prep.sequences import Features
+
+
+def _cpu_replicas(count: int) -> list[str]:
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    if len(tf.config.get_logical_device_configuration(cpu) or [cpu]) < count:
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+    return [f"/cpu:{index}" for index in range(count)]
+
+
+def _tpu_strategy(hardware: Hardware) -> tf.distribute.Strategy:
+    address = hardware.tpu_name or "local"
+    try:
+        if not (hardware.tpu_zone or hardware.gcp_project):
+            return distribute_utils.get_distribution_strategy("tpu", tpu_address=address)
+        # The Garden's helper has no place for a zone or a project.
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(
+            tpu=address, zone=hardware.tpu_zone, project=hardware.gcp_project
+        )
+        if address != "local":
+            tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+        return tf.distribute.TPUStrategy(resolver)
+    except (ValueError, RuntimeError, ImportError, tf.errors.OpError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"Cannot start the TPU: {cause} See docs/hardware.md for the set-up.") from None
+
+
+def _workers_in_tf_config() -> int:
+    try:
+        jobs = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
+        return len(jobs.get("chief", [])) + len(jobs.get("worker", []))
+    except (ValueError, AttributeError) as error:
+        raise InputError(f"TF_CONFIG is not a valid cluster description ({error}).") from None
+
+
+def _make_strategy(hardware: Hardware) -> tf.distribute.Strategy:
+    kind, gpus = hardware.distribution_strategy, len(tf.config.list_physical_devices("GPU"))
+    replicas = hardware.num_replicas or max(gpus, 1)
+    if kind == "auto":
+        kind = "multi_worker" if _workers_in_tf_config() > 1 else "mirrored" if replicas > 1 else "default"
+    if kind == "tpu":
+        return _tpu_strategy(hardware)
+    if kind == "multi_worker":
+        if not _workers_in_tf_config():
+            raise InputError("--distribution_strategy=multi_worker needs TF_CONFIG. See docs/hardware.md.")
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    if kind == "default":
+        return distribute_utils.get_distribution_strategy("off")
+    if not gpus:
+        return tf.distribute.MirroredStrategy(_cpu_replicas(replicas))
+    if replicas > gpus:
+        raise InputError(f"--num_replicas is {replicas}, but this machine has {gpus} GPUs.")
+    return distribute_utils.get_distribution_strategy("mirrored", num_gpus=replicas)
+
+
+class Cluster:
+    """This process feeds `local_replicas` of all `replicas`. Create it before any other use of TensorFlow."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        self.hardware = hardware
+        self.strategy = _make_strategy(hardware)
+        self.replicas: int = self.strategy.num_replicas_in_sync
+        self.is_multi_worker = isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy)
+        self.on_tpu = hardware.distribution_strategy == "tpu"
+        accelerated = self.on_tpu or bool(tf.config.list_physical_devices("GPU"))
+        self.xla = self.on_tpu or (accelerated if hardware.xla is None else hardware.xla)
+        self.packs = self.xla if hardware.pack_sequences is None else hardware.pack_sequences
+        self.local_replicas = range(self.replicas)
+        if self.is_multi_worker:
+            own = self.strategy.experimental_distribute_values_from_function(lambda c: c.replica_id_in_sync_group)
+            ids = [int(index) for index in self.strategy.experimental_local_results(own)]
+            self.local_replicas = range(ids[0], ids[-1] + 1)
+        self.is_chief = 0 in self.local_replicas
+
+    def check_batch_size(self, size: int, flag: str) -> None:
+        steps = self.hardware.gradient_accumulation_steps
+        parts = self.replicas * steps
+        if size % parts:
+            nearest = [n for n in (size // parts * parts, (size // parts + 1) * parts) if n]
+            among = f"{self.replicas} replicas" + (f" and {steps} accumulation steps" if steps > 1 else "")
+            raise InputError(f"{flag}={size} does not divide among {among}. Use {' or '.join(map(str, nearest))}.")
+
+    def local_rows(self, batch_size: int) -> range:
+        """This process's part of a global batch."""
+        each = batch_size // self.replicas
+        return range(self.local_replicas.start * each, self.local_replicas.stop * each)
+
+    def distribute(self, batches: Sequence[Features]) -> Any:
+        """A data set that deals this process's rows of each batch among its replicas."""
+        local = len(self.local_replicas)
+        # [steps, replicas, rows of one replica, ...]
+        stacked = {
+            name: np.stack([batch[name].reshape(local, -1, *values.shape[1:]) for batch in batches])
+            for name, values in batches[0].items()
+        }
+
+        def dataset(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            # On a TPU pod this one process feeds several hosts, each through a pipeline of its own.
+            hosts, host = (1, 0) if self.is_multi_worker else (context.num_input_pipelines, context.input_pipeline_id)
+            own = {name: np.split(values, hosts, axis=1)[host] for name, values in stacked.items()}
+            rows = {name: values.reshape(-1, *values.shape[2:]) for name, values in own.items()}
+            options = tf.data.Options()
+            options.autotune.enabled = False  # Its thread naps for seconds, and dropping the iterator waits for it.
+            # Endless, so that no replica has to ask the others whether it has ended.
+            return tf.data.Dataset.from_tensor_slices(rows).repeat().with_options(options)
+
+        return self.strategy.distribute_datasets_from_function(dataset)
+
+    def gather(self, value: float) -> np.ndarray:
+        """Every process's value. Returns only once all of them have called, so it is also a barrier."""
+        if not self.is_multi_worker:
+            return np.array([value])
+        own = self.strategy.experimental_distribute_values_from_function(lambda _: tf.constant([value], tf.float64))
+        return self.strategy.gather(own, axis=0).numpy()
+
+    def barrier(self) -> None:
+        self.gather(0)
+
+    @contextlib.contextmanager
+    def explaining_faults(self) -> Iterator[None]:
+        """Turns the two faults that are the machine's, not the program's, into short messages."""
+        try:
+            yield
+        except tf.errors.ResourceExhaustedError as error:
+            if "No space left" in error.message:
+                raise InputError("The disk is full. Free some space, and run the same command again.") from None
+            raise InputError(
+                "The device ran out of memory. Raise --gradient_accumulation_steps, or add --recompute_activations."
+            ) from None
+        except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
+            if not (self.is_multi_worker or self.on_tpu):
+                raise
+            raise InputError("Lost contact with another worker. Start all of them again to resume.") from None

@@ -1,0 +1,108 @@
+"""One replica's loss and gradients for its share of a batch, in as many micro-batches as that takes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.model.encoder import Mode
+from bert_tf.model.heads import TaskModel
+
+Tensors = Mapping[str, tf.Tensor]
+
+
+class Objective(NamedTuple):
+    """A task's loss, in named terms. Each term is a weighted mean over the whole global batch.
+
+    `weights(batch)` and `losses(batch, outputs)` give, for each term, tensors of one shape [batch, ...].
+    """
+
+    weights: Callable[[Tensors], Tensors]
+    losses: Callable[[Tensors, Tensors], Tensors]
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How a replica works through its rows. None of it changes the result, dropout's draw aside."""
+
+    micro_batch_size: int
+    skip_padding: bool = True
+    token_budget: int | None = None
+    recompute: bool = False
+    compile: bool = False
+
+
+def choose_token_budget(lengths: np.ndarray, micro_batch_size: int, capacity: int) -> int | None:
+    """A count of tokens that about 98% of micro-batches fit in, or None where packing would save nothing.
+
+    `lengths` is a sample of the examples' real tokens, and `capacity` the most that one can have.
+    """
+    likely = micro_batch_size * lengths.mean() + 2 * micro_batch_size**0.5 * lengths.std()
+    multiple = 128 if likely > 8192 else 32
+    budget = max(int(np.ceil(likely / multiple)) * multiple, capacity)
+    return budget if budget < micro_batch_size * capacity else None
+
+
+def fold_in(seed: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
+    """A new int32 seed [2] with all 64 bits mixed. TensorFlow's own `fold_in` mixes 32, which collide in long runs."""
+    moved = seed + tf.stack([0, tf.cast(number, tf.int32)])
+    return tf.random.stateless_uniform([2], moved, minval=None, maxval=None, dtype=tf.int32)
+
+
+def _rows_only(tensor: tf.Tensor, active: tf.Tensor) -> tf.Tensor:
+    """Zeroes the rows that are not active."""
+    return tensor * tf.reshape(tf.cast(active, tensor.dtype), [-1] + [1] * (tensor.shape.rank - 1))
+
+
+class Gradients:
+    def __init__(self, model: TaskModel, objective: Objective, execution: Execution) -> None:
+        self.model, self.objective, self.execution = model, objective, execution
+        self.weights = {name: weight.value for name, weight in model.named_weights().items() if weight.trainable}
+        self._compute = tf.function(self._micro_batch, jit_compile=True) if execution.compile else self._micro_batch
+
+    def __call__(
+        self, batch: Tensors, counts: Tensors, seed: tf.Tensor, loss_scale: tf.Tensor
+    ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        """This replica's part of the loss, and of its gradients times `loss_scale`. `counts` are global."""
+        size, budget = self.execution.micro_batch_size, self.execution.token_budget
+        rows = batch["input_ids"].shape[0]
+        if size == rows and budget is None:
+            return self._compute(batch, tf.ones([rows], tf.bool), counts, seed, loss_scale)
+
+        lengths = tf.reduce_sum(tf.reshape(batch["input_mask"], [rows, -1]), axis=1)
+
+        def accumulate(start: tf.Tensor, total: tuple) -> tuple[tf.Tensor, tuple]:
+            # Shapes stay fixed. Rows past the budget are blanked here, and begin the next micro-batch.
+            wanted = start + tf.range(size)
+            taken, active = tf.minimum(wanted, rows - 1), wanted < rows
+            if budget is not None:
+                active &= tf.cumsum(tf.gather(lengths, taken)) <= budget
+            micro = {name: tf.gather(values, taken) for name, values in batch.items()}
+            part = self._compute(micro, active, counts, fold_in(seed, start), loss_scale)
+            return start + tf.reduce_sum(tf.cast(active, tf.int32)), tf.nest.map_structure(tf.add, total, part)
+
+        zeros = (tf.zeros([]), {name: tf.zeros(weight.shape) for name, weight in self.weights.items()})
+        return tf.while_loop(lambda start, _: start < rows, accumulate, (0, zeros), parallel_iterations=1)[1]
+
+    def _micro_batch(
+        self, batch: Tensors, active: tf.Tensor, counts: Tensors, seed: tf.Tensor, loss_scale: tf.Tensor
+    ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        execution = self.execution
+        mode = Mode(seed, execution.skip_padding, execution.token_budget, execution.recompute)
+        weights = self.objective.weights(batch)
+        inputs = {**batch, "input_mask": _rows_only(batch["input_mask"], active)}
+        with tf.GradientTape() as tape:
+            losses = self.objective.losses(batch, self.model(inputs, mode=mode))
+            loss = sum(
+                tf.math.divide_no_nan(tf.reduce_sum(losses[term] * _rows_only(weights[term], active)), counts[term])
+                for term in weights
+            )
+            scaled = loss * loss_scale
+        gradients = tape.gradient(scaled, self.weights)
+        # Dense, since a sparse gradient with repeated ids gives a wrong norm and wrong moments.
+        return loss, {
+            name: tf.ensure_shape(tf.convert_to_tensor(gradient), self.weights[name].shape)
+            for name, gradient in gradients.items()
+        }

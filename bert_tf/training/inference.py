@@ -1,0 +1,56 @@
+"""Runs a model over every record once, on all replicas, for evaluation and prediction."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.model.encoder import Mode
+from bert_tf.model.heads import TaskModel
+from bert_tf.training.batches import Examples
+from bert_tf.training.cluster import Cluster
+from bert_tf.training.gradients import Tensors
+from data_prep.console import progress
+from data_prep.sequences import Features
+
+# Takes a batch and the model's outputs. Gives what the host needs of them, as tensors [batch, ...].
+Collect = Callable[[Tensors, Tensors], Tensors]
+
+_BATCHES_PER_TRANSFER = 32
+
+
+class Inference:
+    def __init__(self, cluster: Cluster, model: TaskModel, collect: Collect) -> None:
+        self.cluster = cluster
+        mode = Mode(skip_padding=not cluster.xla)
+
+        def forward(batch: Tensors) -> Tensors:
+            return collect(batch, model(batch, mode=mode))
+
+        self.forward = tf.function(forward, jit_compile=True) if cluster.xla and not cluster.on_tpu else forward
+        self.step = tf.function(self._step)
+
+    def _step(self, iterator: Iterator[Tensors]) -> Tensors:
+        strategy = self.cluster.strategy
+        outputs = strategy.run(self.forward, args=(next(iterator),))
+        return {name: strategy.gather(values, axis=0) for name, values in outputs.items()}
+
+    def __call__(self, examples: Examples, batch_size: int, label: str, max_batches: int | None = None) -> Features:
+        """One row for each record, in order, in every process."""
+        count = min(examples.count, max_batches * batch_size) if max_batches else examples.count
+        batch_size += -batch_size % self.cluster.replicas
+        rows = np.array(self.cluster.local_rows(batch_size))
+        starts = range(0, count, batch_size)
+        results = defaultdict(list)
+        with progress(label, count, " examples", leave=False, disable=not self.cluster.is_chief) as bar:
+            for at in range(0, len(starts), _BATCHES_PER_TRANSFER):
+                group = starts[at : at + _BATCHES_PER_TRANSFER]
+                # The last record fills up the last batch, and its repeats are cut off below.
+                batches = [examples.in_order(np.minimum(start + rows, count - 1)) for start in group]
+                iterator = iter(self.cluster.distribute(batches))
+                for start in group:
+                    for name, values in self.step(iterator).items():
+                        results[name].append(values.numpy())
+                    bar.update(min(batch_size, count - start))
+        return {name: np.concatenate(parts)[:count] for name, parts in results.items()}

@@ -1,0 +1,203 @@
+"""The host's loop: it hands the device a few seconds of steps, then reports, evaluates, saves or stops."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from bert_tf.model.heads import TaskModel
+from bert_tf.training.batches import Examples, prefetched
+from bert_tf.training.checkpoints import Checkpoints, NotFinite, State
+from bert_tf.training.cluster import Cluster
+from bert_tf.training.gradients import Execution, Gradients, Objective, choose_token_budget
+from bert_tf.training.optimizers import Optimizer, learning_rate_at
+from bert_tf.training.options import Cadence, Schedule
+from bert_tf.training.reports import Monitor, Scores
+from bert_tf.training.step import Counters, Stepper
+from bert_tf.weights.stored import ModelSpec
+from data_prep.console import InputError, Stopped, note
+
+_LOOP_SECONDS = 4.0
+_MAX_CURVE_POINTS = 2000
+_BUDGET_SAMPLE = 2048
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A range of steps on one set of records. The paper's recipe has two: length 128, then 512."""
+
+    examples: Examples
+    batch_size: int
+    steps: range
+
+
+@dataclass(frozen=True)
+class Plan:
+    objective: Objective
+    phases: list[Phase]
+    schedule: Schedule
+    cadence: Cadence
+    evaluate: Callable[[], Scores] | None = None
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Collects SIGTERM and Ctrl-C, so that the loop can save first. A second Ctrl-C stops at once."""
+    received: list[int] = []
+
+    def defer(number: int, _: object) -> None:
+        if number == signal.SIGINT and received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, defer) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def plan_execution(cluster: Cluster, phase: Phase, seed: int) -> Execution:
+    hardware = cluster.hardware
+    size = phase.batch_size // cluster.replicas // hardware.gradient_accumulation_steps
+    budget = None
+    if cluster.packs:  # The sample is the same in every process and after every restart, and so is the budget.
+        batch_size = min(phase.batch_size, 32)
+        sample = [
+            phase.examples.shuffled(step, batch_size, range(batch_size), seed)["input_mask"]
+            for step in range(-(-min(_BUDGET_SAMPLE, phase.examples.count) // batch_size))
+        ]
+        masks = np.concatenate(sample).reshape(-1, sample[0][0].size)
+        budget = choose_token_budget(masks.sum(axis=1), size, masks.shape[1])
+    compiles = cluster.xla and not cluster.on_tpu  # A TPU compiles the whole step by itself.
+    return Execution(size, not cluster.xla, budget, hardware.recompute_activations, compiles)
+
+
+class Training:
+    def __init__(self, folder: str, cluster: Cluster, spec: ModelSpec, model: TaskModel, plan: Plan) -> None:
+        self.folder, self.cluster, self.model, self.plan = folder, cluster, model, plan
+        weights = {name: weight.value for name, weight in model.named_weights().items() if weight.trainable}
+        with cluster.strategy.scope():
+            self.optimizer = Optimizer(weights, plan.schedule)
+            self.counters = Counters(cluster.hardware.precision)
+        self.checkpoints = Checkpoints(folder, spec, model, self.optimizer)
+        self.state = State()
+        self._saved_step = 0
+
+    def run(self) -> State:
+        """Trains to the last step, from the newest checkpoint if there is one."""
+        self._resume()
+        total = self.plan.schedule.num_train_steps
+        with (
+            Monitor(self.folder, self.state.step, total, self.cluster.is_chief) as monitor,
+            _deferred_signals() as signals,
+        ):
+            for phase in self.plan.phases:
+                if self.state.step in phase.steps:
+                    self._run_phase(phase, monitor, signals)
+        if self.state.best_step not in (None, total):
+            self.checkpoints.restore_weights(self.state.best_step or 0)
+        return self.state
+
+    def _resume(self) -> None:
+        cluster, counters = self.cluster, self.counters
+        if cluster.is_chief:  # It clears damaged checkpoints away before the others look.
+            self.state = self.checkpoints.newest_whole(tidy=True) or self.state
+        cluster.barrier()
+        if not cluster.is_chief:
+            self.state = self.checkpoints.newest_whole(tidy=False) or self.state
+        state = self.state
+        if len(set(cluster.gather(state.step))) > 1:
+            raise InputError(f"The workers see different checkpoints in {self.folder}. All must share that folder.")
+        if state.step:
+            note(f"Resuming from step {state.step:,} of {self.plan.schedule.num_train_steps:,}.")
+            self.checkpoints.restore(state.step)
+            counters.step.assign(state.step)
+            if counters.scales_loss and state.loss_scale:
+                counters.loss_scale.assign(state.loss_scale)
+                counters.steps_since_overflow.assign(state.steps_since_overflow)
+        self._saved_step = state.step
+
+    def _run_phase(self, phase: Phase, monitor: Monitor, signals: list[int]) -> None:
+        cluster, state, cadence, schedule = self.cluster, self.state, self.plan.cadence, self.plan.schedule
+        gradients = Gradients(self.model, self.plan.objective, plan_execution(cluster, phase, schedule.random_seed))
+        with cluster.strategy.scope():
+            stepper = Stepper(cluster, gradients, self.optimizer, self.counters)
+        rows = cluster.local_rows(phase.batch_size)
+        remaining = range(state.step - phase.steps.start, len(phase.steps))
+        stream = (phase.examples.shuffled(step, phase.batch_size, rows, schedule.random_seed) for step in remaining)
+        eval_every = cadence.eval_steps if self.plan.evaluate else None
+        pace = 1
+        with contextlib.closing(prefetched(stream)) as batches:
+            while state.step < phase.steps.stop:
+                pauses = [every - state.step % every for every in (cadence.save_checkpoints_steps, eval_every) if every]
+                count = min(pace, cadence.iterations_per_loop, phase.steps.stop - state.step, *pauses)
+                started = time.perf_counter()
+                report = stepper.run(list(islice(batches, count)))
+                # All processes must agree on the next pause, and on stopping.
+                seconds = cluster.gather(time.perf_counter() - started).max()
+                stop_signal = int(cluster.gather(max(signals, default=0)).max())
+                pace = max(1, min(int(count * _LOOP_SECONDS / seconds), 8 * pace, schedule.num_train_steps // 25))
+                if report.diverged:
+                    raise self._divergence(state.step + count)
+                state.step += count
+                state.losses = [*state.losses[:: 1 + len(state.losses) // _MAX_CURVE_POINTS], (state.step, report.loss)]
+                rate = float(learning_rate_at(schedule, state.step - 1))
+                monitor.trained(state.step, report.loss, report.tokens / seconds, rate)
+
+                last = state.step == schedule.num_train_steps
+                if eval_every and (last or state.step % eval_every == 0):
+                    self._evaluate(monitor)
+                if (
+                    last
+                    or stop_signal
+                    or state.best_step == state.step
+                    or state.step % cadence.save_checkpoints_steps == 0
+                ):
+                    self._save()
+                if stop_signal and not last:
+                    raise Stopped(
+                        f"Stopped, and saved step {state.step:,}. Run the same command to continue.", stop_signal
+                    )
+
+    def _evaluate(self, monitor: Monitor) -> None:
+        assert self.plan.evaluate
+        state, scores = self.state, self.plan.evaluate()
+        monitor.evaluated(state.step, scores)
+        if (name := self.plan.cadence.keep_best) and all(scores[name] > old[name] for _, old in state.evaluations):
+            state.best_step = state.step
+        state.evaluations.append((state.step, scores))
+
+    def _save(self) -> None:
+        state, counters = self.state, self.counters
+        if counters.scales_loss:
+            state.loss_scale = float(counters.loss_scale.numpy())
+            state.steps_since_overflow = int(counters.steps_since_overflow.numpy())
+        if self.cluster.is_chief:
+            try:
+                self.checkpoints.save(state, self.plan.cadence.keep_checkpoint_max)
+            except NotFinite:
+                raise self._divergence(state.step) from None
+            except OSError as error:
+                raise InputError(
+                    f"Cannot save step {state.step:,} in {self.folder}: {error.strerror}. {self._survivor()} "
+                    "Fix that, and run the same command again."
+                ) from None
+        self.cluster.barrier()
+        self._saved_step = state.step
+
+    def _divergence(self, step: int) -> InputError:
+        return InputError(
+            f"Training diverged by step {step:,}: the loss or its gradients became NaN or infinite. "
+            f"{self._survivor()} Try a lower --learning_rate."
+        )
+
+    def _survivor(self) -> str:
+        return f"The checkpoint of step {self._saved_step:,} is intact." if self._saved_step else "Nothing was saved."

@@ -1,0 +1,84 @@
+"""The original's Adam, bias-corrected AdamW and LAMB, on one schedule.
+
+Keras's optimizers cannot serve: they always correct bias, and they clip before replicas have summed gradients.
+"""
+
+import tensorflow as tf
+
+from bert_tf.training.options import Schedule
+
+BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
+
+
+def learning_rate_at(schedule: Schedule, step: tf.Tensor) -> tf.Tensor:
+    """Rises from 0 over the warm-up. The linear decay counts from step 0, not from the end of the warm-up."""
+    step = tf.cast(step, tf.float32)
+    rising, falling = step / max(schedule.num_warmup_steps, 1), 1 - step / schedule.num_train_steps
+    return schedule.learning_rate * tf.where(step < schedule.num_warmup_steps, rising, tf.maximum(falling, 0.0))
+
+
+def _decays(name: str) -> bool:
+    return not ("LayerNorm" in name or name.endswith(("bias", "layer_mix")))
+
+
+class Optimizer:
+    """Create it in the strategy's scope. `slots` holds its whole state, under stable names."""
+
+    def __init__(self, weights: dict[str, tf.Variable], schedule: Schedule) -> None:
+        self.weights, self.schedule = weights, schedule
+        self.slots = {
+            f"{name}.{moment}": tf.Variable(tf.zeros(weight.shape), trainable=False)
+            for name, weight in weights.items()
+            for moment in ("adam_m", "adam_v")
+        }
+
+    def apply(self, gradients: dict[str, tf.Tensor], step: tf.Tensor, usable: tf.Tensor) -> None:
+        """Runs on each replica, with the same summed gradients. Unless `usable`, they are zero and nothing changes."""
+        rate = tf.where(usable, learning_rate_at(self.schedule, step), 0.0)
+        betas = tf.where(usable, [BETA_1, BETA_2], 1.0)
+        # Adam divides its moments by (1 - beta ** t). A power of 0 turns that correction off.
+        corrects = self.schedule.optimizer != "bert_adam"
+        powers = tf.pow([BETA_1, BETA_2], tf.cast(step + 1, tf.float32)) if corrects else tf.zeros(2)
+        update = self._lamb if self.schedule.optimizer == "lamb" else self._adam
+        constants = (rate, *tf.unstack(betas), *tf.unstack(powers))
+        for name, weight in self.weights.items():
+            # A handle is this replica's own copy of a variable. Every replica makes the same change to its copy.
+            handles = weight.handle, self.slots[f"{name}.adam_m"].handle, self.slots[f"{name}.adam_v"].handle
+            update(*handles, gradients[name], self.schedule.weight_decay * _decays(name), *constants)
+
+    def _adam(
+        self, weight: tf.Tensor, m: tf.Tensor, v: tf.Tensor, gradient: tf.Tensor, decay: float, *rest: tf.Tensor
+    ) -> None:
+        rate, beta_1, beta_2, power_1, power_2 = rest
+        if decay:  # weight -= rate * decay * weight, in place.
+            tf.raw_ops.ResourceApplyGradientDescent(var=weight, alpha=rate * decay, delta=_read(weight))
+        tf.raw_ops.ResourceApplyAdam(
+            var=weight,
+            m=m,
+            v=v,
+            beta1_power=power_1,
+            beta2_power=power_2,
+            lr=rate,
+            beta1=beta_1,
+            beta2=beta_2,
+            epsilon=EPSILON * tf.sqrt(1 - power_2),  # The kernel adds it before the correction, AdamW after.
+            grad=gradient,
+        )
+
+    def _lamb(
+        self, weight: tf.Tensor, m: tf.Tensor, v: tf.Tensor, gradient: tf.Tensor, decay: float, *rest: tf.Tensor
+    ) -> None:
+        rate, beta_1, beta_2, power_1, power_2 = rest
+        value = _read(weight)
+        mean = beta_1 * _read(m) + (1 - beta_1) * gradient
+        square = beta_2 * _read(v) + (1 - beta_2) * tf.square(gradient)
+        change = mean / (1 - power_1) / (tf.sqrt(square / (1 - power_2)) + EPSILON) + decay * value
+        if gradient.shape.rank == 2:  # The trust ratio leaves out biases and LayerNorm, as the decay does.
+            size, change_size = tf.norm(value), tf.norm(change)
+            rate *= tf.where((size > 0) & (change_size > 0), size / change_size, 1.0)
+        for handle, new in ((m, mean), (v, square), (weight, value - rate * change)):
+            tf.raw_ops.AssignVariableOp(resource=handle, value=new)
+
+
+def _read(handle: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)

@@ -1,0 +1,91 @@
+"""What a run reports: a progress bar, TensorBoard scalars, `eval_results.txt` and a plot of the curves."""
+
+import os
+from typing import Any, Self
+
+import tensorflow as tf
+
+from bert_tf.training.checkpoints import State
+from data_prep import files
+from data_prep.console import note, progress
+
+Scores = dict[str, float]
+
+
+def _number(value: float) -> str:
+    return str(value) if isinstance(value, int) else f"{value:.8g}"
+
+
+def write_scores(folder: str, scores: Scores) -> None:
+    lines = [f"{name} = {_number(value)}" for name, value in sorted(scores.items())]
+    path = os.path.join(folder, "eval_results.txt")
+    files.write_text(path, "".join(f"{line}\n" for line in lines))
+    note("\n  ".join([f"Scores, also in {path}:", *lines]))
+
+
+def new_figure(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), dpi=110, layout="constrained")
+
+
+def save_figure(figure: Any, path: str) -> None:
+    with files.atomic_file(path) as file:
+        figure.savefig(file, format="png")
+
+
+def plot_curves(path: str, state: State, headline: str) -> None:
+    figure = new_figure(10 if state.evaluations else 5.5, 3.8)
+    loss, *others = figure.subplots(1, 2 if state.evaluations else 1, squeeze=False)[0]
+    loss.plot(*zip(*state.losses, strict=True), marker=".", markersize=3, label="training")
+    loss.set(xlabel="step", title="loss")
+    for axes in others:
+        steps, scores = zip(*state.evaluations, strict=True)
+        if "loss" in scores[0]:
+            loss.plot(steps, [entry["loss"] for entry in scores], marker="o", label="evaluation")
+        axes.plot(steps, [entry[headline] for entry in scores], marker="o", color="C1")
+        axes.set(xlabel="step", title=headline)
+    loss.legend()
+    save_figure(figure, path)
+
+
+class Monitor:
+    """The progress bar and TensorBoard. Silent in every process but the chief."""
+
+    def __init__(self, folder: str, first_step: int, total_steps: int, is_chief: bool) -> None:
+        self.is_chief = is_chief
+        self.bar = progress("Training", total_steps, "step", initial=first_step, disable=not is_chief)
+        # TensorFlow writes the events itself, and knows fewer file systems than we do.
+        writable = not files.is_remote(folder) or folder.split("://")[0] in tf.io.gfile.get_registered_schemes()
+        self.writers = {
+            name: tf.summary.create_file_writer(os.path.join(folder, "tensorboard", name))
+            for name in (("train", "eval") if is_chief and writable else ())
+        }
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.bar.close()
+        for writer in self.writers.values():
+            writer.close()
+
+    def trained(self, step: int, loss: float, tokens_per_second: float, learning_rate: float) -> None:
+        self.bar.set_postfix_str(f"loss {loss:.4f}, {tokens_per_second:,.0f} tokens/s", refresh=False)
+        self.bar.update(step - self.bar.n)
+        self._write(
+            "train", step, {"loss": loss, "tokens_per_second": tokens_per_second, "learning_rate": learning_rate}
+        )
+
+    def evaluated(self, step: int, scores: Scores) -> None:
+        if self.is_chief:
+            shown = [f"{name} {value:.4f}" for name, value in scores.items() if not isinstance(value, int)]
+            note(f"Step {step:,}: {', '.join(shown[:5])}")
+        self._write("eval", step, scores)
+
+    def _write(self, kind: str, step: int, scores: Scores) -> None:
+        if writer := self.writers.get(kind):
+            with writer.as_default(step):
+                for name, value in scores.items():
+                    tf.summary.scalar(name, value)
+            writer.flush()

@@ -1,0 +1,96 @@
+"""The training step, and the Orbit loop that repeats it on the device."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import orbit
+import tensorflow as tf
+
+from bert_tf.training.cluster import Cluster
+from bert_tf.training.gradients import Gradients, Tensors, fold_in
+from bert_tf.training.optimizers import Optimizer
+from data_prep.sequences import Features
+
+_INITIAL_LOSS_SCALE, _STEPS_BEFORE_DOUBLING = 2.0**15, 1000
+
+
+class Report(NamedTuple):
+    """Of the steps in one call: their mean loss, their real tokens, and whether any of them broke down."""
+
+    loss: float
+    tokens: int
+    diverged: bool
+
+
+def _own_copy(value: float | int) -> tf.Variable:
+    """A variable that each replica changes by itself. They all compute the same value."""
+    return tf.Variable(
+        value,
+        trainable=False,
+        synchronization=tf.VariableSynchronization.ON_READ,
+        aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+    )
+
+
+class Counters:
+    """The state besides weights and slots. Only float16 scales its loss."""
+
+    def __init__(self, precision: str) -> None:
+        self.scales_loss = precision == "float16"
+        self.step = _own_copy(0)
+        self.loss_scale = _own_copy(_INITIAL_LOSS_SCALE if self.scales_loss else 1.0)
+        self.steps_since_overflow = _own_copy(0)
+
+
+class Stepper(orbit.StandardTrainer):
+    """Create it in the strategy's scope."""
+
+    def __init__(self, cluster: Cluster, gradients: Gradients, optimizer: Optimizer, counters: Counters) -> None:
+        super().__init__(train_dataset=None)
+        self.cluster, self.gradients, self.optimizer, self.counters = cluster, gradients, optimizer, counters
+        self._loss, self._tokens, self._failures = _own_copy(0.0), _own_copy(0.0), _own_copy(0)
+
+    def run(self, batches: Sequence[Features]) -> Report:
+        """One step for each batch, with no return to Python in between."""
+        for total in (self._loss, self._tokens, self._failures):
+            total.assign(tf.zeros([], total.dtype))
+        self.train_dataset = self.cluster.distribute(batches)
+        self.train(tf.constant(len(batches)))
+        return Report(float(self._loss.numpy()) / len(batches), int(self._tokens.numpy()), self._failures.numpy() > 0)
+
+    def train_step(self, iterator: Iterator[Tensors]) -> None:
+        self.cluster.strategy.run(self._replica_step, args=(next(iterator),))
+
+    def _replica_step(self, batch: Tensors) -> None:
+        replicas, counters, schedule = tf.distribute.get_replica_context(), self.counters, self.optimizer.schedule
+        step, loss_scale = counters.step.read_value(), counters.loss_scale.read_value()
+
+        weights = self.gradients.objective.weights(batch)
+        sizes = {term: tf.reduce_sum(values) for term, values in weights.items()}
+        counts, tokens = replicas.all_reduce("sum", (sizes, tf.cast(tf.reduce_sum(batch["input_mask"]), tf.float32)))
+
+        seed = fold_in(fold_in(tf.constant([schedule.random_seed, 0]), step), replicas.replica_id_in_sync_group)
+        loss, gradients = replicas.all_reduce("sum", self.gradients(batch, counts, seed, loss_scale))
+
+        # Only now, after the sum, do all replicas see the same norm, and the same overflow.
+        norm = tf.linalg.global_norm(list(gradients.values())) / loss_scale
+        finite = tf.math.is_finite(norm)
+        factor = schedule.max_grad_norm / tf.maximum(norm, schedule.max_grad_norm) / loss_scale
+        gradients = {name: gradient * factor for name, gradient in gradients.items()}
+        failed = ~(finite & tf.math.is_finite(loss))
+        if counters.scales_loss:
+            gradients = {name: tf.where(finite, gradient, 0.0) for name, gradient in gradients.items()}
+            failed = ~tf.math.is_finite(loss) | (~finite & (loss_scale <= 1))
+            self._adjust_loss_scale(loss_scale, finite)
+        self.optimizer.apply(gradients, step, usable=finite)
+
+        counters.step.assign_add(1)
+        self._loss.assign_add(loss)
+        self._tokens.assign_add(tokens)
+        self._failures.assign_add(tf.cast(failed, tf.int32))
+
+    def _adjust_loss_scale(self, scale: tf.Tensor, finite: tf.Tensor) -> None:
+        streak = tf.where(finite, self.counters.steps_since_overflow.read_value() + 1, 0)
+        doubles = streak == _STEPS_BEFORE_DOUBLING
+        self.counters.loss_scale.assign(scale * tf.where(finite, tf.where(doubles, 2.0, 1.0), 0.5))
+        self.counters.steps_since_overflow.assign(tf.where(doubles, 0, streak))

@@ -156,6 +156,11 @@ def check_outputs(outputs: list[str], inputs: list[str]) -> None:
         written.add(real)
 
 
+def check_new_folder(path: str, flag: str) -> None:
+    if is_file(path) or names_in(path):
+        raise InputError(f"{flag}: {path} already exists and is not empty. Choose a new folder.")
+
+
 def hidden_beside(path: str, suffix: str) -> str:
     folder, name = os.path.split(path.rstrip("/"))
     return os.path.join(folder, f".{name}{suffix}")

@@ -64,32 +64,36 @@ def _encoding(path: str, head: bytes) -> str:
     return "utf-8-sig"
 
 
-def read_lines(path: str, max_chars: int = MAX_LINE_CHARS, quiet: bool = False) -> Iterator[str]:
+def decode_lines(stream: Any, name: str, max_chars: int = MAX_LINE_CHARS, quiet: bool = False) -> Iterator[str]:
     """Streams the lines, without their ends. Only LF, CRLF and CR end a line."""
-    with open_decompressed(path) as stream:
-        encoding = _encoding(path, stream.read(4096))
-        stream.seek(0)
-        if encoding.endswith(("-le", "-be")) and not quiet:
-            warn(f"{path} has no byte order mark. Guessing that it is {encoding.upper()}.")
-        text = io.TextIOWrapper(stream, encoding, "surrogateescape" if "8" in encoding else "strict")
-        try:
-            for number, line in enumerate(iter(lambda: text.readline(max_chars + 1), ""), 1):
-                line = line.removesuffix("\n")
-                if len(line) > max_chars:
-                    raise InputError(
-                        f"{path}, line {number}: longer than the limit of {max_chars:,} characters. "
-                        "Break it into shorter lines."
+    buffered = stream if isinstance(stream, io.BufferedReader) else io.BufferedReader(stream)
+    encoding = _encoding(name, buffered.peek(4096)[:4096])
+    if encoding.endswith(("-le", "-be")) and not quiet:
+        warn(f"{name} has no byte order mark. Guessing that it is {encoding.upper()}.")
+    text = io.TextIOWrapper(buffered, encoding, "surrogateescape" if "8" in encoding else "strict")
+    try:
+        for number, line in enumerate(iter(lambda: text.readline(max_chars + 1), ""), 1):
+            line = line.removesuffix("\n")
+            if len(line) > max_chars:
+                raise InputError(
+                    f"{name}, line {number}: longer than the limit of {max_chars:,} characters. "
+                    "Break it into shorter lines."
+                )
+            if not line.isascii() and _NOT_UTF8.search(line):
+                if not quiet:
+                    warn(
+                        f"{name}, line {number}: not UTF-8. Guessing Windows-1252 (Latin-1). "
+                        "If that is wrong, convert the file to UTF-8."
                     )
-                if not line.isascii() and _NOT_UTF8.search(line):
-                    if not quiet:
-                        warn(
-                            f"{path}, line {number}: not UTF-8. Guessing Windows-1252 (Latin-1). "
-                            "If that is wrong, convert the file to UTF-8."
-                        )
-                    line, quiet = line.translate(_AS_WINDOWS_1252), True
-                yield line
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is damaged {encoding.upper()}. Save it again as UTF-8.") from None
+                line, quiet = line.translate(_AS_WINDOWS_1252), True
+            yield line
+    except UnicodeDecodeError:
+        raise InputError(f"{name} is damaged {encoding.upper()}. Save it again as UTF-8.") from None
+
+
+def read_lines(path: str, max_chars: int = MAX_LINE_CHARS, quiet: bool = False) -> Iterator[str]:
+    with open_decompressed(path) as stream:
+        yield from decode_lines(stream, path, max_chars, quiet)
 
 
 def read_text(path: str) -> str:

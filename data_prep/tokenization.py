@@ -77,6 +77,13 @@ def split_words(chunk: str, do_lower_case: bool) -> list[tuple[str, list[Span]]]
     return words
 
 
+def words_of_chunk(chunk: str, do_lower_case: bool) -> list[str]:
+    if chunk.isascii() and chunk.isprintable():  # The usual case needs none of the Unicode rules.
+        chunk = chunk.lower() if do_lower_case else chunk
+        return [chunk] if chunk.isalnum() else _ASCII_WORD.findall(chunk)
+    return [word for word, _ in split_words(chunk, do_lower_case)]
+
+
 def split_chunks(text: str) -> list[str]:
     """The runs of text between spaces."""
     return _FALSE_SPACE.sub("", text).split()
@@ -141,13 +148,7 @@ class FullTokenizer:
         return encoding
 
     def _ids_of_chunk(self, chunk: str) -> tuple[int, ...]:
-        if not (chunk.isascii() and chunk.isprintable()):
-            return tuple(index for index, _, _ in self._pieces_of_chunk(chunk))
-        # Printable ASCII, the usual case, needs none of the Unicode rules.
-        chunk = chunk.lower() if self.do_lower_case else chunk
-        if chunk.isalnum():
-            return self._word_ids[chunk]
-        return tuple(chain.from_iterable(map(self._word_ids.__getitem__, _ASCII_WORD.findall(chunk))))
+        return tuple(chain.from_iterable(map(self._word_ids.__getitem__, words_of_chunk(chunk, self.do_lower_case))))
 
     def _ids_of_word(self, word: str) -> tuple[int, ...]:
         return tuple([index for index, _, _ in self._word_pieces(word)])

@@ -9,6 +9,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from absl import flags as absl_flags
@@ -117,7 +118,7 @@ def _parse(arguments: list[str], flags: list[Flag], passes_on_with: str | None) 
     try:
         arguments = values.read_flags_from_files(arguments)
         switches = {f"--{flag.name}" for flag in flags if flag.value_type is bool}
-        for name, word in zip(arguments, arguments[1:], strict=False):
+        for name, word in pairwise(arguments):
             if name in switches and word.lower() in (
                 "true",
                 "false",
@@ -133,6 +134,10 @@ def _parse(arguments: list[str], flags: list[Flag], passes_on_with: str | None) 
         raise InputError(f"Unexpected argument: {extra[0]}. Flags look like --name=value. Put a glob in quotes.")
     for flag in flags:
         _check(flag, values[flag.name].value)
+        if (
+            flag.name.endswith(("_file", "_dir")) and values[flag.name].value
+        ):  # A shell leaves `--flag=~/path` as it is.
+            values[flag.name].value = os.path.expanduser(values[flag.name].value)
     return Flags(values, extra)
 
 

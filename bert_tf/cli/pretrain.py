@@ -22,6 +22,7 @@ _GROUPS = {
     "Actions": [
         Flag("do_train", False, "Train, or resume."),
         Flag("do_eval", False, "Evaluate, into eval_results.txt."),
+        shared.EXPORT_DIR,
     ],
     "Model": [
         *shared.MODEL,
@@ -49,7 +50,7 @@ _GROUPS = {
 @command(_GROUPS)
 def main(flags: Flags) -> None:
     """Pre-trains BERT on TFRecords, and leaves the model in OUTPUT_DIR/model."""
-    shared.require_action(flags, "do_train", "do_eval")
+    shared.require_action(flags, "do_train", "do_eval", "export_dir")
     with shared.start_run(flags) as run:
         from bert_tf.tasks.pretraining import PreTraining, pretrain
 
@@ -59,4 +60,5 @@ def main(flags: Flags) -> None:
             cadence=flags.fill(Cadence, eval_steps=flags.eval_steps or flags.save_checkpoints_steps),
             masking=flags.given(*shared.MASKING_NAMES),
         )
-        pretrain(run, shared.model_choice(flags, flags.init_checkpoint), job)
+        model = pretrain(run, shared.model_choice(flags, flags.init_checkpoint), job)
+        shared.export_if_asked(flags.export_dir, run, model)

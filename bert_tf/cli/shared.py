@@ -1,6 +1,7 @@
 """The flag groups that several commands share, and what they turn into."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from bert_tf.cli.flags import Flag, Flags, count, required, share
 from bert_tf.model.config import PRESETS
 from bert_tf.training.options import OPTIMIZERS, PRECISIONS, STRATEGIES, Hardware
 from bert_tf.weights.sources import ModelChoice
+from bert_tf.weights.stored import StoredModel
 from data_prep.console import InputError, warn
 
 if TYPE_CHECKING:
@@ -22,6 +24,8 @@ CASING = Flag(
 )
 WORKERS = count("num_workers", None, "Processes to use. Default: one for each core. The output does not depend on it.")
 OUTPUT_DIR = required("output_dir", "The folder for checkpoints, the trained model and results.")
+
+EXPORT_DIR = Flag("export_dir", None, "Also export the model, as a new version in this folder, for TF Serving.")
 
 MODEL_DETAILS = [
     Flag("bert_config_file", None, f"A config file, or one of {', '.join(PRESETS)}. Default: the model's own."),
@@ -104,7 +108,7 @@ def require_action(flags: Flags, *names: str) -> None:
 
 
 @contextlib.contextmanager
-def start_run(flags: Flags) -> Iterator["Run"]:
+def start_run(flags: Flags, export_holds_versions: bool = True) -> Iterator["Run"]:
     """Starts TensorFlow and the devices, and takes hold of `--output_dir`."""
     settings = hardware(flags)
     runtime.start()
@@ -112,5 +116,19 @@ def start_run(flags: Flags) -> Iterator["Run"]:
     from bert_tf.training.run import Run
 
     run = Run(flags.output_dir, Cluster(settings))
+    if flags.export_dir and export_holds_versions:
+        from bert_tf.serving.export import check_export_dir
+
+        if f"{os.path.realpath(run.folder)}/".startswith(f"{os.path.realpath(flags.export_dir)}/"):
+            raise InputError("--export_dir must hold only version folders. Choose one such as OUTPUT_DIR/export.")
+        check_export_dir(flags.export_dir)
     with run.locked(), run.cluster.explaining_faults():
         yield run
+
+
+def export_if_asked(export_dir: str | None, run: "Run", model: StoredModel) -> None:
+    if export_dir and run.cluster.is_chief:
+        from bert_tf.serving.export import export
+        from bert_tf.serving.signatures import ServingOptions
+
+        export(model, export_dir, ServingOptions(), quiet=True)

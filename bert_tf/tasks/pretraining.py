@@ -14,7 +14,8 @@ from bert_tf.training.options import Cadence, Schedule
 from bert_tf.training.reports import Scores, write_scores
 from bert_tf.training.run import Run, model_settings
 from bert_tf.weights.sources import ModelChoice, open_model
-from bert_tf.weights.stored import ModelSpec, TextSettings
+from bert_tf.weights.stored import ModelSpec, StoredModel, TextSettings
+from bert_tf.weights.transfer import tensors_of
 from data_prep.console import InputError, note, warn
 from data_prep.pretraining.masking import Masking, mask
 from data_prep.records.reader import RecordSet, find_record_files
@@ -139,7 +140,7 @@ def _settings(records: dict[str, RecordSet], job: PreTraining, phases: list[Phas
     return dataclasses.asdict(job.schedule) | {"train_batch_size": job.train_batch_size} | content | masking | long
 
 
-def pretrain(run: Run, choice: ModelChoice, job: PreTraining) -> Scores:
+def pretrain(run: Run, choice: ModelChoice, job: PreTraining) -> StoredModel:
     patterns = {"input_file": job.input_file, "long_input_file": job.long_input_file, "eval_file": job.eval_file}
     records = {
         flag: run.open_records(find_record_files(value, f"--{flag}")) for flag, value in patterns.items() if value
@@ -179,13 +180,10 @@ def pretrain(run: Run, choice: ModelChoice, job: PreTraining) -> Scores:
     if job.do_train:
         plan = Plan(masked_lm.OBJECTIVE, phases, job.schedule, job.cadence, evaluate if job.eval_file else None)
         spec = run.train(spec, model, plan, headline="masked_lm_accuracy")
-    if not job.do_eval:
-        return {}
-    scores = evaluate() | {"global_step": spec.global_step}
-    if run.cluster.is_chief:
+    scores = evaluate() | {"global_step": spec.global_step} if job.do_eval else {}
+    if scores and run.cluster.is_chief:
         used = min(held_out.count, job.max_eval_steps * job.eval_batch_size)
-        note(
-            f"Evaluated on {used:,} of the {held_out.count:,} records of --{'eval' if job.eval_file else 'input'}_file."
-        )
+        flag = "--eval_file" if job.eval_file else "--input_file"
+        note(f"Evaluated on {used:,} of the {held_out.count:,} records of {flag}.")
         write_scores(run.folder, scores)
-    return scores
+    return StoredModel(spec, tensors_of(model), run.folder)

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from bert_tf.model.encoder import Mode
-from bert_tf.model.heads import TaskModel
-from bert_tf.training.batches import Examples
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.gradients import Tensors
 from data_prep.console import progress
@@ -20,8 +19,15 @@ Collect = Callable[[Tensors, Tensors], Tensors]
 _BATCHES_PER_TRANSFER = 32
 
 
+class Rows(Protocol):
+    @property
+    def count(self) -> int: ...
+
+    def in_order(self, indices: np.ndarray) -> Features: ...
+
+
 class Inference:
-    def __init__(self, cluster: Cluster, model: TaskModel, collect: Collect) -> None:
+    def __init__(self, cluster: Cluster, model: Callable[..., Tensors], collect: Collect) -> None:
         self.cluster = cluster
         mode = Mode(skip_padding=not cluster.xla)
 
@@ -36,14 +42,14 @@ class Inference:
         outputs = strategy.run(self.forward, args=(next(iterator),))
         return {name: strategy.gather(values, axis=0) for name, values in outputs.items()}
 
-    def __call__(self, examples: Examples, batch_size: int, label: str, max_batches: int | None = None) -> Features:
+    def __call__(self, examples: Rows, batch_size: int, label: str, max_batches: int | None = None) -> Features:
         """One row for each record, in order, in every process."""
         count = min(examples.count, max_batches * batch_size) if max_batches else examples.count
         batch_size += -batch_size % self.cluster.replicas
         rows = np.array(self.cluster.local_rows(batch_size))
         starts = range(0, count, batch_size)
         results = defaultdict(list)
-        with progress(label, count, " examples", leave=False, disable=not self.cluster.is_chief) as bar:
+        with progress(label, count, " examples", leave=False, disable=not (label and self.cluster.is_chief)) as bar:
             for at in range(0, len(starts), _BATCHES_PER_TRANSFER):
                 group = starts[at : at + _BATCHES_PER_TRANSFER]
                 # The last record fills up the last batch, and its repeats are cut off below.

@@ -1,6 +1,7 @@
 """What a run reports: a progress bar, TensorBoard scalars, `eval_results.txt` and a plot of the curves."""
 
 import os
+import warnings
 from typing import Any, Self
 
 import tensorflow as tf
@@ -8,6 +9,7 @@ import tensorflow as tf
 from bert_tf.training.checkpoints import State
 from data_prep import files
 from data_prep.console import note, progress
+from data_prep.datasets.tables import write_table
 
 Scores = dict[str, float]
 
@@ -23,6 +25,16 @@ def write_scores(folder: str, scores: Scores) -> None:
     note("\n  ".join([f"Scores, also in {path}:", *lines]))
 
 
+def write_label_table(path: str, kind: str, rows: list[tuple[str, float, float, float, int]]) -> None:
+    """Writes and shows each label's precision, recall, F1 and count."""
+    write_table(path, [kind, "precision", "recall", "f1", "support"], rows)
+    note(f"  {kind:24} precision  recall      f1  support")
+    for label, precision, recall, f1, support in rows[:30]:
+        note(f"  {' '.join(label.split())[:24]:24} {precision:9.3f} {recall:7.3f} {f1:7.3f} {support:8,}")
+    if len(rows) > 30:
+        note(f"  The rest are in {path}.")
+
+
 def new_figure(width: float, height: float) -> Any:
     from matplotlib.figure import Figure
 
@@ -30,7 +42,8 @@ def new_figure(width: float, height: float) -> Any:
 
 
 def save_figure(figure: Any, path: str) -> None:
-    with files.atomic_file(path) as file:
+    # A label in a script that the font lacks is drawn as boxes. The table beside the figure has it whole.
+    with files.atomic_file(path) as file, warnings.catch_warnings(action="ignore"):
         figure.savefig(file, format="png")
 
 

@@ -117,6 +117,16 @@ class Run:
             f"To start from that model, add --init_checkpoint={self.folder}."
         )
 
+    def write_settings(self) -> None:
+        if self.cluster.is_chief:
+            files.write_json(self.path(_SETTINGS), {"format_version": FORMAT_VERSION, **self._settings})
+
+    def store(self, model: StoredModel) -> None:
+        """Replaces the result with the same weights under other settings."""
+        if checkpoint_steps(self.folder) and not self.finished:
+            raise InputError(f"The run in {self.folder} has not finished, so it has no model to store settings with.")
+        write_folder(self.model_folder, model.spec, model.tensors)
+
     def build_model(self, spec: ModelSpec, source: StoredModel, will_train: bool, seed: int) -> TaskModel:
         keras.utils.set_random_seed(seed)
         resumes = will_train and (self.finished or bool(checkpoint_steps(self.folder)))
@@ -135,8 +145,7 @@ class Run:
             stored = read_folder(self.model_folder, self.model_folder)
             assign_tensors(model, stored.tensors)
             return stored.spec
-        if self.cluster.is_chief:
-            files.write_json(self.path(_SETTINGS), {"format_version": FORMAT_VERSION, **self._settings})
+        self.write_settings()
         state = Training(self.folder, self.cluster, spec, model, plan).run()
         spec = dataclasses.replace(spec, global_step=state.best_step or state.step)
         if self.cluster.is_chief:

@@ -9,8 +9,15 @@ from typing import Any
 import numpy as np
 
 from bert_tf.model.config import BertConfig, Head, Task
-from bert_tf.weights.stored import WORD_BIAS, WORD_EMBEDDINGS, Arrays, ModelSpec, StoredModel, TextSettings
-from bert_tf.weights.stored import head_of_tensors
+from bert_tf.weights.stored import (
+    WORD_BIAS,
+    WORD_EMBEDDINGS,
+    Arrays,
+    ModelSpec,
+    StoredModel,
+    TextSettings,
+    head_of_tensors,
+)
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
 from data_prep import files
 from data_prep.console import InputError, warn

@@ -21,10 +21,15 @@ class TextSettings:
 
     max_seq_length: int | None = None
     text_pair: bool | None = None
+    document_context: bool = False
     doc_stride: int = 128
     max_query_length: int = 64
     max_answer_length: int = 30
     null_score_diff_threshold: float | None = None  # None: the model always answers.
+
+    def query_room(self, length: int) -> int:
+        """The most tokens that a question keeps. A short sequence must still have room for some context."""
+        return min(self.max_query_length, (length - 3) * 3 // 4)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,10 @@ class ModelSpec:
 
     def tokenizer(self) -> FullTokenizer:
         return FullTokenizer(self.required_vocab(), self.do_lower_case)
+
+    def check_takes_pairs(self) -> None:
+        if self.config.type_vocab_size < 2:
+            raise InputError("This task reads pairs of texts, but the model has only one segment (type_vocab_size).")
 
     def check_length(self, length: int, of: str = "--max_seq_length") -> None:
         if length > self.config.max_position_embeddings:

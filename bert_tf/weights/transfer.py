@@ -1,5 +1,7 @@
 """Copies tensors between a stored model and a live one."""
 
+import dataclasses
+
 import numpy as np
 
 from bert_tf.model.config import GELU_TANH, Head
@@ -111,3 +113,9 @@ def load_model(
         if new:
             note(f"New, from random weights: {', '.join(new)}{reason}.")
     return model
+
+
+def checked(source: StoredModel) -> StoredModel:
+    """The source, once it is known to be whole, with nothing but its weights. An unused pooler stays too."""
+    pooler = {name: tensor for name, tensor in source.tensors.items() if _part(name) == "pooler"}
+    return dataclasses.replace(source, tensors=pooler | tensors_of(load_model(source.spec, source, will_train=False)))

@@ -1,0 +1,1 @@
+"""Benchmarks. Each is a script: see docs/speed.md."""

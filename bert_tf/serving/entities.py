@@ -1,0 +1,84 @@
+"""Named entities in raw text."""
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.serving.pipeline import Pipeline, Tensors, at, slide, within_limit
+from bert_tf.serving.tokenizer import Tokens, after, before, indices_of, spread, substrings
+from data_prep.datasets.conll import OUTSIDE, split_tag
+from data_prep.tokenization import is_punctuation
+
+_ABBREVIATIONS = ("Inc", "Corp", "Co", "Ltd", "Plc", "Bros", "Jr", "Sr", "St", "Mt", "Mr", "Mrs", "Dr")
+
+
+class EntityFinder(Pipeline):
+    """Outputs are [texts, entities], padded with empty strings and -1."""
+
+    def __call__(self, text: tf.Tensor) -> Tensors:
+        tokens, room, count = self.tokenize(within_limit(text, "text")), self.length - 2, tf.size(text)
+        windows = slide(tokens, tf.fill([count], room), room // 2)
+        logits = self.run(self.lay_out(windows.segment))["logits"]
+        # Each token is best in one window, and those are in order. So this is one tag for each token.
+        owned = tf.where(windows.best)
+        tags = tf.gather_nd(tf.argmax(logits[:, 1:], axis=-1, output_type=tf.int32), owned)
+
+        rows, places = spread(tokens.counts)
+        words = indices_of(self._begins_word(tokens, places))
+        word_ends = tf.gather(tokens.ends, tf.concat([words, [tf.size(rows)]], 0)[1:] - 1)
+        tags = tf.gather(tags, words)
+
+        # As `conll.entities_of`: an entity goes on while its type stays, and no prefix begins or ends one.
+        labels = self.spec.head.labels
+        prefixes, kinds = zip(*map(split_tag, labels), strict=True)
+        inside = tf.gather([label != OUTSIDE for label in labels], tags)
+        kind = tf.gather([kinds.index(name) for name in kinds], tags)
+        open_kind = tf.where(inside & tf.gather([prefix in "BI" for prefix in prefixes], tags), kind, -1)
+        continues = tf.gather([prefix in "IEL" for prefix in prefixes], tags) & (kind == before(open_kind, -1))
+        continues &= tf.gather(places, words) > 0
+        firsts, lasts = indices_of(inside & ~continues), indices_of(inside & ~after(continues, False))
+
+        first_tokens = tf.gather(words, firsts)
+        owners, start, end = (
+            tf.gather(rows, first_tokens),
+            tf.gather(tokens.starts, first_tokens),
+            tf.gather(word_ends, lasts),
+        )
+        found = {
+            "type": tf.gather(kinds, tf.gather(tags, firsts)),
+            "text": substrings(text, owners, start, end),
+            "start": start,
+            "end": end,
+        }
+        counts = tf.math.unsorted_segment_sum(tf.ones_like(owners), owners, count)
+        columns = tf.range(tf.maximum(tf.reduce_max(counts), 1))[None]
+        real, index = columns < counts[:, None], tf.cumsum(counts, exclusive=True)[:, None] + columns
+        return {name: tf.where(real, at(v, index), "" if v.dtype == tf.string else -1) for name, v in found.items()}
+
+    def _is_one_of(self, ids: tf.Tensor, spellings: tuple[str, ...]) -> tf.Tensor:
+        wanted = [self.vocab.ids.get(s.lower() if self.spec.do_lower_case else s, -1) for s in spellings]
+        return tf.reduce_any(ids[:, None] == wanted, axis=1)
+
+    def _begins_word(self, tokens: Tokens, places: tf.Tensor) -> tf.Tensor:
+        """Only a word's first piece was trained, so words are cut as CoNLL cuts them.
+
+        Punctuation at the edge of a word, and a possessive, are words of their own. Punctuation inside a word
+        (`Jean-Paul`) and the full stop of an abbreviation (`U.S.`) are not.
+        """
+        ids = tokens.ids
+        marks = np.array([len(token) == 1 and is_punctuation(token) for token in self.vocab.tokens])
+        is_mark = tf.gather(marks, ids)
+        is_dash = self._is_one_of(ids, ("—", "/")) | (self._is_one_of(ids, ("-",)) & (ids == after(ids, -1)))
+        parted = (places == 0) | (tokens.starts > before(tokens.ends, 0)) | tokens.alone | before(tokens.alone, False)
+        parted |= is_dash | before(is_dash, False)
+        runs = tf.cumsum(tf.cast(parted, tf.int32)) - 1
+        index = tf.range(tf.size(ids))
+        letters_from = tf.math.unsorted_segment_min(index, tf.where(is_mark, -1, runs), tf.size(ids))
+        letters_to = tf.math.unsorted_segment_max(index, tf.where(is_mark, -1, runs), tf.size(ids))
+        first, last = tf.gather(letters_from, runs), tf.gather(letters_to, runs)
+
+        is_stop = self._is_one_of(ids, (".",))
+        is_initial = (tokens.ends - tokens.starts == 1) & ((index == first) | before(is_stop, False))
+        is_initial &= ~self._is_one_of(ids, tuple("0123456789"))
+        abbreviates = is_stop & before(is_initial | self._is_one_of(ids, _ABBREVIATIONS), False) & (index - 1 == last)
+        possessive = self._is_one_of(ids, ("'", "’")) & after(self._is_one_of(ids, ("s", "S")) & (index == last), False)
+        return parted | possessive | (((index <= first) | (index > last)) & ~abbreviates & ~before(possessive, False))

@@ -1,0 +1,196 @@
+"""Answers from Python. A model folder and its export run the same graph, so they give the same answers."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.model.config import Task
+from bert_tf.model.encoder import BertEncoder
+from bert_tf.model.heads import TaskModel
+from bert_tf.serving.export import DESCRIPTION, FORMAT_VERSION, versions_in
+from bert_tf.serving.signatures import TEXT_SIGNATURE, ServingOptions, serving_spec, text_signature
+from bert_tf.weights.sources import ModelChoice, open_model
+from bert_tf.weights.stored import StoredModel
+from bert_tf.weights.transfer import load_model
+from data_prep import files
+from data_prep.console import InputError
+from data_prep.records.manifest import check_format_version
+from data_prep.text_files import read_json_object
+
+Row = dict[str, Any]
+
+_BATCH_SIZE = 32
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _utf8(text: Any, name: str) -> bytes:
+    if isinstance(text, bytes):
+        return text
+    if not isinstance(text, str):
+        raise InputError(f'"{name}" must be text, not {type(text).__name__}.')
+    return _LONE_SURROGATE.sub("\ufffd", text).encode()  # One character for one, so offsets still hold.
+
+
+def _plain(values: Any) -> Any:
+    if isinstance(values, list):
+        return [_plain(value) for value in values]
+    return values.decode() if isinstance(values, bytes) else values
+
+
+class Predictor:
+    """What `bert_tf.load` returns. `task` and `labels` describe its answers."""
+
+    def __init__(self, task: str, labels: Sequence[str]) -> None:
+        self.task, self.labels = task.replace(Task.PRETRAINING, "fill_mask"), list(labels)
+
+    def _function(self, wants_pair: bool) -> Any:
+        raise NotImplementedError
+
+    def encoder(self) -> BertEncoder:
+        """A new, trainable `BertEncoder` with this model's weights, for use in your own Keras model."""
+        raise InputError("An export holds no Keras layers. Load the model folder instead.")
+
+    def predict(self, inputs: Any = None, /, **columns: Any) -> Any:
+        """One dict of outputs for one example, and a list of them for many.
+
+        Give the inputs by name, as single values or as lists: `predict(question=..., context=...)`.
+        Or give a dict, a text, or a list of either.
+        """
+        if (inputs is None) == (not columns):
+            raise InputError("Give predict its inputs either by name or as one argument.")
+        if isinstance(inputs, Mapping):
+            inputs, columns = None, dict(inputs)
+        if inputs is not None:
+            many = not isinstance(inputs, str | bytes)
+            rows = [dict(row) if isinstance(row, Mapping) else {"text": row} for row in (inputs if many else [inputs])]
+        else:
+            lists = {
+                name: list(values)
+                for name, values in columns.items()
+                if np.iterable(values) and not isinstance(values, str | bytes)
+                if name != "choices" or not any(isinstance(choice, str | bytes) for choice in values)
+            }
+            sizes, many = {len(values) for values in lists.values()}, bool(lists)
+            if len(sizes) > 1:
+                raise InputError(f"{' and '.join(lists)} must have the same number of entries.")
+            rows = [
+                columns | {name: values[at] for name, values in lists.items()} for at in range(max(sizes, default=1))
+            ]
+        answers = self.answer([self.request(row) for row in rows])
+        return answers if many else answers[0]
+
+    def request(self, row: Row) -> Row:
+        """The inputs that the graph takes, checked and encoded. Other keys are ignored."""
+        wants_pair = row.get("text_pair") not in (None, "")
+        names = list(self._function(wants_pair).structured_input_signature[1])
+        if missing := [name for name in names if name not in row]:
+            raise InputError(f'"{missing[0]}" is missing. This {self.task} model takes: {", ".join(sorted(names))}.')
+        if wants_pair and "text_pair" not in names:
+            raise InputError(f'This {self.task} model takes no "text_pair", only: {", ".join(sorted(names))}.')
+        request: Row = {name: _utf8(row[name], name) for name in names if name != "choices"}
+        if "choices" in names:
+            if not isinstance(row["choices"], list | tuple | np.ndarray) or not len(row["choices"]):
+                raise InputError('"choices" must be a list of texts.')
+            request["choices"] = [_utf8(choice, "choices") for choice in row["choices"]]
+        return request
+
+    def answer(self, requests: list[Row]) -> list[Row]:
+        answers = []
+        for (has_pair, _), group in groupby(requests, lambda r: ("text_pair" in r, len(r.get("choices", ())))):
+            alike = list(group)
+            for at in range(0, len(alike), _BATCH_SIZE):
+                batch = alike[at : at + _BATCH_SIZE]
+                try:
+                    outputs = self._function(has_pair)(**{n: tf.constant([r[n] for r in batch]) for n in batch[0]})
+                except tf.errors.InvalidArgumentError as error:
+                    if limit := re.search(r"assertion failed: \[(.*)\]", error.message):
+                        raise InputError(limit.group(1)) from None
+                    raise
+                columns = {name: _plain(outputs[name].numpy().tolist()) for name in sorted(outputs)}
+                answers += [
+                    self._unpadded(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)
+                ]
+        return answers
+
+    def _unpadded(self, row: Row) -> Row:
+        if self.task == Task.ENTITIES:
+            names = ("type", "text", "start", "end")
+            found = [dict(zip(names, values, strict=True)) for values in zip(*(row[n] for n in names), strict=True)]
+            return {"entities": [entity for entity in found if entity["start"] >= 0]}
+        if self.task == "fill_mask":
+            masks = sum(any(probabilities) for probabilities in row["probabilities"])
+            return {name: row[name][:masks] for name in ("tokens", "probabilities")}
+        return {name: row[name] for name in ("answer", "start", "end", "score")} if "answer" in row else row
+
+
+class _ModelPredictor(Predictor):
+    def __init__(self, source: StoredModel, options: ServingOptions, quiet: bool) -> None:
+        self._spec = serving_spec(source, options)
+        super().__init__(self._spec.head.task, self._spec.head.labels)
+        self._spec.required_vocab()
+        self._model: TaskModel = load_model(self._spec, source, will_train=False, quiet=quiet)
+        # A published classifier does not say whether it reads pairs, so each request decides.
+        self._takes_either = source.spec.text.text_pair is None and "text_pair" not in options.text
+        self._functions: dict[bool, Any] = {}
+        self._pooler = {name: tensor for name, tensor in source.tensors.items() if name.startswith("bert.pooler.")}
+
+    def encoder(self) -> BertEncoder:
+        encoder = BertEncoder(self._spec.config, with_pooler=bool(self._pooler))
+        for new, old in zip(
+            [encoder.embeddings, *encoder.blocks], [self._model.bert.embeddings, *self._model.bert.blocks], strict=True
+        ):
+            new.set_weights(old.get_weights())
+        if self._pooler:
+            encoder.pooler.set_weights(
+                [self._pooler["bert.pooler.dense.weight"].T, self._pooler["bert.pooler.dense.bias"]]
+            )
+        return encoder
+
+    def _function(self, wants_pair: bool) -> Any:
+        pair = wants_pair if self._takes_either else bool(self._spec.text.text_pair)
+        if pair not in self._functions:
+            spec = dataclasses.replace(self._spec, text=dataclasses.replace(self._spec.text, text_pair=pair))
+            self._functions[pair] = text_signature(spec, self._model).function
+        return self._functions[pair]
+
+
+class _ExportPredictor(Predictor):
+    def __init__(self, folder: str) -> None:
+        path = os.path.join(folder, DESCRIPTION)
+        if not files.is_file(path):
+            raise InputError(f"{folder} is a SavedModel that bert-tf did not export.")
+        description = read_json_object(path)
+        check_format_version(description.get("format_version"), FORMAT_VERSION, path)
+        super().__init__(description["task"], description["labels"])
+        self._loaded = tf.saved_model.load(folder)
+        if TEXT_SIGNATURE not in self._loaded.signatures:
+            raise InputError(f"{folder} takes only token ids. Export it again, without --signatures.")
+
+    def _function(self, wants_pair: bool) -> Any:
+        return self._loaded.signatures[TEXT_SIGNATURE]
+
+
+def open_predictor(choice: ModelChoice, options: ServingOptions, quiet: bool = False) -> Predictor:
+    folder = os.path.expanduser(str(choice.model))
+    for candidate in (folder, *(os.path.join(folder, str(version)) for version in versions_in(folder)[-1:])):
+        if files.is_file(os.path.join(candidate, "saved_model.pb")):
+            if options != ServingOptions() or choice != ModelChoice(choice.model):
+                raise InputError(f"{folder} is an export, whose settings are fixed. Export again with those flags.")
+            return _ExportPredictor(candidate)
+    return _ModelPredictor(open_model(choice), options, quiet)
+
+
+def load(
+    model: str | os.PathLike[str], *, task: str | None = None, pooling: str | None = None, normalize: bool | None = None
+) -> Predictor:
+    """Opens a hub name, a model folder, a run's `output_dir`, a TF1 or Model Garden checkpoint, or an export.
+
+    The task follows from the model's head. `task="embedding"` gives sentence vectors from any model.
+    """
+    return open_predictor(ModelChoice(os.fspath(model)), ServingOptions(task, pooling, normalize), quiet=True)

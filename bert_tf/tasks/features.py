@@ -1,0 +1,96 @@
+"""Writes each token's hidden states as JSON Lines, in the original's format."""
+
+import dataclasses
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.model.config import Head, Task
+from bert_tf.model.encoder import Mode
+from bert_tf.training.cluster import Cluster
+from bert_tf.training.gradients import Tensors
+from bert_tf.training.inference import Inference
+from bert_tf.weights.stored import StoredModel
+from bert_tf.weights.transfer import load_model
+from data_prep import files
+from data_prep.console import InputError, note, progress
+from data_prep.datasets.texts import encode_texts
+from data_prep.sequences import Features
+from data_prep.text_files import read_lines
+
+_BATCHES_IN_MEMORY = 4
+
+
+@dataclass(frozen=True)
+class _InMemory:
+    features: Features
+    count: int
+
+    def in_order(self, indices: np.ndarray) -> Features:
+        return {name: values[indices].astype(np.int32) for name, values in self.features.items()}
+
+
+def _texts(path: str) -> Iterator[tuple[str, str | None]]:
+    for line in read_lines(path):
+        first, separator, second = line.strip().rpartition(" ||| ")
+        yield (first, second) if separator else (second, None)
+
+
+def extract_features(
+    cluster: Cluster,
+    source: StoredModel,
+    input_file: str,
+    output_file: str,
+    layers: list[int],
+    length: int,
+    batch_size: int,
+) -> None:
+    """`layers` index the Transformer blocks: 0 is the first and -1 the last."""
+    spec = dataclasses.replace(source.spec, head=Head(Task.EMBEDDING))
+    depth, tokenizer = spec.config.num_hidden_layers, spec.tokenizer()
+    if outside := [layer for layer in layers if not -depth <= layer < depth]:
+        raise InputError(f"--layers has {outside[0]}, but the model has {depth} layers. Use {-depth} to {depth - 1}.")
+    spec.check_length(length)
+    files.check_outputs([output_file], [input_file])
+    total = sum(1 for _ in read_lines(input_file, quiet=True))
+    if not total:
+        raise InputError(f"{input_file} is empty.")
+    with cluster.strategy.scope():
+        encoder = load_model(spec, source, will_train=False, precision=cluster.hardware.precision).bert
+
+    def states(batch: Tensors, *, mode: Mode) -> Tensors:
+        blocks = encoder.hidden_states(batch, mode, slice(1, None))
+        return {"states": tf.cast(tf.stack([blocks[layer] for layer in layers], axis=2), tf.float32)}
+
+    inference, texts, counts = (
+        Inference(cluster, states, lambda _, outputs: outputs),
+        _texts(input_file),
+        Counter[str](),
+    )
+    with files.atomic_file(output_file) as file, progress("Extracting", total, " lines") as bar:
+        while slab := list(islice(texts, batch_size * _BATCHES_IN_MEMORY)):
+            first_index = counts["sequences"]
+            features = encode_texts(slab, tokenizer, length, counts)
+            outputs = inference(_InMemory(features, len(slab)), batch_size, "")[
+                "states"
+            ]  # [lines, length, layers, hidden]
+            for row, size in enumerate(features["input_mask"].sum(axis=1)):
+                tokens = tokenizer.convert_ids_to_tokens(features["input_ids"][row, :size].tolist())
+                values = outputs[row, :size].astype(np.float64).round(6).tolist()
+                entries = [
+                    {
+                        "token": token,
+                        "layers": [{"index": i, "values": v} for i, v in zip(layers, vectors, strict=True)],
+                    }
+                    for token, vectors in zip(tokens, values, strict=True)
+                ]
+                # The original spells it `linex_index`, and its readers expect that.
+                file.write(json.dumps({"linex_index": first_index + row, "features": entries}).encode() + b"\n")
+            bar.update(len(slab))
+    cut = f", {counts['truncated'] / total:.1%} of them truncated to {length} tokens" if counts["truncated"] else ""
+    note(f"Wrote {output_file}: {total:,} lines{cut}.")

@@ -1,0 +1,24 @@
+"""Adds words to a model's vocabulary."""
+
+import dataclasses
+
+import numpy as np
+
+from bert_tf.weights.stored import WORD_BIAS, WORD_EMBEDDINGS, StoredModel
+from data_prep.vocab import Vocab
+
+
+def with_words(model: StoredModel, words: list[str]) -> StoredModel:
+    """Old ids stay. A new word's embedding starts as the mean of its old pieces', and its output bias as their least."""
+    spec, tokenizer = model.spec, model.spec.tokenizer()
+    old = spec.required_vocab()
+    pieces = [tokenizer.encode(word) for word in words]
+    vocab = Vocab([*old.tokens, *words])
+    tensors = dict(model.tensors)
+    for name, combine in ((WORD_EMBEDDINGS, np.mean), (WORD_BIAS, np.min)):
+        if name in tensors:
+            table = tensors[name]
+            added = np.stack([combine(table[ids], axis=0) for ids in pieces])
+            tensors[name] = np.concatenate([table[: len(old)], added, table[len(vocab) :]])  # It may have spare rows.
+    config = dataclasses.replace(spec.config, vocab_size=len(tensors[WORD_EMBEDDINGS]))
+    return dataclasses.replace(model, spec=dataclasses.replace(spec, config=config, vocab=vocab), tensors=tensors)

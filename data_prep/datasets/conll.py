@@ -1,0 +1,146 @@
+"""CoNLL column files to tagged words, and words to windows of features."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from data_prep.console import InputError
+from data_prep.datasets.windows import best_windows, window_starts
+from data_prep.sequences import Features, lay_out
+from data_prep.text_files import read_lines
+from data_prep.tokenization import FullTokenizer
+from data_prep.vocab import UNK
+
+OUTSIDE = "O"
+_DOCUMENT_MARK = "-DOCSTART-"
+_TAG = re.compile(r"O|[BIESLU]-.+")
+_WINDOWS_PER_SLAB = 2048
+
+
+class Sentence(NamedTuple):
+    """`tags` are IOB2, whatever the file used. Word `i` is on line `line + i`."""
+
+    words: list[str]
+    tags: list[str] | None
+    line: int
+    document: int
+
+
+class Entity(NamedTuple):
+    type: str
+    first: int
+    end: int
+
+
+def split_tag(tag: str) -> tuple[str, str]:
+    """`B-PER` -> (`B`, `PER`). A bare type is inside an entity."""
+    return (tag[0], tag[2:]) if tag[1:2] == "-" else ("I", tag)
+
+
+def entities_of(tags: Sequence[str]) -> list[Entity]:
+    """Reads IOB1, IOB2 and BIOES alike: `I-` begins an entity unless one of its type is open."""
+    entities: list[Entity] = []
+    open_type = None
+    for at, tag in enumerate(tags):
+        prefix, kind = split_tag(tag)
+        if kind == open_type and prefix in "IEL":
+            entities[-1] = entities[-1]._replace(end=at + 1)
+        elif tag != OUTSIDE:
+            entities.append(Entity(kind, at, at + 1))
+        open_type = kind if tag != OUTSIDE and prefix in "BI" else None
+    return entities
+
+
+def as_iob2(tags: Sequence[str]) -> list[str]:
+    converted = [OUTSIDE] * len(tags)
+    for kind, first, end in entities_of(tags):
+        converted[first:end] = [f"B-{kind}"] + [f"I-{kind}"] * (end - first - 1)
+    return converted
+
+
+def read_conll(path: str, labelled: bool) -> list[Sentence]:
+    """The word is a line's first column, and the tag its last. Blank lines end sentences."""
+    sentences, document = [], 0
+    rows: list[list[str]] = []
+    for number, line in enumerate(chain(read_lines(path), [""]), 1):
+        cells = re.findall(r"[^ \t]+", line) if line.strip() else []
+        if cells and cells[0] != _DOCUMENT_MARK:
+            if not rows and cells[0] == "#" and len(cells) > 1 and not _TAG.fullmatch(cells[-1]):
+                continue  # A comment above its sentence.
+            if labelled and (len(cells) < 2 or not _TAG.fullmatch(cells[-1])):
+                raise InputError(f"{path}, line {number}: expected a word, and last a tag such as O, B-PER or I-PER.")
+            rows.append(cells)
+            continue
+        if rows:
+            tags = as_iob2([row[-1] for row in rows]) if labelled else None
+            sentences.append(Sentence([row[0] for row in rows], tags, number - len(rows), document))
+        rows, document = [], document + bool(cells)
+    if not sentences:
+        raise InputError(f"{path} holds no words.")
+    return sentences
+
+
+def labels_of(sentences: Iterable[Sentence]) -> tuple[str, ...]:
+    kinds = sorted({tag[2:] for sentence in sentences for tag in sentence.tags or () if tag != OUTSIDE})
+    return (OUTSIDE, *(f"{prefix}-{kind}" for kind in kinds for prefix in "BI"))
+
+
+def label_ids(labels: Sequence[str]) -> dict[str, int]:
+    """A model that was trained on IOB1 may have no `B-` label for a type. Its `I-` label then stands in."""
+    ids = {label: index for index, label in enumerate(labels)}
+    return {f"B-{label[2:]}": index for label, index in ids.items() if label.startswith("I-")} | ids
+
+
+def check_tags(sentences: Iterable[Sentence], labels: Sequence[str], path: str) -> None:
+    known = label_ids(labels)
+    for sentence in sentences:
+        for line, tag in enumerate(sentence.tags or (), sentence.line):
+            if tag not in known:
+                raise InputError(
+                    f"{path}, line {line}: the tag {tag} was not seen in training, which had: {', '.join(labels)}."
+                )
+
+
+def _passages(sentences: list[Sentence], document_context: bool) -> Iterator[list[Sentence]]:
+    passage: list[Sentence] = []
+    for sentence in sentences:
+        if passage and not (document_context and sentence.document == passage[-1].document):
+            yield passage
+            passage = []
+        passage.append(sentence)
+    yield passage
+
+
+def _windows(
+    passage: list[Sentence], ids: dict[str, int], tokenizer: FullTokenizer, room: int
+) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
+    """(tokens, positions of the words that this window tags, their labels). Windows overlap by half."""
+    unknown = [tokenizer.vocabulary.special(UNK)]
+    pieces = [tokenizer.encode(word) or unknown for sentence in passage for word in sentence.words]
+    labels = np.array([ids[tag] if s.tags else 0 for s in passage for tag in s.tags or s.words])
+    tokens = list(chain.from_iterable(pieces))
+    firsts = np.array([0, *accumulate(map(len, pieces))][:-1])
+    starts = window_starts(len(tokens), room, room // 2)
+    owners = best_windows(len(tokens), room, starts)[firsts]  # Never decreasing, so words stay in order.
+    bounds = owners.searchsorted(np.arange(len(starts) + 1))
+    for start, first, end in zip(starts, bounds, bounds[1:], strict=False):
+        if first < end:
+            yield tokens[start : start + room], 1 + firsts[first:end] - start, labels[first:end]
+
+
+def conll_features(
+    sentences: list[Sentence], labels: Sequence[str], tokenizer: FullTokenizer, length: int, document_context: bool
+) -> Iterator[Features]:
+    """`label_mask` marks each word's first piece, exactly once, in the window that gives it the most context."""
+    ids = label_ids(labels)
+    passages = _passages(sentences, document_context)
+    windows = (window for passage in passages for window in _windows(passage, ids, tokenizer, length - 2))
+    while slab := list(islice(windows, _WINDOWS_PER_SLAB)):
+        features = lay_out([(tokens, None) for tokens, _, _ in slab], tokenizer.vocabulary, length)
+        targets, marks = np.zeros((2, len(slab), length), np.int32)
+        for row, (_, positions, tags) in enumerate(slab):
+            targets[row, positions], marks[row, positions] = tags, 1
+        yield features | {"label_ids": targets, "label_mask": marks}

@@ -1,0 +1,144 @@
+"""SQuAD v1.1 and v2.0 files to questions, and questions to windows of features."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from data_prep.console import InputError, some, warn
+from data_prep.datasets.windows import window_starts
+from data_prep.sequences import Features, lay_out
+from data_prep.text_files import read_json_object
+from data_prep.tokenization import Encoding, FullTokenizer
+
+_FIRST_UNIQUE_ID = 1_000_000_000
+_WINDOWS_PER_SLAB = 2048
+
+
+class Question(NamedTuple):
+    """`answers` is None where the file has none, and empty if there is no answer. `span` is in characters."""
+
+    id: str
+    text: str
+    answers: tuple[str, ...] | None
+    span: tuple[int, int] | None = None
+
+
+class Paragraph(NamedTuple):
+    context: str
+    questions: list[Question]
+
+
+class Windowing(NamedTuple):
+    max_seq_length: int
+    doc_stride: int
+    max_query_length: int
+
+
+class Windows(NamedTuple):
+    """A question's windows. Each holds the query, then up to `room` context tokens from one of `starts`."""
+
+    question: Question
+    context: str
+    encoding: Encoding
+    query: list[int]
+    room: int
+    starts: range
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{value!r} stands where text is expected")
+    return value
+
+
+def _span(context: str, answer: dict[str, Any]) -> tuple[int, int] | None:
+    """Where the answer is, if `answer_start` is right. Spaces around the answer's text do not count."""
+    text, start = answer["text"].strip(), int(answer["answer_start"])
+    for at in (start + len(answer["text"]) - len(answer["text"].lstrip()), start):
+        if text and at >= 0 and context.startswith(text, at):
+            return at, at + len(text)
+    return None
+
+
+def _question(entry: dict[str, Any], context: str, for_training: bool) -> Question:
+    answers = [] if entry.get("is_impossible") else entry["answers"] if for_training else entry.get("answers")
+    texts = None if answers is None else tuple(_text(answer["text"]) for answer in answers)
+    span = _span(context, answers[0]) if for_training and answers else None
+    return Question(str(entry["id"]), _text(entry["question"]), texts, span)
+
+
+def read_squad(path: str, with_negatives: bool, for_training: bool) -> list[Paragraph]:
+    content, paragraphs, marked_impossible = read_json_object(path), [], False
+    try:
+        for entry in (paragraph for article in content["data"] for paragraph in article["paragraphs"]):
+            context = _text(entry["context"])
+            paragraphs.append(Paragraph(context, [_question(qa, context, for_training) for qa in entry["qas"]]))
+            marked_impossible |= any(qa.get("is_impossible") for qa in entry["qas"])
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        fault = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is not in SQuAD's format: in paragraph {len(paragraphs) + 1}, {fault}.") from None
+
+    questions = [question for paragraph in paragraphs for question in paragraph.questions]
+    if not questions:
+        raise InputError(f"{path} holds no questions.")
+    if not (for_training or marked_impossible or any(question.answers for question in questions)):
+        # Test files often have `"answers": []` throughout.
+        paragraphs = [Paragraph(p.context, [q._replace(answers=None) for q in p.questions]) for p in paragraphs]
+    elif not with_negatives and any(question.answers == () for question in questions):
+        raise InputError(f"{path} has questions with no answer, as SQuAD v2.0 does. Add --version_2_with_negative.")
+    if for_training:
+        return _without_misplaced_answers(paragraphs, path)
+    if repeated := [id for id, count in Counter(question.id for question in questions).items() if count > 1]:
+        raise InputError(f"{path} repeats question ids, which predictions are stored under: {some(repeated)}.")
+    return paragraphs
+
+
+def _without_misplaced_answers(paragraphs: list[Paragraph], path: str) -> list[Paragraph]:
+    wrong = [q.id for paragraph in paragraphs for q in paragraph.questions if q.answers and not q.span]
+    kept = [Paragraph(p.context, [q for q in p.questions if q.span or not q.answers]) for p in paragraphs]
+    if not any(paragraph.questions for paragraph in kept):
+        raise InputError(f"{path}: no answer_start points at its answer's text. It must count characters, from 0.")
+    if wrong:
+        warn(f"{path}: skipping {len(wrong):,} questions whose answer_start misses the answer's text: {some(wrong)}.")
+    return kept
+
+
+def windows_of(paragraphs: list[Paragraph], tokenizer: FullTokenizer, windowing: Windowing) -> Iterator[Windows]:
+    for context, questions in paragraphs:
+        encoding = tokenizer.encode_with_offsets(context)
+        for question in questions:
+            query = tokenizer.encode(question.text)[: windowing.max_query_length]
+            room = windowing.max_seq_length - len(query) - 3
+            starts = window_starts(len(encoding.ids), room, windowing.doc_stride)
+            yield Windows(question, context, encoding, query, room, starts)
+
+
+def _answer_positions(windows: Windows, start: int) -> tuple[int, int]:
+    """The answer's first and last position in the window from `start`, or [CLS] if it is not wholly inside."""
+    if span := windows.question.span:
+        first = bisect_right(windows.encoding.ends, span[0]) - start
+        last = bisect_left(windows.encoding.starts, span[1]) - 1 - start
+        if 0 <= first <= last < windows.room:
+            return first + len(windows.query) + 2, last + len(windows.query) + 2
+    return 0, 0
+
+
+def squad_features(
+    paragraphs: list[Paragraph], tokenizer: FullTokenizer, windowing: Windowing, for_training: bool
+) -> Iterator[Features]:
+    """One row for each window, a slab at a time."""
+    rows = ((windows, start) for windows in windows_of(paragraphs, tokenizer, windowing) for start in windows.starts)
+    next_id = _FIRST_UNIQUE_ID
+    while slab := list(islice(rows, _WINDOWS_PER_SLAB)):
+        pairs = [(windows.query, windows.encoding.ids[start : start + windows.room]) for windows, start in slab]
+        features = lay_out(pairs, tokenizer.vocabulary, windowing.max_seq_length)
+        features["unique_ids"] = next_id + np.arange(len(slab))
+        next_id += len(slab)
+        if for_training:
+            features["start_positions"], features["end_positions"] = np.array([_answer_positions(*r) for r in slab]).T
+            features["is_impossible"] = np.array([not windows.question.answers for windows, _ in slab], np.uint8)
+        yield features

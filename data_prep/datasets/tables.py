@@ -1,0 +1,166 @@
+"""CSV, TSV and JSON Lines as people save them, and tables that are safe to open in a spreadsheet."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from data_prep import files
+from data_prep.console import InputError, some
+from data_prep.text_files import parse_json_object, read_text
+
+_DELIMITERS = (",", "\t", ";", "|")
+_NO_DELIMITER = "\x1f"
+_HEADER_WITHIN = 30
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
+
+Row = tuple[int, list[Any]]  # Its line in the file, and its cells.
+
+
+class Table(NamedTuple):
+    """`delimiter` is None for JSON."""
+
+    path: str
+    columns: list[str]
+    rows: list[Row]
+    delimiter: str | None
+
+    def find(self, names: Iterable[str]) -> int | None:
+        """The column of the first of these names that the table has."""
+        keys = [column_key(column) for column in self.columns]
+        for key in map(column_key, names):
+            if keys.count(key) > 1:
+                raise InputError(f"{self.path} has several columns named {key}. Rename all but one.")
+            if key in keys:
+                return keys.index(key)
+        return None
+
+    def require(self, name: str, remedy: str = "") -> int:
+        index = self.find([name])
+        if index is None:
+            raise InputError(
+                f"{self.path} has no column {name!r}. Its columns: {some(self.columns, 12)}. {remedy}".strip()
+            )
+        return index
+
+
+def column_key(name: str) -> str:
+    return re.sub(r"[\s_\-]+", "", name).casefold()
+
+
+def _json_table(path: str, text: str) -> Table:
+    if text.lstrip().startswith("["):
+        objects = list(enumerate(parse_json_object(f'{{"rows": {text}}}', path)["rows"], 1))
+        if not all(isinstance(row, dict) for _, row in objects):
+            raise InputError(f"{path}: expected a list of JSON objects.")
+    else:
+        lines = enumerate(text.split("\n"), 1)
+        objects = [
+            (number, parse_json_object(line, f"{path}, line {number}")) for number, line in lines if line.strip()
+        ]
+    columns = list(dict.fromkeys(key for _, row in objects for key in row))
+    return Table(path, columns, [(number, [row.get(column) for column in columns]) for number, row in objects], None)
+
+
+def _split_rows(path: str, lines: list[str], first_line: int, delimiter: str, quoted: bool) -> list[Row]:
+    reader = csv.reader(
+        (line + "\n" for line in lines),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    rows, number = [], first_line
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                rows.append((number, cells))
+            number = first_line + reader.line_num
+    except csv.Error:
+        raise InputError(
+            f'{path}, line {number}: a quote is not closed, or is not doubled ("") inside its cell.'
+        ) from None
+    return rows
+
+
+def _find_header(lines: list[str], expected: Collection[str]) -> tuple[int, str]:
+    """The header's index and delimiter. It is the first line that names the most expected columns."""
+    keys = set(map(column_key, expected))
+    candidates = []
+    for delimiter in _DELIMITERS:
+        rows = [
+            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in lines[:_HEADER_WITHIN]
+        ]
+        usual = Counter(len(cells) for cells in rows if cells).most_common(1)
+        for index, cells in enumerate(rows):
+            named = len(keys & set(map(column_key, cells)))
+            filled = sum(bool(cell.strip()) for cell in cells)
+            if filled:
+                candidates.append((named, filled > 1, len(cells) == usual[0][0], -index, len(cells), delimiter))
+    *_, index, width, delimiter = max(candidates, default=(0, 1, ","))
+    return -index, delimiter if width > 1 else _NO_DELIMITER
+
+
+def _rows(path: str, lines: list[str], first_line: int, delimiter: str) -> list[Row]:
+    if delimiter not in ("\t", _NO_DELIMITER):
+        return _split_rows(path, lines, first_line, delimiter, quoted=True)
+    # In many TSV files quotes are plain characters, and reading them as quoting would merge rows in silence.
+    plain = _split_rows(path, lines, first_line, delimiter, quoted=False)
+    try:
+        quoted = _split_rows(path, lines, first_line, delimiter, quoted=True)
+    except InputError:
+        return plain
+    is_regular = [len({len(cells) for _, cells in rows}) == 1 for rows in (plain, quoted)]
+    merges = len(quoted) < len(plain) and delimiter == "\t"
+    return plain if is_regular[0] and (merges or not is_regular[1]) else quoted
+
+
+def read_table(path: str, expected: Collection[str]) -> Table:
+    """`expected` holds likely column names, which help to find a header that has a title above it."""
+    text = read_text(path)
+    if re.match(r'\s*(\{\s*"|\[\s*\{)', text):
+        table = _json_table(path, text)
+    else:
+        csv.field_size_limit(2**31 - 1)
+        lines = text.split("\n")
+        index, delimiter = _find_header(lines, expected)
+        (_, header), *rows = _rows(path, lines[index:], index + 1, delimiter) or [(0, [])]
+        width = max((at + 1 for at, name in enumerate(header) if name.strip()), default=0)
+        for number, cells in rows:
+            if len(cells) < width or any(cell.strip() for cell in cells[len(header) :]):
+                raise InputError(
+                    f"{path}, line {number}: {len(cells)} cells, but the header has {width}. "
+                    "Mend the row, and quote any cell that holds the separator."
+                )
+        width = max([width, *(at + 1 for _, cells in rows for at in range(width, len(cells)) if cells[at].strip())])
+        rows = [(number, (cells + [""] * width)[:width]) for number, cells in rows]
+        table = Table(path, [name.strip() for name in header[:width]], rows, delimiter.replace(_NO_DELIMITER, ","))
+    if not table.rows:
+        raise InputError(f"{path} holds no rows.")
+    return table
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(cell, float):
+        return f"{cell:.7g}"
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def write_table(
+    path: str, header: Sequence[str] | None, rows: Iterable[Sequence[Any]], delimiter: str | None = "\t"
+) -> None:
+    """With no delimiter, JSON Lines."""
+    text = io.StringIO()
+    if delimiter is None:
+        text.writelines(
+            json.dumps(dict(zip(header or (), row, strict=True)), ensure_ascii=False) + "\n" for row in rows
+        )
+    else:
+        writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
+        writer.writerows([_as_text(cell) for cell in row] for row in ([header, *rows] if header else rows))
+    files.write_text(path, text.getvalue())

@@ -1,0 +1,180 @@
+"""The user's own table to examples: which columns to read, and what its labels mean."""
+
+import math
+import random
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from data_prep.console import InputError, some
+from data_prep.datasets.tables import Table, read_table
+from data_prep.datasets.texts import Example
+
+_PAIR_NAMES = [
+    ("text", "text_pair"),
+    ("sentence1", "sentence2"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("sentence_a", "sentence_b"),
+    ("question1", "question2"),
+    ("premise", "hypothesis"),
+    ("question", "sentence"),
+    ("query", "passage"),
+    ("#1 String", "#2 String"),
+]
+_TEXT_NAMES = ["text", "sentence", "review", "comment", "content", "body", "message", "tweet", "document", "question"]
+_LABEL_NAMES = ["label", "labels", "gold_label", "class", "category", "target", "sentiment", "intent", "topic"]
+_LABEL_NAMES += ["is_duplicate", "score", "rating", "stars", "quality"]
+_THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_STRATA = 10
+
+
+@dataclass(frozen=True)
+class ColumnNames:
+    """None is found by its name."""
+
+    text_column: str | None = None
+    text_pair_column: str | None = None
+    label_column: str | None = None
+
+
+class LabelCell(NamedTuple):
+    text: str
+    where: str
+
+
+def open_table(path: str, names: ColumnNames) -> Table:
+    given = [name for name in vars(names).values() if name]
+    return read_table(path, [*given, *_TEXT_NAMES, *_LABEL_NAMES, *(name for pair in _PAIR_NAMES for name in pair)])
+
+
+def find_columns(table: Table, names: ColumnNames, labelled: bool) -> ColumnNames:
+    """The names with the obvious ones filled in. They then apply to all of a run's files."""
+
+    def first(candidates: Sequence[str]) -> str | None:
+        index = table.find(candidates)
+        return None if index is None else table.columns[index]
+
+    text, pair, label = names.text_column, names.text_pair_column, names.label_column or first(_LABEL_NAMES)
+    if not text and not pair:
+        text, pair = next(((first([a]), first([b])) for a, b in _PAIR_NAMES if first([a]) and first([b])), (None, None))
+    text = text or first(_TEXT_NAMES)
+    others = [name for name in table.columns if name and name not in (first([n]) for n in (text, pair, label) if n)]
+    if len(others) == 1 and label and not text:
+        text = others[0]
+    for flag, name in (("text_column", text), ("label_column", label if labelled else "unused")):
+        if not name:
+            raise InputError(
+                f"{table.path}: cannot tell which column to use. Name it with --{flag}. "
+                f"The header was read as: {some([repr(column[:30]) for column in table.columns], 12)}."
+            )
+    return ColumnNames(text, pair, label)
+
+
+def _cell_text(cell: Any, where: str) -> str:
+    if isinstance(cell, list | dict):
+        raise InputError(f"{where}: a cell holds a JSON list or object, where one text or label is needed.")
+    return "" if cell is None or cell != cell else str(cell).strip()
+
+
+def texts_of(table: Table, names: ColumnNames) -> list[Example]:
+    columns = [
+        table.require(name, f"Check --{flag}.")
+        for flag, name in (("text_column", names.text_column), ("text_pair_column", names.text_pair_column))
+        if name
+    ]
+    rows = [[_cell_text(cells[at], f"{table.path}, line {line}") for at in columns] for line, cells in table.rows]
+    return [Example(*texts) for texts in rows]
+
+
+def label_cells(table: Table, names: ColumnNames) -> list[LabelCell]:
+    column = table.require(names.label_column or "label", "Check --label_column.")
+    places = [(cells[column], f"{table.path}, line {line}") for line, cells in table.rows]
+    labels = [LabelCell(_cell_text(cell, where), where) for cell, where in places]
+    if missing := [cell.where for cell in labels if not cell.text]:
+        others = f" (nor do {len(missing) - 1:,} more rows)" if len(missing) > 1 else ""
+        raise InputError(f"{missing[0]}: the row has no label{others}. Label it or remove it.")
+    return labels
+
+
+def _number(text: str) -> float | None:
+    """Takes a decimal comma, and where both marks appear, the last as the decimal one."""
+    text = text.replace("\u2212", "-")
+    text = text.replace(".", "").replace(",", ".") if text.rfind(",") > text.rfind(".") else text.replace(",", "")
+    try:
+        return float(text) if math.isfinite(float(text)) and "_" not in text else None
+    except ValueError:
+        return None
+
+
+def looks_like_regression(cells: list[LabelCell]) -> bool:
+    """Nearly all labels are numbers, and some have a fraction."""
+    numbers = [number for cell in cells if (number := _number(cell.text)) is not None]
+    return len(numbers) > 0.9 * len(cells) and any(number % 1 for number in numbers)
+
+
+def targets_of(cells: list[LabelCell]) -> list[float]:
+    with_commas = [cell for cell in cells if "," in cell.text]
+    if with_commas and all(_THOUSANDS_OR_DECIMALS.fullmatch(cell.text) for cell in with_commas):
+        text, where = with_commas[0]
+        raise InputError(f"{where}: the comma in {text} could mark thousands or decimals. Write numbers as 1234.5.")
+    targets = []
+    for text, where in cells:
+        if (number := _number(text)) is None:
+            raise InputError(f"{where}: the label {text!r} is not a number. For classes, pass --regression=false.")
+        targets.append(number)
+    return targets
+
+
+def _class_key(text: str) -> tuple[float, str]:
+    """Equal for spellings of one class, such as `Positive` and `positive` or `1` and `1.0`. Numbers sort by value."""
+    if re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]0+)?", text):
+        return int(re.split("[.,]", text)[0]), ""
+    return math.inf, " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def classes_of(cells: list[LabelCell], path: str) -> tuple[str, ...]:
+    """Each class in its commonest spelling."""
+    spellings = defaultdict(list)
+    for text, _ in Counter(cell.text for cell in cells).most_common():
+        spellings[_class_key(text)].append(text)
+    if len(spellings) < 2:
+        raise InputError(f"{path}: every row has the label {cells[0].text!r}. A classifier needs at least two.")
+    if len(spellings) > max(20, len(cells) / 2):
+        raise InputError(
+            f"{path} has {len(spellings):,} different labels in {len(cells):,} rows. Check --label_column, "
+            "or pass --regression if they are quantities."
+        )
+    return tuple(spellings[key][0] if key[1] else str(key[0]) for key in sorted(spellings))
+
+
+def class_names(cells: list[LabelCell], classes: Sequence[str]) -> list[str]:
+    known = {_class_key(name): name for name in classes}
+    known = {_class_key(name.removeprefix("LABEL_")): name for name in classes} | known  # A model with unnamed classes.
+    for text, where in cells:
+        if _class_key(text) not in known:
+            raise InputError(
+                f"{where}: the label {text!r} was not seen in training, which had: {some(list(classes), 10)}."
+            )
+    return [known[_class_key(cell.text)] for cell in cells]
+
+
+def hold_out(examples: list[Example], fraction: float) -> tuple[list[Example], list[Example]]:
+    """(kept, held out), with the same share of each class, or of each tenth of the targets' range.
+
+    The choice ignores --random_seed, so that every run on a file is scored on the same rows.
+    """
+    strata: dict[Any, list[int]] = defaultdict(list)
+    for rank, index in enumerate(sorted(range(len(examples)), key=lambda at: examples[at].label or 0)):
+        label = examples[index].label
+        strata[label if isinstance(label, str) else rank * _STRATA // len(examples)].append(index)
+    rng, held, owed = random.Random(0), set(), 0.5
+    for members in strata.values():
+        owed += fraction * len(members)
+        taken = min(int(owed), len(members) - 1)  # Training keeps an example of every class.
+        held.update(rng.sample(members, taken))
+        owed -= taken
+    return [e for at, e in enumerate(examples) if at not in held], [e for at, e in enumerate(examples) if at in held]

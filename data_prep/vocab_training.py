@@ -1,0 +1,107 @@
+"""Counts a corpus's words in bounded memory, and learns a WordPiece vocabulary from the counts."""
+
+from collections import Counter
+from functools import partial
+
+from data_prep.console import InputError, note, progress
+from data_prep.corpus.documents import RawDocument, clean_chunk
+from data_prep.corpus.sources import Corpus
+from data_prep.tokenization import FullTokenizer, split_chunks, words_of_chunk
+from data_prep.vocab import CONTINUATION, SPECIAL_TOKENS, Vocab
+from data_prep.workers import Workers
+
+MAX_COUNTED_WORDS = 1_000_000
+MAX_LEARNED_WORDS = 200_000
+_MAX_PIECE_CHARS = 30
+_ALPHABET_SHARE = 0.3  # The most of the vocabulary that single characters may take.
+_LEARNER_PASSES = 4
+
+
+def _count_chunk(chunk: list[RawDocument], do_lower_case: bool) -> Counter[str]:
+    chunks = Counter(part for _, sentences in clean_chunk(chunk) for part in split_chunks(" ".join(sentences)))
+    words: Counter[str] = Counter()
+    for text, count in chunks.items():
+        for word in words_of_chunk(text, do_lower_case):
+            words[word] += count
+    return words
+
+
+def count_words(corpus: Corpus, do_lower_case: bool, workers: Workers) -> Counter[str]:
+    """Words as the tokenizer cuts them. When there are too many, the rarer half is forgotten."""
+    words: Counter[str] = Counter()
+    with progress("Counting words", unit=" MB") as bar:
+        for counts in workers.map(partial(_count_chunk, do_lower_case=do_lower_case), corpus.chunks()):
+            words.update(counts)
+            if len(words) > MAX_COUNTED_WORDS:
+                words = Counter(dict(words.most_common(MAX_COUNTED_WORDS // 2)))
+            bar.update()
+    if not words:
+        raise corpus.empty_error()
+    return words
+
+
+def _alphabet(words: Counter[str], limit: int) -> list[str]:
+    """The commonest characters. Those of longer words also get their `##` form, so such words never become [UNK]."""
+    characters: Counter[str] = Counter()
+    for word, count in words.items():
+        for char in word:
+            characters[char] += count
+    in_words = {char for word in words if len(word) > 1 for char in word}
+    return [
+        form for char, _ in characters.most_common() for form in [char, CONTINUATION + char][: 1 + (char in in_words)]
+    ][:limit]
+
+
+def learn_vocab(words: Counter[str], size: int) -> Vocab:
+    """Exactly `size` tokens. Where the text is too small to fill them, the last are [unusedN]. Loads TensorFlow."""
+    from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
+
+    if size < 50:
+        raise InputError(f"--vocab_size is {size}, too small for an alphabet. Use at least 50.")
+    ideographic = sum(len(word) == 1 and count for word, count in words.items()) > 0.5 * words.total()
+    alphabet = _alphabet(words, max(int(size * (0.9 if ideographic else _ALPHABET_SHARE)), min(size - 5, 120)))
+    fixed = dict.fromkeys([*SPECIAL_TOKENS, *alphabet])
+    usable = (
+        item for item in words.most_common() if 1 < len(item[0]) <= _MAX_PIECE_CHARS and fixed.keys() >= set(item[0])
+    )
+    counts = [item for item, _ in zip(usable, range(MAX_LEARNED_WORDS), strict=False)]
+    options = {
+        "max_token_length": _MAX_PIECE_CHARS,
+        "num_iterations": _LEARNER_PASSES,
+        "joiner": CONTINUATION,
+        "include_joiner_token": True,
+        "reserved_tokens": [],
+    }
+    params = learner.Params(**dict.fromkeys(learner.Params._fields) | options)
+
+    # The learner keeps pieces seen at least `threshold` times. Its own search for the threshold starts from ten
+    # million and may stop 5% short. Ours needs a few rounds: the highest threshold that fills the size, then a cut.
+    room, low, high, pieces = size - len(fixed), 1, max(2, counts[0][1] + 1) if counts else 1, []
+    threshold = max(1, counts[min(room, len(counts) - 1)][1]) if counts else 1
+    with progress("Learning pieces", unit=" rounds") as bar:
+        while counts and low <= threshold < high:
+            learned = [piece for piece in learner.learn_with_thresh(counts, threshold, params) if piece not in fixed]
+            if len(learned) >= room or threshold == 1:
+                pieces, low = learned, threshold + 1
+                if len(learned) <= 1.03 * room:
+                    break
+            else:
+                high = threshold
+            threshold = min(max(round(threshold * (len(learned) / max(room, 1)) ** 1.3), low), high - 1)
+            bar.update()
+    tokens = [*fixed, *pieces[:room]]
+    if size - len(tokens) > 0.05 * size:
+        note(f"The text gives only {len(tokens):,} pieces. The other {size - len(tokens):,} entries are [unusedN].")
+    return Vocab([*tokens, *(f"[unused{index}]" for index in range(size - len(tokens)))])
+
+
+def missing_words(words: Counter[str], tokenizer: FullTokenizer, count: int) -> list[str]:
+    """The words whose own entries would save the most tokens. Numbers, and words seen once, are passed over."""
+    savings = Counter(
+        {
+            word: seen * max(len(tokenizer.encode(word)) - 1, 1)
+            for word, seen in words.items()
+            if seen > 1 and word not in tokenizer.vocab and len(word) <= _MAX_PIECE_CHARS and not word.isdigit()
+        }
+    )
+    return [word for word, _ in savings.most_common(count)]

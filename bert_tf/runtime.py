@@ -1,36 +1,46 @@
 """Starts TensorFlow quietly, and tunes the process for it."""
 
+import contextlib
 import ctypes
 import logging
 import os
 import platform
 import sys
-import tempfile
+from collections.abc import Iterator
 
 
-def import_tensorflow() -> None:
-    """Imports it without the start-up noise, unless the user set `TF_CPP_MIN_LOG_LEVEL`."""
-    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    if "tensorflow" in sys.modules:
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Discards stderr, unless the user asked for TensorFlow's log with `TF_CPP_MIN_LOG_LEVEL`.
+
+    Some lines are written by C++ whatever the settings, so only the file descriptor can stop them.
+    """
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3":
+        yield
         return
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
-        import tensorflow
-
-        return
-    # Some lines are written by C++ before it reads any setting, so only the file descriptor can stop them.
     sys.stderr.flush()
     stderr = os.dup(2)
-    with tempfile.TemporaryFile() as sink:
+    with open(os.devnull, "wb") as sink:
         os.dup2(sink.fileno(), 2)
         try:
-            import tensorflow
-
-            tensorflow.config.list_physical_devices()
+            yield
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
-    tensorflow.get_logger().setLevel(logging.ERROR)
-    logging.getLogger("absl").setLevel(logging.ERROR)
+
+
+def import_tensorflow() -> None:
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    if "tensorflow" in sys.modules:
+        return
+    quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+    with silenced():
+        import tensorflow
+
+        tensorflow.config.list_physical_devices()
+    if quiet:
+        tensorflow.get_logger().setLevel(logging.ERROR)
+        logging.getLogger("absl").setLevel(logging.ERROR)
 
 
 def keep_freed_memory() -> None:

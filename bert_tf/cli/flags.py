@@ -17,7 +17,7 @@ from absl import flags as absl_flags
 from data_prep.console import InputError, Stopped
 
 T = TypeVar("T")
-Main = Callable[[Sequence[str] | None], int]
+Main = Callable[..., int]
 
 
 @dataclass(frozen=True)

@@ -63,9 +63,10 @@ def main(flags: Flags) -> None:
         if flags.model:
             return _extend(flags, corpus, workers)
         files.check_outputs([flags.output_file], corpus.paths)
-        words = count_words(corpus, flags.do_lower_case is not False, workers)
+        lower = flags.do_lower_case is not False
+        words = count_words(corpus, lower, workers)
     runtime.import_tensorflow()
     files.write_text(flags.output_file, learn_vocab(words, flags.vocab_size).to_text())
     note(
-        f"Wrote {flags.output_file}: {flags.vocab_size:,} {'cased' if flags.do_lower_case is False else 'uncased'} pieces."
+        f"Wrote {flags.output_file}: {flags.vocab_size:,} {'uncased' if lower else 'cased'} pieces."
     )

@@ -58,7 +58,7 @@ class BertEncoder(BertLayer):
             return
         config, dtype = self.config, self.dtype_policy
         self.embeddings = Embeddings(config, name="embeddings", dtype=dtype)
-        self.blocks = [
+        self.blocks: list[Any] = [
             TransformerBlock(config, name=f"encoder.layer.{index}", dtype=dtype)
             for index in range(config.num_hidden_layers)
         ]

@@ -168,7 +168,7 @@ def _search(run: Run, problem: Problem, source: StoredModel, records: dict[Split
             scores = [score for trial_rate, _, score in rows if trial_rate == rate]
             spread = f" ± {statistics.stdev(scores):.4f}" if len(scores) > 1 else ""
             note(
-                f"  rate {rate:<8g} {problem.headline} mean {statistics.mean(scores):.4f}{spread}, best {max(scores):.4f}"
+                f"  rate {rate:g}: {problem.headline} {statistics.mean(scores):.4f}{spread}, best {max(scores):.4f}"
             )
         folder = max(results.values(), key=lambda result: result[0])[1]
         best = read_folder(folder, folder)

@@ -55,7 +55,7 @@ def _check_vocabulary(records: RecordSet, spec: ModelSpec) -> None:
     for path, manifest in zip(records.paths, records.manifests, strict=True):
         if manifest.about.get("vocab_sha256", expected) != expected:
             raise InputError(
-                f"{path} was made with another vocabulary than {spec.vocab.origin if spec.vocab else 'the other files'}. "
+                f"{path} was made with another vocabulary than {spec.vocab.origin if spec.vocab else 'the rest'}. "
                 "Write the records again, with the model's vocabulary as --vocab_file."
             )
         if manifest.about.get("do_lower_case", spec.do_lower_case) != spec.do_lower_case:
@@ -99,7 +99,7 @@ def _prepare(spec: ModelSpec, masking: Masking | None, seed: int, batch: Feature
     return mask(batch, spec.required_vocab(), masking, [seed], position) if masking else batch
 
 
-def _examples(records: RecordSet, spec: ModelSpec, job: PreTraining, seed: int, main: bool = False) -> Examples:
+def examples_for(records: RecordSet, spec: ModelSpec, job: PreTraining, seed: int, main: bool = False) -> Examples:
     _check_vocabulary(records, spec)
     examples = Examples(records, spec.config)
     path, length = records.paths[0], examples.widths["input_ids"]
@@ -120,11 +120,13 @@ def _phases(run: Run, records: dict[str, RecordSet], spec: ModelSpec, job: PreTr
     total, seed = job.schedule.num_train_steps, job.schedule.random_seed
     switch = total - round(total * job.long_steps_fraction) if job.long_input_file else total
     run.cluster.check_batch_size(job.train_batch_size, "--train_batch_size")
-    phases = [Phase(_examples(records["input_file"], spec, job, seed, main=True), job.train_batch_size, range(switch))]
+    phases = [
+        Phase(examples_for(records["input_file"], spec, job, seed, main=True), job.train_batch_size, range(switch))
+    ]
     if job.long_input_file:
         size = job.long_batch_size or job.train_batch_size
         run.cluster.check_batch_size(size, "--long_batch_size")
-        phases.append(Phase(_examples(records["long_input_file"], spec, job, seed + 1), size, range(switch, total)))
+        phases.append(Phase(examples_for(records["long_input_file"], spec, job, seed + 1), size, range(switch, total)))
     return phases
 
 
@@ -159,7 +161,7 @@ def pretrain(run: Run, choice: ModelChoice, job: PreTraining) -> StoredModel:
     spec = dataclasses.replace(
         source.spec, head=Head(Task.PRETRAINING, next_sentence=next_sentence), text=TextSettings()
     )
-    held_out = _examples(records.get("eval_file", main), spec, job, _EVALUATION_MASK_SEED, main=not job.eval_file)
+    held_out = examples_for(records.get("eval_file", main), spec, job, _EVALUATION_MASK_SEED, main=not job.eval_file)
     if job.do_train:
         phases = _phases(run, records, spec, job)
         run.check_settings(model_settings(spec, source) | _settings(records, job, phases))
@@ -167,7 +169,7 @@ def pretrain(run: Run, choice: ModelChoice, job: PreTraining) -> StoredModel:
             warn("These records name no vocabulary, so the model is saved without one. Add --vocab_file to include it.")
         if job.schedule.num_warmup_steps > job.schedule.num_train_steps:
             warn(
-                f"--num_warmup_steps ({job.schedule.num_warmup_steps:,}) outlasts the run, so the rate never reaches its peak."
+                f"--num_warmup_steps={job.schedule.num_warmup_steps} outlasts the run, so the rate never peaks."
             )
 
     model = run.build_model(spec, source, job.do_train, job.schedule.random_seed)

@@ -1,6 +1,7 @@
 """Classification or regression on the user's own table."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bert_tf.model.config import Task
@@ -27,7 +28,7 @@ class TableOptions:
 
 def _labelled(table: Table, columns: ColumnNames, classes: tuple[str, ...]) -> list[Example]:
     cells = user_data.label_cells(table, columns)
-    labels = user_data.class_names(cells, classes) if classes else user_data.targets_of(cells)
+    labels: Sequence[str | float] = user_data.class_names(cells, classes) if classes else user_data.targets_of(cells)
     examples = user_data.texts_of(table, columns)
     if empty := [str(line) for (line, _), e in zip(table.rows, examples, strict=True) if not (e.text or e.text_pair)]:
         warn(f"{table.path}: the text is empty on line {some(empty)}. Such rows are kept.")

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from official.common import distribute_utils
 
+from bert_tf import runtime
 from bert_tf.training.options import Hardware
 from data_prep.console import InputError
 from data_prep.sequences import Features
@@ -86,6 +87,8 @@ class Cluster:
             ids = [int(index) for index in self.strategy.experimental_local_results(own)]
             self.local_replicas = range(ids[0], ids[-1] + 1)
         self.is_chief = 0 in self.local_replicas
+        with runtime.silenced():  # The first use of a device, and of XLA, each log a few lines.
+            tf.function(tf.negative, jit_compile=self.xla and not self.on_tpu)(tf.constant(1.0))
 
     def check_batch_size(self, size: int, flag: str) -> None:
         steps = self.hardware.gradient_accumulation_steps

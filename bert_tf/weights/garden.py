@@ -74,7 +74,8 @@ def config_of_garden(reader: Any, tensors: Arrays) -> BertConfig | None:
     try:
         query = next(key for name, key in _variables(reader).items() if name.endswith("query/kernel"))
         return BertConfig(
-            *tensors[WORD_EMBEDDINGS].shape,
+            vocab_size=tensors[WORD_EMBEDDINGS].shape[0],
+            hidden_size=tensors[WORD_EMBEDDINGS].shape[1],
             num_hidden_layers=sum(name.endswith("query.weight") for name in tensors),
             num_attention_heads=reader.get_variable_to_shape_map()[query][1],
             intermediate_size=len(tensors["bert.encoder.layer.0.intermediate.dense.bias"]),

@@ -9,7 +9,7 @@ from data_prep.vocab import Vocab
 
 
 def with_words(model: StoredModel, words: list[str]) -> StoredModel:
-    """Old ids stay. A new word's embedding starts as the mean of its old pieces', and its output bias as their least."""
+    """Old ids stay. A new word starts with the mean of its old pieces' embeddings, and the least of their biases."""
     spec, tokenizer = model.spec, model.spec.tokenizer()
     old = spec.required_vocab()
     pieces = [tokenizer.encode(word) for word in words]

@@ -99,7 +99,7 @@ def _check_same_vocab(given: Vocab, own: Vocab, origin: str) -> None:
 
 
 def open_model(choice: ModelChoice, fallback: tuple[Vocab | None, bool | None] = (None, None)) -> StoredModel:
-    """With no `choice.model`, the result has no tensors. `fallback` is a vocabulary and casing for one that has none."""
+    """With no `choice.model`, the result has no tensors. `fallback` is the vocabulary and casing of last resort."""
     given = _named_config(choice.config) if choice.config else None
     is_preset = bool(choice.config) and not files.is_file(os.path.expanduser(str(choice.config)))
     if choice.model:

@@ -17,7 +17,7 @@ def read_swag(path: str, labelled: bool) -> list[Choices]:
     for line, cells in table.rows:
         context, start, *endings = (str(cells[at] or "") for at in columns)
         label = None if label_column is None else str(cells[label_column]).strip().removesuffix(".0")
-        if labelled and label not in map(str, range(NUM_CHOICES)):
+        if labelled and label not in [str(index) for index in range(NUM_CHOICES)]:
             raise InputError(f"{path}, line {line}: the label is {label!r}, but must be 0 to {NUM_CHOICES - 1}.")
         examples.append(
             Choices(context, tuple(f"{start} {ending}" for ending in endings), int(label) if label else None)

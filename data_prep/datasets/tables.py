@@ -1,11 +1,11 @@
 """CSV, TSV and JSON Lines as people save them, and tables that are safe to open in a spreadsheet."""
 
 import csv
-import io
 import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from data_prep import files
@@ -155,12 +155,11 @@ def write_table(
     path: str, header: Sequence[str] | None, rows: Iterable[Sequence[Any]], delimiter: str | None = "\t"
 ) -> None:
     """With no delimiter, JSON Lines."""
-    text = io.StringIO()
     if delimiter is None:
-        text.writelines(
-            json.dumps(dict(zip(header or (), row, strict=True)), ensure_ascii=False) + "\n" for row in rows
-        )
+        lines = [json.dumps(dict(zip(header or (), row, strict=True)), ensure_ascii=False) for row in rows]
     else:
-        writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
+        # The writer quotes only the line ends that it uses itself. So it uses both, and we keep one.
+        lines = []
+        writer = csv.writer(SimpleNamespace(write=lambda line: lines.append(line[:-2])), delimiter=delimiter)
         writer.writerows([_as_text(cell) for cell in row] for row in ([header, *rows] if header else rows))
-    files.write_text(path, text.getvalue())
+    files.write_text(path, "".join(f"{line}\n" for line in lines))

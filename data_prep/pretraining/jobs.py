@@ -183,7 +183,7 @@ class Mask(Job):
 
     def compute(self) -> dict[str, Any]:
         recipe, vocab = self.work.recipe, self.work.vocab
-        dtype, width = np.dtype(pairs.row_dtype(vocab)), recipe.pairing.max_seq_length + 3
+        dtype, width = pairs.row_dtype(vocab), recipe.pairing.max_seq_length + 3
         size = width * dtype.itemsize
         content = b"".join(
             files.read_range(self.work.file(name, "rows"), start * size, end * size) for name, start, end in self.slices

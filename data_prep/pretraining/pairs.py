@@ -91,8 +91,8 @@ def choose_pairs(documents: list[Document], pool: list[Document], pairing: Pairi
     return np.fromiter(chain.from_iterable(chain.from_iterable(passes)), np.int32).reshape(-1, 6)
 
 
-def row_dtype(vocab: Vocab) -> type:
-    return np.uint16 if len(vocab) <= 1 << 16 else np.uint32
+def row_dtype(vocab: Vocab) -> np.dtype:
+    return np.dtype("<u2" if len(vocab) <= 1 << 16 else "<u4")
 
 
 def build_rows(

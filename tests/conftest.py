@@ -1,0 +1,96 @@
+import contextlib
+import functools
+import io
+import os
+
+import pytest
+from helpers import NEW_MODEL, TF1, arguments
+from hypothesis import settings
+from samples import write_task
+
+from bert_tf import runtime
+from bert_tf.cli.main import main
+
+# The test models are tiny, so compiling them takes far longer than running them.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
+runtime.import_tensorflow()
+import tensorflow as tf  # noqa: E402
+
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("quick")
+
+
+def _run(command, words, flags):
+    with contextlib.redirect_stderr(io.StringIO()) as stderr:
+        code = main([command, *arguments(flags), *words])
+    return code, stderr.getvalue()
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs a command that must succeed, and returns its stderr."""
+
+    def run(command, *words, **flags):
+        code, stderr = _run(command, words, flags)
+        assert code == 0, stderr
+        return stderr
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def refused():
+    """Runs a command that must end in one short message, and returns that."""
+
+    def run(command, *words, **flags):
+        code, stderr = _run(command, words, flags)
+        message = stderr.splitlines()[-1] if stderr else ""
+        assert code == 1 and message.startswith("Error: ") and len(message) < 700, stderr
+        return message
+
+    return run
+
+
+@pytest.fixture
+def pretraining(tmp_path):
+    """Flags for a few steps from the original's checkpoint, on the original's records."""
+    return {
+        "input_file": TF1 / "pretrain.tfrecord",
+        "init_checkpoint": TF1,
+        "output_dir": tmp_path / "run",
+        "do_train": True,
+        "num_train_steps": 4,
+        "num_warmup_steps": 1,
+        "learning_rate": 1e-3,
+    }
+
+
+@pytest.fixture
+def records(tmp_path):
+    """Flags that write records of the fixture's corpus."""
+    return {
+        "input_file": TF1 / "corpus.txt",
+        "output_file": tmp_path / "out/records",
+        "vocab_file": TF1 / "vocab.txt",
+        "max_seq_length": 32,
+        "num_workers": 1,
+    }
+
+
+@pytest.fixture(scope="session")
+def trained(cli, tmp_path_factory):
+    """The folder of a task's run that has learned its sample by heart, predicted it, and exported."""
+
+    @functools.cache
+    def train(task):
+        folder = tmp_path_factory.mktemp(task)
+        command, files = write_task(task, folder)
+        actions = {"do_train": True, "do_eval": task != "squad", "do_predict": True, "export_dir": folder / "export"}
+        fit = {"learning_rate": 3e-3, "num_train_epochs": 70, "train_batch_size": 8, "eval_batch_size": 32}
+        cli(command, **files, **actions, **fit, **NEW_MODEL, output_dir=folder)
+        return folder
+
+    return train

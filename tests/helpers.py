@@ -1,0 +1,112 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bert_tf.weights.hub import fetch
+from bert_tf.weights.tensor_files import read_tensors
+from data_prep.console import InputError
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests/fixtures"
+TF1 = FIXTURES / "tf1_tiny"
+SAMPLE = ROOT / "bert_tf/sample"
+EXPECTED = json.loads((TF1 / "expected.json").read_text())
+NEW_MODEL = {"bert_config_file": "tiny", "hidden_size": 32, "vocab_file": TF1, "dropout": 0}  # Quick to overfit.
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+
+
+def data(path):
+    folder = Path(os.environ.get("BERT_TF_DATA", ROOT.parent / "shared/data"))
+    if not folder.is_dir():
+        pytest.skip(f"no real data in {folder}; set BERT_TF_DATA")
+    return folder / path
+
+
+def hub(name, with_weights=True):
+    try:
+        return fetch(name, with_weights)
+    except InputError as error:
+        pytest.skip(str(error))
+
+
+def arguments(flags):
+    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in flags.items() if value is not None]
+
+
+def spawn(command, env=None, before="", **flags):
+    """A real process. `before` is Python that runs first, to inject a fault."""
+    code = f"{before}\nimport sys\nfrom bert_tf.cli.main import main\nsys.exit(main())"
+    return subprocess.Popen(
+        [sys.executable, "-c", code, command, *arguments(flags)],
+        env=os.environ | (env or {}),
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process, code=0):
+    try:
+        _, stderr = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert code is None or process.returncode == code, stderr
+    return stderr
+
+
+def scores(folder):
+    lines = (Path(folder) / "eval_results.txt").read_text().splitlines()
+    return {name: float(value) for name, value in (line.split(" = ") for line in lines)}
+
+
+def weights(run):
+    return read_tensors(f"{run}/model/model.safetensors")
+
+
+def model_bytes(run):
+    return (Path(run) / "model/model.safetensors").read_bytes()
+
+
+def largest_difference(first, second):
+    assert first.keys() == second.keys()
+    return max(float(np.abs(np.asarray(first[name]) - np.asarray(second[name])).max()) for name in first)
+
+
+def read_records(*paths, compression=None):
+    """With TensorFlow's own reader and protobuf, not ours."""
+    import tensorflow as tf
+
+    dataset = tf.data.TFRecordDataset(list(map(str, paths)), compression).batch(10**6)
+    examples = [tf.train.Example.FromString(record).features.feature for record in next(iter(dataset)).numpy()]
+    return {
+        name: np.array([example[name].int64_list.value or example[name].float_list.value for example in examples])
+        for name in examples[0]
+    }
+
+
+def write(path, text, encoding="utf-8"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+def sample_sentences():
+    return [line for line in (TF1 / "corpus.txt").read_text().splitlines() if line]
+
+
+def write_squad(path, *paragraphs):
+    """Each paragraph is (context, [(question, answer or None), ...])."""
+
+    def entry(context, id, question, answer):
+        answers = [] if answer is None else [{"text": answer, "answer_start": context.index(answer)}]
+        return {"id": id, "question": question, "answers": answers}
+
+    content = [
+        {"context": context, "qas": [entry(context, f"{p}-{q}", *qa) for q, qa in enumerate(qas)]}
+        for p, (context, qas) in enumerate(paragraphs)
+    ]
+    return write(path, json.dumps({"data": [{"paragraphs": content}]}))

@@ -1,0 +1,105 @@
+"""The project's own rules: import direction, light start-up, the original's flags, and stored formats."""
+
+import ast
+import importlib
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT
+
+from bert_tf.cli.main import COMMANDS, main
+
+LAYERS = ["data_prep", "model", "weights", "training", "tasks", "serving", "cli"]
+SCRIPTS = [
+    "create_pretraining_data",
+    "run_pretraining",
+    "run_classifier",
+    "run_squad",
+    "run_swag",
+    "run_ner",
+    "extract_features",
+]
+TRAINING = (
+    "train_batch_size=32 learning_rate=5e-05 save_checkpoints_steps=1000 iterations_per_loop=1000 do_train=false "
+)
+TRAINING += (
+    "use_tpu=false tpu_name tpu_zone gcp_project master num_tpu_cores=8 bert_config_file output_dir init_checkpoint "
+)
+TUNING = (
+    TRAINING
+    + "vocab_file do_lower_case num_train_epochs=3.0 warmup_proportion=0.1 predict_batch_size=8 do_predict=false "
+)
+ORIGINAL_FLAGS = {
+    "create-pretraining-data": "input_file output_file vocab_file do_lower_case do_whole_word_mask=false "
+    "max_seq_length=128 "
+    "max_predictions_per_seq=20 random_seed=12345 dupe_factor=10 masked_lm_prob=0.15 short_seq_prob=0.1",
+    "pretrain": TRAINING + "input_file max_seq_length max_predictions_per_seq do_eval=false eval_batch_size=8 "
+    "num_train_steps=100000 num_warmup_steps=10000 max_eval_steps=100",
+    "classify": TUNING + "data_dir task_name max_seq_length=128 do_eval=false eval_batch_size=8",
+    "squad": TUNING + "train_file predict_file max_seq_length=384 doc_stride=128 max_query_length=64 n_best_size=20 "
+    "max_answer_length=30 verbose_logging=false version_2_with_negative null_score_diff_threshold=0.0",
+    "features": "input_file output_file bert_config_file init_checkpoint vocab_file layers=-1,-2,-3,-4 "
+    "max_seq_length=128 do_lower_case batch_size=32 use_tpu=false master num_tpu_cores=8 use_one_hot_embeddings=false",
+}
+
+
+def test_imports_point_one_way():
+    for rank, layer in enumerate(LAYERS):
+        for path in (ROOT / layer if rank == 0 else ROOT / "bert_tf" / layer).rglob("*.py"):
+            nodes = list(ast.walk(ast.parse(path.read_text())))
+            modules = [n.module for n in nodes if isinstance(n, ast.ImportFrom)]
+            modules += [alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names]
+            for parts in (module.split(".") for module in modules if module.startswith("bert_tf")):
+                assert rank and (len(parts) == 1 or LAYERS.index(parts[1]) <= rank), (path, parts)
+
+
+def test_data_prep_and_every_commands_flags_load_without_tensorflow():
+    code = """
+import importlib, pkgutil, sys, bert_tf.cli, data_prep
+for package in (data_prep, bert_tf.cli):
+    for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
+        importlib.import_module(module.name)
+assert not {"tensorflow", "keras"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_each_script_has_help(script):
+    result = subprocess.run(
+        [sys.executable, ROOT / f"{script}.py", "--help"], capture_output=True, text=True, check=True
+    )
+    assert "--vocab_file" in result.stdout and not result.stderr
+
+
+@pytest.mark.parametrize("command", ORIGINAL_FLAGS)
+def test_the_originals_flags_have_the_originals_defaults(command, capsys):
+    assert main([command, "--help"]) == 0
+    assert set(ORIGINAL_FLAGS[command].split()) <= set(re.findall(r"^  --(\S+)", capsys.readouterr().out, re.MULTILINE))
+
+
+def test_the_manual_names_only_flags_that_exist(capsys):
+    for command in COMMANDS:
+        importlib.import_module(f"bert_tf.cli.{command.replace('-', '_')}").main(["--help"])
+    known = set(re.findall(r"--(\w+)", capsys.readouterr().out))
+    of_other_programs = {
+        "help",
+        "project",
+        "region",
+        "temp_location",
+        "sdk_container_image",
+        "rm",
+        "mount",
+        "data",
+        "zone",
+    }
+    for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        lines = [line for line in path.read_text().splitlines() if "benchmarks" not in line and "gcloud" not in line]
+        assert set(re.findall(r"(?<![\w-])--([a-z]\w+)", "\n".join(lines))) <= known | of_other_programs, path
+
+
+def test_the_demo_answers_its_question(cli, tmp_path, capsys):
+    cli("demo", output_dir=tmp_path)
+    assert capsys.readouterr().out.endswith("Answer: grey granite\n")

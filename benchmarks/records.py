@@ -30,9 +30,7 @@ def main(folder: Path) -> None:
     )
     print(f"speed ratio          {garden.seconds / seconds:6.1f}")
     large = ours(write_wikipedia(folder / "100.txt", 100))
-    print(
-        f"bert-tf, 100 MB      {large.seconds:6.1f} s  {large.peak_mb:5.0f} MB  ({large.peak_mb / peak - 1:+.0%})"
-    )
+    print(f"bert-tf, 100 MB      {large.seconds:6.1f} s  {large.peak_mb:5.0f} MB  ({large.peak_mb / peak - 1:+.0%})")
 
 
 if __name__ == "__main__":

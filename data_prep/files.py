@@ -117,7 +117,8 @@ def expand(patterns: str, flag: str) -> list[str]:
         pattern = os.path.expanduser(pattern.strip())
         matches = _matches(pattern) if pattern else []
         if pattern and not matches:
-            raise InputError(f"{flag}: no file matches {pattern}. Check the path.")
+            remedy = "A pipe cannot be read twice: save it to a file." if Path(pattern).is_fifo() else "Check the path."
+            raise InputError(f"{flag}: no file matches {pattern}. {remedy}")
         paths.update(dict.fromkeys(matches))
     if not paths:
         raise InputError(f"{flag} names no file.")
@@ -153,6 +154,8 @@ def check_outputs(outputs: list[str], inputs: list[str]) -> None:
             raise InputError(f"{path} is named twice as an output.")
         if is_folder(path) or path.endswith("/"):
             raise InputError(f"{path} is a folder, but a file name is needed.")
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise InputError(f"{path} is a pipe or a device, but a regular file is needed.")
         written.add(real)
 
 
@@ -182,6 +185,7 @@ def _partial(path: str) -> Iterator[str]:
 @contextlib.contextmanager
 def atomic_file(path: str, durable: bool = True) -> Iterator[IO[bytes]]:
     """A file that gets its name only once it is whole. `durable` also outlasts a power cut."""
+    path = os.path.realpath(path) if os.path.islink(path) else path
     with _partial(path) as partial:
         with open_binary(partial, "wb") as file:
             yield file

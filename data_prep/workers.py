@@ -1,11 +1,12 @@
-"""Runs independent jobs on local processes."""
+"""Runs independent jobs on local processes, and reads ahead on a thread."""
 
 import multiprocessing
 import os
+import queue
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from itertools import chain, islice
@@ -63,3 +64,39 @@ class Workers:
                 yield running.popleft().result()
         except BrokenProcessPool:
             raise InputError("A worker was killed, most likely for lack of memory. Lower --num_workers.") from None
+
+
+def ready_batches(items: Iterable[T], most: int) -> Generator[list[T], None, None]:
+    """Reads ahead on a thread, and yields whatever is ready. A reader's error surfaces after the items before it."""
+    ready: queue.Queue[T | Exception] = queue.Queue(most)
+    stop = threading.Event()
+
+    def read() -> None:
+        try:
+            for item in items:
+                ready.put(item)
+                if stop.is_set():
+                    return
+            ready.put(StopIteration())
+        except Exception as error:
+            ready.put(error)
+
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
+    try:
+        while True:
+            batch: list[T] = []
+            while not batch or (len(batch) < most and not ready.empty()):
+                item = ready.get()
+                if isinstance(item, Exception):
+                    yield from [batch] if batch else []
+                    if isinstance(item, StopIteration):
+                        return
+                    raise item
+                batch.append(item)
+            yield batch
+    finally:
+        stop.set()
+        while not ready.empty():  # Frees a reader that waits for room.
+            ready.get()
+        reader.join(1)

@@ -89,7 +89,7 @@ def trained(cli, tmp_path_factory):
         folder = tmp_path_factory.mktemp(task)
         command, files = write_task(task, folder)
         actions = {"do_train": True, "do_eval": task != "squad", "do_predict": True, "export_dir": folder / "export"}
-        fit = {"learning_rate": 3e-3, "num_train_epochs": 70, "train_batch_size": 8, "eval_batch_size": 32}
+        fit = {"learning_rate": 3e-3, "num_train_epochs": 100, "train_batch_size": 8, "eval_batch_size": 32}
         cli(command, **files, **actions, **fit, **NEW_MODEL, output_dir=folder)
         return folder
 

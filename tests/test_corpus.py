@@ -78,11 +78,14 @@ def test_splitting_loses_no_character(text):
             "Salt & oil mix.",
         ),
         ("[[File:A.jpg|thumb|A [[b]] c.]]It flows.\n[[Category:Rivers]]\n[[de:Fluss]]", "It flows."),
+        ("L''''Italie''' a 10<sup>6</sup> -{zh-cn:山; zh-tw:水;}-.\n[[分类:城市]]", "L'Italie a 10^6 山."),
+        ("The {{USS|Iowa}} sank. It was old {{citation needed}}.", "It was old ."),
+        ('It ran.<ref name="a" / > It fell.<ref>c</ref>', "It ran. It fell."),
         ("The sum <math>x^{{2}}</math> grows. It is large.", "It is large."),
     ],
 )
 def test_wikitext(wikitext, prose):
-    assert sentences_of(RawDocument(Format.DUMP, wikitext)) == [prose]
+    assert " ".join(sentences_of(RawDocument(Format.DUMP, wikitext))) == prose
 
 
 def test_a_dump_keeps_only_articles_once_in_any_language(cleaned):
@@ -109,12 +112,34 @@ def test_every_source_format_gives_the_same_sentences(cleaned):
     book = [sentence for document in DOCUMENTS for sentence in document]
     wrapped = "CHAPTER I.\n\n" + "\n\n".join(textwrap.fill(text, 70) for text in paragraphs)
     assert cleaned(wrapped) == cleaned("\n\n".join(paragraphs)) == [book]
-    frame = "Terms.\n*** START OF THIS PROJECT GUTENBERG EBOOK X ***\n{}\n*** END OF THE PROJECT GUTENBERG EBOOK ***\n"
+    frame = "By Project Gutenberg.\nTerms.\n*** START OF THIS PROJECT GUTENBERG EBOOK X ***\n{}\n"
+    frame += "*** END OF THE PROJECT GUTENBERG EBOOK ***\n"
     licence = "*** START: FULL LICENSE ***\nYou may copy it.\n"
     assert cleaned(frame.format(wrapped) + licence + frame.format("It is _short_.") + licence) == [
         book,
         ["It is short."],
     ]
+
+
+def test_only_the_licence_goes_from_around_a_book(cleaned):
+    book = "The Project Gutenberg EBook\n*** START OF THE PROJECT GUTENBERG EBOOK ***\nIt began.\n"
+    book += "*** END OF THE PROJECT GUTENBERG EBOOK ***\nDonate.\nSubscribe to our email newsletter.\n"
+    assert cleaned(f"It was before.\n\n{book}\nIt was after.") == [["It was before."], ["It began."], ["It was after."]]
+    assert cleaned(json.dumps({"text": book})) == [["It began."]]
+
+
+def test_books_keep_indented_paragraphs_and_caseless_scripts():
+    indented = "All rights reserved.\n" + "Chapter 1\n  It was a long\nday.\n" * 30
+    assert sentences_of(RawDocument(Format.BOOK, indented)) == ["It was a long day."] * 30
+    kept = ["他在BBC工作。", "「こんにちは」", "Part I liked best was the end."]
+    assert sentences_of(RawDocument(Format.BOOK, "\n\n".join(["THE END.", *kept]))) == kept
+
+
+@pytest.mark.parametrize("unit", ["If x <y then z. ", '<a b="', "[http://a {{b}} ", "<ref ", "{{a|]]", "-{", "[a"])
+def test_markup_that_never_closes_does_not_stall_the_parser(unit):
+    """Left to the parser, each of these takes quadratic time."""
+    cleaned = list(clean_chunk([RawDocument(Format.DUMP, "It is fine.\n\n" + unit * 20_000)]))
+    assert [sentences[0] for _, sentences in cleaned] == ([] if unit.startswith("{{") else ["It is fine."])
 
 
 def test_documents_are_held_out_whole(cli, tmp_path):

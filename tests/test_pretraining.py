@@ -179,6 +179,9 @@ def test_a_used_output_dir_says_what_it_holds(cli, refused, pretraining, tmp_pat
     assert "learning_rate (was 0.001, now 0.5)" in message and "train_batch_size (was 32, now 8)" in message
     with files.lock(str(tmp_path / "run"), ""):
         assert "Another run" in refused("pretrain", **pretraining)
+    kept = write(tmp_path / "project/model/layers.py", "mine")
+    assert "holds other files" in refused("pretrain", **pretraining | {"output_dir": tmp_path / "project"})
+    assert kept.read_text() == "mine"
     shutil.copytree(TF1, tmp_path / "original")
     assert "already holds a model" in refused("pretrain", **pretraining | {"output_dir": tmp_path / "original"})
     assert model_bytes(tmp_path / "run") == before

@@ -1,4 +1,5 @@
 import json
+import select
 import shutil
 import subprocess
 import sys
@@ -116,7 +117,7 @@ def test_a_moved_export_answers_through_the_v1_loader_without_our_package(traine
 def test_the_graphs_windows_are_the_python_ones(texts, stride):
     counts, rooms = (tf.constant(column) for column in zip(*texts, strict=True))
     windows = slide(
-        Tokens(tf.range(sum(counts)), None, None, None, tf.cumsum(counts, exclusive=True), counts), rooms, stride
+        Tokens(tf.range(sum(counts)), *[None] * 4, tf.cumsum(counts, exclusive=True), counts), rooms, stride
     )
     owners, first_window = [], 0
     for count, room in texts:
@@ -201,3 +202,14 @@ def test_predict_names_the_faulty_line_before_answering(refused, trained, tmp_pa
             "predict", model=trained("classes") / "export", input_file=write(tmp_path / "in", good * 40 + line)
         )
         assert "line 41" in error and message in error and not capfd.readouterr().out
+
+
+def test_predict_answers_each_line_of_a_pipe_as_it_comes(trained):
+    command = [sys.executable, "-m", "bert_tf", "predict", f"--model={trained('classes')}/export"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        for id, (text, label) in enumerate(ROWS[::6]):
+            print(json.dumps({"id": id, "text": text}), file=process.stdin, flush=True)
+            assert select.select([process.stdout], [], [], 120)[0]
+            answer = json.loads(process.stdout.readline())
+            assert (answer["id"], answer["label"]) == (id, label)
+    assert process.returncode == 0

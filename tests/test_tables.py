@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from helpers import write
 from samples import read_csv, write_csv
 
 from data_prep.console import InputError
@@ -69,6 +70,8 @@ def test_decimal_commas(tmp_path):
         (CLEAN + "x,y,positive\n", "line 7: 3 cells"),
         (CLEAN + "x\n", "line 7: 1 cells"),
         (CLEAN + '"x,positive\ny,negative\n', "line 7: a quote is not closed"),
+        (CLEAN + "text,label\n", "line 7: the header is repeated"),
+        ("id,label\n1,a\n2,b\n", "--text_column"),
         ("a,b,c\n1,2,3\n", "--text_column"),
         ("text,label\n", "no rows"),
         ("text;score\na;1,234\nb;5,678\n", "thousands or decimals"),
@@ -100,3 +103,10 @@ def test_written_text_stays_one_text_cell(tmp_path, delimiter):
         ["'@x"],
         ["-2"],
     ]
+
+
+def test_a_row_of_data_is_never_taken_for_the_header(tmp_path):
+    table = user_data.open_table(str(write(tmp_path / "one", "text\nfirst\nPoor fit, quality\nlast")), ColumnNames())
+    assert [cells for _, cells in table.rows] == [["first"], ["Poor fit, quality"], ["last"]]
+    with pytest.raises(InputError, match="'a', 'b'"):
+        read(tmp_path, "a,b\nx,y\nmessage,topic\nz,w\n")

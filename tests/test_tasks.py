@@ -174,10 +174,10 @@ def test_the_best_epoch_is_kept_and_records_are_reused(cli, tmp_path):
 def test_a_search_reports_every_run_and_keeps_the_best(cli, trained, tmp_path):
     table = trained("classes") / "data.csv"
     flags = {"train_file": table, "eval_file": table, "do_train": True, "do_eval": True, "num_train_epochs": 30}
-    log = cli("classify", **flags, **NEW_MODEL, output_dir=tmp_path, learning_rates="1e-9,3e-3", num_restarts=2)
+    log = cli("classify", **flags, **NEW_MODEL, output_dir=tmp_path, learning_rates="1e-9,3e-3,1e30", num_restarts=2)
     _, *rows = tsv(tmp_path / "search.tsv")
     rate, seed, score = max(rows, key=lambda row: float(row[2]))
-    assert len(rows) == 4 and log.count("±") == 2 and rate == "0.003"
+    assert len(rows) == 4 and log.count("±") == log.count("diverged") == 2 and rate == "0.003"
     assert scores(tmp_path)["eval_accuracy"] == pytest.approx(float(score))
     assert largest_difference(weights(tmp_path), weights(tmp_path / f"search/rate-{rate}-seed-{seed}")) == 0
 
@@ -188,6 +188,11 @@ def test_swag_learns_and_permuting_endings_permutes_scores(cli, trained, tmp_pat
     cli("swag", init_checkpoint=trained("swag"), predict_file=permuted, do_predict=True, output_dir=tmp_path)
     before, after = (np.loadtxt(run / "test_results.tsv") for run in (trained("swag"), tmp_path))
     assert scores(trained("swag"))["eval_accuracy"] == 1 and np.allclose(after, before[:, order], atol=1e-6)
+
+
+def test_conll_words_may_follow_a_counter_or_hold_a_space(tmp_path):
+    path = write(tmp_path / "c", "1\tNew York\tB-LOC\n2\tsleeps\tO\n\n1\tYes\tO\n\n1 CD I-NP O\n")
+    assert [s.words for s in conll.read_conll(str(path), True)] == [["New York", "sleeps"], ["Yes"], ["1"]]
 
 
 def test_tag_schemes_give_the_same_entities():

@@ -42,7 +42,7 @@ def in_graph(ours):
     function = function.get_concrete_function(tf.TensorSpec([None], tf.string))
 
     def encode(batch):
-        ids, starts, ends, _, firsts, counts = (part.numpy().tolist() for part in function(tf.constant(batch)))
+        ids, starts, ends, _, _, firsts, counts = (part.numpy().tolist() for part in function(tf.constant(batch)))
         return [(ids[a : a + n], starts[a : a + n], ends[a : a + n]) for a, n in zip(firsts, counts, strict=True)]
 
     return encode

@@ -97,7 +97,8 @@ def test_model_garden_checkpoints_match_the_garden(kind, tmp_path):
 
     ours, theirs = live(tmp_path), model(feed)
     outputs = ours(INPUTS | {"masked_lm_positions": positions}, mode=Mode())
-    pairs = [(ours.bert(INPUTS)["sequence_output"][REAL], encoder(inputs)["sequence_output"][REAL])]
+    sequence = encoder(inputs)["sequence_output"] if kind == "pretrainer_v2" else encoder(list(inputs.values()))[0]
+    pairs = [(ours.bert(INPUTS)["sequence_output"][REAL], sequence[REAL])]
     if kind == "span_labeler":
         pairs += [
             (outputs[f"{side}_logits"][REAL], logits[REAL])
@@ -170,8 +171,8 @@ def test_an_unreachable_hub_says_how_to_pass_a_folder(tmp_path):
 
 def test_published_tiny_fills_a_mask_without_pytorch():
     hub(TINY)
-    code = f"import sys; sys.modules['torch'] = None; import bert_tf; model = bert_tf.load('{TINY}')"
-    code += "; print(model.predict('new [MASK] city'))"
+    code = f"import sys, bert_tf; print(bert_tf.load('{TINY}').predict('new [MASK] city'))"
+    code += "; assert 'torch' not in sys.modules"
     assert "'york'" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 
 

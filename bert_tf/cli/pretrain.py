@@ -58,6 +58,7 @@ def main(flags: Flags) -> None:
             PreTraining,
             schedule=flags.fill(Schedule),
             cadence=flags.fill(Cadence, eval_steps=flags.eval_steps or flags.save_checkpoints_steps),
+            will_export=bool(flags.export_dir),
             masking=flags.given(*shared.MASKING_NAMES),
         )
         model = pretrain(run, shared.model_choice(flags, flags.init_checkpoint), job)

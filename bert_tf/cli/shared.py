@@ -9,6 +9,7 @@ from bert_tf import runtime
 from bert_tf.cli.flags import Flag, Flags, count, required, share
 from bert_tf.model.config import PRESETS
 from bert_tf.training.options import OPTIMIZERS, PRECISIONS, STRATEGIES, Hardware
+from bert_tf.weights.locate import CHECKPOINTS_FOLDER, MODEL_FOLDER
 from bert_tf.weights.sources import ModelChoice
 from bert_tf.weights.stored import StoredModel
 from data_prep.console import InputError, warn
@@ -116,12 +117,14 @@ def start_run(flags: Flags, export_holds_versions: bool = True) -> Iterator["Run
     from bert_tf.training.run import Run
 
     run = Run(flags.output_dir, Cluster(settings))
-    if flags.export_dir and export_holds_versions:
+    if flags.export_dir:
         from bert_tf.serving.export import check_export_dir
 
-        if f"{os.path.realpath(run.folder)}/".startswith(f"{os.path.realpath(flags.export_dir)}/"):
+        place = os.path.relpath(os.path.realpath(flags.export_dir), os.path.realpath(run.folder)).split(os.sep)
+        if set(place) <= {".", ".."} or place[0] in (MODEL_FOLDER, CHECKPOINTS_FOLDER):
             raise InputError("--export_dir must hold only version folders. Choose one such as OUTPUT_DIR/export.")
-        check_export_dir(flags.export_dir)
+        if export_holds_versions:
+            check_export_dir(flags.export_dir)
     with run.locked(), run.cluster.explaining_faults():
         yield run
 

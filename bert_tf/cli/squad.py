@@ -5,6 +5,7 @@ import math
 
 from bert_tf.cli import finetuning, shared
 from bert_tf.cli.flags import Flag, Flags, command, count
+from bert_tf.weights.folder import stored_text_settings
 from data_prep.console import note
 
 WINDOWS = [
@@ -38,6 +39,10 @@ def main(flags: Flags) -> None:
         from bert_tf.tasks.squad import Squad, SquadOptions
 
         source = finetuning.open_source(flags, run)
+        if stored := stored_text_settings(run.model_folder).get(
+            THRESHOLD.name
+        ):  # Also when a finished run is repeated.
+            request = dataclasses.replace(request, text={THRESHOLD.name: stored} | request.text)
         result = fine_tune(run, Squad(source, request, flags.fill(SquadOptions)), source, job)
         model = result.model
         if flags.store_best_threshold and run.cluster.is_chief:

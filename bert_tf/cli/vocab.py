@@ -67,6 +67,4 @@ def main(flags: Flags) -> None:
         words = count_words(corpus, lower, workers)
     runtime.import_tensorflow()
     files.write_text(flags.output_file, learn_vocab(words, flags.vocab_size).to_text())
-    note(
-        f"Wrote {flags.output_file}: {flags.vocab_size:,} {'uncased' if lower else 'cased'} pieces."
-    )
+    note(f"Wrote {flags.output_file}: {flags.vocab_size:,} {'uncased' if lower else 'cased'} pieces.")

@@ -59,13 +59,13 @@ class BertEncoder(BertLayer):
         config, dtype = self.config, self.dtype_policy
         self.embeddings = Embeddings(config, name="embeddings", dtype=dtype)
         self.blocks: list[Any] = [
-            TransformerBlock(config, name=f"encoder.layer.{index}", dtype=dtype)
+            TransformerBlock(config, name=f"encoder-layer-{index}", dtype=dtype)
             for index in range(config.num_hidden_layers)
         ]
         for layer in (self.embeddings, *self.blocks):
             layer.build()
         if self.with_pooler:
-            self.pooler = self._dense("pooler.dense", config.hidden_size, config.hidden_size)
+            self.pooler = self._dense("pooler-dense", config.hidden_size, config.hidden_size)
 
     def call(self, inputs: Mapping[str, Tensor] | Tensor, training: bool = False) -> dict[str, Tensor]:
         inputs = inputs if isinstance(inputs, Mapping) else {"input_ids": inputs}

@@ -43,7 +43,7 @@ class TaskModel(BertLayer):
             lstm = keras.layers.LSTM(
                 head.bilstm_size // 2, return_sequences=True, use_cudnn=False, name="lstm", dtype=self.dtype_policy
             )
-            bilstm = keras.layers.Bidirectional(lstm, name=f"bilstm.{index}", dtype=self.dtype_policy)
+            bilstm = keras.layers.Bidirectional(lstm, name=f"bilstm-{index}", dtype=self.dtype_policy)
             bilstm.build((None, None, self.width))
             self.bilstms.append(bilstm)
             self.width = 2 * lstm.units
@@ -60,7 +60,7 @@ class TaskModel(BertLayer):
         named = {}
         for weight in self.weights:
             _, *layers, leaf = weight.path.split("/")
-            named[".".join([*layers, _LEAF_NAMES.get(leaf, leaf)])] = weight
+            named[".".join([*layers, _LEAF_NAMES.get(leaf, leaf)]).replace("-", ".")] = weight
         return named
 
     def _sequence(self, features: Tensors, mode: Mode) -> Tensor:
@@ -93,13 +93,13 @@ class PreTrainingModel(TaskModel):
         return self.head.next_sentence
 
     def _build_head(self) -> None:
-        self.transform = self._dense("cls.predictions.transform.dense", self.width, self.width)
-        self.transform_norm = self._norm("cls.predictions.transform.LayerNorm")
+        self.transform = self._dense("cls-predictions-transform-dense", self.width, self.width)
+        self.transform_norm = self._norm("cls-predictions-transform-LayerNorm")
         self.word_bias = self.add_weight(
-            shape=(self.config.vocab_size,), initializer="zeros", name="cls.predictions.bias", autocast=False
+            shape=(self.config.vocab_size,), initializer="zeros", name="cls-predictions-bias", autocast=False
         )
         if self.head.next_sentence:
-            self.next_sentence = self._dense("cls.seq_relationship", self.width, 2)
+            self.next_sentence = self._dense("cls-seq_relationship", self.width, 2)
 
     def call(self, features: Tensors, *, mode: Mode) -> Tensors:
         """`masked_lm_logits` [batch, predictions, vocab], and `next_sentence_logits` [batch, 2]."""

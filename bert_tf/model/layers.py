@@ -1,4 +1,7 @@
-"""The embeddings and the Transformer block. Layer names spell the weights' names in a model folder."""
+"""The embeddings and the Transformer block.
+
+Layer names spell the weights' stored names, with dashes for the dots that some backends forbid.
+"""
 
 from typing import Any
 
@@ -41,7 +44,7 @@ class Embeddings(BertLayer):
 
     def _table(self, name: str, rows: int) -> keras.Variable:
         shape = (rows, self.config.hidden_size)
-        return self.add_weight(shape=shape, initializer=self._initializer(), name=f"{name}.weight", autocast=False)
+        return self.add_weight(shape=shape, initializer=self._initializer(), name=f"{name}-weight", autocast=False)
 
     def call(self, ids: Tensor, positions: Tensor, segments: Tensor, seed: Tensor | None = None) -> Tensor:
         """[tokens] each -> [tokens, hidden]"""
@@ -55,14 +58,14 @@ class TransformerBlock(BertLayer):
 
     def build(self, _: Any = None) -> None:
         hidden, inner = self.config.hidden_size, self.config.intermediate_size
-        self.query = self._dense("attention.self.query", hidden, hidden)
-        self.key = self._dense("attention.self.key", hidden, hidden)
-        self.value = self._dense("attention.self.value", hidden, hidden)
-        self.attention_output = self._dense("attention.output.dense", hidden, hidden)
-        self.attention_norm = self._norm("attention.output.LayerNorm")
-        self.expand = self._dense("intermediate.dense", hidden, inner)
-        self.contract = self._dense("output.dense", inner, hidden)
-        self.output_norm = self._norm("output.LayerNorm")
+        self.query = self._dense("attention-self-query", hidden, hidden)
+        self.key = self._dense("attention-self-key", hidden, hidden)
+        self.value = self._dense("attention-self-value", hidden, hidden)
+        self.attention_output = self._dense("attention-output-dense", hidden, hidden)
+        self.attention_norm = self._norm("attention-output-LayerNorm")
+        self.expand = self._dense("intermediate-dense", hidden, inner)
+        self.contract = self._dense("output-dense", inner, hidden)
+        self.output_norm = self._norm("output-LayerNorm")
 
     def call(
         self,

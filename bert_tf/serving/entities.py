@@ -1,12 +1,10 @@
 """Named entities in raw text."""
 
-import numpy as np
 import tensorflow as tf
 
 from bert_tf.serving.pipeline import Pipeline, Tensors, at, slide, within_limit
 from bert_tf.serving.tokenizer import Tokens, after, before, indices_of, spread, substrings
 from data_prep.datasets.conll import OUTSIDE, split_tag
-from data_prep.tokenization import is_punctuation
 
 _ABBREVIATIONS = ("Inc", "Corp", "Co", "Ltd", "Plc", "Bros", "Jr", "Sr", "St", "Mt", "Mr", "Mrs", "Dr")
 
@@ -64,9 +62,7 @@ class EntityFinder(Pipeline):
         Punctuation at the edge of a word, and a possessive, are words of their own. Punctuation inside a word
         (`Jean-Paul`) and the full stop of an abbreviation (`U.S.`) are not.
         """
-        ids = tokens.ids
-        marks = np.array([len(token) == 1 and is_punctuation(token) for token in self.vocab.tokens])
-        is_mark = tf.gather(marks, ids)
+        ids, is_mark = tokens.ids, tokens.is_mark
         is_dash = self._is_one_of(ids, ("—", "/")) | (self._is_one_of(ids, ("-",)) & (ids == after(ids, -1)))
         parted = (places == 0) | (tokens.starts > before(tokens.ends, 0)) | tokens.alone | before(tokens.alone, False)
         parted |= is_dash | before(is_dash, False)

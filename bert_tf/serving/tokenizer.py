@@ -21,13 +21,15 @@ _LONGEST_MATCHABLE_BYTES = 250  # The matcher's own limit on a vocabulary entry.
 class Tokens(NamedTuple):
     """All texts' tokens, end to end. Text `i` has `counts[i]` of them, from `firsts[i]` on.
 
-    `starts` and `ends` count characters within a token's own text. `alone` marks CJK ideographs.
+    `starts` and `ends` count characters within a token's own text. `alone` marks CJK ideographs,
+    and `is_mark` punctuation, even where the token is [UNK].
     """
 
     ids: tf.Tensor
     starts: tf.Tensor
     ends: tf.Tensor
     alone: tf.Tensor
+    is_mark: tf.Tensor
     firsts: tf.Tensor
     counts: tf.Tensor
 
@@ -132,6 +134,7 @@ class GraphTokenizer:
             tf.gather(starts, first),
             tf.gather(ends, last),
             tf.gather(alone, first_sources),
+            tf.gather(punctuation, first),
             tf.cumsum(per_text, exclusive=True),
             per_text,
         )

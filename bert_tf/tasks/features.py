@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -72,7 +73,8 @@ def extract_features(
         _texts(input_file),
         Counter[str](),
     )
-    with files.atomic_file(output_file) as file, progress("Extracting", total, " lines") as bar:
+    output = files.atomic_file(output_file) if cluster.is_chief else open(os.devnull, "wb")  # noqa: SIM115
+    with cluster.explaining_faults(), output as file, progress("Extracting", total, " lines") as bar:
         while slab := list(islice(texts, batch_size * _BATCHES_IN_MEMORY)):
             first_index = counts["sequences"]
             features = encode_texts(slab, tokenizer, length, counts)

@@ -12,7 +12,7 @@ from bert_tf.model.heads import TaskModel
 from bert_tf.tasks.problem import Problem, Split
 from bert_tf.training.batches import Examples
 from bert_tf.training.inference import Inference
-from bert_tf.training.loop import Phase, Plan
+from bert_tf.training.loop import Diverged, Phase, Plan
 from bert_tf.training.options import Cadence, Schedule
 from bert_tf.training.reports import Scores, write_scores
 from bert_tf.training.run import Run, model_settings
@@ -21,7 +21,7 @@ from bert_tf.weights.locate import CHECKPOINTS_FOLDER
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.transfer import tensors_of
 from data_prep import files
-from data_prep.console import InputError, note, progress
+from data_prep.console import InputError, note, progress, warn
 from data_prep.datasets.tables import write_table
 from data_prep.records.manifest import finished_manifest
 from data_prep.records.writer import encode_blocks, write_records
@@ -112,8 +112,8 @@ class _Session:
         schedule = dataclasses.replace(
             job.schedule, num_train_steps=steps, num_warmup_steps=int(steps * job.warmup_proportion)
         )
-        # Rounded up, so that the last epoch's evaluation is the final one. Very short epochs share one.
-        epoch = max(-(-examples.count // job.train_batch_size), steps // 20)
+        # Rounded up, so that the last epoch's evaluation is the final one. Epochs of a few steps share one.
+        epoch = max(-(-examples.count // job.train_batch_size), min(steps // 20, 20))
         cadence = dataclasses.replace(
             job.cadence, eval_steps=epoch, keep_best=problem.headline if job.keep_best else None
         )
@@ -157,19 +157,23 @@ def _search(run: Run, problem: Problem, source: StoredModel, records: dict[Split
         child = Run(run.path(f"search/rate-{rate:g}-seed-{seed}"), run.cluster)
         child.check_settings(_settings(problem, source, trial))
         session = _Session(child, problem, child.build_model(problem.spec, source, True, seed), records, trial)
-        session.train()
+        try:
+            session.train()
+        except Diverged:
+            warn(f"The run at rate {rate:g} from seed {seed} diverged, and is left out.")
+            continue
         results[rate, seed] = session.scores()[problem.headline], child.model_folder
         if run.cluster.is_chief:
             files.remove(child.path(CHECKPOINTS_FOLDER))
+    if not results:
+        raise InputError("Every run of the search diverged. Try lower --learning_rates.")
     if run.cluster.is_chief:
         rows = [(*key, score) for key, (score, _) in results.items()]
         write_table(run.path("search.tsv"), ["learning_rate", "random_seed", problem.headline], rows)
-        for rate in rates:
+        for rate in dict.fromkeys(rate for rate, _ in results):
             scores = [score for trial_rate, _, score in rows if trial_rate == rate]
             spread = f" ± {statistics.stdev(scores):.4f}" if len(scores) > 1 else ""
-            note(
-                f"  rate {rate:g}: {problem.headline} {statistics.mean(scores):.4f}{spread}, best {max(scores):.4f}"
-            )
+            note(f"  rate {rate:g}: {problem.headline} {statistics.mean(scores):.4f}{spread}, best {max(scores):.4f}")
         folder = max(results.values(), key=lambda result: result[0])[1]
         best = read_folder(folder, folder)
         write_folder(run.model_folder, best.spec, best.tensors)
@@ -189,7 +193,12 @@ def fine_tune(run: Run, problem: Problem, source: StoredModel, job: FineTuning) 
     splits = dict.fromkeys([*filter(None, [problem.train]), *problem.evals, *problem.predicts])
     records = {split: _write_split(run, problem, split) for split in splits}
     if model is None:
-        _search(run, problem, source, records, job)
+        finished = run.finished
+        run.cluster.barrier()
+        if finished:
+            note(f"The search has already finished. Its scores are in {run.path('search.tsv')}.")
+        else:
+            _search(run, problem, source, records, job)
         source = read_folder(run.model_folder, run.model_folder)
         model = run.build_model(spec, source, False, seed)
 

@@ -38,6 +38,7 @@ class PreTraining:
     long_batch_size: int | None = None
     do_train: bool = False
     do_eval: bool = False
+    will_export: bool = False
     train_batch_size: int = 32
     eval_batch_size: int = 8
     max_eval_steps: int = 100
@@ -161,6 +162,8 @@ def pretrain(run: Run, choice: ModelChoice, job: PreTraining) -> StoredModel:
     spec = dataclasses.replace(
         source.spec, head=Head(Task.PRETRAINING, next_sentence=next_sentence), text=TextSettings()
     )
+    if job.will_export:
+        spec.required_vocab()
     held_out = examples_for(records.get("eval_file", main), spec, job, _EVALUATION_MASK_SEED, main=not job.eval_file)
     if job.do_train:
         phases = _phases(run, records, spec, job)
@@ -168,9 +171,7 @@ def pretrain(run: Run, choice: ModelChoice, job: PreTraining) -> StoredModel:
         if spec.vocab is None:
             warn("These records name no vocabulary, so the model is saved without one. Add --vocab_file to include it.")
         if job.schedule.num_warmup_steps > job.schedule.num_train_steps:
-            warn(
-                f"--num_warmup_steps={job.schedule.num_warmup_steps} outlasts the run, so the rate never peaks."
-            )
+            warn(f"--num_warmup_steps={job.schedule.num_warmup_steps} outlasts the run, so the rate never peaks.")
 
     model = run.build_model(spec, source, job.do_train, job.schedule.random_seed)
     del source

@@ -39,7 +39,7 @@ def _tables(request: Request, options: TableOptions) -> dict[str, Table]:
     """With no eval file, evaluation uses a part of the train file."""
     paths = {
         "train": request.train_file if request.do_train or (request.do_eval and not request.eval_file) else None,
-        "eval": request.eval_file if request.do_eval else None,
+        "eval": request.eval_file if request.do_eval or request.do_train else None,
         "predict": request.predict_file if request.do_predict else None,
     }
     for role in ("train", "predict"):
@@ -47,6 +47,8 @@ def _tables(request: Request, options: TableOptions) -> dict[str, Table]:
             raise InputError(f"--do_{role} needs --{role}_file, or --task_name and --data_dir.")
     if request.do_eval and not (paths["eval"] or (paths["train"] and options.eval_fraction)):
         raise InputError("--do_eval needs --eval_file, or a --train_file to hold out a part of.")
+    if not any(paths.values()):
+        raise InputError("Pass --do_train, --do_eval or --do_predict. To only export a model, use `bert-tf export`.")
     return {role: user_data.open_table(path, options.columns) for role, path in paths.items() if path}
 
 
@@ -82,6 +84,8 @@ class UserTable(Classification):
                     f"{first.path} is too small to hold out a part. Pass --eval_file, or --eval_fraction=0."
                 )
             note(f"Holding out {len(examples['eval']):,} of the {len(first.rows):,} rows for evaluation.")
+            if not request.do_train:
+                warn("They are new to the model only if it trained with this same --eval_fraction and no --eval_file.")
         super().__init__(
             spec_for(source, request, Task.CLASSIFICATION, classes, TextSettings(128, text_pair=is_pair)),
             Split("train", examples["train"]) if request.do_train else None,

@@ -1,8 +1,6 @@
 """The one input pipeline: record files to batches. Any step's batch is computed directly, never by replay."""
 
-import queue
-import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -17,7 +15,6 @@ from data_prep.sequences import Features
 Prepare = Callable[[Features, int], Features]
 
 _GARDEN_NAMES = {"input_word_ids": "input_ids", "input_type_ids": "segment_ids"}
-_PREFETCH_BATCHES = 64
 
 
 def _schema(record: bytes, path: str) -> dict[str, tf.io.FixedLenFeature]:
@@ -106,33 +103,3 @@ class Examples:
                     "The records were made for another model or vocabulary."
                 )
         return {name: values.astype(np.int32) if values.dtype == np.int64 else values for name, values in batch.items()}
-
-
-def prefetched(batches: Iterator[Features]) -> Generator[Features, None, None]:
-    """Reads ahead on a thread. A reader's error surfaces in the caller, at the batch that caused it."""
-    ready: queue.Queue[Features | Exception | None] = queue.Queue(_PREFETCH_BATCHES)
-    stop = threading.Event()
-
-    def read() -> None:
-        try:
-            for batch in batches:
-                ready.put(batch)
-                if stop.is_set():
-                    return
-            ready.put(None)
-        except Exception as error:
-            ready.put(error)
-
-    reader = threading.Thread(target=read, daemon=True)
-    reader.start()
-    try:
-        while (item := ready.get()) is not None:
-            if isinstance(item, Exception):
-                raise item
-            yield item
-    finally:
-        stop.set()
-        while reader.is_alive():
-            while not ready.empty():
-                ready.get()
-            reader.join(0.01)

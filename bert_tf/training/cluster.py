@@ -143,7 +143,8 @@ class Cluster:
             if "No space left" in error.message:
                 raise InputError("The disk is full. Free some space, and run the same command again.") from None
             raise InputError(
-                "The device ran out of memory. Raise --gradient_accumulation_steps, or add --recompute_activations."
+                "The device ran out of memory. Use smaller batches, or in training raise "
+                "--gradient_accumulation_steps or add --recompute_activations."
             ) from None
         except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
             if not (self.is_multi_worker or self.on_tpu):

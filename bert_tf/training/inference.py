@@ -39,7 +39,8 @@ class Inference:
 
     def _step(self, iterator: Iterator[Tensors]) -> Tensors:
         strategy = self.cluster.strategy
-        outputs = strategy.run(self.forward, args=(next(iterator),))
+        # Given a compiled function directly, `run` would trace it once, with the first replica's weights for all.
+        outputs = strategy.run(lambda batch: self.forward(batch), args=(next(iterator),))
         return {name: strategy.gather(values, axis=0) for name, values in outputs.items()}
 
     def __call__(self, examples: Rows, batch_size: int, label: str, max_batches: int | None = None) -> Features:

@@ -6,12 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from bert_tf.model.heads import TaskModel
-from bert_tf.training.batches import Examples, prefetched
+from bert_tf.training.batches import Examples
 from bert_tf.training.checkpoints import Checkpoints, NotFinite, State
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.gradients import Execution, Gradients, Objective, choose_token_budget
@@ -21,9 +21,11 @@ from bert_tf.training.reports import Monitor, Scores
 from bert_tf.training.step import Counters, Stepper
 from bert_tf.weights.stored import ModelSpec
 from data_prep.console import InputError, Stopped, note
+from data_prep.workers import ready_batches
 
 _LOOP_SECONDS = 4.0
 _MAX_CURVE_POINTS = 2000
+_PREFETCH_BATCHES = 32
 _BUDGET_SAMPLE = 2048
 
 
@@ -43,6 +45,10 @@ class Plan:
     schedule: Schedule
     cadence: Cadence
     evaluate: Callable[[], Scores] | None = None
+
+
+class Diverged(InputError):
+    pass
 
 
 @contextlib.contextmanager
@@ -135,7 +141,8 @@ class Training:
         stream = (phase.examples.shuffled(step, phase.batch_size, rows, schedule.random_seed) for step in remaining)
         eval_every = cadence.eval_steps if self.plan.evaluate else None
         pace = 1
-        with contextlib.closing(prefetched(stream)) as batches:
+        with contextlib.closing(ready_batches(stream, _PREFETCH_BATCHES)) as prefetched:
+            batches = chain.from_iterable(prefetched)
             while state.step < phase.steps.stop:
                 pauses = [every - state.step % every for every in (cadence.save_checkpoints_steps, eval_every) if every]
                 count = min(pace, cadence.iterations_per_loop, phase.steps.stop - state.step, *pauses)
@@ -193,8 +200,8 @@ class Training:
         self.cluster.barrier()
         self._saved_step = state.step
 
-    def _divergence(self, step: int) -> InputError:
-        return InputError(
+    def _divergence(self, step: int) -> Diverged:
+        return Diverged(
             f"Training diverged by step {step:,}: the loss or its gradients became NaN or infinite. "
             f"{self._survivor()} Try a lower --learning_rate."
         )

@@ -13,7 +13,7 @@ from bert_tf.model.heads import TaskModel
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.loop import Plan, Training
 from bert_tf.training.reports import plot_curves
-from bert_tf.weights.folder import CONFIG, read_folder, write_folder
+from bert_tf.weights.folder import CONFIG, TOKENIZER_CONFIG, WEIGHTS, read_folder, write_config, write_folder
 from bert_tf.weights.locate import MODEL_FOLDER, checkpoint_steps, locate_in
 from bert_tf.weights.sources import ModelChoice
 from bert_tf.weights.stored import ModelSpec, StoredModel
@@ -26,7 +26,6 @@ from data_prep.text_files import read_json_object
 
 FORMAT_VERSION = 1
 _SETTINGS = "run.json"
-_VERIFY_UP_TO_BYTES = 500_000_000
 
 
 def model_settings(spec: ModelSpec, source: StoredModel) -> dict[str, Any]:
@@ -59,7 +58,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return files.is_file(os.path.join(self.model_folder, CONFIG))
+        return {CONFIG, WEIGHTS, TOKENIZER_CONFIG} <= set(files.names_in(self.model_folder))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -91,8 +90,7 @@ class Run:
     def open_records(self, paths: list[str]) -> RecordSet:
         records = RecordSet(paths, cache_folder=self.path("index"))
         # Blocks are checked as they are read. Where it is quick, check them all before a new run starts.
-        small = sum(manifest.num_bytes for manifest in records.manifests) <= _VERIFY_UP_TO_BYTES
-        if small and self.cluster.is_chief and not checkpoint_steps(self.folder):
+        if records.is_small and self.cluster.is_chief and not checkpoint_steps(self.folder):
             records.verify()
         return records
 
@@ -100,6 +98,7 @@ class Run:
         """Refuses to go on with a run that began with other settings. Call it before writing anything."""
         self._settings = settings
         if not (self.finished or checkpoint_steps(self.folder)):
+            self._check_model_folder_is_free()
             if locate_in(self.folder) is None:
                 return
         elif files.is_file(self.path(_SETTINGS)):
@@ -121,10 +120,19 @@ class Run:
         if self.cluster.is_chief:
             files.write_json(self.path(_SETTINGS), {"format_version": FORMAT_VERSION, **self._settings})
 
+    def _check_model_folder_is_free(self) -> None:
+        if files.is_file(self.model_folder) or files.names_in(self.model_folder):
+            raise InputError(
+                f"{self.model_folder} holds other files, which the model would replace. Choose a new --output_dir."
+            )
+
     def store(self, model: StoredModel) -> None:
-        """Replaces the result with the same weights under other settings."""
-        if checkpoint_steps(self.folder) and not self.finished:
+        """Keeps other settings with the weights that the run already has, or has used."""
+        if self.finished:
+            return write_config(self.model_folder, model.spec)
+        if checkpoint_steps(self.folder):
             raise InputError(f"The run in {self.folder} has not finished, so it has no model to store settings with.")
+        self._check_model_folder_is_free()
         write_folder(self.model_folder, model.spec, model.tensors)
 
     def build_model(self, spec: ModelSpec, source: StoredModel, will_train: bool, seed: int) -> TaskModel:

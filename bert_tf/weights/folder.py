@@ -57,15 +57,27 @@ def _config_json(spec: ModelSpec) -> dict[str, Any]:
     return config | {"bert_tf": {"format_version": FORMAT_VERSION, **own}}
 
 
-def write_model_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
-    write_tensors(os.path.join(folder, WEIGHTS), tensors)
+def write_config(folder: str, spec: ModelSpec) -> None:
     files.write_json(os.path.join(folder, CONFIG), _config_json(spec))
+
+
+def stored_text_settings(folder: str) -> dict[str, Any]:
+    return _optional_json(folder, CONFIG).get("bert_tf", {}).get("text", {})
+
+
+def write_tokenizer_files(folder: str, spec: ModelSpec) -> None:
+    """With no vocabulary the casing is only a guess, so it is left for a later --vocab_file to settle."""
+    settings = {"tokenizer_class": "BertTokenizer", "model_max_length": spec.config.max_position_embeddings}
     if spec.vocab:
         files.write_text(os.path.join(folder, VOCAB), spec.vocab.to_text())
-    tokenizer = {"tokenizer_class": "BertTokenizer", "do_lower_case": spec.do_lower_case}
-    files.write_json(
-        os.path.join(folder, TOKENIZER_CONFIG), tokenizer | {"model_max_length": spec.config.max_position_embeddings}
-    )
+        settings["do_lower_case"] = spec.do_lower_case
+    files.write_json(os.path.join(folder, TOKENIZER_CONFIG), settings)
+
+
+def write_model_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
+    write_tensors(os.path.join(folder, WEIGHTS), tensors)
+    write_tokenizer_files(folder, spec)
+    write_config(folder, spec)
 
 
 def write_folder(folder: str, spec: ModelSpec, tensors: Arrays) -> None:

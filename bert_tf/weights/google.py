@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.model.config import GELU_ERF, GELU_TANH, Task
+from bert_tf.weights.folder import write_tokenizer_files
 from bert_tf.weights.stored import Arrays, StoredModel
 from data_prep import files
 from data_prep.console import InputError, warn
@@ -88,6 +89,4 @@ def write_google(folder: str, model: StoredModel) -> None:
         )
         files.write_text(os.path.join(partial, "checkpoint"), f'model_checkpoint_path: "{PREFIX}"\n')
         files.write_json(os.path.join(partial, "bert_config.json"), config)
-        if spec.vocab:
-            files.write_text(os.path.join(partial, "vocab.txt"), spec.vocab.to_text())
-        files.write_json(os.path.join(partial, "tokenizer_config.json"), {"do_lower_case": spec.do_lower_case})
+        write_tokenizer_files(partial, spec)

@@ -27,32 +27,30 @@ def looks_like_hub_name(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)) and not is_file_name and not in_local_folder
 
 
-def _download(name: str, patterns: list[str], needed: str) -> str:
+def fetch(name: str, with_weights: bool = True) -> str:
+    """The local folder. The hub is asked first, because another library may have cached only some of the files."""
     import huggingface_hub
     import huggingface_hub.utils
 
     if not sys.stderr.isatty():
         huggingface_hub.utils.disable_progress_bars()
-    with contextlib.suppress(OSError, ValueError):  # A cached copy needs no network.
-        folder = huggingface_hub.snapshot_download(name, allow_patterns=patterns, local_files_only=True)
-        if any(file.endswith(needed) for file in os.listdir(folder)):
-            return folder
+    patterns = _SETTINGS + _WEIGHTS if with_weights else _SETTINGS
     try:
         huggingface_hub.model_info(name, timeout=10)  # The download itself would retry for a long time.
-        if needed != CONFIG:
-            note(f"Downloading {name} from the Hugging Face hub.")
+        BertConfig.from_json_file(
+            huggingface_hub.hf_hub_download(name, CONFIG)
+        )  # Refuses other models before their weights.
         return huggingface_hub.snapshot_download(name, allow_patterns=patterns)
+    except InputError:
+        raise
     except Exception as error:  # The client has many error types, and lets its HTTP library's through too.
         answered = getattr(error, "response", None) is not None
-        cause = "the hub has no such model, or it is private" if answered else "the hub cannot be reached"
-        raise InputError(
-            f"Cannot get {name}: no such file or folder is here, and {cause}. "
-            "Check the name, or pass a local folder with config.json, model.safetensors and vocab.txt."
-        ) from None
-
-
-def fetch(name: str, with_weights: bool = True) -> str:
-    """The local folder."""
-    folder = _download(name, _SETTINGS, CONFIG)
-    BertConfig.from_json_file(os.path.join(folder, CONFIG))  # Refuses other architectures before the long download.
-    return _download(name, _SETTINGS + _WEIGHTS, ".safetensors") if with_weights else folder
+    with contextlib.suppress(OSError, ValueError):
+        folder = huggingface_hub.snapshot_download(name, allow_patterns=patterns, local_files_only=True)
+        note(f"The hub is not available. Using the cached copy of {name}.")
+        return folder
+    cause = "the hub has no such model, or it is private" if answered else "the hub cannot be reached"
+    raise InputError(
+        f"Cannot get {name}: no such file or folder is here, and {cause}. "
+        "Check the name, or pass a local folder with config.json, model.safetensors and vocab.txt."
+    )

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from bert_tf.model.config import PRESETS, BertConfig, Head, Task
+from bert_tf.model.config import GELU_TANH, PRESETS, BertConfig, Head, Task
 from bert_tf.weights.folder import read_folder, read_folder_casing, read_folder_vocab
 from bert_tf.weights.locate import Location, locate
 from bert_tf.weights.stored import ModelSpec, StoredModel, head_of_tensors
@@ -103,7 +103,8 @@ def open_model(choice: ModelChoice, fallback: tuple[Vocab | None, bool | None] =
     given = _named_config(choice.config) if choice.config else None
     is_preset = bool(choice.config) and not files.is_file(os.path.expanduser(str(choice.config)))
     if choice.model:
-        stored = _read(choice.model, given)
+        # Only a TensorFlow checkpoint can lack a config, and those were trained with the tanh GELU.
+        stored = _read(choice.model, dataclasses.replace(given, hidden_act=GELU_TANH) if given and is_preset else given)
     elif given:
         stored = StoredModel(ModelSpec(given, Head(Task.EMBEDDING)), {}, str(choice.config), casing_is_known=False)
     else:

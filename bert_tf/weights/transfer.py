@@ -6,7 +6,7 @@ import numpy as np
 
 from bert_tf.model.config import GELU_TANH, Head
 from bert_tf.model.heads import TaskModel, build_model
-from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, unnamed_labels
+from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel
 from data_prep.console import InputError, note, some
 
 _PARTS = {
@@ -49,7 +49,7 @@ def _with_matching_classifier(tensors: Arrays, old: Head, new: Head) -> Arrays:
     if old_labels != new_labels and sorted(old_labels) == sorted(new_labels):
         order = [old_labels.index(label) for label in new_labels]
         return others | {name: tensors[name][order] for name in tensors.keys() - others.keys()}
-    if old_labels != new_labels and old.labels != unnamed_labels(old.num_outputs):
+    if new_labels not in (old_labels, [label.removeprefix("label_") for label in old_labels]):
         note(f"The model's labels ({some(list(old.labels), 5)}) stand, in order, for {some(list(new.labels), 5)}.")
     return tensors
 

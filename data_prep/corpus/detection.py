@@ -5,11 +5,11 @@ import re
 from itertools import pairwise
 
 from data_prep.corpus.documents import Format
+from data_prep.corpus.gutenberg import MARKER
 from data_prep.corpus.sentences import ENDS_SENTENCE, split_sentences
 from data_prep.text_files import open_decompressed, read_lines
 
-GUTENBERG_START = re.compile(r"\*{3} ?START OF (THE|THIS) PROJECT GUTENBERG|\*END\*? ?THE SMALL PRINT", re.IGNORECASE)
-_DUMP_START = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*<(\?xml|!DOCTYPE|mediawiki)")
+_DUMP_START = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*<(\?xml|!DOCTYPE (?!html)|mediawiki)")
 _SAMPLE_CHARS = 100_000
 
 
@@ -43,7 +43,7 @@ def is_hard_wrapped(lines: list[str]) -> bool:
 
 
 def _holds_paragraphs(lines: list[str]) -> bool:
-    in_paragraphs = sum(len(line) for line in lines if len(line) > 150 and len(split_sentences(line)) > 2)
+    in_paragraphs = sum(len(line) for line in lines if len(line.encode()) > 150 and len(split_sentences(line)) > 2)
     return in_paragraphs > 0.4 * sum(map(len, lines))
 
 
@@ -60,14 +60,12 @@ def detect_format(path: str) -> Format | None:
         return Format.EXTRACTOR
     if _starts_json_object(first):
         return Format.JSONL
-    if any(map(GUTENBERG_START.search, lines)) or is_hard_wrapped(lines):
+    # A book's header may have been left in text that is already one sentence a line.
+    prepared = sum(bool(ENDS_SENTENCE.search(line)) for line in lines) > 0.8 * len(lines)
+    if (any(MARKER.match(line[:200]) for line in lines) and not prepared) or is_hard_wrapped(lines):
         return Format.BOOK
     if not _holds_paragraphs(lines):
         return Format.LINES
     # Blank lines after most lines part paragraphs, as in a book. Rarer ones part documents.
     adjacent = sum(bool(line and following) for line, following in pairwise(lines))
     return Format.BOOK if adjacent < 0.1 * sum(map(bool, lines)) else Format.PARAGRAPHS
-
-
-def is_gutenberg(path: str) -> bool:
-    return any(map(GUTENBERG_START.search, _sample(path)))

@@ -35,9 +35,14 @@ _INCOMPLETE = re.compile(rf"\{{\{{|\}}\}}|\[\[|\]\]|</?ref|&amp;|\{{\||\|\}}|\b(
 # What is left of brackets whose pronunciation guide or template was removed.
 _EMPTY_BRACKETS = re.compile(r" ?[(（][ ,;:，；]*+[)）]|(?<=[(（])[ ,;，；]++|(?<![ ,;])[ ,;]++(?=[)）])")
 _VERB_OR_PRONOUN = re.compile(
-    r"\b(is|are|was|were|has|have|had|he|she|it|they|died|born|can|may|will)\b", re.IGNORECASE
+    r"\b(is|are|was|were|has|have|had|he|she|it|they|born|can|may|will|lies)\b|[a-z]{2}ed (?:[A-Z]|the|in|a\b)",
+    re.IGNORECASE,
 )
-_BOOK_HEADING = re.compile(r"(chapter|book|part|volume|letter|act|scene|adventure)\s+(\d+|[ivxlc]+)\b", re.IGNORECASE)
+_ENGLISH = re.compile(r"\b(the|and|of)\b")
+_BOOK_HEADING = re.compile(
+    r"(Chapter|CHAPTER|Book|BOOK|Part|PART|Volume|VOLUME|Letter|LETTER|Act|ACT|Scene|SCENE) +"
+    r"(\d+|[IVXLC]+)\b(?! +[a-z]|,)"
+)
 _BOOK_NOTICE = re.compile(
     r"project gutenberg|gutenberg\.(org|net)|^(produced|transcribed|e-?text prepared) by|^\[illustration|"
     r"^\[?(original )?transcriber|^copyright (©|\(c\)|\d{4})|smashwords|all rights reserved|^this e-?book is licensed",
@@ -49,15 +54,20 @@ _UNSPACED_BREAK = re.compile(r"(?<=[\u3000-\u9fff\uff00-\uffef])\n(?=[\u3000-\u9
 
 def _is_prose(paragraph: str) -> bool:
     """Headings and list items are short and hold no whole sentence."""
-    return len(paragraph) > 120 or bool(ENDS_SENTENCE.search(paragraph)) or len(split_sentences(paragraph)) > 1
-
-
-def _is_extractor_heading(line: str) -> bool:
-    """WikiExtractor writes a heading as a line of its own, and adds a full stop."""
-    short = len(line) < 60 and len(line.split()) <= 6
-    return line.startswith(("Section::::", "BULLET::::", "* ", "## ")) or (
-        short and line.endswith(".") and not _VERB_OR_PRONOUN.search(line)
+    return (
+        len(paragraph.encode(errors="replace")) > 120
+        or bool(ENDS_SENTENCE.search(paragraph))
+        or len(split_sentences(paragraph)) > 1
     )
+
+
+def _is_extractor_heading(line: str, in_english: bool) -> bool:
+    """WikiExtractor writes a heading as a line of its own, and adds a full stop.
+
+    In English a missing verb gives it away. In other languages only its shortness does.
+    """
+    short = len(line) < 60 and len(line.split()) <= (6 if in_english else 2) and line.endswith(".")
+    return line.startswith(("Section::::", "BULLET::::", "* ", "## ")) or (short and not _VERB_OR_PRONOUN.search(line))
 
 
 def _extractor_paragraphs(raw: RawDocument) -> list[str]:
@@ -66,7 +76,9 @@ def _extractor_paragraphs(raw: RawDocument) -> list[str]:
     if lines and lines[0] == html.unescape(raw.title).strip():
         del lines[0]
     # The lead comes before any heading, and the last line heads nothing.
-    return [line for at, line in enumerate(lines) if at in (0, len(lines) - 1) or not _is_extractor_heading(line)]
+    english = len(_ENGLISH.findall(text, 0, 2000)) > len(text[:2000]) / 200
+    ends = (0, len(lines) - 1)
+    return [line for at, line in enumerate(lines) if at in ends or not _is_extractor_heading(line, english)]
 
 
 def _wiki_sentences(paragraphs: list[str]) -> list[str]:
@@ -75,14 +87,28 @@ def _wiki_sentences(paragraphs: list[str]) -> list[str]:
     return [sentence for sentence in sentences if not _INCOMPLETE.search(sentence)]
 
 
+def _book_paragraphs(text: str) -> Iterator[list[str]]:
+    """Blank lines part paragraphs. Where a long stretch has none, indents do."""
+    for block in re.split(r"\n\s*\n", text):
+        parts = re.split(r"\n(?=[ \t\u3000])", block) if block.count("\n") > 60 else [block]
+        for lines in ([line.strip() for line in part.strip().split("\n")] for part in parts):
+            if len(lines) > 8:  # Too long to be a notice as a whole.
+                yield [line for line in lines if not (_BOOK_NOTICE.search(line) or _is_book_heading(line))]
+            elif not _BOOK_NOTICE.search(" ".join(lines)):
+                yield [line for line in lines if not _is_book_heading(line)]
+
+
+def _is_book_heading(line: str) -> bool:
+    return len(line) < 120 and bool(_BOOK_HEADING.match(line))
+
+
 def _book_sentences(text: str) -> list[str]:
     sentences = []
-    for block in text.split("\n\n"):
-        paragraph = _EMPHASIS.sub("", " ".join(_UNSPACED_BREAK.sub("", block).split()))
-        heading = paragraph.isupper() or (len(paragraph) < 120 and _BOOK_HEADING.match(paragraph))
-        contents = sum(bool(_BOOK_HEADING.match(line.strip())) for line in block.split("\n")) > 2
-        runs_on = paragraph.endswith((":", ",", ";", "—", "--", '"', "”")) and len(paragraph) > 40
-        if (runs_on or _is_prose(paragraph)) and not (heading or contents or _BOOK_NOTICE.search(paragraph)):
+    for lines in _book_paragraphs(text):
+        paragraph = _EMPHASIS.sub("", " ".join(_UNSPACED_BREAK.sub("", "\n".join(lines)).split()))
+        in_capitals = len(paragraph) < 120 and all(char.isupper() for char in paragraph if char.isalpha())
+        runs_on = paragraph.endswith((":", ",", ";", "—", "--")) and len(paragraph) > 40
+        if (runs_on or paragraph.endswith(tuple('"”」』»')) or _is_prose(paragraph)) and not in_capitals:
             sentences += split_sentences(paragraph)
     return sentences
 

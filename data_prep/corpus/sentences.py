@@ -5,14 +5,18 @@ import re
 _CLOSERS = "\"'”’»«“)\\]」』）》】"
 _OPENERS = "\"'“‘„«»([「『（《¿¡—–- "
 # These marks end a sentence whatever follows, and CJK text puts no space after them.
-_CERTAIN = "。！？｡।॥۔؟։።။។"
-_BOUNDARY = re.compile(rf"(?<![.!?…])([.!?…]++)[{_CLOSERS}]*+(?: »)?(?= )|[{_CERTAIN}]++[”’\"」』）》】)]*+")
+_CERTAIN = "。！？｡।॥۔؟։።။។།"
+_CJK = "[\u3040-\u30ff\u4e00-\u9fff]"
+_BOUNDARY = re.compile(
+    rf"(?<![.!?…])([.!?…]++)[{_CLOSERS}]*+(?: »)?(?= )|[{_CERTAIN}]++[”’\"」』）》】)]*+(?!と)|(?<={_CJK})[!?．](?={_CJK})"
+)
 ENDS_SENTENCE = re.compile(rf"[.!?…{_CERTAIN}] ?[{_CLOSERS}]{{0,4}}$")
 
 # Abbreviations that stand before a name or an example, and so end no sentence.
 _LEADING = frozenset(
     "mr mrs ms mme mlle messrs dr prof rev fr hon pres gov sen rep gen col lt maj capt cmdr adm sgt cpl brig "
-    "e.g i.e cf vs viz approx ca lit esp incl sra srta dra hr bzw vgl sog z.b d.h u.a им проф св ул англ лат".split()
+    "e.g i.e cf vs viz approx ca lit esp incl sra srta dra hr bzw vgl sog z.b d.h u.a г "
+    "им проф св ул англ лат".split()
 )
 # Abbreviations that stand before a number.
 _BEFORE_NUMBER = frozenset(
@@ -27,7 +31,7 @@ _STARTERS = frozenset(
 )
 _DOTTED = re.compile(r"(?:[^\W\d_]{1,2}\.-?)+[^\W\d_]")
 _AFTER_ORDINAL = re.compile(
-    "Januar|Februar|März|April|Mai|Juni|Juli|August|September|Oktober|November|Dezember|Jahrhunderts?"
+    "Januar|Februar|März|April|Mai|Juni|Juli|August|September|Oktober|November|Dezember|Jahrhunderts?|Weltkrieg(e?s)?"
 )
 _WORD = re.compile(r"\w*")
 

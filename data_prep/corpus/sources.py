@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterator
 
 from data_prep import files
 from data_prep.console import InputError, note, some, warn
-from data_prep.corpus.detection import GUTENBERG_START, detect_format, is_gutenberg, is_hard_wrapped
+from data_prep.corpus.detection import detect_format, is_hard_wrapped
 from data_prep.corpus.documents import Format, RawDocument
 from data_prep.corpus.dump import read_dump
+from data_prep.corpus.gutenberg import MARKER, without_licences
 from data_prep.text_files import parse_json_object, read_lines
 
 CHUNK_CHARS = 1_000_000
 MAX_DOCUMENT_LINES = 1000
 MAX_DOCUMENT_CHARS = 2_000_000
 
-_GUTENBERG_END = re.compile(r"(\*{3} ?)?END OF (THE |THIS )?PROJECT GUTENBERG", re.IGNORECASE)
+_WIKI_URL = re.compile(r"^$|curid=|/wiki/")
 _TITLE = re.compile(r' title="(.*)">')
 _DESCRIPTIONS = {
     Format.LINES: "one sentence a line",
@@ -58,7 +59,7 @@ class _Collector:
 def _read_blank_separated(path: str, format: Format) -> Iterator[RawDocument]:
     collector = _Collector(format, MAX_DOCUMENT_LINES)
     for line in read_lines(path):
-        line = line.strip()
+        line = line.lstrip("\ufeff").strip()  # Files joined with `cat` keep their byte order marks.
         yield from collector.add(line) if line else collector.finish()
     yield from collector.finish()
     if collector.was_cut:
@@ -66,15 +67,10 @@ def _read_blank_separated(path: str, format: Format) -> Iterator[RawDocument]:
 
 
 def _read_books(path: str) -> Iterator[RawDocument]:
-    """One book, or several Project Gutenberg files end to end, less their headers and licences."""
-    collector, inside = _Collector(Format.BOOK), not is_gutenberg(path)
-    for line in read_lines(path):
-        line = line.strip()
-        if GUTENBERG_START.search(line) or _GUTENBERG_END.match(line):
-            yield from collector.finish()
-            inside = not _GUTENBERG_END.match(line)
-        elif inside:
-            yield from collector.add(line)
+    """One book, or several end to end where Project Gutenberg's markers part them."""
+    collector = _Collector(Format.BOOK)
+    for line in without_licences(read_lines(path)):
+        yield from collector.finish() if line is None else collector.add(line.rstrip())
     yield from collector.finish()
 
 
@@ -100,8 +96,10 @@ def _read_jsonl(path: str) -> Iterator[RawDocument]:
         if not isinstance(row.get("text"), str):
             raise InputError(f'{path}, line {number}: no "text" string. Its fields are: {some(list(row), 8)}.')
         text = row["text"].replace("\r\n", "\n")
-        if {"id", "url", "title"} <= row.keys():
+        if {"id", "title"} <= row.keys() and _WIKI_URL.search(str(row.get("url"))):
             yield RawDocument(Format.EXTRACTOR, text, str(row["title"]))
+        elif MARKER.search(text):
+            yield RawDocument(Format.BOOK, "\n".join(part or "" for part in without_licences(text.split("\n"))))
         else:
             wrapped = is_hard_wrapped([part.strip() for part in text[:20_000].split("\n")])
             yield RawDocument(Format.BOOK if wrapped else Format.JSONL, text)

@@ -16,14 +16,22 @@ _HIDDEN_TAGS = (
     "includeonly|ul|ol|dl|h[1-6]|templatedata|inputbox|categorytree|hiero"
 )
 _FORMULA_TAGS = "math|chem|ce"
-_ELEMENT_START = re.compile(rf"<!--|<({_HIDDEN_TAGS}|{_FORMULA_TAGS})(?:\s[^<>]*)?(?<!/)>", re.IGNORECASE)
+_ELEMENT_START = re.compile(rf"<!--|<({_HIDDEN_TAGS}|{_FORMULA_TAGS})(?:\s[^<>]*)?(?<!/)(?<!/ )>", re.IGNORECASE)
 _TAG = re.compile(r"</?([A-Za-z][A-Za-z0-9]*+)(?:\s[^<>]*)?/?>")
+_EXPONENT = re.compile(r"(?<=\d)<sup>([-−]?\d+)</sup>")
+_UNCLOSED_LINK = re.compile(r"(?<!\[)\[(?![^\[\]\n]{0,2000}+[\]]|\[)")
+_SCRIPT_VARIANTS = re.compile(r"-\{(?:[A-Za-z]\|)?(?:\s*[a-z]{2}(?:-[a-z]+)?:)?([^{};]{0,200}+)[^{}]{0,500}+\}-")
+_ONLY_A_PREFIXED_LINK = re.compile(r"^\[\[[^\[\]|:\n]{1,30}:[^\[\]\n]*\]\] *$", re.MULTILINE)
+_ELISION = re.compile(r"(?<=\w)'(?='''(?!'))|(?<=\b[LlDd])'(?=''\w[^'\n]{0,200}''(?!'))")
 _BRACKET = re.compile(r"\{\{|\}\}|\[\[|\]\]")
 _STYLE = re.compile(r"'{2,5}|__[^\W\d_][^\W\d]{1,30}?__")
 _NOT_PROSE = ("*", "#", ":", ";", "=", "|", "!", "----", "{|")
 _MEDIA_FILE = re.compile(r"\.(jpe?g|png|svg|gif|tiff?|og[gva]|webm|webp|pdf|djvu|mid|wav|flac)$", re.IGNORECASE)
 _LANGUAGE_CODE = re.compile(r"[a-z]{2,3}(-[a-z]+)*|simple")
 _ENGLISH_NAMESPACES = ("file", "image", "media", "category")
+_NOTICE = re.compile(
+    r"cit|cn$|fact|sfn|efn|refn?$|rp$|harv|clarif|wh(o|en|ich|y)|by whom|dubious|ipa|respell|pron|réf", re.I
+)
 _NUMBER = re.compile(r"[-+−]?[\d.,/+]+")
 
 
@@ -82,7 +90,7 @@ def without_elements(text: str) -> str:
             never_closed.add(name)
         kept.append(GAP if name in _FORMULA_TAGS.split("|") else "")
         at = (end or start).end()
-    text = "".join(kept) + text[at:]
+    text = _EXPONENT.sub(r"^\1", "".join(kept) + text[at:])
     return _TAG.sub(lambda tag: " " if tag.group(1).lower() in ("br", "p", "div", "blockquote") else "", text)
 
 
@@ -92,8 +100,9 @@ def _without_tables(text: str) -> str:
         mark = line.lstrip(": \t")
         if mark.startswith("{|"):
             depth += 1
-        elif depth and mark.startswith("|}") and not mark.startswith("|}}"):
+        elif depth and mark.startswith("|}") and (mark.startswith("|}}}") or not mark.startswith("|}}")):
             depth -= 1
+            kept += [mark[2:]] if not depth else []
         elif depth and mark.startswith("=="):
             depth = 0  # A template closed the table, or nothing did.
         elif not depth:
@@ -102,10 +111,11 @@ def _without_tables(text: str) -> str:
 
 
 def _check_nesting(text: str) -> None:
-    depth = 0
+    depths = {"{": 0, "[": 0}
     for bracket in _BRACKET.findall(text):
-        depth = depth + 1 if bracket in ("{{", "[[") else max(depth - 1, 0)
-        if depth > MAX_NESTING:
+        kind = "{" if bracket in "{{}}" else "["
+        depths[kind] = depths[kind] + 1 if bracket[0] == kind else max(depths[kind] - 1, 0)
+        if depths[kind] > MAX_NESTING:
             raise TooDeep
 
 
@@ -132,9 +142,12 @@ def _link_text(link: nodes.Wikilink, namespaces: Collection[str]) -> str:
 
 def _render(code: Wikicode, namespaces: Collection[str]) -> str:
     parts = []
-    for node in code.nodes:
+    for node, following in zip(code.nodes, [*code.nodes[1:], ""], strict=False):
         if isinstance(node, nodes.Template):
-            parts.append(_template_text(node, namespaces))
+            text = _template_text(node, namespaces)
+            # An unknown template that stands between words, as a word would, leaves a hole in its sentence.
+            as_word = parts and re.fullmatch(r"\w ", parts[-1][-2:]) and re.match(r" \w|[.,]", str(following)[:2])
+            parts.append(text or (GAP if as_word and not _NOTICE.match(str(node.name).strip()) else ""))
         elif isinstance(node, nodes.Wikilink):
             parts.append(_link_text(node, namespaces))
         elif isinstance(node, nodes.ExternalLink) and node.brackets:
@@ -148,7 +161,10 @@ def _render(code: Wikicode, namespaces: Collection[str]) -> str:
 
 def paragraphs_of_wikitext(wikitext: str, namespaces: Collection[str]) -> list[str]:
     """`namespaces` holds the wiki's own lower-cased names for files and categories."""
-    text = _without_tables(without_elements(wikitext))
+    text = _ONLY_A_PREFIXED_LINK.sub("", _without_tables(without_elements(wikitext)))
+    text = _ELISION.sub("&#39;", _SCRIPT_VARIANTS.sub(r"\1", text))
+    # The parser backtracks over every tag or link that never closes, which takes quadratic time.
+    text = _UNCLOSED_LINK.sub("&#91;", text.replace("<", "&lt;"))
     _check_nesting(text)
     plain = _STYLE.sub("", _render(mwparserfromhell.parse(text, skip_style_tags=True), namespaces))
     lines = ["" if line.lstrip().startswith(_NOT_PROSE) else line.strip() for line in plain.split("\n")]

@@ -20,6 +20,8 @@ def write_corpus(corpus: Corpus, output: str, eval_output: str | None, eval_frac
     """A document is held out by the hash of its text, so it stays on its side when the corpus grows."""
     paths = [output, eval_output] if eval_output else [output]
     files.check_outputs(paths, corpus.paths)
+    if packed := [path for path in paths if path.endswith((".gz", ".bz2", ".xz"))]:
+        raise InputError(f"{packed[0]} would hold plain text. Name it .txt, and compress it afterwards.")
     seen: set[int] = set()
     counts = {path: Counter[str]() for path in paths}
     duplicates = 0

@@ -16,7 +16,7 @@ from data_prep.vocab import UNK
 
 OUTSIDE = "O"
 _DOCUMENT_MARK = "-DOCSTART-"
-_TAG = re.compile(r"O|[BIESLU]-.+")
+_TAG = re.compile(r"O|[BIMESLU]-.+")
 _WINDOWS_PER_SLAB = 2048
 
 
@@ -37,7 +37,7 @@ class Entity(NamedTuple):
 
 def split_tag(tag: str) -> tuple[str, str]:
     """`B-PER` -> (`B`, `PER`). A bare type is inside an entity."""
-    return (tag[0], tag[2:]) if tag[1:2] == "-" else ("I", tag)
+    return (tag[0].replace("M", "I"), tag[2:]) if tag[1:2] == "-" else ("I", tag)
 
 
 def entities_of(tags: Sequence[str]) -> list[Entity]:
@@ -61,12 +61,24 @@ def as_iob2(tags: Sequence[str]) -> list[str]:
     return converted
 
 
+def _cells(line: str) -> list[str]:
+    """Where tabs part the columns, a word may hold a space."""
+    cells = [cell.strip(" ") for cell in line.split("\t" if "\t" in line.strip() else None)]
+    return [cell for cell in cells if cell]
+
+
+def _words(rows: list[list[str]], labelled: bool) -> list[str]:
+    """The first column, or the second where the first only counts the words."""
+    counts = all(len(row) > 1 + labelled and row[0] == str(at) for at, row in enumerate(rows, 1))
+    return [row[counts and (len(rows) > 1 or len(rows[0]) == 2 + labelled)] for row in rows]
+
+
 def read_conll(path: str, labelled: bool) -> list[Sentence]:
     """The word is a line's first column, and the tag its last. Blank lines end sentences."""
     sentences, document = [], 0
     rows: list[list[str]] = []
     for number, line in enumerate(chain(read_lines(path), [""]), 1):
-        cells = re.findall(r"[^ \t]+", line) if line.strip() else []
+        cells = _cells(line)
         if cells and cells[0] != _DOCUMENT_MARK:
             if not rows and cells[0] == "#" and len(cells) > 1 and not _TAG.fullmatch(cells[-1]):
                 continue  # A comment above its sentence.
@@ -76,7 +88,7 @@ def read_conll(path: str, labelled: bool) -> list[Sentence]:
             continue
         if rows:
             tags = as_iob2([row[-1] for row in rows]) if labelled else None
-            sentences.append(Sentence([row[0] for row in rows], tags, number - len(rows), document))
+            sentences.append(Sentence(_words(rows, labelled), tags, number - len(rows), document))
         rows, document = [], document + bool(cells)
     if not sentences:
         raise InputError(f"{path} holds no words.")

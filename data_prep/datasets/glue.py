@@ -130,6 +130,8 @@ def read_split(path: str, columns: Columns, data_set: DataSet, language: str) ->
         label = None if columns.label is None else _label(cells[columns.label], data_set)
         # CoLA has no header and the rest do, so a first row counts as one unless it looks like data.
         if is_first and label is None and not any(cell.strip().isdigit() for cell in cells):
+            if columns.label is None and columns.language is None and cells[0].lower() not in ("index", "id"):
+                raise InputError(f"{path} is not laid out as GLUE's test files are: its first column is not `index`.")
             continue
         if columns.label is not None and label is None:
             expected = f"one of {', '.join(data_set.labels)}" if data_set.labels else "a number"

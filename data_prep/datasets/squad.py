@@ -78,7 +78,7 @@ def read_squad(path: str, with_negatives: bool, for_training: bool) -> list[Para
             context = _text(entry["context"])
             paragraphs.append(Paragraph(context, [_question(qa, context, for_training) for qa in entry["qas"]]))
             marked_impossible |= any(qa.get("is_impossible") for qa in entry["qas"])
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         fault = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is not in SQuAD's format: in paragraph {len(paragraphs) + 1}, {fault}.") from None
 

@@ -3,13 +3,12 @@
 import csv
 import json
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from data_prep import files
-from data_prep.console import InputError, some
+from data_prep.console import InputError, note, some
 from data_prep.text_files import parse_json_object, read_text
 
 _DELIMITERS = (",", "\t", ";", "|")
@@ -77,7 +76,7 @@ def _split_rows(path: str, lines: list[str], first_line: int, delimiter: str, qu
     rows, number = [], first_line
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
+            if any(cell.strip() for cell in cells) or (cells == [""] and delimiter == _NO_DELIMITER and rows):
                 rows.append((number, cells))
             number = first_line + reader.line_num
     except csv.Error:
@@ -88,21 +87,24 @@ def _split_rows(path: str, lines: list[str], first_line: int, delimiter: str, qu
 
 
 def _find_header(lines: list[str], expected: Collection[str]) -> tuple[int, str]:
-    """The header's index and delimiter. It is the first line that names the most expected columns."""
+    """The header's index and delimiter. It is the first line that names an expected column, or looks like one."""
     keys = set(map(column_key, expected))
     candidates = []
-    for delimiter in _DELIMITERS:
+    for delimiter in (*_DELIMITERS, _NO_DELIMITER):
         rows = [
             next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in lines[:_HEADER_WITHIN]
         ]
-        usual = Counter(len(cells) for cells in rows if cells).most_common(1)
         for index, cells in enumerate(rows):
-            named = len(keys & set(map(column_key, cells)))
-            filled = sum(bool(cell.strip()) for cell in cells)
-            if filled:
-                candidates.append((named, filled > 1, len(cells) == usual[0][0], -index, len(cells), delimiter))
-    *_, index, width, delimiter = max(candidates, default=(0, 1, ","))
-    return -index, delimiter if width > 1 else _NO_DELIMITER
+            filled = [cell for cell in cells if cell.strip()]
+            named = not keys.isdisjoint(map(column_key, cells))
+            later = [len(row) for row in rows[index + 1 :] if row]
+            fits = not later or 2 * later.count(len(cells)) >= len(later)
+            # A row of data may hold a likely name too. It cannot be the header if a full row stands above it.
+            covered = len(filled) > 1 and any(sum(map(bool, row)) >= len(cells) == len(row) for row in rows[:index])
+            if filled and not covered and (len(cells) > 1) == (delimiter != _NO_DELIMITER):
+                candidates.append((named, fits, len(filled) > 1, -index, len(cells), delimiter))
+    *_, index, _, delimiter = max(candidates, default=(0, 1, ","))
+    return -index, delimiter
 
 
 def _rows(path: str, lines: list[str], first_line: int, delimiter: str) -> list[Row]:
@@ -115,6 +117,8 @@ def _rows(path: str, lines: list[str], first_line: int, delimiter: str) -> list[
     except InputError:
         return plain
     is_regular = [len({len(cells) for _, cells in rows}) == 1 for rows in (plain, quoted)]
+    if delimiter == _NO_DELIMITER and sum("\n" in cells[0] for _, cells in quoted):
+        note(f"{path}: lines inside one pair of quotes are read as one text.")
     merges = len(quoted) < len(plain) and delimiter == "\t"
     return plain if is_regular[0] and (merges or not is_regular[1]) else quoted
 
@@ -128,6 +132,8 @@ def read_table(path: str, expected: Collection[str]) -> Table:
         csv.field_size_limit(2**31 - 1)
         lines = text.split("\n")
         index, delimiter = _find_header(lines, expected)
+        if any(line.strip(delimiter + " ") for line in lines[:index]):
+            note(f"{path}: the header is on line {index + 1}. The lines above it are skipped.")
         (_, header), *rows = _rows(path, lines[index:], index + 1, delimiter) or [(0, [])]
         width = max((at + 1 for at, name in enumerate(header) if name.strip()), default=0)
         for number, cells in rows:

@@ -29,6 +29,7 @@ _TEXT_NAMES = ["text", "sentence", "review", "comment", "content", "body", "mess
 _LABEL_NAMES = ["label", "labels", "gold_label", "class", "category", "target", "sentiment", "intent", "topic"]
 _LABEL_NAMES += ["is_duplicate", "score", "rating", "stars", "quality"]
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?)|NaN|nan")
 _STRATA = 10
 
 
@@ -63,7 +64,7 @@ def find_columns(table: Table, names: ColumnNames, labelled: bool) -> ColumnName
         text, pair = next(((first([a]), first([b])) for a, b in _PAIR_NAMES if first([a]) and first([b])), (None, None))
     text = text or first(_TEXT_NAMES)
     others = [name for name in table.columns if name and name not in (first([n]) for n in (text, pair, label) if n)]
-    if len(others) == 1 and label and not text:
+    if len(others) == 1 and label and not text and not re.search(r"(^|\W|_)(id|index)$", others[0].lower()):
         text = others[0]
     for flag, name in (("text_column", text), ("label_column", label if labelled else "unused")):
         if not name:
@@ -87,6 +88,8 @@ def texts_of(table: Table, names: ColumnNames) -> list[Example]:
         if name
     ]
     rows = [[_cell_text(cells[at], f"{table.path}, line {line}") for at in columns] for line, cells in table.rows]
+    if not all(map(any, zip(*rows, strict=True))):
+        raise InputError(f"{table.path}: a text column is empty in every row. Check --text_column.")
     return [Example(*texts) for texts in rows]
 
 
@@ -94,7 +97,10 @@ def label_cells(table: Table, names: ColumnNames) -> list[LabelCell]:
     column = table.require(names.label_column or "label", "Check --label_column.")
     places = [(cells[column], f"{table.path}, line {line}") for line, cells in table.rows]
     labels = [LabelCell(_cell_text(cell, where), where) for cell, where in places]
-    if missing := [cell.where for cell in labels if not cell.text]:
+    for line, cells in table.rows:
+        if [str(cell).strip() for cell in cells] == table.columns:
+            raise InputError(f"{table.path}, line {line}: the header is repeated. Remove that row.")
+    if missing := [cell.where for cell in labels if not cell.text or _SPREADSHEET_ERROR.fullmatch(cell.text)]:
         others = f" (nor do {len(missing) - 1:,} more rows)" if len(missing) > 1 else ""
         raise InputError(f"{missing[0]}: the row has no label{others}. Label it or remove it.")
     return labels
@@ -102,7 +108,7 @@ def label_cells(table: Table, names: ColumnNames) -> list[LabelCell]:
 
 def _number(text: str) -> float | None:
     """Takes a decimal comma, and where both marks appear, the last as the decimal one."""
-    text = text.replace("\u2212", "-")
+    text = re.sub(r"(?<=\d)\s(?=\d{3})", "", text.replace("\u2212", "-"))
     text = text.replace(".", "").replace(",", ".") if text.rfind(",") > text.rfind(".") else text.replace(",", "")
     try:
         return float(text) if math.isfinite(float(text)) and "_" not in text else None
@@ -111,9 +117,9 @@ def _number(text: str) -> float | None:
 
 
 def looks_like_regression(cells: list[LabelCell]) -> bool:
-    """Nearly all labels are numbers, and some have a fraction."""
+    """Most labels are numbers, and some have a fraction."""
     numbers = [number for cell in cells if (number := _number(cell.text)) is not None]
-    return len(numbers) > 0.9 * len(cells) and any(number % 1 for number in numbers)
+    return len(numbers) > 0.5 * len(cells) and any(number % 1 for number in numbers)
 
 
 def targets_of(cells: list[LabelCell]) -> list[float]:
@@ -133,7 +139,7 @@ def _class_key(text: str) -> tuple[float, str]:
     """Equal for spellings of one class, such as `Positive` and `positive` or `1` and `1.0`. Numbers sort by value."""
     if re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]0+)?", text):
         return int(re.split("[.,]", text)[0]), ""
-    return math.inf, " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return math.inf, " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def classes_of(cells: list[LabelCell], path: str) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import zlib
+from functools import cache
 from itertools import islice
 
 import numpy as np
@@ -14,6 +15,8 @@ from data_prep.console import InputError, progress
 from data_prep.records import framing
 from data_prep.records.manifest import SUFFIX, Manifest, records_per_block
 from data_prep.text_files import open_decompressed
+
+_SMALL_BYTES = 500_000_000
 
 
 def find_record_files(patterns: str, flag: str) -> list[str]:
@@ -82,6 +85,10 @@ class RecordSet:
         self.block_records = np.concatenate([np.array(m.block_records, np.int64) for m in self.manifests])
         self.file_first_blocks = np.cumsum([0] + [len(m.block_records) for m in self.manifests])
         self._seekable_paths = [path for path, _ in opened]
+        # A small data set has tiny blocks, and one remote request for each would starve the device.
+        self.is_small = sum(manifest.num_bytes for manifest in self.manifests) <= _SMALL_BYTES
+        self._in_memory = self.is_small and any(map(files.is_remote, self._seekable_paths))
+        self._whole_file = cache(files.read_bytes)
         self._cache: dict[int, list[bytes]] = {}
 
     @property
@@ -105,7 +112,8 @@ class RecordSet:
         file = self._file_of(block)
         manifest, index = self.manifests[file], block - self.file_first_blocks[file]
         start, end, *_ = *manifest.block_offsets[index : index + 2], manifest.num_bytes
-        content = files.read_range(self._seekable_paths[file], start, end)
+        path = self._seekable_paths[file]
+        content = self._whole_file(path)[start:end] if self._in_memory else files.read_range(path, start, end)
         try:
             records = framing.split_records(gzip.decompress(content) if manifest.gzip else content, self.paths[file])
         except (EOFError, gzip.BadGzipFile, zlib.error):

@@ -8,7 +8,9 @@ _OPENERS = "\"'“‘„«»([「『（《¿¡—–- "
 _CERTAIN = "。！？｡।॥۔؟։።။។།"
 _CJK = "[\u3040-\u30ff\u4e00-\u9fff]"
 _BOUNDARY = re.compile(
-    rf"(?<![.!?…])([.!?…]++)[{_CLOSERS}]*+(?: »)?(?= )|[{_CERTAIN}]++[”’\"」』）》】)]*+(?!と)|(?<={_CJK})[!?．](?={_CJK})"
+    rf"(?<![.!?…])([.!?…]++)[{_CLOSERS}]*+(?: »)?(?= )"
+    rf"|[{_CERTAIN}]++[”’\"」』）》】)]*+(?!と)"  # A Japanese quotation runs on into its verb.
+    rf"|(?<={_CJK})[!?．](?={_CJK})"
 )
 ENDS_SENTENCE = re.compile(rf"[.!?…{_CERTAIN}] ?[{_CLOSERS}]{{0,4}}$")
 

@@ -16,7 +16,8 @@ FIXTURES = ROOT / "tests/fixtures"
 TF1 = FIXTURES / "tf1_tiny"
 SAMPLE = ROOT / "bert_tf/sample"
 EXPECTED = json.loads((TF1 / "expected.json").read_text())
-NEW_MODEL = {"bert_config_file": "tiny", "hidden_size": 32, "vocab_file": TF1, "dropout": 0}  # Quick to overfit.
+# Quick to overfit.
+NEW_MODEL = {"bert_config_file": "tiny", "hidden_size": 32, "vocab_file": TF1, "dropout": 0, "optimizer": "adamw"}
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 
 

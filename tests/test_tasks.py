@@ -239,12 +239,13 @@ def test_the_feature_based_variant_leaves_the_encoder_alone_and_exports(cli, tra
         "eval_file": trained("ner") / "data.conll",
         "max_seq_length": 24,
     }
-    variant = {"frozen_features": "weighted_all", "bilstm_size": 32, "document_context": True}
+    variant = {"frozen_features": "concat_last_four", "bilstm_size": 32, "document_context": True}
     flags = {
         "do_train": True,
         "do_eval": True,
-        "learning_rate": 1e-2,
-        "num_train_epochs": 200,
+        "learning_rate": 3e-3,
+        "num_train_epochs": 100,
+        "train_batch_size": 8,
         "export_dir": tmp_path / "export",
     }
     cli("ner", **files, **variant, **flags, init_checkpoint=trained("classes"), output_dir=tmp_path)

@@ -228,3 +228,17 @@ def test_the_originals_tpu_flags_start_a_mock_tpu(cli, pretraining, tmp_path, pl
         cli("pretrain", **pretraining | {"output_dir": tmp_path / "cpu"}, dropout=0, do_eval=True)
         assert largest_difference(weights(tmp_path / "run"), weights(tmp_path / "cpu")) < 1e-5
         assert scores(tmp_path / "run") == pytest.approx(scores(tmp_path / "cpu"), abs=1e-5)
+
+
+@pytest.mark.parametrize("task", ["pretraining", "classes", "spans"])
+def test_steps_repeat_bit_for_bit_whatever_the_threads_timing(task):
+    head, objective, batch = TASKS[task]
+    stepper = stepper_for(Execution(8), objective=objective, head=head, changes={})
+    state = [*stepper.gradients.weights.values(), *stepper.optimizer.slots.values(), stepper.counters.step]
+    start, results = [variable.numpy() for variable in state], set()
+    for _ in range(20):
+        for variable, value in zip(state, start, strict=True):
+            variable.assign(value)
+        stepper.run([batch] * 5)
+        results.add(b"".join(variable.numpy().tobytes() for variable in state))
+    assert len(results) == 1

@@ -44,6 +44,8 @@ class TaskModel(BertLayer):
                 head.bilstm_size // 2, return_sequences=True, use_cudnn=False, name="lstm", dtype=self.dtype_policy
             )
             bilstm = keras.layers.Bidirectional(lstm, name=f"bilstm-{index}", dtype=self.dtype_policy)
+            for layer in (bilstm, bilstm.forward_layer, bilstm.backward_layer):
+                layer.supports_masking = True  # They do apply it, but Keras would warn that they lose it.
             bilstm.build((None, None, self.width))
             self.bilstms.append(bilstm)
             self.width = 2 * lstm.units

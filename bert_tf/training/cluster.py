@@ -12,7 +12,7 @@ from official.common import distribute_utils
 
 from bert_tf import runtime
 from bert_tf.training.options import Hardware
-from data_prep.console import InputError
+from data_prep.console import InputError, note
 from data_prep.sequences import Features
 
 
@@ -59,7 +59,9 @@ def _make_strategy(hardware: Hardware) -> tf.distribute.Strategy:
     if kind == "multi_worker":
         if not _workers_in_tf_config():
             raise InputError("--distribution_strategy=multi_worker needs TF_CONFIG. See docs/hardware.md.")
-        return tf.distribute.MultiWorkerMirroredStrategy()
+        note(f"Connecting {_workers_in_tf_config()} workers. This waits until all have started.")
+        with runtime.silenced():
+            return tf.distribute.MultiWorkerMirroredStrategy()
     if kind == "default":
         return distribute_utils.get_distribution_strategy("off")
     if not gpus:
@@ -74,6 +76,8 @@ class Cluster:
 
     def __init__(self, hardware: Hardware) -> None:
         self.hardware = hardware
+        # This pass merges sums into AddN, whose order of addition, and so its rounding, varies with thread timing.
+        tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
         self.strategy = _make_strategy(hardware)
         self.replicas: int = self.strategy.num_replicas_in_sync
         self.is_multi_worker = isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy)

@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.measure import bert_tf, vocab_file, write_wikipedia
+from benchmarks.measure import SCHEDULE, bert_tf, stepper_for, vocab_file, write_wikipedia
 from bert_tf import runtime
 
 BATCH_SIZE = 32
@@ -15,13 +15,7 @@ BATCH_SIZE = 32
 
 def main(folder: Path) -> None:
     from bert_tf.model.config import BertConfig, Head, Task
-    from bert_tf.model.heads import build_model
-    from bert_tf.tasks import masked_lm, pretraining
-    from bert_tf.training.cluster import Cluster
-    from bert_tf.training.gradients import Execution, Gradients
-    from bert_tf.training.optimizers import Optimizer
-    from bert_tf.training.options import Hardware, Schedule
-    from bert_tf.training.step import Counters, Stepper
+    from bert_tf.tasks import pretraining
     from bert_tf.weights.stored import ModelSpec
     from data_prep.records.reader import RecordSet
     from data_prep.vocab import Vocab
@@ -30,15 +24,13 @@ def main(folder: Path) -> None:
     flags = f"--input_file={text}", f"--output_file={path}", f"--vocab_file={vocab_file()}"
     bert_tf("create-pretraining-data", *flags, "--mask_at_training")
     spec = ModelSpec(BertConfig.preset("tiny"), Head(Task.PRETRAINING), Vocab.read(vocab_file()))
-    schedule = Schedule(1e-4, 1000, 10)
-    examples = pretraining.examples_for(RecordSet([path], path), spec, pretraining.PreTraining(path, schedule), 0)
+    examples = pretraining.examples_for(RecordSet([path], path), spec, pretraining.PreTraining(path, SCHEDULE), 0)
 
     started = time.perf_counter()
     batches = [examples.shuffled(step, BATCH_SIZE, range(BATCH_SIZE), 0) for step in range(2000)]
     reading = len(batches) * BATCH_SIZE / (time.perf_counter() - started)
 
-    gradients = Gradients(build_model(spec.config, spec.head), masked_lm.OBJECTIVE, Execution(BATCH_SIZE))
-    stepper = Stepper(Cluster(Hardware()), gradients, Optimizer(gradients.weights, schedule), Counters("float32"))
+    stepper = stepper_for(spec.config, BATCH_SIZE)
     stepper.run(batches[:3])
     started = time.perf_counter()
     stepper.run(batches[3:33])

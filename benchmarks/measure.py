@@ -9,11 +9,17 @@ import tempfile
 import time
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from bert_tf.model.config import BertConfig, Head, Task
+from bert_tf.training.options import Hardware, Schedule
 from bert_tf.weights.hub import fetch
 
+if TYPE_CHECKING:
+    from bert_tf.training.step import Stepper
+
 DATA = Path(os.environ.get("BERT_TF_DATA", "../shared/data"))
+SCHEDULE = Schedule(1e-4, 1000, 0)
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 
 
@@ -67,3 +73,17 @@ def write_wikipedia(path: Path, megabytes: int, as_json: bool = False) -> Path:
 
 def record_count(path: Path) -> int:
     return json.loads(Path(f"{path}.manifest.json").read_text())["num_records"]
+
+
+def stepper_for(config: BertConfig, batch_size: int, recompute: bool = False) -> "Stepper":
+    """The trainer's own step, for a new pre-training model. Start TensorFlow first."""
+    from bert_tf.model.heads import build_model
+    from bert_tf.tasks import masked_lm
+    from bert_tf.training.cluster import Cluster
+    from bert_tf.training.gradients import Execution, Gradients
+    from bert_tf.training.optimizers import Optimizer
+    from bert_tf.training.step import Counters, Stepper
+
+    model, execution = build_model(config, Head(Task.PRETRAINING)), Execution(batch_size, recompute=recompute)
+    gradients = Gradients(model, masked_lm.OBJECTIVE, execution)
+    return Stepper(Cluster(Hardware()), gradients, Optimizer(gradients.weights, SCHEDULE), Counters("float32"))

@@ -83,7 +83,7 @@ def test_two_workers_match_one_replica_and_survive_a_kill(cli, pretraining, tmp_
     squad |= {
         "init_checkpoint": TF1,
         "do_train": True,
-        "learning_rate": 1e-3,
+        "learning_rate": 1e-4,
         "num_train_epochs": 0.1,
         "max_query_length": 8,
         "train_batch_size": 2,

@@ -141,7 +141,7 @@ def _link_text(link: nodes.Wikilink, namespaces: Collection[str]) -> str:
 
 
 def _render(code: Wikicode, namespaces: Collection[str]) -> str:
-    parts = []
+    parts: list[str] = []
     for node, following in zip(code.nodes, [*code.nodes[1:], ""], strict=False):
         if isinstance(node, nodes.Template):
             text = _template_text(node, namespaces)

@@ -73,7 +73,8 @@ def _split_rows(path: str, lines: list[str], first_line: int, delimiter: str, qu
         skipinitialspace=True,
         strict=True,
     )
-    rows, number = [], first_line
+    rows: list[Row] = []
+    number = first_line
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells) or (cells == [""] and delimiter == _NO_DELIMITER and rows):

@@ -214,7 +214,7 @@ def test_the_whole_step_compiles_as_a_tpu_would_compile_it(plain):
 @pytest.mark.parametrize("place", [{}, {"tpu_zone": "zone-a", "gcp_project": "project-a"}])
 def test_the_originals_tpu_flags_start_a_mock_tpu(cli, pretraining, tmp_path, place):
     calls = mock.Mock()
-    calls.strategy.return_value = tf.distribute.MirroredStrategy(["/cpu:0", "/cpu:1"])
+    calls.strategy.return_value = Cluster(Hardware(num_replicas=2)).strategy
     with (
         mock.patch.object(tf.distribute.cluster_resolver, "TPUClusterResolver", calls.resolver),
         mock.patch.object(tf.config, "experimental_connect_to_cluster", calls.connect),

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,13 @@ from data_prep.console import InputError, note
 from data_prep.sequences import Features
 
 
-def _cpu_replicas(count: int) -> list[str]:
+@cache
+def _mirrored_on_cpu(count: int) -> tf.distribute.Strategy:
+    """One for the whole process: a second would reuse the first's keys for its collective ops."""
     cpu = tf.config.list_physical_devices("CPU")[0]
     if len(tf.config.get_logical_device_configuration(cpu) or [cpu]) < count:
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
-    return [f"/cpu:{index}" for index in range(count)]
+    return tf.distribute.MirroredStrategy([f"/cpu:{index}" for index in range(count)])
 
 
 def _tpu_strategy(hardware: Hardware) -> tf.distribute.Strategy:
@@ -65,7 +68,7 @@ def _make_strategy(hardware: Hardware) -> tf.distribute.Strategy:
     if kind == "default":
         return distribute_utils.get_distribution_strategy("off")
     if not gpus:
-        return tf.distribute.MirroredStrategy(_cpu_replicas(replicas))
+        return _mirrored_on_cpu(replicas)
     if replicas > gpus:
         raise InputError(f"--num_replicas is {replicas}, but this machine has {gpus} GPUs.")
     return distribute_utils.get_distribution_strategy("mirrored", num_gpus=replicas)

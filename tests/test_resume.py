@@ -86,6 +86,7 @@ def test_two_workers_match_one_replica_and_survive_a_kill(cli, pretraining, tmp_
         "learning_rate": 1e-4,
         "num_train_epochs": 0.1,
         "max_query_length": 8,
+        "predict_batch_size": 65,
         "train_batch_size": 2,
     }
     flags = squad if command == "squad" else pretraining | {"num_train_steps": 6, "do_eval": True}
@@ -93,7 +94,6 @@ def test_two_workers_match_one_replica_and_survive_a_kill(cli, pretraining, tmp_
         "dropout": 0,
         "save_checkpoints_steps": 2,
         "eval_batch_size": 5,
-        "predict_batch_size": 65,
         "iterations_per_loop": 1,
     }
     cli(command, **flags | {"output_dir": tmp_path / "one"})

@@ -27,7 +27,7 @@ def main(folder: Path) -> None:
     from official.nlp.data import squad_lib
 
     def garden(path: str, output: str, vocab: str) -> None:
-        squad_lib.generate_tf_record_from_json_file(path, vocab, output, version_2_with_negative=True)
+        squad_lib.generate_tf_record_from_json_file(path, vocab, output, version_2_with_negative="v2" in path)
 
     vocab = vocab_file()
     for path in (DATA / "squad/train-v1.1.json", DATA / "squad/train-v2.0.json"):

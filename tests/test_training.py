@@ -137,9 +137,11 @@ def test_a_float16_overflow_on_the_second_replica_skips_the_step_everywhere():
 @pytest.mark.parametrize("compile", [False, True])
 def test_dropout_differs_between_replicas_micro_batches_and_steps(compile):
     """Every row is the same example, and only one row counts. So the loss shows that row's dropout."""
-    objective = Objective(
-        lambda batch: {"masked_lm": batch["masked_lm_weights"] * batch["counts"][:, None]}, masked_lm.OBJECTIVE.losses
-    )
+
+    def one_row(batch):
+        return {"masked_lm": batch["masked_lm_weights"] * batch["counts"][:, None], "next_sentence": batch["counts"]}
+
+    objective = Objective(one_row, masked_lm.OBJECTIVE.losses)
     execution = Execution(1, skip_padding=not compile, compile=compile)
     stepper = stepper_for(execution, 2, schedule=Schedule(0.0, 10, 0), objective=objective, changes={})
     same = {name: values[[0] * 4] for name, values in BATCH.items()}

@@ -5,7 +5,6 @@ import os
 import random
 import subprocess
 import sys
-import tempfile
 import time
 from itertools import count
 from pathlib import Path
@@ -31,17 +30,23 @@ class Cost(NamedTuple):
     peak_mb: float
 
 
+# A process starts with its parent's peak memory as its own. So a small process stands between us and the one measured.
+_METER = """
+import os, subprocess, sys
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=sys.stderr).pid, 0)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+sys.exit(bool(status))
+"""
+
+
 def run(*arguments: object) -> Cost:
     """Runs Python with these arguments."""
-    with tempfile.TemporaryFile() as log:
-        started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        if status:
-            log.seek(0)
-            sys.exit(log.read().decode()[-2000:])
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    started = time.perf_counter()
+    command = [sys.executable, "-S", "-c", _METER, sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stderr[-2000:])
+    return Cost(time.perf_counter() - started, *map(float, result.stdout.split()))
 
 
 def bert_tf(*arguments: object) -> Cost:

@@ -77,8 +77,13 @@ def split_words(chunk: str, do_lower_case: bool) -> list[tuple[str, list[Span]]]
     return words
 
 
+def _is_plain(chunk: str) -> bool:
+    """The usual case, which needs none of the Unicode rules."""
+    return chunk.isascii() and chunk.isprintable()
+
+
 def words_of_chunk(chunk: str, do_lower_case: bool) -> list[str]:
-    if chunk.isascii() and chunk.isprintable():  # The usual case needs none of the Unicode rules.
+    if _is_plain(chunk):
         chunk = chunk.lower() if do_lower_case else chunk
         return [chunk] if chunk.isalnum() else _ASCII_WORD.findall(chunk)
     return [word for word, _ in split_words(chunk, do_lower_case)]
@@ -154,6 +159,12 @@ class FullTokenizer:
         return tuple([index for index, _, _ in self._word_pieces(word)])
 
     def _pieces_of_chunk(self, chunk: str) -> list[tuple[int, int, int]]:
+        if _is_plain(chunk):  # Its words tile it, character for character.
+            pieces, at = [], 0
+            for word in words_of_chunk(chunk, self.do_lower_case):
+                pieces += [(index, at + start, at + end) for index, start, end in self._word_pieces(word)]
+                at += len(word)
+            return pieces
         return [
             (index, spans[start][0], spans[end - 1][1])
             for word, spans in split_words(chunk, self.do_lower_case)

@@ -44,6 +44,7 @@ class Windows(NamedTuple):
     question: Question
     context: str
     encoding: Encoding
+    ids: np.ndarray  # The context's, converted once for all of its questions.
     query: list[int]
     room: int
     starts: range
@@ -110,11 +111,12 @@ def _without_misplaced_answers(paragraphs: list[Paragraph], path: str) -> list[P
 def windows_of(paragraphs: list[Paragraph], tokenizer: FullTokenizer, windowing: Windowing) -> Iterator[Windows]:
     for context, questions in paragraphs:
         encoding = tokenizer.encode_with_offsets(context)
+        ids = np.array(encoding.ids, np.int32)
         for question in questions:
             query = tokenizer.encode(question.text)[: windowing.max_query_length]
             room = windowing.max_seq_length - len(query) - 3
             starts = window_starts(len(encoding.ids), room, windowing.doc_stride)
-            yield Windows(question, context, encoding, query, room, starts)
+            yield Windows(question, context, encoding, ids, query, room, starts)
 
 
 def _answer_positions(windows: Windows, start: int) -> tuple[int, int]:
@@ -134,7 +136,7 @@ def squad_features(
     rows = ((windows, start) for windows in windows_of(paragraphs, tokenizer, windowing) for start in windows.starts)
     next_id = _FIRST_UNIQUE_ID
     while slab := list(islice(rows, _WINDOWS_PER_SLAB)):
-        pairs = [(windows.query, windows.encoding.ids[start : start + windows.room]) for windows, start in slab]
+        pairs = [(windows.query, windows.ids[start : start + windows.room]) for windows, start in slab]
         features = lay_out(pairs, tokenizer.vocabulary, windowing.max_seq_length)
         features["unique_ids"] = next_id + np.arange(len(slab))
         next_id += len(slab)

@@ -45,6 +45,8 @@ def dropout(x: Tensor, rate: float, seed: Tensor | None) -> Tensor:
     """Stateless, unlike Keras's layer, which repeats its mask on every replica and is lost on resume."""
     if seed is None or rate == 0:
         return x
+    if keras.backend.backend() == "torch":  # It takes no tensor as a seed.
+        seed = hash(tuple(seed.tolist())) % 2**31
     if not ON_TENSORFLOW:
         return keras.random.dropout(x, rate, seed=seed)
     # Drawing random bits is most of the cost, so each value gets 16 of them, not 32.

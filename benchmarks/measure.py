@@ -6,13 +6,18 @@ import random
 import subprocess
 import sys
 import time
+import timeit
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from bert_tf.model.config import BertConfig, Head, Task
 from bert_tf.training.options import Hardware, Schedule
 from bert_tf.weights.hub import fetch
+from data_prep.datasets.glue import find_data_set, read_split
+from data_prep.datasets.texts import Example
 
 if TYPE_CHECKING:
     from bert_tf.training.step import Stepper
@@ -57,6 +62,18 @@ def vocab_file() -> str:
     return os.path.join(fetch(TINY, with_weights=False), "vocab.txt")
 
 
+def matmul_rate() -> float:
+    """The machine's best rate just now, in operations a second: NumPy on one of BERT-Base's products."""
+    left, right = np.ones((2048, 768), np.float32), np.ones((768, 3072), np.float32)
+    product = left @ right
+    return 2 * left.size * 3072 / min(timeit.repeat(lambda: np.matmul(left, right, out=product), number=1, repeat=10))
+
+
+def mrpc(split: str) -> list[Example]:
+    data_set = find_data_set("MRPC")
+    return read_split(f"{DATA}/glue/MRPC/{split}.tsv", data_set.columns, data_set, "")
+
+
 def write_wikipedia(path: Path, megabytes: int, as_json: bool = False) -> Path:
     """Real articles. Each pass after the first shuffles their sentences, so that none is a duplicate."""
     clean = path.with_name("clean.txt")
@@ -80,15 +97,18 @@ def record_count(path: Path) -> int:
     return json.loads(Path(f"{path}.manifest.json").read_text())["num_records"]
 
 
-def stepper_for(config: BertConfig, batch_size: int, recompute: bool = False) -> "Stepper":
-    """The trainer's own step, for a new pre-training model. Start TensorFlow first."""
+def stepper_for(config: BertConfig, batch_size: int, pretrains: bool = True, recompute: bool = False) -> "Stepper":
+    """The trainer's own step, for a new pre-training model or a new classifier. Start TensorFlow first."""
     from bert_tf.model.heads import build_model
     from bert_tf.tasks import masked_lm
+    from bert_tf.tasks.classification import Classification
     from bert_tf.training.cluster import Cluster
     from bert_tf.training.gradients import Execution, Gradients
     from bert_tf.training.optimizers import Optimizer
     from bert_tf.training.step import Counters, Stepper
 
-    model, execution = build_model(config, Head(Task.PRETRAINING)), Execution(batch_size, recompute=recompute)
-    gradients = Gradients(model, masked_lm.OBJECTIVE, execution)
-    return Stepper(Cluster(Hardware()), gradients, Optimizer(gradients.weights, SCHEDULE), Counters("float32"))
+    cluster = Cluster(Hardware())
+    model = build_model(config, Head(Task.PRETRAINING) if pretrains else Head(Task.CLASSIFICATION, ("0", "1")))
+    objective = masked_lm.OBJECTIVE if pretrains else Classification.objective
+    gradients = Gradients(model, objective, Execution(batch_size, recompute=recompute))
+    return Stepper(cluster, gradients, Optimizer(gradients.weights, SCHEDULE), Counters("float32"))

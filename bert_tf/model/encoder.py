@@ -47,9 +47,8 @@ class BertEncoder(BertLayer):
     ) -> None:
         super().__init__(config, **kwargs)
         self.with_pooler = with_pooler
-        self.skip_padding = skip_padding
-        self._mode = Mode() if skip_padding is None else Mode(skip_padding=skip_padding)
-        self.supports_jit = not self._mode.skip_padding
+        self.skip_padding = skip_padding  # None stays, so that a saved model follows the backend that loads it.
+        self.supports_jit = not (kernels.ON_TENSORFLOW if skip_padding is None else skip_padding)
         self.seed_generator = keras.random.SeedGenerator()
         self.build()
 
@@ -74,7 +73,7 @@ class BertEncoder(BertLayer):
         seed = None
         if training:
             seed = fold_seed(self.seed_generator.next(), kernels.replica_index() * _SITES_PER_REPLICA)
-        (sequence,) = self.hidden_states(inputs, Mode(seed, self._mode.skip_padding))
+        (sequence,) = self.hidden_states(inputs, Mode(seed, skip_padding=not self.supports_jit))
         if not self.with_pooler:
             return {"sequence_output": sequence}
         summary = ops.take_along_axis(sequence, self.summary_positions(inputs)[:, :, None], axis=1)[:, 0]
@@ -103,7 +102,7 @@ class BertEncoder(BertLayer):
     ) -> tuple[Layout, list[Tensor]]:
         given = {name: ops.cast(inputs[name], "int32") for name in _INPUTS if name in inputs}
         ids = given["input_ids"]
-        layout = Layout(_input_mask(given), mode.skip_padding, mode.token_budget)
+        layout = Layout(_input_mask(given), self.config.num_attention_heads, mode.skip_padding, mode.token_budget)
         columns = ops.broadcast_to(ops.arange(layout.length, dtype="int32"), ops.shape(ids))
         grids = (ids, given.get("position_ids", columns), given.get("segment_ids", ops.zeros_like(ids)))
         states = [self.embeddings(*map(layout.flatten, grids), seed=mode.seed)]  # Each is [tokens, hidden].

@@ -109,7 +109,9 @@ class PreTrainingModel(TaskModel):
         positions = ops.concatenate([self.bert.summary_positions(features), masked], axis=1)
         states = self.bert.states_at(features, mode, positions)
         words = ops.reshape(states[:, 1:], [-1, self.width])
-        words = self.transform_norm(kernels.activate(self.transform(words), self.config.hidden_act))
+        training = mode.seed is not None
+        words = kernels.activate(self.transform(words), self.config.hidden_act, training)
+        words = self.transform_norm(words, training=training)
         logits = kernels.matmul_transposed(words, ops.cast(self.bert.embeddings.words, words.dtype))  # Tied.
         logits = ops.add(ops.cast(logits, "float32"), self.word_bias)
         outputs = {"masked_lm_logits": ops.reshape(logits, [*ops.shape(masked), self.config.vocab_size])}

@@ -1,5 +1,7 @@
 """Small operations where TensorFlow has a faster way than `keras.ops`. Other backends take the plain way."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -8,14 +10,24 @@ from keras import ops
 from bert_tf.model.config import GELU_ERF, GELU_TANH
 
 Tensor = Any
+WithGradient = tuple[Tensor, Callable[[Tensor], Any]]
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 if ON_TENSORFLOW:
     import tensorflow as tf
 
 
+def with_own_gradient(function: Callable[..., WithGradient], *inputs: Tensor, training: bool) -> Tensor:
+    """`function` gives a result, and its gradient in fewer passes over memory than autodiff would take.
+
+    Outside training the plain ops stand, so that they can be fused and exported.
+    """
+    return tf.custom_gradient(function)(*inputs) if training and ON_TENSORFLOW else function(*inputs)[0]
+
+
 def take_rows(table: Tensor, indices: Tensor) -> Tensor:
-    return tf.gather(table, indices) if ON_TENSORFLOW else ops.take(table, indices, axis=0)
+    # Gathering straight from a variable would make TensorFlow copy it at every later read.
+    return tf.gather(tf.convert_to_tensor(table), indices) if ON_TENSORFLOW else ops.take(table, indices, axis=0)
 
 
 def matmul_transposed(left: Tensor, right: Tensor) -> Tensor:
@@ -25,10 +37,44 @@ def matmul_transposed(left: Tensor, right: Tensor) -> Tensor:
     return ops.matmul(left, ops.swapaxes(right, -1, -2))
 
 
-def activate(x: Tensor, name: str) -> Tensor:
+def _gelu(x: Tensor) -> WithGradient:
+    below = tf.math.erfc(x * -(0.5**0.5)) * 0.5  # The normal distribution's mass below x.
+
+    def gradient(upstream: Tensor) -> Tensor:
+        with tf.control_dependencies([upstream]):  # Else it would be computed early, and held in memory.
+            return upstream * (below + x * tf.exp(tf.square(x) * -0.5) * (2 * math.pi) ** -0.5)
+
+    return x * below, gradient
+
+
+def activate(x: Tensor, name: str, training: bool) -> Tensor:
+    if name == GELU_ERF and training and ON_TENSORFLOW:
+        return with_own_gradient(_gelu, x, training=True)
     if name in (GELU_ERF, GELU_TANH):
         return ops.gelu(x, approximate=name == GELU_TANH)
     return keras.activations.get(name)(x)
+
+
+def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, training: bool) -> Tensor:
+    """[tokens, hidden], computed in float32."""
+
+    def mean(values: Tensor) -> Tensor:
+        return ops.mean(values, axis=1, keepdims=True)
+
+    def normalize(x: Tensor, gamma: Tensor, beta: Tensor) -> WithGradient:
+        centred = x - mean(x)
+        scale = ops.rsqrt(mean(ops.square(centred)) + epsilon)
+        normal = centred * scale
+
+        def gradient(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            inner = upstream * gamma
+            of_x = (inner - mean(inner) - normal * mean(inner * normal)) * scale
+            return of_x, ops.sum(upstream * normal, axis=0), ops.sum(upstream, axis=0)
+
+        return ops.add(normal * gamma, beta), gradient
+
+    inputs = (ops.cast(ops.convert_to_tensor(values), "float32") for values in (x, gamma, beta))
+    return with_own_gradient(normalize, *inputs, training=training)
 
 
 def fold_seed(seed: Tensor | None, site: Any) -> Tensor | None:

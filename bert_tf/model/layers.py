@@ -11,7 +11,12 @@ from keras import ops
 from bert_tf.model import kernels
 from bert_tf.model.config import BertConfig
 from bert_tf.model.kernels import Tensor, dropout, fold_seed
-from bert_tf.model.layout import Layout
+from bert_tf.model.layout import Layout, join_heads, split_heads
+
+
+class LayerNorm(keras.layers.LayerNormalization):
+    def call(self, states: Tensor, training: bool = False) -> Tensor:
+        return ops.cast(kernels.layer_norm(states, self.gamma, self.beta, self.epsilon, training), self.compute_dtype)
 
 
 class BertLayer(keras.layers.Layer):
@@ -29,8 +34,8 @@ class BertLayer(keras.layers.Layer):
         layer.build((None, inputs))
         return layer
 
-    def _norm(self, name: str) -> keras.layers.LayerNormalization:
-        layer = keras.layers.LayerNormalization(epsilon=self.config.layer_norm_eps, name=name, dtype=self.dtype_policy)
+    def _norm(self, name: str) -> LayerNorm:
+        layer = LayerNorm(epsilon=self.config.layer_norm_eps, name=name, dtype=self.dtype_policy)
         layer.build((None, self.config.hidden_size))
         return layer
 
@@ -49,7 +54,7 @@ class Embeddings(BertLayer):
     def call(self, ids: Tensor, positions: Tensor, segments: Tensor, seed: Tensor | None = None) -> Tensor:
         """[tokens] each -> [tokens, hidden]"""
         states = kernels.take_rows(self.words.value, ids) + kernels.take_rows(self.positions.value, positions)
-        states = self.norm(states + kernels.take_rows(self.segments.value, segments))
+        states = self.norm(states + kernels.take_rows(self.segments.value, segments), training=seed is not None)
         return dropout(states, self.config.hidden_dropout_prob, seed)
 
 
@@ -77,27 +82,25 @@ class TransformerBlock(BertLayer):
         positions: Tensor | None = None,
     ) -> Tensor:
         """[tokens, hidden] -> the same, or with `positions` [batch, picks] just [batch * picks, hidden]."""
-        rate, hidden = self.config.hidden_dropout_prob, self.config.hidden_size
-        keys, values = layout.to_rows(self.key(states)), layout.to_rows(self.value(states))
-        if positions is None:
-            context = layout.from_rows(self._attend(layout.to_rows(self.query(states)), keys, values, bias, seed))
-        else:
+        config, training = self.config, seed is not None
+        keys, values = layout.to_heads(self.key(states), training), layout.to_heads(self.value(states), training)
+        if positions is not None:
             states = layout.pick(states, positions)
-            queries = ops.reshape(self.query(states), [*ops.shape(positions), hidden])
-            context = ops.reshape(self._attend(queries, keys, values, bias, seed), [-1, hidden])
-        states = self.attention_norm(states + dropout(self.attention_output(context), rate, fold_seed(seed, 1)))
-        update = self.contract(kernels.activate(self.expand(states), self.config.hidden_act))
-        return self.output_norm(states + dropout(update, rate, fold_seed(seed, 2)))
+        queries = self.query(states) * keys.shape[-1] ** -0.5
+        if positions is None:
+            context = self._attend(layout.to_heads(queries, training), keys, values, bias, seed)
+            context = layout.from_heads(context, training)
+        else:
+            queries = split_heads(queries, layout.batch, ops.shape(positions)[1], layout.heads)
+            context = join_heads(self._attend(queries, keys, values, bias, seed))
+        update = dropout(self.attention_output(context), config.hidden_dropout_prob, fold_seed(seed, 1))
+        states = self.attention_norm(states + update, training=training)
+        update = self.contract(kernels.activate(self.expand(states), config.hidden_act, training))
+        update = dropout(update, config.hidden_dropout_prob, fold_seed(seed, 2))
+        return self.output_norm(states + update, training=training)
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, seed: Tensor | None) -> Tensor:
-        """[batch, queries, hidden], [batch, keys, hidden] twice -> [batch, queries, hidden]"""
-        heads = self.config.num_attention_heads
-        size = self.config.hidden_size // heads
-
-        def by_head(rows: Tensor) -> Tensor:  # -> [batch, heads, tokens, size]
-            return ops.transpose(ops.reshape(rows, [*ops.shape(rows)[:2], heads, size]), [0, 2, 1, 3])
-
-        scores = kernels.matmul_transposed(by_head(queries * size**-0.5), by_head(keys))
-        weights = ops.cast(ops.softmax(ops.cast(scores, "float32") + bias), values.dtype)
-        context = ops.matmul(dropout(weights, self.config.attention_probs_dropout_prob, seed), by_head(values))
-        return ops.reshape(ops.transpose(context, [0, 2, 1, 3]), ops.shape(queries))
+        """[batch, heads, queries, size], [batch, heads, keys, size] twice -> [batch, heads, queries, size]"""
+        scores = ops.cast(kernels.matmul_transposed(queries, keys), "float32") + bias
+        weights = ops.cast(ops.softmax(scores), values.dtype)
+        return ops.matmul(dropout(weights, self.config.attention_probs_dropout_prob, seed), values)

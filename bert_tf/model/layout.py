@@ -2,9 +2,18 @@
 
 from keras import ops
 
-from bert_tf.model.kernels import Tensor, take_rows
+from bert_tf.model.kernels import Tensor, WithGradient, take_rows, with_own_gradient
 
 _MASKED = -1e9
+
+
+def split_heads(states: Tensor, batch: int, length: int, heads: int) -> Tensor:
+    """[batch * length, hidden] -> [batch, heads, length, size]"""
+    return ops.transpose(ops.reshape(states, [batch, length, heads, states.shape[-1] // heads]), [0, 2, 1, 3])
+
+
+def join_heads(grid: Tensor) -> Tensor:
+    return ops.reshape(ops.transpose(grid, [0, 2, 1, 3]), [-1, grid.shape[1] * grid.shape[3]])
 
 
 class Layout:
@@ -17,10 +26,10 @@ class Layout:
     Attention alone needs a grid. Its `width` is the longest sequence where shapes may vary, else the length.
     """
 
-    def __init__(self, input_mask: Tensor, skip_padding: bool, token_budget: int | None = None) -> None:
+    def __init__(self, input_mask: Tensor, heads: int, skip_padding: bool, token_budget: int | None = None) -> None:
         self.real = ops.not_equal(input_mask, 0)  # [batch, length]
         self.batch, self.length = ops.shape(input_mask)
-        self.width = self.length
+        self.heads, self.width = heads, self.length
         self._cells: Tensor | None = None  # [tokens]: each token's place in the flattened grid.
         kept = ops.reshape(self.real, [-1])
         places = ops.arange(self.batch * self.length, dtype="int32")
@@ -34,6 +43,12 @@ class Layout:
             places = ops.maximum(ops.cumsum(ops.cast(kept, "int32")) - 1, 0)
         # [batch, length]: each cell's token. Padding points at a neighbour, and is masked wherever it is read.
         self._tokens = ops.reshape(places, [self.batch, self.length])
+        if self._cells is not None:
+            # A slice is one head's part of one token. These two say where each lies in the other's order.
+            head = ops.arange(heads, dtype="int32")
+            self._grid_slices = self._tokens[:, None, : self.width] * heads + head[:, None]  # [batch, heads, width]
+            rows, columns = self._cells[:, None] // self.length, self._cells[:, None] % self.length
+            self._token_slices = (rows * heads + head) * self.width + columns  # [tokens, heads]
 
     def flatten(self, grid: Tensor) -> Tensor:
         """[batch, length] -> [tokens]"""
@@ -48,18 +63,32 @@ class Layout:
         """[tokens, hidden], [batch, picks] -> [batch * picks, hidden]"""
         return take_rows(states, ops.reshape(ops.take_along_axis(self._tokens, positions, axis=1), [-1]))
 
-    def to_rows(self, states: Tensor) -> Tensor:
-        """[tokens, hidden] -> [batch, width, hidden]"""
+    def to_heads(self, states: Tensor, training: bool) -> Tensor:
+        """[tokens, hidden] -> [batch, heads, width, size]. One gather both pads and transposes."""
         if self._cells is None:
-            return ops.reshape(states, [self.batch, self.length, states.shape[-1]])
-        return take_rows(states, self._tokens[:, : self.width])
+            return split_heads(states, self.batch, self.length, self.heads)
+        return with_own_gradient(lambda x: (self._spread(x), self._collect), states, training=training)
 
-    def from_rows(self, rows: Tensor) -> Tensor:
-        """[batch, width, hidden] -> [tokens, hidden]"""
-        flat = ops.reshape(rows, [-1, rows.shape[-1]])
+    def from_heads(self, grid: Tensor, training: bool) -> Tensor:
+        """[batch, heads, width, size] -> [tokens, hidden]"""
         if self._cells is None:
-            return flat
-        return take_rows(flat, self._cells // self.length * self.width + self._cells % self.length)
+            return join_heads(grid)
+
+        def collect(grid: Tensor) -> WithGradient:
+            return self._collect(grid), lambda upstream: self._spread(upstream, zero_padding=True)
+
+        return with_own_gradient(collect, grid, training=training)
+
+    def _spread(self, states: Tensor, zero_padding: bool = False) -> Tensor:
+        slices, indices = ops.reshape(states, [-1, states.shape[-1] // self.heads]), self._grid_slices
+        if zero_padding:
+            indices = ops.where(self.real[:, None, : self.width], indices, ops.shape(slices)[0])
+            slices = ops.concatenate([slices, ops.zeros_like(slices[:1])])
+        return take_rows(slices, indices)
+
+    def _collect(self, grid: Tensor) -> Tensor:
+        size = grid.shape[-1]
+        return ops.reshape(take_rows(ops.reshape(grid, [-1, size]), self._token_slices), [-1, self.heads * size])
 
     def attention_bias(self, causal: bool, example_ids: Tensor | None, positions: Tensor | None = None) -> Tensor:
         """[batch, 1, queries or 1, width]: 0 where a query may see a key. Queries are `positions`, or all."""

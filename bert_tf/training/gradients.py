@@ -60,7 +60,8 @@ class Gradients:
     def __init__(self, model: TaskModel, objective: Objective, execution: Execution) -> None:
         self.model, self.objective, self.execution = model, objective, execution
         self.weights = {name: weight.value for name, weight in model.named_weights().items() if weight.trainable}
-        self._compute = tf.function(self._micro_batch, jit_compile=True) if execution.compile else self._micro_batch
+        compiled = tf.function(self._micro_batch, jit_compile=True, autograph=False)
+        self._compute = compiled if execution.compile else self._micro_batch
 
     def __call__(
         self, batch: Tensors, counts: Tensors, seed: tf.Tensor, loss_scale: tf.Tensor

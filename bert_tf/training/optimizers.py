@@ -50,8 +50,8 @@ class Optimizer:
         self, weight: tf.Tensor, m: tf.Tensor, v: tf.Tensor, gradient: tf.Tensor, decay: float, *rest: tf.Tensor
     ) -> None:
         rate, beta_1, beta_2, power_1, power_2 = rest
-        if decay:  # weight -= rate * decay * weight, in place.
-            tf.raw_ops.ResourceApplyGradientDescent(var=weight, alpha=rate * decay, delta=_read(weight))
+        if decay:
+            tf.raw_ops.AssignVariableOp(resource=weight, value=_read(weight) * (1 - rate * decay))
         tf.raw_ops.ResourceApplyAdam(
             var=weight,
             m=m,

@@ -58,6 +58,7 @@ class Stepper(orbit.StandardTrainer):
         self.train(tf.constant(len(batches)))
         return Report(float(self._loss.numpy()) / len(batches), int(self._tokens.numpy()), self._failures.numpy() > 0)
 
+    @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
     def train_step(self, iterator: Iterator[Tensors]) -> None:
         self.cluster.strategy.run(self._replica_step, args=(next(iterator),))
 

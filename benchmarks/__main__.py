@@ -1,0 +1,37 @@
+"""bert-tf beside its peers. Run: python -m benchmarks [name ...]"""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmarks import prediction, records, startup, training
+from benchmarks.measure import DATA
+
+BENCHMARKS: dict[str, Callable[[Path], None]] = {
+    "fine-tune-tiny": partial(training.fine_tuning, size="tiny", steps=10, rounds=5),
+    "fine-tune-base": partial(training.fine_tuning, size="base", steps=1, rounds=3),
+    "pre-train-mini": partial(training.pretraining, size="mini", batch_size=32, steps=2, rounds=5),
+    "pre-train-base": partial(training.pretraining, size="base", batch_size=16, steps=1, rounds=3),
+    "predict": prediction.throughput,
+    "latency": prediction.latency,
+    "records": records.beside_garden,
+    "start-up": startup.first_step,
+}
+
+
+def main(names: list[str]) -> None:
+    if set(names) - set(BENCHMARKS):
+        sys.exit(f"Choose from {', '.join(BENCHMARKS)}.")
+    if not DATA.is_dir():
+        sys.exit(f"{DATA} does not exist. Set BERT_TF_DATA to the folder of real data: see docs/architecture.md.")
+    print("Figures are medians, with the lowest and the highest. A ratio above 1 means that bert-tf is faster.")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in names or BENCHMARKS:
+            BENCHMARKS[name](Path(scratch))
+            sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

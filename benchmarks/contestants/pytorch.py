@@ -1,0 +1,84 @@
+"""PyTorch `transformers`: fused AdamW, each batch cut to its longest row, and word logits only where masked."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from torch.nn.functional import cross_entropy
+
+from benchmarks import workloads
+from benchmarks.contest import Play
+from data_prep.sequences import Features
+
+_INPUTS = {"input_ids": "input_ids", "attention_mask": "input_mask", "token_type_ids": "segment_ids"}
+
+
+def train(folder: Path) -> Play:
+    work = workloads.read_work(folder)
+    kind = transformers.BertForPreTraining if work.pretrains else transformers.BertForSequenceClassification
+    sizes = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
+    model = kind(transformers.BertConfig(**{name: getattr(work.config, name) for name in sizes})).train()
+    groups = [
+        {"params": [weight for weight in model.parameters() if weight.ndim == rank], "weight_decay": decay}
+        for rank, decay in ((2, workloads.WEIGHT_DECAY), (1, 0.0))
+    ]
+    optimizer = torch.optim.AdamW(groups, workloads.LEARNING_RATE, eps=workloads.EPSILON, fused=True)
+
+    def loss_of(features: Features) -> torch.Tensor:
+        batch = {name: torch.from_numpy(values).long() for name, values in features.items()}
+        width = int(batch["input_mask"].sum(1).max())
+        inputs = {theirs: batch[ours][:, :width] for theirs, ours in _INPUTS.items()}
+        if not work.pretrains:
+            return cross_entropy(model(**inputs).logits, batch["label_ids"][:, 0])
+        encoded = model.bert(**inputs)
+        used = batch["masked_lm_weights"].nonzero(as_tuple=True)
+        masked = encoded.last_hidden_state[used[0], batch["masked_lm_positions"][used]]
+        words, order = model.cls(masked, encoded.pooler_output)
+        return cross_entropy(words, batch["masked_lm_ids"][used]) + cross_entropy(order, batch["next_sentence_labels"])
+
+    def step(features: Features) -> float:
+        loss = loss_of(features)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), workloads.MAX_GRAD_NORM, foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
+
+    return workloads.playing(work, step)
+
+
+def predict(folder: Path, batch_sizes: list[int]) -> Play:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "model")
+    model = transformers.BertForSequenceClassification.from_pretrained(folder / "model").eval()
+
+    def classify(pairs: Sequence[workloads.Pair]) -> np.ndarray:
+        inputs = tokenizer(list(pairs), padding=True, truncation=True, max_length=workloads.LENGTH, return_tensors="pt")
+        with torch.inference_mode():
+            return model(**inputs).logits.softmax(-1).numpy()
+
+    return workloads.classifying(workloads.read_work(folder), classify, batch_sizes)
+
+
+def write_models(folder: Path, name: str) -> Play:
+    """Writes the classifier that all contestants predict with, as a model folder and for ONNX Runtime."""
+
+    def write(_: int) -> None:
+        torch.manual_seed(0)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        model = transformers.BertForSequenceClassification.from_pretrained(name, attn_implementation="eager").eval()
+        tokenizer.save_pretrained(folder / "model")
+        model.save_pretrained(folder / "model")
+        example = tokenizer([("One.", "Two."), ("And three.", "Four.")], padding=True, return_tensors="pt")
+        torch.onnx.export(
+            model,
+            tuple(example[name] for name in _INPUTS),
+            folder / "model.onnx",
+            input_names=list(_INPUTS),
+            dynamic_axes={name: {0: "batch", 1: "length"} for name in _INPUTS},
+            opset_version=17,
+            dynamo=False,
+        )
+
+    return write

@@ -1,0 +1,72 @@
+"""The training step beside the peers': fine-tuning on MRPC, and pre-training on Wikipedia."""
+
+import statistics
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.contest import Entry, Player, alternate, with_range
+from benchmarks.measure import bert_tf, matmul_rate, mrpc, vocab_file, write_wikipedia
+from benchmarks.workloads import LENGTH, Work, training_work
+from data_prep.datasets.texts import classification_features
+from data_prep.sequences import Features
+from data_prep.tokenization import FullTokenizer
+
+OURS = Entry("bert-tf", "ours.train")
+PYTORCH = Entry("PyTorch", "pytorch.train")
+GARDEN = [Entry("Model Garden", "garden.train", (False,)), Entry("Model Garden, XLA", "garden.train", (True,))]
+KERAS_HUB = [Entry("KerasHub", "hub.train", (False,)), Entry("KerasHub, XLA", "hub.train", (True,))]
+
+
+def mrpc_features() -> Features:
+    slab = next(classification_features(mrpc("train"), ("0", "1"), FullTokenizer(vocab_file()), LENGTH, Counter()))
+    return {name: values.reshape(len(values), -1).astype(np.int32) for name, values in slab.items()}
+
+
+def wikipedia_features(folder: Path) -> Features:
+    from bert_tf import runtime
+
+    runtime.import_tensorflow()
+    from bert_tf.model.config import BertConfig
+    from bert_tf.training.batches import Examples
+    from data_prep.records.reader import RecordSet
+
+    text, path = write_wikipedia(folder / "2.txt", 2), f"{folder}/wikipedia.tfrecord"
+    bert_tf("create-pretraining-data", f"--input_file={text}", f"--output_file={path}", f"--vocab_file={vocab_file()}")
+    features = Examples(RecordSet([path], path), BertConfig()).in_order(np.arange(2048))
+    return features | {"next_sentence_labels": features["next_sentence_labels"][:, 0]}
+
+
+def compare(title: str, work: Work, peers: list[Entry], folder: Path) -> None:
+    """One peer at a time, since they would not all fit in memory."""
+    work.write(folder)
+    print(f"\n{title}\n{'':20}{'examples/s':26}{'ours, in its turns':26}{'ratio':24}peak MB", flush=True)
+    shares = []
+    with Player(OURS, folder) as ours:
+        for entry in peers:
+            with Player(entry, folder) as peer:
+                if entry is peers[0]:
+                    ours.play(0)
+                peer.play(0)
+                rates = [matmul_rate()]
+                own, theirs = alternate([ours, peer], len(work.rounds) - 1)
+                rates.append(matmul_rate())
+            if not np.isfinite([np.mean(turn.result) for turn in own + theirs]).all():
+                raise SystemExit(f"A loss is not finite in the turns with {entry.name}.")
+            speeds = [with_range([work.examples / turn.seconds for turn in turns], 2) for turns in (theirs, own)]
+            ratios = with_range([other.seconds / turn.seconds for turn, other in zip(own, theirs, strict=True)], 2)
+            print(f"{entry.name:20}{speeds[0]:26}{speeds[1]:26}{ratios:24}{theirs[-1].peak_mb:,.0f}", flush=True)
+            shares += [(done / turn.seconds, max(rates)) for done, turn in zip(work.operations[1:], own, strict=True)]
+    useful, best = (statistics.median(column) / 1e9 for column in zip(*shares, strict=True))
+    print(f"bert-tf peaked at {own[-1].peak_mb:,.0f} MB, and ran at {useful:.0f} of {best:.0f} GFLOP/s: {useful / best:.0%}.")
+
+
+def fine_tuning(folder: Path, size: str, steps: int, rounds: int) -> None:
+    work = training_work(size, mrpc_features(), 32, steps, rounds)
+    compare(f"Fine-tune {size} on MRPC, batch 32", work, [PYTORCH, *GARDEN, *KERAS_HUB], folder)
+
+
+def pretraining(folder: Path, size: str, batch_size: int, steps: int, rounds: int) -> None:
+    work = training_work(size, wikipedia_features(folder), batch_size, steps, rounds)
+    compare(f"Pre-train {size} at length {LENGTH}, batch {batch_size}", work, [PYTORCH, *GARDEN], folder)

@@ -49,7 +49,10 @@ def _joined(turns: list[Turn], name: str) -> np.ndarray:
 
 
 def throughput(folder: Path) -> None:
-    entries = [Entry(name, function, ([68] if name == "bert-tf" else _PEER_BATCH_SIZES,)) for name, function in _PLAYERS.items()]
+    entries = [
+        Entry(name, function, ([68] if name == "bert-tf" else _PEER_BATCH_SIZES,))
+        for name, function in _PLAYERS.items()
+    ]
     work, turns = _play(folder, entries, warm_up=32, per_round=68)
     own, best = turns[0], matmul_rate()
     print(f"\nPredict MRPC dev with base\n{'':20}{'examples/s':26}{'ratio':24}batch  peak MB  largest difference")

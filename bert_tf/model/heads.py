@@ -104,17 +104,24 @@ class PreTrainingModel(TaskModel):
             self.next_sentence = self._dense("cls-seq_relationship", self.width, 2)
 
     def call(self, features: Tensors, *, mode: Mode) -> Tensors:
-        """`masked_lm_logits` [batch, predictions, vocab], and `next_sentence_logits` [batch, 2]."""
-        masked = ops.cast(features["masked_lm_positions"], "int32")
+        """`masked_lm_logits` [batch, predictions, vocab], and `next_sentence_logits` [batch, 2].
+
+        Training on a CPU gets `masked_lm_losses` [batch, predictions] in place of the first, which is faster.
+        """
+        masked, training = ops.cast(features["masked_lm_positions"], "int32"), mode.seed is not None
         positions = ops.concatenate([self.bert.summary_positions(features), masked], axis=1)
         states = self.bert.states_at(features, mode, positions)
-        words = ops.reshape(states[:, 1:], [-1, self.width])
-        training = mode.seed is not None
-        words = kernels.activate(self.transform(words), self.config.hidden_act, training)
-        words = self.transform_norm(words, training=training)
-        logits = kernels.matmul_transposed(words, ops.cast(self.bert.embeddings.words, words.dtype))  # Tied.
-        logits = ops.add(ops.cast(logits, "float32"), self.word_bias)
-        outputs = {"masked_lm_logits": ops.reshape(logits, [*ops.shape(masked), self.config.vocab_size])}
+        words = kernels.activate(
+            self.transform(ops.reshape(states[:, 1:], [-1, self.width])), self.config.hidden_act, training
+        )
+        words, table = self.transform_norm(words, training=training), self.bert.embeddings.words  # Tied.
+        if training and mode.skip_padding and self.compute_dtype == "float32":
+            targets = features["masked_lm_ids"], features["masked_lm_weights"]
+            outputs = {"masked_lm_losses": kernels.word_losses(words, table.value, self.word_bias.value, *targets)}
+        else:
+            logits = ops.cast(kernels.matmul_transposed(words, ops.cast(table, words.dtype)), "float32")
+            shape = [*ops.shape(masked), self.config.vocab_size]
+            outputs = {"masked_lm_logits": ops.reshape(ops.add(logits, self.word_bias), shape)}
         if self.head.next_sentence:
             outputs["next_sentence_logits"] = ops.cast(self.next_sentence(self.bert.pool(states[:, 0])), "float32")
         return outputs

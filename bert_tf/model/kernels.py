@@ -77,6 +77,36 @@ def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, training:
     return with_own_gradient(normalize, *inputs, training=training)
 
 
+def word_losses(words: Tensor, table: Tensor, bias: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    """The cross-entropy of `words @ table.T + bias`, in the shape of `ids`, and 0 where `weights` is. TensorFlow only.
+
+    A pass over [predictions, vocab] is costly, so unused slots are left out, and only small matrices are scaled.
+    """
+    used = tf.where(tf.reshape(weights, [-1]) != 0)  # [predictions, 1]
+    labels = tf.gather_nd(tf.reshape(ids, [-1]), used)
+
+    @tf.custom_gradient
+    def losses(words: Tensor, table: Tensor, bias: Tensor) -> WithGradient:
+        logits = tf.nn.bias_add(tf.matmul(words, table, transpose_b=True), bias)
+        right, top = tf.gather(logits, labels, batch_dims=1), tf.reduce_max(logits, axis=1)
+        probabilities = tf.nn.softmax(logits)
+
+        def gradient(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            scaled = words * upstream[:, None]
+            of_table = tf.matmul(probabilities, scaled, transpose_a=True)
+            return (
+                (tf.matmul(probabilities, table) - tf.gather(table, labels)) * upstream[:, None],
+                tf.tensor_scatter_nd_sub(of_table, labels[:, None], scaled),
+                tf.tensor_scatter_nd_sub(tf.matmul(upstream[None], probabilities)[0], labels[:, None], upstream),
+            )
+
+        # The label's own probability may round to 0. The largest never does.
+        return top - tf.math.log(tf.reduce_max(probabilities, axis=1)) - right, gradient
+
+    values = losses(tf.gather_nd(words, used), tf.convert_to_tensor(table), tf.convert_to_tensor(bias))
+    return tf.reshape(tf.scatter_nd(used, values, [tf.size(ids, tf.int64)]), tf.shape(ids))
+
+
 def fold_seed(seed: Tensor | None, site: Any) -> Tensor | None:
     """The seed for one of a pass's dropout sites. No seed means no dropout."""
     return None if seed is None else seed + ops.cast(ops.stack([site, site * 0]), seed.dtype)

@@ -3,7 +3,6 @@
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.model.kernels import WithGradient
 from bert_tf.training.gradients import Objective, Tensors
 from bert_tf.training.reports import Scores
 from data_prep.sequences import Features
@@ -18,26 +17,15 @@ def _weights(batch: Tensors) -> Tensors:
     return weights
 
 
-def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """TensorFlow's own op takes twice as long over a vocabulary, since it computes every exponential twice."""
-    places = tf.stack([tf.range(tf.size(labels)), tf.reshape(labels, [-1])], axis=1)
-
-    @tf.custom_gradient
-    def losses(rows: tf.Tensor) -> WithGradient:
-        probabilities = tf.nn.softmax(rows)
-        # The label's own probability may round to 0. The largest never does.
-        log_total = tf.reduce_max(rows, axis=1) - tf.math.log(tf.reduce_max(probabilities, axis=1))
-
-        def gradient(upstream: tf.Tensor) -> tf.Tensor:
-            return tf.tensor_scatter_nd_sub(probabilities * upstream[:, None], places, upstream)
-
-        return log_total - tf.gather_nd(rows, places), gradient
-
-    return tf.reshape(losses(tf.reshape(logits, [-1, logits.shape[-1]])), tf.shape(labels))
+def _cross_entropy(term: str, batch: Tensors, outputs: Tensors) -> tf.Tensor:
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(batch[_LABELS[term]], outputs[f"{term}_logits"])
 
 
 def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
-    return {term: cross_entropy(batch[_LABELS[term]], outputs[f"{term}_logits"]) for term in _weights(batch)}
+    return {
+        term: outputs[f"{term}_losses"] if f"{term}_losses" in outputs else _cross_entropy(term, batch, outputs)
+        for term in _weights(batch)
+    }
 
 
 OBJECTIVE = Objective(_weights, _losses)

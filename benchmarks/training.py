@@ -59,9 +59,8 @@ def compare(title: str, work: Work, peers: list[Entry], folder: Path) -> None:
             print(f"{entry.name:20}{speeds[0]:26}{speeds[1]:26}{ratios:24}{theirs[-1].peak_mb:,.0f}", flush=True)
             shares += [(done / turn.seconds, max(rates)) for done, turn in zip(work.operations[1:], own, strict=True)]
     useful, best = (statistics.median(column) / 1e9 for column in zip(*shares, strict=True))
-    print(
-        f"bert-tf peaked at {own[-1].peak_mb:,.0f} MB, and ran at {useful:.0f} of {best:.0f} GFLOP/s: {useful / best:.0%}."
-    )
+    share = f"{useful:.0f} of {best:.0f} GFLOP/s: {useful / best:.0%}"
+    print(f"bert-tf peaked at {own[-1].peak_mb:,.0f} MB, and ran at {share}.")
 
 
 def fine_tuning(folder: Path, size: str, steps: int, rounds: int) -> None:

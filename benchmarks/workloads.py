@@ -56,6 +56,13 @@ def training_work(size: str, features: Features, batch_size: int, steps: int, ro
     return Work(config, batches, steps * batch_size, operations)
 
 
+def keras_optimizer(keras: Any) -> Any:
+    """For Keras 2 or 3."""
+    optimizer = keras.optimizers.AdamW(LEARNING_RATE, WEIGHT_DECAY, epsilon=EPSILON, global_clipnorm=MAX_GRAD_NORM)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+    return optimizer
+
+
 def playing(work: Work, step: Callable[[Features], Any]) -> Callable[[int], list[float]]:
     """Trains on a round's batches, and gives their losses."""
     return lambda number: [float(loss) for loss in list(map(step, work.rounds[number]))]

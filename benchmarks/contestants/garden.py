@@ -34,13 +34,7 @@ def train(folder: Path, xla: bool) -> Play:
         )
     else:
         model = models.BertClassifier(encoder, num_classes=2)
-    optimizer = tf_keras.optimizers.AdamW(
-        workloads.LEARNING_RATE,
-        workloads.WEIGHT_DECAY,
-        epsilon=workloads.EPSILON,
-        global_clipnorm=workloads.MAX_GRAD_NORM,
-    )
-    optimizer.exclude_from_weight_decay(var_names=["bias", "layer_norm"])
+    optimizer = workloads.keras_optimizer(tf_keras)
     optimizer.build(model.trainable_variables)
 
     def loss_of(batch: dict[str, tf.Tensor]) -> tf.Tensor:

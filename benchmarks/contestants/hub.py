@@ -22,13 +22,7 @@ def train(folder: Path, xla: bool) -> Play:
         config.intermediate_size,
     )
     model = keras_hub.models.BertTextClassifier(backbone, num_classes=2)
-    optimizer = keras.optimizers.AdamW(
-        workloads.LEARNING_RATE,
-        workloads.WEIGHT_DECAY,
-        epsilon=workloads.EPSILON,
-        global_clipnorm=workloads.MAX_GRAD_NORM,
-    )
-    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+    optimizer = workloads.keras_optimizer(keras)
     model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=[], jit_compile=xla)
     return workloads.playing(
         work,

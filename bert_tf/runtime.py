@@ -1,15 +1,15 @@
 """Starts TensorFlow quietly, and tunes the process for it."""
 
 import contextlib
-import ctypes
 import gc
 import logging
-import mmap
 import os
 import platform
 import sys
 from collections.abc import Iterator
 from functools import cache
+
+from data_prep import memory
 
 
 @contextlib.contextmanager
@@ -49,36 +49,12 @@ def import_tensorflow() -> None:
         logging.getLogger("absl").setLevel(logging.ERROR)
 
 
-def _keep_freed_memory(libc: ctypes.CDLL) -> None:
-    """Stops glibc from handing each large tensor back to the system, only to fault it in again next step."""
-    trim_threshold, mmap_max, arena_max = -1, -4, -8
-    for option, value in ((mmap_max, 0), (trim_threshold, -1), (arena_max, 1)):
-        libc.mallopt(option, value)
-
-
-def _use_huge_pages(libc: ctypes.CDLL) -> None:
-    """Grows the heap by untouched address space, which costs no memory, and asks for 2 MB pages there."""
-    import resource
-
-    with contextlib.suppress(OSError), open("/proc/sys/vm/overcommit_memory") as policy:
-        limits = {resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)}
-        if policy.read().strip() == "2" or limits != {resource.RLIM_INFINITY}:
-            return  # Here address space is rationed.
-        size = os.sysconf("SC_PHYS_PAGES") // 2 * mmap.PAGESIZE
-        libc.malloc.restype = ctypes.c_void_p
-        if start := libc.malloc(ctypes.c_size_t(size)):
-            libc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
-            libc.free(ctypes.c_void_p(start))
-
-
 @cache
 def start() -> None:
     """For our own commands, which own their process."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        _keep_freed_memory(libc)
-        _use_huge_pages(libc)
+    memory.keep_freed_memory()
+    memory.use_huge_pages()
     gc.disable()  # The import makes a million objects that never die, and the collector would scan them often.
     import_tensorflow()
     gc.freeze()

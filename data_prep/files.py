@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import io
 import json
 import os
 import shutil
@@ -193,6 +194,13 @@ def atomic_file(path: str, durable: bool = True) -> Iterator[IO[bytes]]:
                 file.flush()
                 os.fsync(file.fileno())
         rename(partial, path)
+
+
+def start_writeback(file: IO[bytes]) -> None:
+    """Lets the disk work while we do, so that the final sync has little left to wait for."""
+    if isinstance(file, io.BufferedWriter) and hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @contextlib.contextmanager

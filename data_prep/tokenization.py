@@ -6,11 +6,14 @@ Real text repeats its words, so each distinct word is worked out once and then l
 
 import os
 import re
+import string
 import unicodedata
+from array import array
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import chain
 from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from data_prep.vocab import CONTINUATION, UNK, Vocab
 
@@ -21,7 +24,7 @@ _IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U000
 _IDEOGRAPH_OR_REST = re.compile(f"[{_IDEOGRAPHS}]|[^{_IDEOGRAPHS}]+")
 IDEOGRAPH = re.compile(f"[{_IDEOGRAPHS}]")
 # Python calls these whitespace. To BERT they are control characters, which vanish without parting a word.
-_FALSE_SPACES = "\x0b\x0c\x1c-\x1f\x85"
+_FALSE_SPACES = "\x0b\x0c\x1c\x1d\x1e\x1f\x85"
 _FALSE_SPACE = re.compile(f"[{_FALSE_SPACES}]")
 _ASCII_WORD = re.compile(r"[A-Za-z0-9]+|.")
 _CHUNK = re.compile(rf"[\S{_FALSE_SPACES}]+")
@@ -86,12 +89,23 @@ def words_of_chunk(chunk: str, do_lower_case: bool) -> list[str]:
     if _is_plain(chunk):
         chunk = chunk.lower() if do_lower_case else chunk
         return [chunk] if chunk.isalnum() else _ASCII_WORD.findall(chunk)
+    if chunk.isalpha() and not IDEOGRAPH.search(chunk):
+        return [fold_case(chunk) if do_lower_case else chunk]
     return [word for word, _ in split_words(chunk, do_lower_case)]
 
 
 def split_chunks(text: str) -> list[str]:
     """The runs of text between spaces."""
     return _FALSE_SPACE.sub("", text).split()
+
+
+def _with_marks_apart(text: str) -> str:
+    """The same words, in fewer distinct chunks. Not near a Σ, whose lower case depends on what lies past a mark."""
+    for char in _FALSE_SPACES:
+        text = text.replace(char, "") if char in text else text
+    for mark in "" if "Σ" in text else string.punctuation:
+        text = text.replace(mark, f" {mark} ") if mark in text else text
+    return text
 
 
 class _Memo(dict[str, T]):
@@ -120,7 +134,6 @@ class FullTokenizer:
         self._unknown = self.vocabulary.special(UNK)
         self._continuations = {t[2:]: index for t, index in self.vocab.items() if t.startswith(CONTINUATION)}
         self._longest = max(map(len, self.vocab))
-        self._word_ids = _Memo(self._ids_of_word)
         self._chunk_ids = _Memo(self._ids_of_chunk)
         self._chunk_pieces = _Memo(self._pieces_of_chunk)
 
@@ -140,7 +153,14 @@ class FullTokenizer:
 
     def encode(self, text: str) -> list[int]:
         """The ids of the text's pieces, with no [CLS] or [SEP]."""
-        return list(chain.from_iterable(map(self._chunk_ids.__getitem__, split_chunks(text))))
+        return array("i", b"".join(map(self._chunk_ids.__getitem__, split_chunks(text)))).tolist()
+
+    def encode_lines(self, lines: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """`encode` for much text at once: the ids of all lines end to end, and each line's count of them."""
+        text = _with_marks_apart("\n".join([line.replace("\n", " ") for line in lines]))
+        ids_of = self._chunk_ids.__getitem__
+        rows = [b"".join(map(ids_of, line.split())) for line in text.split("\n")[: len(lines)]]
+        return np.frombuffer(b"".join(rows), np.int32), np.fromiter(map(len, rows), np.int64) // 4
 
     def encode_with_offsets(self, text: str) -> Encoding:
         ids, starts, ends = encoding = Encoding([], [], [])
@@ -152,11 +172,10 @@ class FullTokenizer:
                 ends.append(base + end)
         return encoding
 
-    def _ids_of_chunk(self, chunk: str) -> tuple[int, ...]:
-        return tuple(chain.from_iterable(map(self._word_ids.__getitem__, words_of_chunk(chunk, self.do_lower_case))))
-
-    def _ids_of_word(self, word: str) -> tuple[int, ...]:
-        return tuple([index for index, _, _ in self._word_pieces(word)])
+    def _ids_of_chunk(self, chunk: str) -> bytes:
+        """As int32s, which join far faster than tuples."""
+        words = words_of_chunk(chunk, self.do_lower_case)
+        return array("i", [piece[0] for word in words for piece in self._word_pieces(word)]).tobytes()
 
     def _pieces_of_chunk(self, chunk: str) -> list[tuple[int, int, int]]:
         if _is_plain(chunk):  # Its words tile it, character for character.

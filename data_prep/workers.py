@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import queue
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -12,6 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from itertools import chain, islice
 from typing import Any, Self, TypeVar
 
+from data_prep import memory
 from data_prep.console import InputError
 
 T = TypeVar("T")
@@ -21,8 +23,10 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _follow_parent() -> None:
+def _start_worker() -> None:
     """Leaves Ctrl-C to the parent, and ends with it even if it is killed."""
+    memory.keep_freed_memory()
+    memory.use_huge_pages()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent = multiprocessing.parent_process()
     assert parent is not None
@@ -39,8 +43,12 @@ class Workers:
 
     def __init__(self, count: int | None = None) -> None:
         self.count = count or usable_cores()
-        # Spawned, not forked: the parent may have loaded TensorFlow, whose threads do not survive a fork.
-        self._pool = ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _follow_parent)
+        # A fork saves each worker its imports, but threads such as TensorFlow's do not survive one.
+        forks = sys.platform == "linux" and threading.active_count() == 1 and "tensorflow" not in sys.modules
+        context = multiprocessing.get_context("fork" if forks else "spawn")
+        self._pool = ProcessPoolExecutor(self.count, context, _start_worker)
+        if forks and self.count > 1:
+            self._pool.submit(int)  # The first job forks them all: now, before any thread or lock exists.
 
     def __enter__(self) -> Self:
         return self

@@ -7,7 +7,7 @@ import unicodedata
 import pytest
 import tensorflow as tf
 from helpers import FIXTURES, TF1, data, hub
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from official.nlp.tools import tokenization as garden
 
@@ -60,6 +60,9 @@ def test_every_code_point_matches_model_garden_and_the_graph(ours, theirs, in_gr
         encoding = ours.encode_with_offsets(text)
         assert ours.convert_ids_to_tokens(encoding.ids) == theirs.tokenize(text)
         assert graph == encoding
+        assert ours.encode(text) == encoding.ids
+        plain = text.replace("Σ", "")
+        assert ours.encode_lines([plain])[0].tolist() == ours.encode(plain)
 
 
 def test_words_match_model_garden_even_where_the_vocabulary_would_hide_it(ours, theirs):
@@ -77,12 +80,17 @@ def test_real_text_matches_model_garden_and_the_graph(ours, theirs, in_graph):
         assert graph == ours.encode_with_offsets(line)
 
 
+@example(["ΑΣ.Β ΑΣ'", "a=\u0338b\nc"])
 @given(st.lists(texts, min_size=1, max_size=3))
 def test_any_text_agrees_everywhere(ours, theirs, in_graph, batch):
     for text, graph in zip(batch, in_graph(batch), strict=True):
         assert ours.tokenize(text) == theirs.tokenize(text)
         assert graph == ours.encode_with_offsets(text)
         assert graph[0] == ours.encode(text)
+    batch = [*batch, ""]
+    ids, counts = ours.encode_lines(batch)
+    assert ids.tolist() == [index for text in batch for index in ours.encode(text)]
+    assert counts.tolist() == [len(ours.encode(text)) for text in batch]
 
 
 @given(texts)

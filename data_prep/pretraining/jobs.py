@@ -7,11 +7,9 @@ run anywhere, in any order within their stage, and a finished one need not run a
 import io
 import json
 import os
-import random
 from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,7 +22,7 @@ from data_prep.records.writer import Blocks, encode_blocks, write_records
 from data_prep.tokenization import FullTokenizer
 from data_prep.vocab import UNK, Vocab
 
-_PAIR_SLAB = 8192  # Bounds memory, whatever the dupe factor.
+_PAIR_SLAB = 4096  # Bounds memory, whatever the dupe factor.
 
 
 @dataclass(frozen=True)
@@ -97,30 +95,27 @@ class Tokenize(Job):
 
     def compute(self) -> dict[str, Any]:
         chunk = [RawDocument(*fields) for fields in json.loads(files.read_bytes(self.work.file(self.name, "text")))]
-        encode, unknown = self.work.tokenizer.encode, self.work.vocab.special(UNK)
-        tokens: list[int] = []
-        bounds, firsts, origins, summaries = [0], [0], [], []
+        tokenizer, vocab = self.work.tokenizer, self.work.vocab
+        tokens, sizes, firsts, origins, summaries = [np.empty(0, np.int32)], [np.zeros(1, np.int64)], [0], [], []
         for raw, sentences in clean_chunk(chunk):
-            start = len(tokens)
-            for sentence in sentences:
-                tokens += encode(sentence)
-                if len(tokens) > bounds[-1]:
-                    bounds.append(len(tokens))
-            if len(tokens) > start:
-                firsts.append(len(bounds) - 1)
+            ids, counts = tokenizer.encode_lines(sentences)
+            if len(ids):
+                tokens.append(ids)
+                sizes.append(counts[counts > 0])
+                firsts.append(firsts[-1] + len(sizes[-1]))
                 origins.append(raw.origin)
                 summaries.append(
                     {
                         # Sentence-per-line text is taken as it is, repeats included.
                         "hash": None if raw.format == Format.LINES else content_hash(sentences),
-                        "sentences": firsts[-1] - firsts[-2],
-                        "tokens": len(tokens) - start,
-                        "unknown_tokens": tokens[start:].count(unknown),
+                        "sentences": len(sizes[-1]),
+                        "tokens": len(ids),
+                        "unknown_tokens": int(np.count_nonzero(ids == vocab.special(UNK))),
                     }
                 )
         archive = io.BytesIO()
-        token_array = np.array(tokens, pairs.row_dtype(self.work.vocab))
-        np.savez(archive, tokens=token_array, bounds=bounds, firsts=firsts, origins=origins)
+        token_array = np.concatenate(tokens).astype(pairs.row_dtype(vocab))
+        np.savez(archive, tokens=token_array, bounds=np.concatenate(sizes).cumsum(), firsts=firsts, origins=origins)
         self.store("tokens", archive.getvalue())
         return {"documents": summaries}
 
@@ -143,34 +138,30 @@ class Pair(Job):
 
     def compute(self) -> dict[str, Any]:
         recipe = self.work.recipe
-        tokens, (own, *others) = self._load([self.chunk, *self.others])
-        pool = own + [document for documents in others for document in documents]
-        chosen = pairs.choose_pairs(own, pool, recipe.pairing, random.Random(f"{recipe.random_seed} {self.index}"))
+        tokens, pool, own = self._load([self.chunk, *self.others])
         rng = np.random.default_rng([recipe.random_seed, 1, self.index])
+        chosen = pairs.choose_pairs(pool, own, recipe.pairing, rng)
         chosen = chosen[rng.permutation(len(chosen))]
+        tokens = np.pad(tokens, recipe.pairing.max_seq_length)
         with files.atomic_file(self.work.file(self.name, "rows"), durable=False) as file:
             for at in range(0, len(chosen), _PAIR_SLAB):
                 rows = pairs.build_rows(chosen[at : at + _PAIR_SLAB], tokens, self.work.vocab, recipe.pairing, rng)
                 file.write(rows.tobytes())
         return {"rows": len(chosen), "same_origin_pairs": int(chosen[:, -1].sum())}
 
-    def _load(self, chunks: list[Chunk]) -> tuple[np.ndarray, list[list[pairs.Document]]]:
-        """All the chunks' tokens in one array, and each chunk's documents as ranges of it."""
-        token_arrays: list[np.ndarray] = []
-        documents = []
+    def _load(self, chunks: list[Chunk]) -> tuple[np.ndarray, pairs.Documents, int]:
+        """All the chunks' tokens in one array, their documents as ranges of it, and how many are the first's."""
+        tokens: list[np.ndarray] = []
+        bounds, documents = [np.zeros(1, np.int64)], []
         for chunk in chunks:
             archive = np.load(io.BytesIO(files.read_bytes(self.work.file(chunk.name, "tokens"))))
-            bounds = (archive["bounds"] + sum(map(len, token_arrays))).tolist()
-            ranges = zip(pairwise(archive["firsts"].tolist()), archive["origins"].tolist(), strict=True)
-            documents.append(
-                [
-                    pairs.Document(bounds[first : last + 1], origin)
-                    for index, ((first, last), origin) in enumerate(ranges)
-                    if index not in chunk.duplicates
-                ]
-            )
-            token_arrays.append(archive["tokens"])
-        return np.concatenate(token_arrays), documents
+            firsts = archive["firsts"] + sum(map(len, bounds)) - 1
+            rows = np.stack([firsts[:-1], firsts[1:], archive["origins"]], axis=1)
+            documents.append(np.delete(rows, list(chunk.duplicates), axis=0))
+            bounds.append(archive["bounds"][1:] + sum(map(len, tokens)))
+            tokens.append(archive["tokens"])
+        pool = pairs.Documents(np.concatenate(bounds), *np.concatenate(documents).T)
+        return np.concatenate(tokens), pool, len(documents[0])
 
 
 @dataclass(frozen=True)

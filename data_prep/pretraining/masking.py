@@ -8,6 +8,8 @@ from data_prep.console import InputError
 from data_prep.sequences import Features
 from data_prep.vocab import CLS, MASK, SEP, Vocab
 
+_SLAB_TOKENS = 1 << 16  # Small enough to stay in the CPU's cache.
+
 
 @dataclass(frozen=True)
 class Masking:
@@ -27,11 +29,11 @@ class Masking:
             )
 
 
-def _uniform(seed: list[int], first_row: int, rows: int, columns: int) -> np.ndarray:
-    """[rows, columns] in [0, 1). A row's numbers depend on its index alone, however the rows are batched."""
-    bits = np.random.PCG64(seed)
-    bits.advance(first_row * columns)
-    return np.random.Generator(bits).random((rows, columns))
+def _noise(seed: list[int], first_row: int, rows: int, columns: int) -> np.ndarray:
+    """[rows, columns] of random uint32. A row's numbers depend on its index alone, however the rows are batched."""
+    bits, draws = np.random.PCG64(seed), (columns + 1) // 2
+    bits.advance(first_row * draws)
+    return bits.random_raw((rows, draws)).view(np.uint32)[:, :columns]
 
 
 def _word_sizes(candidate: np.ndarray, continues: np.ndarray) -> np.ndarray:
@@ -49,14 +51,16 @@ def _choose(sizes: np.ndarray, noise: np.ndarray, budget: np.ndarray) -> np.ndar
     rows, length = sizes.shape
     # One sort of (noise, position) packed in an integer is several times as fast as argsort.
     position_bits = (length - 1).bit_length()
-    keys = (noise * (1 << 31 - position_bits)).astype(np.uint32) << np.uint32(position_bits)
+    keys = noise & np.uint32((1 << 31) - (1 << position_bits))
     keys |= np.arange(length, dtype=np.uint32)
     keys |= (sizes == 0).astype(np.uint32) << np.uint32(31)
-    keys.sort(axis=1)
+    order = np.sort(keys, axis=1)
+    if sizes.max() <= 1:  # No word is passed over, so the first few are the ones.
+        return (keys <= order[np.arange(rows), np.minimum(budget, length) - 1, None]) & (sizes != 0)
     chosen = np.zeros(rows * length, bool)
     flat_sizes, budget, active = sizes.ravel(), budget.copy(), np.arange(rows)
     for column in range(length):
-        at = active * length + (keys[active, column] & np.uint32((1 << position_bits) - 1))
+        at = active * length + (order[active, column] & np.uint32((1 << position_bits) - 1))
         size = flat_sizes[at]
         taken = size * (size <= budget[active])
         for piece in range(int(taken.max())):
@@ -71,9 +75,20 @@ def _choose(sizes: np.ndarray, noise: np.ndarray, budget: np.ndarray) -> np.ndar
 def mask(features: Features, vocab: Vocab, masking: Masking, seed: list[int], first_row: int = 0) -> Features:
     """The features with some `input_ids` hidden, and with `masked_lm_positions`, `_ids` and `_weights`."""
     ids, real = features["input_ids"], features["input_mask"] != 0
+    step = max(1, _SLAB_TOKENS // ids.shape[1])
+    slabs = [
+        _mask_slab(ids[at : at + step], real[at : at + step], vocab, masking, seed, first_row + at)
+        for at in range(0, len(ids), step)
+    ]
+    return features | {name: np.concatenate([slab[name] for slab in slabs]) for name in slabs[0]}
+
+
+def _mask_slab(
+    ids: np.ndarray, real: np.ndarray, vocab: Vocab, masking: Masking, seed: list[int], first_row: int
+) -> Features:
     rows, length = ids.shape
     slots = masking.max_predictions_per_seq
-    noise = _uniform(seed, first_row, rows, length + 2 * slots)
+    noise = _noise(seed, first_row, rows, length + 2 * slots)
     order_noise, action, replacement = np.split(noise, [length, length + slots], axis=1)
 
     candidate = real & (ids != vocab.special(CLS)) & (ids != vocab.special(SEP))
@@ -81,17 +96,15 @@ def mask(features: Features, vocab: Vocab, masking: Masking, seed: list[int], fi
     budget = np.clip(np.rint(real.sum(axis=1) * masking.masked_lm_prob), 1, slots).astype(np.int32)
     chosen = _choose(sizes, order_noise, budget)
 
-    row, position = np.nonzero(chosen)
-    used = np.arange(slots) < np.bincount(row, minlength=rows)[:, None]  # [rows, slots]
+    cells = np.flatnonzero(chosen)
+    used = np.arange(slots) < np.count_nonzero(chosen, axis=1)[:, None]  # [rows, slots]
+    hidden, action = ids.copy(), action[used] / 2**32
+    words = hidden.reshape(-1)[cells]
     positions, targets = np.zeros((rows, slots), np.int32), np.zeros((rows, slots), ids.dtype)
-    positions[used], targets[used] = position, ids[row, position]
-    hidden = ids.copy()
-    hidden[row, position] = np.select(
-        [action[used] < masking.mask_token_prob, action[used] >= 1 - masking.random_token_prob],
-        [vocab.special(MASK), (replacement[used] * len(vocab)).astype(np.int64)],
-        targets[used],
-    )
-    return features | {
+    positions[used], targets[used] = cells % length, words
+    words = np.where(action >= 1 - masking.random_token_prob, replacement[used] % len(vocab), words)
+    hidden.reshape(-1)[cells] = np.where(action < masking.mask_token_prob, vocab.special(MASK), words)
+    return {
         "input_ids": hidden,
         "masked_lm_positions": positions,
         "masked_lm_ids": targets,

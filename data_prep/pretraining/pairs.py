@@ -1,10 +1,7 @@
 """Cuts tokenized documents into training sequences: sentence pairs, or full single segments."""
 
-import random
-from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -21,74 +18,76 @@ class Pairing:
     next_sentence: bool = True
 
 
-class Document(NamedTuple):
-    """Sentence `i` is `tokens[bounds[i]:bounds[i + 1]]`. Cuts of one long text share an `origin`."""
+class Documents(NamedTuple):
+    """Sentence `s` is `tokens[bounds[s]:bounds[s + 1]]`, and document `d` is sentences `firsts[d]` up to `ends[d]`.
 
-    bounds: list[int]
-    origin: int
+    Cuts of one long text share an origin.
+    """
 
+    bounds: np.ndarray
+    firsts: np.ndarray
+    ends: np.ndarray
+    origins: np.ndarray
 
-# The start and end of the first text and of the second, whether the second is random, and whether it is
-# nonetheless from the first one's origin. A plain tuple, because there are hundreds of millions of them.
-Pair = tuple[int, int, int, int, bool, bool]
-
-
-def _end_of_run(bounds: list[int], start: int, tokens: int) -> int:
-    """Where the shortest run of sentences from `start` with that many tokens, or else the document, ends."""
-    return bisect_left(bounds, bounds[start] + tokens, start + 1, len(bounds) - 1)
-
-
-def _target_length(room: int, pairing: Pairing, rng: random.Random) -> int:
-    return rng.randint(2, room) if rng.random() < pairing.short_seq_prob else room
+    def end_of_run(self, document: np.ndarray, start: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        """Where the shortest run of sentences from `start` with that many tokens, or else the document, ends."""
+        end = self.bounds.searchsorted(self.bounds[start] + tokens)
+        return np.minimum(np.maximum(end, start + 1), self.ends[document])
 
 
-def _sentence_pairs(document: Document, pool: list[Document], pairing: Pairing, rng: random.Random) -> Iterator[Pair]:
-    """One pass over a document. Sentences that a random second text displaces begin the next pair."""
-    bounds, draw = document.bounds, rng.random
-    target = _target_length(pairing.max_seq_length - 3, pairing, rng)
-    start = 0
-    while start < len(bounds) - 1:
-        end = _end_of_run(bounds, start, target)
-        split = start + 1 + int(draw() * (end - start - 1))
-        if split < end and draw() < 0.5:
-            yield bounds[start], bounds[split], bounds[split], bounds[end], False, False
-            start = end
-            continue
-        other = document
-        while other is document:
-            other = pool[int(draw() * len(pool))]
-            if len(pool) == 1:
-                break
-        first = int(draw() * (len(other.bounds) - 1))
-        last = _end_of_run(other.bounds, first, target - (bounds[split] - bounds[start]))
-        same_origin = other.origin == document.origin
-        yield bounds[start], bounds[split], other.bounds[first], other.bounds[last], True, same_origin
-        start = split
+def _below(limits: np.ndarray | int, count: int, rng: np.random.Generator) -> np.ndarray:
+    return (rng.random(count) * limits).astype(np.int64)
 
 
-def _full_sequences(document: Document, pairing: Pairing, rng: random.Random) -> Iterator[Pair]:
-    """One pass over a document: as many whole sentences as fit. A longer sentence runs on into the next."""
-    bounds, room = document.bounds, pairing.max_seq_length - 2
-    target = _target_length(room, pairing, rng)
-    start = bounds[0]
-    while start < bounds[-1]:
-        end = bounds[bisect_left(bounds, start + target + 1) - 1]
-        if end <= start:
-            end = min(bounds[bisect_left(bounds, start + 1)], start + room)
-        yield start, end, end, end, False, False
-        start = end
+def _sentence_pairs(
+    pool: Documents, document: np.ndarray, target: np.ndarray, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """Sentences that a random second text displaces begin the next pair."""
+    bounds, total, start = pool.bounds, len(pool.firsts), pool.firsts[document]
+    while count := len(document):
+        end = pool.end_of_run(document, start, target)
+        split = start + 1 + _below(end - start - 1, count, rng)
+        is_random = (split == end) | (rng.random(count) < 0.5)
+        other = (document + 1 + _below(total - 1, count, rng)) % total
+        first = pool.firsts[other] + _below(pool.ends[other] - pool.firsts[other], count, rng)
+        last = pool.end_of_run(other, first, target - (bounds[split] - bounds[start]))
+        second = bounds[np.where(is_random, first, split)], bounds[np.where(is_random, last, end)]
+        same_origin = is_random & (pool.origins[other] == pool.origins[document])
+        yield bounds[start], bounds[split], *second, is_random, same_origin
+        start = np.where(is_random, split, end)
+        going = start < pool.ends[document]
+        document, start, target = document[going], start[going], target[going]
 
 
-def choose_pairs(documents: list[Document], pool: list[Document], pairing: Pairing, rng: random.Random) -> np.ndarray:
-    """[pairs, fields of `Pair`] for `dupe_factor` passes. Random second texts come from `pool`."""
-    passes = (
-        _sentence_pairs(document, pool, pairing, rng)
-        if pairing.next_sentence
-        else _full_sequences(document, pairing, rng)
-        for _ in range(pairing.dupe_factor)
-        for document in documents
-    )
-    return np.fromiter(chain.from_iterable(chain.from_iterable(passes)), np.int32).reshape(-1, 6)
+def _full_sequences(
+    pool: Documents, document: np.ndarray, target: np.ndarray, room: int
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """As many whole sentences as fit. A longer sentence runs on into the next sequence."""
+    bounds = pool.bounds
+    start, stop = bounds[pool.firsts[document]], bounds[pool.ends[document]]
+    while len(start):
+        end = np.minimum(bounds[bounds.searchsorted(start + target, "right") - 1], stop)
+        end = np.where(end > start, end, np.minimum(bounds[bounds.searchsorted(start, "right")], start + room))
+        yield start, end, end, end, 0 * end, 0 * end
+        going = end < stop
+        start, stop, target = end[going], stop[going], target[going]
+
+
+def choose_pairs(pool: Documents, own: int, pairing: Pairing, rng: np.random.Generator) -> np.ndarray:
+    """Makes `dupe_factor` passes over the first `own` documents. All passes advance together, a pair at a time.
+
+    A row holds the start and end of the first text and of the second, whether the second is random, and whether
+    it is nonetheless from the first one's origin.
+    """
+    documents = np.repeat(np.arange(own), pairing.dupe_factor)
+    room = pairing.max_seq_length - 2 - pairing.next_sentence
+    short = rng.random(len(documents)) < pairing.short_seq_prob
+    targets = np.where(short, 2 + _below(room - 1, len(documents), rng), room)
+    if pairing.next_sentence:
+        steps = _sentence_pairs(pool, documents, targets, rng)
+    else:
+        steps = _full_sequences(pool, documents, targets, room)
+    return np.concatenate([np.array(fields, np.int32) for fields in steps], axis=1).T
 
 
 def row_dtype(vocab: Vocab) -> np.dtype:
@@ -100,7 +99,8 @@ def build_rows(
 ) -> np.ndarray:
     """[pairs, max_seq_length + 3]: the ids, then the end of the first segment, the length and the label.
 
-    This compact form, of one size for all records, is what gets shuffled on disk.
+    This compact form, of one size for all records, is what gets shuffled on disk. `tokens` has a margin of
+    `max_seq_length` at each end, which `pairs` does not count.
     """
     length, paired = pairing.max_seq_length, int(pairing.next_sentence)
     first_start, first_end, second_start, second_end, is_random, _ = pairs.T
@@ -111,12 +111,12 @@ def build_rows(
     first_ends = first + 2
     lengths = first_ends + second + paired
 
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(tokens, length), length)
+    windows = np.lib.stride_tricks.sliding_window_view(tokens, length)
     columns = np.arange(length, dtype=np.int32)
+    ids = windows[length + second_start - first_ends]
+    np.copyto(ids, windows[length + first_start - 1], where=columns < first_ends[:, None].astype(np.int32))
     rows = np.empty((len(pairs), length + 3), row_dtype(vocab))
-    rows[:, :length] = np.where(
-        columns < first_ends[:, None], windows[length + first_start - 1], windows[length + second_start - first_ends]
-    ) * (columns < lengths[:, None])
+    np.multiply(ids, columns < lengths[:, None].astype(np.int32), out=rows[:, :length])
     index = np.arange(len(pairs))
     rows[:, 0] = vocab.special(CLS)
     rows[index, first_ends - 1] = rows[index, lengths - 1] = vocab.special(SEP)

@@ -1,54 +1,62 @@
 """Serialises whole arrays as framed `tf.train.Example` records.
 
-Building a protobuf message for each record takes longer than all other steps together. So every record
-is one row of a byte matrix, each number is given its widest form, and one mask removes the unused bytes.
+Building a protobuf message for each record takes longer than all other steps together. So each stretch of a
+record is worked out for all records at once, and then scattered to its places in the file's bytes.
 """
 
 from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from data_prep.records import framing
 from data_prep.sequences import Features
 
-_SLAB_VALUES = 1 << 18  # Small enough for the byte matrix to stay in the CPU's cache.
+_SLAB_VALUES = 1 << 18  # Small enough to stay in the CPU's cache.
+_LONGEST_VARINT = 10
 # Protobuf tags of length-delimited fields 1, 2 and 3.
 _FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"
 
 
+class _Varints(NamedTuple):
+    """`planes[k]` holds byte `k` of every number, and `sizes` says how many each has. All are [records, numbers]."""
+
+    planes: list[np.ndarray]
+    sizes: np.ndarray
+
+
 @dataclass
 class _Bytes:
-    """A byte string for each record: column blocks of (bytes, which are used), and the total lengths."""
+    """A byte string for each record: its stretches, and its length. An array is [records or 1, bytes]."""
 
-    blocks: list[tuple[np.ndarray, np.ndarray | bool]]
+    stretches: list[np.ndarray | _Varints]
     lengths: np.ndarray | int
 
     def __add__(self, other: "_Bytes") -> "_Bytes":
-        return _Bytes(self.blocks + other.blocks, self.lengths + other.lengths)
+        return _Bytes(self.stretches + other.stretches, self.lengths + other.lengths)
+
+
+def _fixed(content: np.ndarray) -> _Bytes:
+    return _Bytes([content], content.shape[1])
 
 
 def _constant(content: bytes) -> _Bytes:
-    return _Bytes([(np.frombuffer(content, np.uint8)[None], True)], len(content))
+    return _fixed(np.frombuffer(content, np.uint8)[None])
 
 
 def _varints(values: np.ndarray) -> _Bytes:
-    rows, count = values.shape
     if values.min() < 0:
         raise ValueError("Records hold no negative integers.")
-    width = max(1, -(-int(values.max()).bit_length() // 7))
-    if width == 1:
-        return _Bytes([(values.astype(np.uint8), True)], count)
-    content = np.empty((rows, count, width), np.uint8)
-    used = np.ones((rows, count, width), bool)
-    lengths = np.full(rows, count)
-    for place in range(width):
-        more = values > 127
-        content[:, :, place] = values.astype(np.uint8) | (more.view(np.uint8) * np.uint8(128))
-        if place + 1 < width:
-            used[:, :, place + 1] = more
-            lengths += more.sum(axis=1)
-            values = values >> 7
-    return _Bytes([(content.reshape(rows, -1), used.reshape(rows, -1))], lengths)
+    planes, sizes = [], np.ones(values.shape, np.uint8)
+    while (more := values > 127).any():
+        planes.append(values.astype(np.uint8) | (more.view(np.uint8) * np.uint8(128)))
+        sizes += more
+        values = values >> 7
+    planes.append(values.astype(np.uint8))
+    if sizes.min() == len(planes):
+        return _fixed(np.stack(planes, axis=2).reshape(len(values), -1))
+    return _Bytes([_Varints(planes, sizes)], sizes.sum(axis=1, dtype=np.int64))
 
 
 def _field(tag: bytes, body: _Bytes) -> _Bytes:
@@ -59,24 +67,38 @@ def _feature(name: str, values: np.ndarray) -> _Bytes:
     values = values.reshape(len(values), -1)
     if values.dtype.kind == "f":
         floats = np.ascontiguousarray(values, "<f4").view(np.uint8)
-        value_list = _field(_FIELD_2, _field(_FIELD_1, _Bytes([(floats, True)], floats.shape[1])))
+        value_list = _field(_FIELD_2, _field(_FIELD_1, _fixed(floats)))
     else:
         value_list = _field(_FIELD_3, _field(_FIELD_1, _varints(values)))
     return _field(_FIELD_1, _field(_FIELD_1, _constant(name.encode())) + _field(_FIELD_2, value_list))
+
+
+def _scatter(stretches: list, sizes: np.ndarray) -> np.ndarray:
+    """The records end to end. A number is written at its widest, and whatever follows it overwrites the excess."""
+    at, total = np.cumsum(sizes) - sizes, int(sizes.sum())
+    content = np.empty(total + _LONGEST_VARINT, np.uint8)
+    for varies, group in groupby(stretches, lambda stretch: isinstance(stretch, _Varints)):
+        if varies:
+            for planes, widths in group:
+                places = np.cumsum(widths, axis=1, dtype=np.int64)
+                places += at[:, None]
+                at = places[:, -1].copy()
+                places -= widths
+                for index in reversed(range(len(planes))):
+                    content[index:][places.ravel()] = planes[index].ravel()
+        else:
+            block = np.concatenate([np.broadcast_to(part, (len(at), part.shape[1])) for part in group], axis=1)
+            np.lib.stride_tricks.sliding_window_view(content, block.shape[1], writeable=True)[at] = block
+            at = at + block.shape[1]
+    return content[:total]
 
 
 def _encode_slab(features: Features, rows: int) -> tuple[np.ndarray, np.ndarray]:
     entries = [_feature(name, values) for name, values in sorted(features.items())]
     example = _field(_FIELD_1, sum(entries[1:], entries[0]))
     record = _constant(bytes(framing.HEADER_BYTES)) + example + _constant(bytes(framing.FOOTER_BYTES))
-    width = sum(block.shape[1] for block, _ in record.blocks)
-    matrix, used = np.empty((rows, width), np.uint8), np.empty((rows, width), bool)
-    column = 0
-    for block, block_used in record.blocks:
-        columns = slice(column, column + block.shape[1])
-        matrix[:, columns], used[:, columns] = block, block_used
-        column = columns.stop
-    content, sizes = matrix[used], np.broadcast_to(record.lengths, rows)
+    sizes = np.broadcast_to(record.lengths, rows)
+    content = _scatter(record.stretches, sizes)
     framing.fill_frames(content, sizes)
     return content, sizes
 

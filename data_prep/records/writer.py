@@ -39,6 +39,7 @@ def write_records(path: str, stretches: Iterable[Blocks], about: dict[str, Any],
     with files.atomic_file(path) as file:
         for blocks in stretches:
             file.write(blocks.content)
+            files.start_writeback(file)
             manifest.crc32c = google_crc32c.extend(manifest.crc32c, blocks.content)
             manifest.add_blocks(blocks.sizes, blocks.records)
         files.remove(path + SUFFIX)  # An older manifest must never describe the new file.

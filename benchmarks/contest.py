@@ -18,15 +18,17 @@ from typing import Any, NamedTuple, Self
 # Does the round of work with this number, and returns anything that JSON can hold. Round 0 is the warm-up.
 Play = Callable[[int], Any]
 
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 _SETTLE_SECONDS = 0.25  # Idle threads of the last player spin for a moment.
 
 
 class Entry(NamedTuple):
-    """`function(folder, *options)` in `benchmarks.contestants` gives a `Play`."""
+    """`function(folder, *options)` in `benchmarks.contestants` gives a `Play`. `onednn` is for TensorFlow's peers."""
 
     name: str
     function: str
     options: tuple[Any, ...] = ()
+    onednn: bool = False
 
 
 class Turn(NamedTuple):
@@ -40,8 +42,10 @@ class Player:
         self.name = entry.name
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         command = [sys.executable, "-m", __name__, entry.function, str(folder), json.dumps(entry.options)]
+        environment = {name: value for name, value in os.environ.items() if name != _ONEDNN}
+        environment |= {_ONEDNN: "1"} if entry.onednn else {}
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, text=True
+            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, text=True
         )
 
     def __enter__(self) -> Self:

@@ -16,6 +16,7 @@ BATCH_SIZE = 32
 def main(folder: Path) -> None:
     from bert_tf.model.config import BertConfig, Head, Task
     from bert_tf.tasks import pretraining
+    from bert_tf.training.batches import Examples
     from bert_tf.weights.stored import ModelSpec
     from data_prep.records.reader import RecordSet
     from data_prep.vocab import Vocab
@@ -24,7 +25,9 @@ def main(folder: Path) -> None:
     flags = f"--input_file={text}", f"--output_file={path}", f"--vocab_file={vocab_file()}"
     bert_tf("create-pretraining-data", *flags, "--mask_at_training")
     spec = ModelSpec(BertConfig.preset("tiny"), Head(Task.PRETRAINING), Vocab.read(vocab_file()))
-    examples = pretraining.examples_for(RecordSet([path], path), spec, pretraining.PreTraining(path, SCHEDULE), 0)
+    examples = pretraining.prepared(
+        Examples(RecordSet([path], path), spec.config), spec, pretraining.PreTraining(path, SCHEDULE), 0
+    )
 
     started = time.perf_counter()
     batches = [examples.shuffled(step, BATCH_SIZE, range(BATCH_SIZE), 0) for step in range(2000)]

@@ -1,16 +1,13 @@
-"""create_pretraining_data beside Model Garden's: whole processes, default flags, 10 MB of text.
-
-Run: python -m benchmarks.records
-"""
+"""create_pretraining_data beside Model Garden's: whole processes, default flags, 10 MB of text."""
 
 import statistics
-import tempfile
 from pathlib import Path
 
+from benchmarks.contest import with_range
 from benchmarks.measure import Cost, bert_tf, run, vocab_file, write_wikipedia
 
 
-def main(folder: Path) -> None:
+def beside_garden(folder: Path) -> None:
     def flags(text: Path) -> list[str]:
         for old in folder.glob("records*"):  # Finished records would be kept, not written again.
             old.unlink()
@@ -20,19 +17,13 @@ def main(folder: Path) -> None:
         return bert_tf("create-pretraining-data", *flags(text))
 
     text = write_wikipedia(folder / "10.txt", 10)
-    runs = [ours(text), ours(text)]
+    runs = [ours(text) for _ in range(3)]
     garden = run("-m", "official.nlp.data.create_pretraining_data", *flags(text))
-    runs += [ours(text), ours(text)]
-    seconds, peak = statistics.median(r.seconds for r in runs), statistics.median(r.peak_mb for r in runs)
-    print(f"Model Garden, 10 MB  {garden.seconds:6.1f} s  {garden.peak_mb:5.0f} MB")
-    print(
-        f"bert-tf, 10 MB       {seconds:6.1f} s  {peak:5.0f} MB  (runs: {', '.join(f'{r.seconds:.1f}' for r in runs)})"
-    )
-    print(f"speed ratio          {garden.seconds / seconds:6.1f}")
+    runs += [ours(text) for _ in range(3)]
     large = ours(write_wikipedia(folder / "100.txt", 100))
-    print(f"bert-tf, 100 MB      {large.seconds:6.1f} s  {large.peak_mb:5.0f} MB  ({large.peak_mb / peak - 1:+.0%})")
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    print(f"\nWrite pre-training records\n{'':22}{'seconds':20}peak MB")
+    print(f"{'Model Garden, 10 MB':22}{garden.seconds:<20.1f}{garden.peak_mb:,.0f}")
+    seconds, peak = with_range([cost.seconds for cost in runs], 1), statistics.median(cost.peak_mb for cost in runs)
+    print(f"{'bert-tf, 10 MB':22}{seconds:20}{peak:,.0f}")
+    print(f"{'bert-tf, 100 MB':22}{large.seconds:<20.1f}{large.peak_mb:,.0f}")
+    print(f"The ratio at 10 MB is {with_range([garden.seconds / cost.seconds for cost in runs], 1)}.")

@@ -15,8 +15,15 @@ from data_prep.tokenization import FullTokenizer
 
 OURS = Entry("bert-tf", "ours.train")
 PYTORCH = Entry("PyTorch", "pytorch.train")
-GARDEN = [Entry("Model Garden", "garden.train", (False,)), Entry("Model Garden, XLA", "garden.train", (True,))]
-KERAS_HUB = [Entry("KerasHub", "hub.train", (False,)), Entry("KerasHub, XLA", "hub.train", (True,))]
+GARDEN = [
+    Entry("Model Garden", "garden.train", (False,)),
+    Entry("Model Garden, oneDNN", "garden.train", (False,), onednn=True),
+    Entry("Model Garden, XLA", "garden.train", (True,)),
+]
+KERAS_HUB = [
+    Entry("KerasHub, oneDNN", "hub.train", (False,), onednn=True),
+    Entry("KerasHub, XLA", "hub.train", (True,)),
+]
 
 
 def mrpc_features() -> Features:
@@ -41,14 +48,14 @@ def wikipedia_features(folder: Path) -> Features:
 def compare(title: str, work: Work, peers: list[Entry], folder: Path) -> None:
     """One peer at a time, since they would not all fit in memory."""
     work.write(folder)
-    print(f"\n{title}\n{'':20}{'examples/s':26}{'ours, in its turns':26}{'ratio':24}peak MB", flush=True)
+    print(f"\n{title}\n{'':22}{'examples/s':26}{'ours, in its turns':26}{'ratio':24}peak MB", flush=True)
     shares = []
     with Player(OURS, folder) as ours:
         for entry in peers:
             with Player(entry, folder) as peer:
+                peer.play(0)
                 if entry is peers[0]:
                     ours.play(0)
-                peer.play(0)
                 rates = [matmul_rate()]
                 own, theirs = alternate([ours, peer], len(work.rounds) - 1)
                 rates.append(matmul_rate())
@@ -56,7 +63,7 @@ def compare(title: str, work: Work, peers: list[Entry], folder: Path) -> None:
                 raise SystemExit(f"A loss is not finite in the turns with {entry.name}.")
             speeds = [with_range([work.examples / turn.seconds for turn in turns], 2) for turns in (theirs, own)]
             ratios = with_range([other.seconds / turn.seconds for turn, other in zip(own, theirs, strict=True)], 2)
-            print(f"{entry.name:20}{speeds[0]:26}{speeds[1]:26}{ratios:24}{theirs[-1].peak_mb:,.0f}", flush=True)
+            print(f"{entry.name:22}{speeds[0]:26}{speeds[1]:26}{ratios:24}{theirs[-1].peak_mb:,.0f}", flush=True)
             shares += [(done / turn.seconds, max(rates)) for done, turn in zip(work.operations[1:], own, strict=True)]
     useful, best = (statistics.median(column) / 1e9 for column in zip(*shares, strict=True))
     share = f"{useful:.0f} of {best:.0f} GFLOP/s: {useful / best:.0%}"

@@ -36,9 +36,6 @@ def import_tensorflow() -> None:
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     if "tensorflow" in sys.modules:
         return
-    # TensorFlow turns oneDNN on only for some Intel CPUs, but its matrix products are faster on AMD's too.
-    if platform.machine() == "x86_64":
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     with silenced():
         import tensorflow
@@ -53,6 +50,8 @@ def import_tensorflow() -> None:
 def start() -> None:
     """For our own commands, which own their process."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    if platform.machine() == "x86_64":  # TensorFlow enables oneDNN only on some Intel CPUs, but it helps AMD's too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     memory.keep_freed_memory()
     memory.use_huge_pages()
     gc.disable()  # The import makes a million objects that never die, and the collector would scan them often.

@@ -1,7 +1,7 @@
 """BERT's WordPiece tokenizer, exact to google-research/bert, with offsets into the raw text.
 
 It is our own because the libraries differ from the original on hundreds to thousands of code points.
-Real text repeats its words, so each distinct word is worked out once and then looked up.
+Real text repeats its words, so each distinct chunk between spaces is worked out once and then looked up.
 """
 
 import os
@@ -18,7 +18,7 @@ import numpy as np
 from data_prep.vocab import CONTINUATION, UNK, Vocab
 
 MAX_WORD_CHARS = 200
-_CACHE_WORDS = 200_000
+_CACHE_CHUNKS = 200_000
 
 _IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
 _IDEOGRAPH_OR_REST = re.compile(f"[{_IDEOGRAPHS}]|[^{_IDEOGRAPHS}]+")
@@ -116,7 +116,7 @@ class _Memo(dict[str, T]):
 
     def __missing__(self, key: str) -> T:
         value = self._compute(key)
-        if len(self) >= _CACHE_WORDS:
+        if len(self) >= _CACHE_CHUNKS:
             self.clear()
         if len(key) <= 40:
             self[key] = value
@@ -130,12 +130,17 @@ class FullTokenizer:
         self.vocabulary = vocab_file if isinstance(vocab_file, Vocab) else Vocab.read(os.fspath(vocab_file))
         self.vocab = self.vocabulary.ids
         self.inv_vocab = dict(enumerate(self.vocabulary.tokens))
-        self.do_lower_case = do_lower_case
+        self._do_lower_case = do_lower_case
         self._unknown = self.vocabulary.special(UNK)
         self._continuations = {t[2:]: index for t, index in self.vocab.items() if t.startswith(CONTINUATION)}
         self._longest = max(map(len, self.vocab))
         self._chunk_ids = _Memo(self._ids_of_chunk)
         self._chunk_pieces = _Memo(self._pieces_of_chunk)
+
+    @property
+    def do_lower_case(self) -> bool:
+        """Read-only, since the caches depend on it."""
+        return self._do_lower_case
 
     def __reduce__(self) -> tuple[type, tuple[Vocab, bool]]:
         return type(self), (self.vocabulary, self.do_lower_case)
@@ -174,19 +179,19 @@ class FullTokenizer:
 
     def _ids_of_chunk(self, chunk: str) -> bytes:
         """As int32s, which join far faster than tuples."""
-        words = words_of_chunk(chunk, self.do_lower_case)
+        words = words_of_chunk(chunk, self._do_lower_case)
         return array("i", [piece[0] for word in words for piece in self._word_pieces(word)]).tobytes()
 
     def _pieces_of_chunk(self, chunk: str) -> list[tuple[int, int, int]]:
         if _is_plain(chunk):  # Its words tile it, character for character.
             pieces, at = [], 0
-            for word in words_of_chunk(chunk, self.do_lower_case):
+            for word in words_of_chunk(chunk, self._do_lower_case):
                 pieces += [(index, at + start, at + end) for index, start, end in self._word_pieces(word)]
                 at += len(word)
             return pieces
         return [
             (index, spans[start][0], spans[end - 1][1])
-            for word, spans in split_words(chunk, self.do_lower_case)
+            for word, spans in split_words(chunk, self._do_lower_case)
             for index, start, end in self._word_pieces(word)
         ]
 

@@ -9,7 +9,8 @@ import numpy as np
 from data_prep.console import InputError
 from data_prep.text_files import read_lines
 
-PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+UNK, CLS, SEP, MASK = "[UNK]", "[CLS]", "[SEP]", "[MASK]"
+SPECIAL_TOKENS = ("[PAD]", UNK, CLS, SEP, MASK)
 CONTINUATION = "##"
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import partial
 
-from data_prep.console import InputError, note, progress
+from data_prep.console import note, progress
 from data_prep.corpus.documents import RawDocument, clean_chunk
 from data_prep.corpus.sources import Corpus
 from data_prep.tokenization import FullTokenizer, split_chunks, words_of_chunk
@@ -56,8 +56,6 @@ def learn_vocab(words: Counter[str], size: int) -> Vocab:
     """Exactly `size` tokens. Where the text is too small to fill them, the last are [unusedN]. Loads TensorFlow."""
     from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
 
-    if size < 50:
-        raise InputError(f"--vocab_size is {size}, too small for an alphabet. Use at least 50.")
     ideographic = sum(len(word) == 1 and count for word, count in words.items()) > 0.5 * words.total()
     alphabet = _alphabet(words, max(int(size * (0.9 if ideographic else _ALPHABET_SHARE)), min(size - 5, 120)))
     fixed = dict.fromkeys([*SPECIAL_TOKENS, *alphabet])

@@ -25,9 +25,9 @@ def usable_cores() -> int:
 
 def _start_worker() -> None:
     """Leaves Ctrl-C to the parent, and ends with it even if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     memory.keep_freed_memory()
     memory.use_huge_pages()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent = multiprocessing.parent_process()
     assert parent is not None
 

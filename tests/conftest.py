@@ -13,7 +13,7 @@ from bert_tf.cli.main import main
 
 # The test models are tiny, so compiling them takes far longer than running them.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
-runtime.import_tensorflow()
+runtime.start()
 import tensorflow as tf  # noqa: E402
 
 tf.config.set_logical_device_configuration(

@@ -179,6 +179,9 @@ def test_workers_beam_and_a_killed_run_write_the_same_bytes(cli, records, tmp_pa
     finish(spawn(CREATE, before=kill_in_second_shard, **into("killed")), code=-9)
     first = tmp_path / "killed/records-00000-of-00003"
     assert list((tmp_path / "killed").glob("records-*3")) == [first]
+    for kind in ("tokens", "rows", "part"):  # As a power cut can leave them.
+        path = max(tmp_path.glob(f"killed/.*.work/*.{kind}"))
+        path.write_bytes(bytes(path.stat().st_size))
     written_at = first.stat().st_mtime_ns
     assert "Keeping 1 of 3" in cli(CREATE, **into("killed"))
     assert first.stat().st_mtime_ns == written_at

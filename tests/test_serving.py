@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas
 import pytest
 import tensorflow as tf
 from helpers import EXPECTED, ROOT, TF1, write
@@ -213,3 +214,14 @@ def test_predict_answers_each_line_of_a_pipe_as_it_comes(trained):
             answer = json.loads(process.stdout.readline())
             assert (answer["id"], answer["label"]) == (id, label)
     assert process.returncode == 0
+
+
+def test_python_callers_get_rows_from_a_data_frame_and_an_error_for_a_misspelled_input():
+    predictor = bert_tf.load(TF1, task="embedding", max_seq_length=8, do_lower_case=True)
+    texts = ["snow", "the dog " * 3, "the dog " * 30]
+    answers = predictor.predict(pandas.DataFrame({"id": [1, 2, 3], "text": texts}))
+    assert answers == predictor.predict(texts) and answers[0] != answers[1]
+    assert np.allclose(answers[1]["embedding"], answers[2]["embedding"], atol=1e-6)
+    with pytest.raises(ValueError, match='no "text_b"'):
+        predictor.predict(text="snow", text_b="rain")
+    assert predictor.encoder().supports_jit is False and predictor.encoder(skip_padding=False).supports_jit

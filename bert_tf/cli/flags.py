@@ -119,14 +119,10 @@ def _parse(arguments: list[str], flags: list[Flag], passes_on_with: str | None) 
         arguments = values.read_flags_from_files(arguments)
         switches = {f"--{flag.name}" for flag in flags if flag.value_type is bool}
         for name, word in pairwise(arguments):
-            if name in switches and word.lower() in (
-                "true",
-                "false",
-                "0",
-                "1",
-            ):  # absl would read true, and a stray word.
+            if name in switches and word.lower() in ("true", "false", "0", "1"):  # absl would read it as true.
                 raise InputError(f"`{name} {word}` is not understood. Write {name}={word.lower()}.")
-        passes_on = any(re.fullmatch(f"--{passes_on_with}(=(true|True|1))?", argument) for argument in arguments)
+        switched_on = re.compile(f"--{passes_on_with}(=(true|True|1))?").fullmatch
+        passes_on = passes_on_with is not None and any(map(switched_on, arguments))
         extra = values(["", *arguments], known_only=passes_on)[1:]
     except absl_flags.Error as error:
         raise InputError(f"{str(error).rstrip('.')}. See --help.") from None
@@ -134,9 +130,7 @@ def _parse(arguments: list[str], flags: list[Flag], passes_on_with: str | None) 
         raise InputError(f"Unexpected argument: {extra[0]}. Flags look like --name=value. Put a glob in quotes.")
     for flag in flags:
         _check(flag, values[flag.name].value)
-        if (
-            flag.name.endswith(("_file", "_dir")) and values[flag.name].value
-        ):  # A shell leaves `--flag=~/path` as it is.
+        if flag.name.endswith(("_file", "_dir")) and values[flag.name].value:  # A shell leaves `=~/path` as it is.
             values[flag.name].value = os.path.expanduser(values[flag.name].value)
     return Flags(values, extra)
 

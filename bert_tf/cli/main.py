@@ -18,6 +18,7 @@ COMMANDS = {
     "squad": "Fine-tune for question answering",
     "swag": "Fine-tune for multiple choice",
     "ner": "Fine-tune for named entities",
+    "ablate": "Pre-train and compare the variants of the paper's Table 5",
     "features": "Write each token's hidden states",
     "predict": "Answer JSON Lines from a model or an export",
     "export": "Write a SavedModel for TF Serving",

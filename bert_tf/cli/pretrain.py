@@ -30,8 +30,7 @@ _GROUPS = {
         Flag("causal", None, "Train a left-to-right model, which predicts each next token.", bool),
     ],
     "Training": [
-        count("num_train_steps", 100000, "Updates in all."),
-        count("num_warmup_steps", 10000, "Updates over which the rate rises.", low=0),
+        *shared.STEPS,
         *shared.TRAINING,
         Flag("long_input_file", None, "Longer records for the last steps, on the same schedule and optimizer state."),
         share("long_steps_fraction", 0.1, "The share of the steps that use them."),

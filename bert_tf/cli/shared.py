@@ -33,14 +33,14 @@ MODEL_DETAILS = [
     Flag("vocab_file", None, "A vocab.txt, or any model that has one. Default: the model's own."),
     CASING,
 ]
-_CONFIG_CHANGES = [
+CONFIG_CHANGES = [
     count("num_hidden_layers", None, "Overrides the config's depth."),
     count("hidden_size", None, "Overrides its width."),
     count("num_attention_heads", None, "Overrides its number of heads."),
     count("intermediate_size", None, "Overrides its feed-forward width. Default with --hidden_size: four times that."),
     share("dropout", None, "Overrides both of its dropout rates."),
 ]
-MODEL = [Flag("init_checkpoint", None, f"The weights to start from: {SOURCES}."), *MODEL_DETAILS, *_CONFIG_CHANGES]
+MODEL = [Flag("init_checkpoint", None, f"The weights to start from: {SOURCES}."), *MODEL_DETAILS, *CONFIG_CHANGES]
 
 MASKING = [
     count("max_predictions_per_seq", 20, "The most tokens to predict in one sequence."),
@@ -51,6 +51,10 @@ MASKING = [
 ]
 MASKING_NAMES = [flag.name for flag in MASKING]
 
+STEPS = [
+    count("num_train_steps", 100000, "Updates in all."),
+    count("num_warmup_steps", 10000, "Updates over which the rate rises.", low=0),
+]
 TRAINING = [
     count("train_batch_size", 32, "Examples in one update, over all replicas and accumulation steps."),
     Flag("learning_rate", 5e-5, "The peak rate."),
@@ -81,7 +85,7 @@ HARDWARE = [
 
 
 def model_choice(flags: Flags, model: str | None) -> ModelChoice:
-    changes = flags.given(*(flag.name for flag in _CONFIG_CHANGES), "causal")
+    changes = flags.given(*(flag.name for flag in CONFIG_CHANGES), "causal")
     if "hidden_size" in changes:
         changes.setdefault("intermediate_size", 4 * changes["hidden_size"])
     if (rate := changes.pop("dropout", None)) is not None:
@@ -96,6 +100,8 @@ def hardware(flags: Flags) -> Hardware:
     strategy = "tpu" if flags.use_tpu else strategy
     if strategy == "tpu" and flags.precision == "float16":
         raise InputError("TPUs have no float16. Use --precision=bfloat16.")
+    if strategy == "tpu" and flags.xla is False:
+        raise InputError("TPUs always compile with XLA. Leave out --xla=false.")
     if strategy not in ("auto", "mirrored") and flags.num_replicas:
         raise InputError(f"--num_replicas applies only to --distribution_strategy=mirrored, not to {strategy}.")
     if strategy != "tpu" and flags.tpu_name:
@@ -117,7 +123,7 @@ def start_run(flags: Flags, export_holds_versions: bool = True) -> Iterator["Run
     from bert_tf.training.run import Run
 
     run = Run(flags.output_dir, Cluster(settings))
-    if flags.export_dir:
+    if flags.given("export_dir").get("export_dir"):
         from bert_tf.serving.export import check_export_dir
 
         place = os.path.relpath(os.path.realpath(flags.export_dir), os.path.realpath(run.folder)).split(os.sep)

@@ -39,9 +39,8 @@ def main(flags: Flags) -> None:
         from bert_tf.tasks.squad import Squad, SquadOptions
 
         source = finetuning.open_source(flags, run)
-        if stored := stored_text_settings(run.model_folder).get(
-            THRESHOLD.name
-        ):  # Also when a finished run is repeated.
+        # A finished run that is repeated keeps the threshold that was stored with it.
+        if stored := stored_text_settings(run.model_folder).get(THRESHOLD.name):
             request = dataclasses.replace(request, text={THRESHOLD.name: stored} | request.text)
         result = fine_tune(run, Squad(source, request, flags.fill(SquadOptions)), source, job)
         model = result.model

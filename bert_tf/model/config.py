@@ -68,26 +68,23 @@ class BertConfig:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "BertConfig":
-        """Takes the keys that it knows, and ignores the rest."""
+        """Takes a Hugging Face config, where "gelu" is erf, or a Google one, where it is tanh. Ignores other keys."""
+        kind = values.get("model_type", "bert")
+        if kind != "bert" or values.get("position_embedding_type", "absolute") != "absolute":
+            kind = kind if kind != "bert" else "relative-position"
+            raise InputError(f"This describes a {kind} model. Only BERT is supported: choose a BERT checkpoint.")
+        if "hidden_size" not in values:
+            raise InputError("This is not a BERT config: it has no hidden_size.")
         known = {field.name: values[field.name] for field in dataclasses.fields(cls) if field.name in values}
-        activation = str(known.get("hidden_act", GELU_ERF))
+        activation = str(known.get("hidden_act", "gelu"))
+        if activation == "gelu" and not {"model_type", "layer_norm_eps", "architectures"} & values.keys():
+            activation = GELU_TANH
         known["hidden_act"] = _ACTIVATION_ALIASES.get(activation, activation)
         return cls(**{"causal": bool(values.get("is_decoder")), **known})
 
     @classmethod
     def from_json_file(cls, path: str | os.PathLike[str]) -> "BertConfig":
-        """Reads a Hugging Face `config.json`, where "gelu" is erf, or a Google one, where it is tanh."""
-        path = os.fspath(path)
-        values = read_json_object(path)
-        kind = values.get("model_type", "bert")
-        if kind != "bert" or values.get("position_embedding_type", "absolute") != "absolute":
-            kind = kind if kind != "bert" else "relative-position"
-            raise InputError(f"{path} describes a {kind} model. Only BERT is supported: choose a BERT checkpoint.")
-        if "hidden_size" not in values:
-            raise InputError(f"{path} is not a BERT config: it has no hidden_size.")
-        from_hugging_face = "model_type" in values or "layer_norm_eps" in values or "architectures" in values
-        if not from_hugging_face and values.get("hidden_act", "gelu") == "gelu":
-            values["hidden_act"] = GELU_TANH
+        values = read_json_object(os.fspath(path))
         try:
             return cls.from_dict(values)
         except InputError as error:

@@ -47,8 +47,9 @@ class BertEncoder(BertLayer):
     ) -> None:
         super().__init__(config, **kwargs)
         self.with_pooler = with_pooler
-        self.skip_padding = skip_padding  # None stays, so that a saved model follows the backend that loads it.
-        self.supports_jit = not (kernels.ON_TENSORFLOW if skip_padding is None else skip_padding)
+        self._asked_to_skip = skip_padding  # None is saved as it is, to follow the backend that loads the model.
+        self._skips = kernels.ON_TENSORFLOW if skip_padding is None else skip_padding
+        self.supports_jit = not self._skips
         self.seed_generator = keras.random.SeedGenerator()
         self.build()
 
@@ -73,7 +74,7 @@ class BertEncoder(BertLayer):
         seed = None
         if training:
             seed = fold_seed(self.seed_generator.next(), kernels.replica_index() * _SITES_PER_REPLICA)
-        (sequence,) = self.hidden_states(inputs, Mode(seed, skip_padding=not self.supports_jit))
+        (sequence,) = self.hidden_states(inputs, Mode(seed, self._skips))
         if not self.with_pooler:
             return {"sequence_output": sequence}
         summary = ops.take_along_axis(sequence, self.summary_positions(inputs)[:, :, None], axis=1)[:, 0]
@@ -126,7 +127,7 @@ class BertEncoder(BertLayer):
         }
 
     def get_config(self) -> dict[str, Any]:
-        own = {"config": self.config.to_dict(), "with_pooler": self.with_pooler, "skip_padding": self.skip_padding}
+        own = {"config": self.config.to_dict(), "with_pooler": self.with_pooler, "skip_padding": self._asked_to_skip}
         return {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy.name, **own}
 
     @classmethod

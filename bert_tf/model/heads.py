@@ -65,6 +65,10 @@ class TaskModel(BertLayer):
             named[".".join([*layers, _LEAF_NAMES.get(leaf, leaf)]).replace("-", ".")] = weight
         return named
 
+    def trained_tensors(self) -> dict[str, Tensor]:
+        """The backend's own variable for each weight that training changes."""
+        return {name: weight.value for name, weight in self.named_weights().items() if weight.trainable}
+
     def _sequence(self, features: Tensors, mode: Mode) -> Tensor:
         """[batch, length, width]: a vector for each token."""
         if choice := self.head.frozen_features:
@@ -106,7 +110,7 @@ class PreTrainingModel(TaskModel):
     def call(self, features: Tensors, *, mode: Mode) -> Tensors:
         """`masked_lm_logits` [batch, predictions, vocab], and `next_sentence_logits` [batch, 2].
 
-        Training on a CPU gets `masked_lm_losses` [batch, predictions] in place of the first, which is faster.
+        Training in float32 without XLA gets `masked_lm_losses` [batch, predictions] in place of the first.
         """
         masked, training = ops.cast(features["masked_lm_positions"], "int32"), mode.seed is not None
         positions = ops.concatenate([self.bert.summary_positions(features), masked], axis=1)

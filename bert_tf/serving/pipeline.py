@@ -66,7 +66,8 @@ def slide(tokens: Tokens, room: tf.Tensor, stride: int) -> Windows:
 
 def within_limit(texts: tf.Tensor, name: str) -> tf.Tensor:
     """A text that is read in full costs time in proportion, so one request must not hold a server for hours."""
-    longest = tf.reduce_max(tf.strings.length(texts, unit="UTF8_CHAR"))
+    # Bytes count too, since a run of stray ones is no UTF-8 character.
+    longest = tf.reduce_max([tf.strings.length(texts, unit="UTF8_CHAR"), tf.strings.length(texts) // 4])
     message = f"{name} is longer than the limit of {MAX_WINDOWED_CHARS:,} characters. Split it."
     with tf.control_dependencies([tf.debugging.Assert(longest <= MAX_WINDOWED_CHARS, [message])]):
         return tf.identity(texts)

@@ -52,18 +52,26 @@ class Predictor:
     def _function(self, wants_pair: bool) -> Any:
         raise NotImplementedError
 
-    def encoder(self) -> BertEncoder:
-        """A new, trainable `BertEncoder` with this model's weights, for use in your own Keras model."""
+    def _input_names(self, wants_pair: bool) -> list[str]:
+        return sorted(self._function(wants_pair).structured_input_signature[1])
+
+    def encoder(self, **options: Any) -> BertEncoder:
+        """A new `BertEncoder` with this model's weights, for your own Keras model. `options` go to its constructor."""
         raise InputError("An export holds no Keras layers. Load the model folder instead.")
 
     def predict(self, inputs: Any = None, /, **columns: Any) -> Any:
         """One dict of outputs for one example, and a list of them for many.
 
         Give the inputs by name, as single values or as lists: `predict(question=..., context=...)`.
-        Or give a dict, a text, or a list of either.
+        Or give a dict, a text, a list of either, or a data frame. Their other keys are ignored.
         """
         if (inputs is None) == (not columns):
             raise InputError("Give predict its inputs either by name or as one argument.")
+        if columns and (unknown := columns.keys() - {"text_pair", *self._input_names("text_pair" in columns)}):
+            names = ", ".join(self._input_names("text_pair" in columns))
+            raise InputError(f'This {self.task} model takes no "{min(unknown)}", only: {names}.')
+        if hasattr(inputs, "columns"):  # Iterating over a data frame would give its column names.
+            inputs = {name: inputs[name] for name in inputs.columns}
         if isinstance(inputs, Mapping):
             inputs, columns = None, dict(inputs)
         if inputs is not None:
@@ -88,11 +96,11 @@ class Predictor:
     def request(self, row: Row) -> Row:
         """The inputs that the graph takes, checked and encoded. Other keys are ignored."""
         wants_pair = row.get("text_pair") not in (None, "")
-        names = list(self._function(wants_pair).structured_input_signature[1])
+        names = self._input_names(wants_pair)
         if missing := [name for name in names if name not in row]:
-            raise InputError(f'"{missing[0]}" is missing. This {self.task} model takes: {", ".join(sorted(names))}.')
+            raise InputError(f'"{missing[0]}" is missing. This {self.task} model takes: {", ".join(names)}.')
         if wants_pair and "text_pair" not in names:
-            raise InputError(f'This {self.task} model takes no "text_pair", only: {", ".join(sorted(names))}.')
+            raise InputError(f'This {self.task} model takes no "text_pair", only: {", ".join(names)}.')
         request: Row = {name: _utf8(row[name], name) for name in names if name != "choices"}
         if "choices" in names:
             if not isinstance(row["choices"], list | tuple | np.ndarray) or not len(row["choices"]):
@@ -140,13 +148,15 @@ class _ModelPredictor(Predictor):
         self._functions: dict[bool, Any] = {}
         self._pooler = {name: tensor for name, tensor in source.tensors.items() if name.startswith("bert.pooler.")}
 
-    def encoder(self) -> BertEncoder:
-        encoder = BertEncoder(self._spec.config, with_pooler=bool(self._pooler))
+    def encoder(self, **options: Any) -> BertEncoder:
+        if options.setdefault("with_pooler", bool(self._pooler)) and not self._pooler:
+            raise InputError("This model has no pooler. Leave out with_pooler.")
+        encoder = BertEncoder(self._spec.config, **options)
         for new, old in zip(
             [encoder.embeddings, *encoder.blocks], [self._model.bert.embeddings, *self._model.bert.blocks], strict=True
         ):
             new.set_weights(old.get_weights())
-        if self._pooler:
+        if encoder.with_pooler:
             encoder.pooler.set_weights(
                 [self._pooler["bert.pooler.dense.weight"].T, self._pooler["bert.pooler.dense.bias"]]
             )
@@ -187,10 +197,24 @@ def open_predictor(choice: ModelChoice, options: ServingOptions, quiet: bool = F
 
 
 def load(
-    model: str | os.PathLike[str], *, task: str | None = None, pooling: str | None = None, normalize: bool | None = None
+    model: str | os.PathLike[str],
+    *,
+    task: str | None = None,
+    pooling: str | None = None,
+    normalize: bool | None = None,
+    max_seq_length: int | None = None,
+    null_score_diff_threshold: float | None = None,
+    vocab_file: str | os.PathLike[str] | None = None,
+    do_lower_case: bool | None = None,
 ) -> Predictor:
     """Opens a hub name, a model folder, a run's `output_dir`, a TF1 or Model Garden checkpoint, or an export.
 
-    The task follows from the model's head. `task="embedding"` gives sentence vectors from any model.
+    The keywords are the flags of `bert-tf predict`, and follow the model unless given. The task follows from its
+    head, and `task="embedding"` gives sentence vectors from any model.
     """
-    return open_predictor(ModelChoice(os.fspath(model)), ServingOptions(task, pooling, normalize), quiet=True)
+    if max_seq_length is not None and max_seq_length < 8:
+        raise InputError(f"max_seq_length is {max_seq_length}, but must be at least 8.")
+    choice = ModelChoice(os.fspath(model), vocab=os.fspath(vocab_file or "") or None, do_lower_case=do_lower_case)
+    text = {"max_seq_length": max_seq_length, "null_score_diff_threshold": null_score_diff_threshold}
+    given = {name: value for name, value in text.items() if value is not None}
+    return open_predictor(choice, ServingOptions(task, pooling, normalize, given), quiet=True)

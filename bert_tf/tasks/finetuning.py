@@ -39,6 +39,7 @@ class FineTuning:
     eval_batch_size: int = 8
     predict_batch_size: int = 8
     num_train_epochs: float = 3.0
+    max_steps: int | None = None
     warmup_proportion: float = 0.1
     eval_each_epoch: bool = True
     keep_best: bool = False
@@ -109,6 +110,7 @@ class _Session:
         assert problem.train
         examples = self.records[problem.train]
         steps = max(1, int(examples.count / job.train_batch_size * job.num_train_epochs))
+        steps = min(steps, job.max_steps or steps)
         schedule = dataclasses.replace(
             job.schedule, num_train_steps=steps, num_warmup_steps=int(steps * job.warmup_proportion)
         )
@@ -131,11 +133,10 @@ class _Session:
         return spec
 
 
-def _settings(problem: Problem, source: StoredModel, job: FineTuning) -> dict[str, Any]:
+def _settings(problem: Problem, job: FineTuning) -> dict[str, Any]:
     assert problem.train
-    own = ("train_batch_size", "num_train_epochs", "warmup_proportion", "keep_best", "num_restarts")
+    own = ("train_batch_size", "num_train_epochs", "max_steps", "warmup_proportion", "keep_best", "num_restarts")
     return {
-        **model_settings(problem.spec, source),
         **problem.record_settings,
         **dataclasses.asdict(job.schedule),
         **{name: getattr(job, name) for name in own},
@@ -155,7 +156,7 @@ def _search(run: Run, problem: Problem, source: StoredModel, records: dict[Split
         schedule = dataclasses.replace(job.schedule, learning_rate=rate, random_seed=seed)
         trial = dataclasses.replace(job, schedule=schedule, learning_rates=(), num_restarts=1)
         child = Run(run.path(f"search/rate-{rate:g}-seed-{seed}"), run.cluster)
-        child.check_settings(_settings(problem, source, trial))
+        child.check_settings(run.settings | _settings(problem, trial))
         session = _Session(child, problem, child.build_model(problem.spec, source, True, seed), records, trial)
         try:
             session.train()
@@ -187,7 +188,7 @@ def fine_tune(run: Run, problem: Problem, source: StoredModel, job: FineTuning) 
         if (job.keep_best or job.searches) and not problem.evals:
             raise InputError("Picking the best model needs evaluation data. Add --do_eval.")
         run.cluster.check_batch_size(job.train_batch_size, "--train_batch_size")
-        run.check_settings(_settings(problem, source, job))
+        run.check_settings(model_settings(spec, source) | _settings(problem, job))
     searches = job.do_train and job.searches
     model = None if searches else run.build_model(spec, source, job.do_train, seed)
     splits = dict.fromkeys([*filter(None, [problem.train]), *problem.evals, *problem.predicts])

@@ -100,10 +100,9 @@ def _prepare(spec: ModelSpec, masking: Masking | None, seed: int, batch: Feature
     return mask(batch, spec.required_vocab(), masking, [seed], position) if masking else batch
 
 
-def examples_for(records: RecordSet, spec: ModelSpec, job: PreTraining, seed: int, main: bool = False) -> Examples:
-    _check_vocabulary(records, spec)
-    examples = Examples(records, spec.config)
-    path, length = records.paths[0], examples.widths["input_ids"]
+def prepared(examples: Examples, spec: ModelSpec, job: PreTraining, seed: int, main: bool = False) -> Examples:
+    """The records as this model trains on them, once they are known to suit it."""
+    path, length = examples.records.paths[0], examples.widths["input_ids"]
     if main and job.max_seq_length not in (None, length):
         raise InputError(
             f"--max_seq_length is {job.max_seq_length}, but the records in {path} have length {length}. "
@@ -112,22 +111,18 @@ def examples_for(records: RecordSet, spec: ModelSpec, job: PreTraining, seed: in
     spec.check_length(length, f"The length of the records in {path}")
     if spec.head.next_sentence and "next_sentence_labels" not in examples.widths:
         raise InputError(f"{path} has no next-sentence labels. Pass --next_sentence=false.")
-    examples.check_files()
-    examples.prepare = partial(_prepare, spec, _masking(examples, spec, job, main), seed)
-    return examples
+    return examples.prepared_by(partial(_prepare, spec, _masking(examples, spec, job, main), seed))
 
 
-def _phases(run: Run, records: dict[str, RecordSet], spec: ModelSpec, job: PreTraining) -> list[Phase]:
+def _phases(run: Run, examples: dict[str, Examples], spec: ModelSpec, job: PreTraining) -> list[Phase]:
     total, seed = job.schedule.num_train_steps, job.schedule.random_seed
     switch = total - round(total * job.long_steps_fraction) if job.long_input_file else total
     run.cluster.check_batch_size(job.train_batch_size, "--train_batch_size")
-    phases = [
-        Phase(examples_for(records["input_file"], spec, job, seed, main=True), job.train_batch_size, range(switch))
-    ]
+    phases = [Phase(prepared(examples["input_file"], spec, job, seed, main=True), job.train_batch_size, range(switch))]
     if job.long_input_file:
         size = job.long_batch_size or job.train_batch_size
         run.cluster.check_batch_size(size, "--long_batch_size")
-        phases.append(Phase(examples_for(records["long_input_file"], spec, job, seed + 1), size, range(switch, total)))
+        phases.append(Phase(prepared(examples["long_input_file"], spec, job, seed + 1), size, range(switch, total)))
     return phases
 
 
@@ -152,21 +147,26 @@ def pretrain(run: Run, choice: ModelChoice, job: PreTraining) -> StoredModel:
     tokens = _stated(main, "vocab")
     fallback = tokens and Vocab(tokens, f"the one of {main.paths[0]}"), _stated(main, "do_lower_case")
     source = open_model(run.model_choice(choice, job.do_train), fallback)
+    for each in records.values():
+        _check_vocabulary(each, source.spec)
+    examples = {flag: Examples(each, source.spec.config) for flag, each in records.items()}
 
     next_sentence = job.next_sentence
     if source.spec.config.causal and next_sentence:
         raise InputError("A left-to-right model has no next-sentence task. Leave out --next_sentence.")
     if next_sentence is None:
-        labelled = "next_sentence_labels" in Examples(main, source.spec.config).widths
+        labelled = "next_sentence_labels" in examples["input_file"].widths
         next_sentence = labelled and not source.spec.config.causal and (job.do_train or source.spec.head.next_sentence)
     spec = dataclasses.replace(
         source.spec, head=Head(Task.PRETRAINING, next_sentence=next_sentence), text=TextSettings()
     )
     if job.will_export:
         spec.required_vocab()
-    held_out = examples_for(records.get("eval_file", main), spec, job, _EVALUATION_MASK_SEED, main=not job.eval_file)
+    held_out = prepared(
+        examples.get("eval_file", examples["input_file"]), spec, job, _EVALUATION_MASK_SEED, main=not job.eval_file
+    )
     if job.do_train:
-        phases = _phases(run, records, spec, job)
+        phases = _phases(run, examples, spec, job)
         run.check_settings(model_settings(spec, source) | _settings(records, job, phases))
         if spec.vocab is None:
             warn("These records name no vocabulary, so the model is saved without one. Add --vocab_file to include it.")

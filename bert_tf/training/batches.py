@@ -1,5 +1,6 @@
 """The one input pipeline: record files to batches. Any step's batch is computed directly, never by replay."""
 
+import copy
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -40,11 +41,13 @@ class Examples:
         self._schema = _schema(records.read_block(0)[0], records.path_of(0))
         self.widths = {_GARDEN_NAMES.get(name, name): spec.shape[0] for name, spec in self._schema.items()}
         self._epoch = lru_cache(maxsize=2)(self._epoch_order)
+        for block in np.unique(records.file_first_blocks)[:-1].tolist():  # Refuses a file of another shape now.
+            self._parse(records.read_block(block), records.path_of(block))
 
-    def check_files(self) -> None:
-        """Reads the first block of every file, so that one of another shape is refused before training."""
-        for block in np.unique(self.records.file_first_blocks)[:-1].tolist():
-            self._parse(self.records.read_block(block), self.records.path_of(block))
+    def prepared_by(self, prepare: Prepare) -> "Examples":
+        examples = copy.copy(self)
+        examples.prepare = prepare
+        return examples
 
     def shuffled(self, step: int, batch_size: int, rows: range, seed: int) -> Features:
         """Some rows of a step's global batch.

@@ -9,7 +9,7 @@ import numpy as np
 
 from bert_tf.model.heads import TaskModel
 from bert_tf.training.optimizers import Optimizer
-from bert_tf.weights.folder import WEIGHTS, write_model_files
+from bert_tf.weights.folder import STATE, WEIGHTS, write_model_files
 from bert_tf.weights.locate import CHECKPOINTS_FOLDER, checkpoint_folder, checkpoint_steps
 from bert_tf.weights.stored import ModelSpec
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
@@ -20,7 +20,7 @@ from data_prep.records.manifest import check_format_version
 from data_prep.text_files import read_json_object
 
 FORMAT_VERSION = 1
-STATE, SLOTS = "state.json", "optimizer.safetensors"
+SLOTS = "optimizer.safetensors"
 
 
 class NotFinite(Exception):

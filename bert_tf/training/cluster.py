@@ -62,6 +62,8 @@ def _make_strategy(hardware: Hardware) -> tf.distribute.Strategy:
     if kind == "multi_worker":
         if not _workers_in_tf_config():
             raise InputError("--distribution_strategy=multi_worker needs TF_CONFIG. See docs/hardware.md.")
+        if hardware.num_replicas:
+            raise InputError("--num_replicas does not apply with TF_CONFIG: each worker uses all of its GPUs.")
         note(f"Connecting {_workers_in_tf_config()} workers. This waits until all have started.")
         with runtime.silenced():
             return tf.distribute.MultiWorkerMirroredStrategy()
@@ -87,6 +89,7 @@ class Cluster:
         self.on_tpu = hardware.distribution_strategy == "tpu"
         accelerated = self.on_tpu or bool(tf.config.list_physical_devices("GPU"))
         self.xla = self.on_tpu or (accelerated if hardware.xla is None else hardware.xla)
+        self.compiles = self.xla and not self.on_tpu  # A TPU compiles the whole step by itself.
         self.packs = self.xla if hardware.pack_sequences is None else hardware.pack_sequences
         self.local_replicas = range(self.replicas)
         if self.is_multi_worker:
@@ -95,7 +98,7 @@ class Cluster:
             self.local_replicas = range(ids[0], ids[-1] + 1)
         self.is_chief = 0 in self.local_replicas
         with runtime.silenced():  # The first use of a device, and of XLA, each log a few lines.
-            tf.function(tf.negative, jit_compile=self.xla and not self.on_tpu)(tf.constant(1.0))
+            tf.function(tf.negative, jit_compile=self.compiles)(tf.constant(1.0))
 
     def check_batch_size(self, size: int, flag: str) -> None:
         steps = self.hardware.gradient_accumulation_steps

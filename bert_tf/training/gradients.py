@@ -59,7 +59,7 @@ def _rows_only(tensor: tf.Tensor, active: tf.Tensor) -> tf.Tensor:
 class Gradients:
     def __init__(self, model: TaskModel, objective: Objective, execution: Execution) -> None:
         self.model, self.objective, self.execution = model, objective, execution
-        self.weights = {name: weight.value for name, weight in model.named_weights().items() if weight.trainable}
+        self.weights = model.trained_tensors()
         compiled = tf.function(self._micro_batch, jit_compile=True, autograph=False)
         self._compute = compiled if execution.compile else self._micro_batch
 

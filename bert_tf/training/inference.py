@@ -34,8 +34,7 @@ class Inference:
         def forward(batch: Tensors) -> Tensors:
             return collect(batch, model(batch, mode=mode))
 
-        compiles = cluster.xla and not cluster.on_tpu
-        self.forward = tf.function(forward, jit_compile=True, autograph=False) if compiles else forward
+        self.forward = tf.function(forward, jit_compile=True, autograph=False) if cluster.compiles else forward
         self.step = tf.function(self._step, autograph=False)
 
     def _step(self, iterator: Iterator[Tensors]) -> Tensors:

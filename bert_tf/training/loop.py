@@ -82,16 +82,14 @@ def plan_execution(cluster: Cluster, phase: Phase, seed: int) -> Execution:
         ]
         masks = np.concatenate(sample).reshape(-1, sample[0][0].size)
         budget = choose_token_budget(masks.sum(axis=1), size, masks.shape[1])
-    compiles = cluster.xla and not cluster.on_tpu  # A TPU compiles the whole step by itself.
-    return Execution(size, not cluster.xla, budget, hardware.recompute_activations, compiles)
+    return Execution(size, not cluster.xla, budget, hardware.recompute_activations, cluster.compiles)
 
 
 class Training:
     def __init__(self, folder: str, cluster: Cluster, spec: ModelSpec, model: TaskModel, plan: Plan) -> None:
         self.folder, self.cluster, self.model, self.plan = folder, cluster, model, plan
-        weights = {name: weight.value for name, weight in model.named_weights().items() if weight.trainable}
         with cluster.strategy.scope():
-            self.optimizer = Optimizer(weights, plan.schedule)
+            self.optimizer = Optimizer(model.trained_tensors(), plan.schedule)
             self.counters = Counters(cluster.hardware.precision)
         self.checkpoints = Checkpoints(folder, spec, model, self.optimizer)
         self.state = State()

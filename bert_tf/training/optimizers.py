@@ -50,8 +50,9 @@ class Optimizer:
         self, weight: tf.Tensor, m: tf.Tensor, v: tf.Tensor, gradient: tf.Tensor, decay: float, *rest: tf.Tensor
     ) -> None:
         rate, beta_1, beta_2, power_1, power_2 = rest
-        if decay:
-            tf.raw_ops.AssignVariableOp(resource=weight, value=_read(weight) * (1 - rate * decay))
+        if decay:  # Not a product with 1 - rate * decay, which float32 rounds coarsely.
+            value = _read(weight)
+            tf.raw_ops.AssignVariableOp(resource=weight, value=value - value * (rate * decay))
         tf.raw_ops.ResourceApplyAdam(
             var=weight,
             m=m,

@@ -51,7 +51,7 @@ class Run:
     def __init__(self, folder: str, cluster: Cluster) -> None:
         self.folder, self.cluster = os.path.expanduser(folder), cluster
         self.model_folder = self.path(MODEL_FOLDER)
-        self._settings: dict[str, Any] = {}
+        self.settings: dict[str, Any] = {}
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -96,7 +96,7 @@ class Run:
 
     def check_settings(self, settings: dict[str, Any]) -> None:
         """Refuses to go on with a run that began with other settings. Call it before writing anything."""
-        self._settings = settings
+        self.settings = settings
         if not (self.finished or checkpoint_steps(self.folder)):
             self._check_model_folder_is_free()
             if locate_in(self.folder) is None:
@@ -118,7 +118,7 @@ class Run:
 
     def write_settings(self) -> None:
         if self.cluster.is_chief:
-            files.write_json(self.path(_SETTINGS), {"format_version": FORMAT_VERSION, **self._settings})
+            files.write_json(self.path(_SETTINGS), {"format_version": FORMAT_VERSION, **self.settings})
 
     def _check_model_folder_is_free(self) -> None:
         if files.is_file(self.model_folder) or files.names_in(self.model_folder):

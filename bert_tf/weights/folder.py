@@ -27,6 +27,7 @@ from data_prep.vocab import Vocab
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, VOCAB, TOKENIZER_CONFIG = "config.json", "model.safetensors", "vocab.txt", "tokenizer_config.json"
+STATE = "state.json"  # Only in a training checkpoint.
 
 _ARCHITECTURES = {
     Task.PRETRAINING: "BertForPreTraining",
@@ -170,6 +171,11 @@ def read_folder(folder: str, origin: str) -> StoredModel:
     config, content = BertConfig.from_json_file(path), read_json_object(path)
     own = content.get("bert_tf", {})
     check_format_version(own.get("format_version"), FORMAT_VERSION, path)
+    checksum = _optional_json(folder, STATE).get("crc32c", {}).get(WEIGHTS) if own else None
+    if checksum is not None and checksum != files.crc32c(os.path.join(folder, WEIGHTS)):
+        raise InputError(
+            f"{folder} is damaged. Name an earlier checkpoint, or resume the run, which falls back to one."
+        )
     tensors = _read_weights(folder)
     head = _foreign_head(folder, content, tensors)
     text = TextSettings(max_seq_length=_optional_json(folder, "sentence_bert_config.json").get("max_seq_length"))

@@ -13,6 +13,9 @@ def read_swag(path: str, labelled: bool) -> list[Choices]:
     table = read_table(path, _COLUMNS)
     columns = [table.require(name) for name in _COLUMNS]
     label_column = table.require("label", "Use --predict_file for a file with no labels.") if labelled else None
+    for name, at in zip(_COLUMNS, columns, strict=True):
+        if name != "sent2" and not any(str(cells[at] or "").strip() for _, cells in table.rows):
+            raise InputError(f"{path}: the column {name} is empty in every row. Fill it, or check the header.")
     examples = []
     for line, cells in table.rows:
         context, start, *endings = (str(cells[at] or "") for at in columns)

@@ -10,7 +10,7 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -73,14 +73,23 @@ class Job:
     work: WorkFolder
     name: str
 
+    product: ClassVar[str]  # The kind of file that it leaves for the next stage.
+
     @property
     def finished(self) -> bool:
-        return files.is_file(self.work.file(self.name, "json"))
+        """Scratch files are never synced, so after a power cut only their checksum vouches for them."""
+        try:
+            return self.work.summary(self.name)["crc32c"] == self._checksum()
+        except (FileNotFoundError, ValueError):
+            return False
 
     def run(self) -> None:
         if not self.finished:
-            summary = self.compute()
-            files.write_bytes(self.work.file(self.name, "json"), json.dumps(summary).encode(), durable=False)
+            summary = self.compute() | {"crc32c": self._checksum()}
+            self.store("json", json.dumps(summary).encode())
+
+    def _checksum(self) -> int:
+        return files.crc32c(self.work.file(self.name, self.product))
 
     def compute(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -92,6 +101,8 @@ class Job:
 @dataclass(frozen=True)
 class Tokenize(Job):
     """Raw documents -> their tokens, and where each sentence and document ends."""
+
+    product = "tokens"
 
     def compute(self) -> dict[str, Any]:
         chunk = [RawDocument(*fields) for fields in json.loads(files.read_bytes(self.work.file(self.name, "text")))]
@@ -116,7 +127,7 @@ class Tokenize(Job):
         archive = io.BytesIO()
         token_array = np.concatenate(tokens).astype(pairs.row_dtype(vocab))
         np.savez(archive, tokens=token_array, bounds=np.concatenate(sizes).cumsum(), firsts=firsts, origins=origins)
-        self.store("tokens", archive.getvalue())
+        self.store(self.product, archive.getvalue())
         return {"documents": summaries}
 
 
@@ -132,6 +143,7 @@ class Chunk:
 class Pair(Job):
     """A chunk -> its sequences, as rows in random order. Random sentences come from it and from `others`."""
 
+    product = "rows"
     index: int
     chunk: Chunk
     others: tuple[Chunk, ...]
@@ -143,7 +155,7 @@ class Pair(Job):
         chosen = pairs.choose_pairs(pool, own, recipe.pairing, rng)
         chosen = chosen[rng.permutation(len(chosen))]
         tokens = np.pad(tokens, recipe.pairing.max_seq_length)
-        with files.atomic_file(self.work.file(self.name, "rows"), durable=False) as file:
+        with files.atomic_file(self.work.file(self.name, self.product), durable=False) as file:
             for at in range(0, len(chosen), _PAIR_SLAB):
                 rows = pairs.build_rows(chosen[at : at + _PAIR_SLAB], tokens, self.work.vocab, recipe.pairing, rng)
                 file.write(rows.tobytes())
@@ -168,6 +180,7 @@ class Pair(Job):
 class Mask(Job):
     """Slices (pair job, first row, end row) of many chunks -> one shuffled, masked, serialised part."""
 
+    product = "part"
     index: int
     slices: tuple[tuple[str, int, int], ...]
     block_records: int
@@ -185,7 +198,7 @@ class Mask(Job):
         if recipe.masking:
             features = mask(features, vocab, recipe.masking, [recipe.random_seed, 3, self.index])
         blocks = encode_blocks(features, self.block_records, recipe.gzip_compress)
-        self.store("part", blocks.content)
+        self.store(self.product, blocks.content)
         counts = {
             "real_tokens": int(np.count_nonzero(features["input_mask"])),
             "random_pairs": int(np.count_nonzero(features.get("next_sentence_labels", 0))),
@@ -211,6 +224,6 @@ class Assemble(Job):
             for part, summary in zip(self.parts, summaries, strict=True)
         )
         write_records(self.path, stretches, {**counts, **self.about}, self.work.recipe.gzip_compress)
-        for part in self.parts:  # Frees the disk as shards finish. The summary goes first: it vouches for the part.
+        for part in self.parts:  # Frees the disk as shards finish.
             files.remove(self.work.file(part, "json"))
             files.remove(self.work.file(part, "part"))

@@ -1,0 +1,151 @@
+"""The manual's commands as they are printed, and the original's as its users type them."""
+
+import json
+import os
+import re
+import runpy
+import shlex
+import shutil
+import sys
+
+import pytest
+from helpers import ROOT, TF1, scores, write
+from samples import DOCUMENTS, ROWS, read_csv, write_csv, write_squad, write_task
+
+from bert_tf.cli import flags
+from bert_tf.cli.main import main
+
+_COMMAND = re.compile(r"(echo '.*' \| )?(python \w+\.py|bert-tf) ")
+
+
+def commands_in(page):
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text().replace("\\\n", " "), re.DOTALL)
+    lines = [line.strip() for block in blocks for line in block.splitlines()]
+    return [line for line in lines if _COMMAND.match(line)]
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch, capsys):
+    """Runs one line in an empty folder, and returns its output."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "recipes").symlink_to(ROOT / "recipes")
+    stdin = os.dup(0)
+
+    def run(line):
+        words = shlex.split(line, comments=True)
+        if words[0] == "echo":
+            with write(tmp_path / "stdin", words[1]).open() as file:
+                os.dup2(file.fileno(), 0)
+            words = words[3:]
+        if words[0] == "bert-tf":
+            code = main(words[1:])
+        else:
+            monkeypatch.setattr(sys, "argv", words[1:])
+            with pytest.raises(SystemExit) as exit:
+                runpy.run_path(str(ROOT / words[1]), run_name="__main__")
+            code = exit.value.code
+        output = capsys.readouterr()
+        assert code == 0, f"{line}\n{output.err}"
+        return output.out
+
+    yield run
+    os.dup2(stdin, 0)
+    os.close(stdin)
+
+
+def write_version_1(path):
+    return write_squad(path, *((d[0], [("who is it?", " ".join(d[0].split()[1:3]))]) for d in DOCUMENTS))
+
+
+def test_the_readmes_recipes_run(shell, tmp_path):
+    write_csv(tmp_path / "reviews.csv", ["text", "label"], ROWS)
+    write_version_1(tmp_path / "train-v1.1.json")
+    write_version_1(tmp_path / "dev-v1.1.json")
+    write(tmp_path / "texts/corpus.txt", (TF1 / "corpus.txt").read_text())
+    outputs = []
+    for line in commands_in(ROOT / "README.md"):
+        small = " --num_train_steps=2 --train_batch_size=2 --max_eval_steps=1" * ("run_pretraining" in line)
+        outputs.append(shell(line.replace("google-bert/bert-base-uncased", str(TF1)) + small))
+    label, answer = (json.loads(output) for output in outputs if output)
+    assert label["label"] in {name for _, name in ROWS}
+    assert answer["answer"] and answer["answer"] == "It is in Oslo."[answer["start"] : answer["end"]]
+    assert scores(tmp_path / "pretrained")["global_step"] == 2
+
+
+def test_every_command_in_the_manual_parses(shell, monkeypatch):
+    class Parsed(Exception):
+        pass
+
+    def parse_only(*arguments):
+        parse(*arguments)
+        raise Parsed
+
+    parse = flags._parse
+    monkeypatch.setattr(flags, "_parse", parse_only)
+    lines = [line for page in sorted((ROOT / "docs").glob("*.md")) for line in commands_in(page) if "$" not in line]
+    assert len(lines) > 40
+    for line in lines:
+        with pytest.raises(Parsed):
+            shell(line)
+
+
+@pytest.fixture
+def original(tmp_path):
+    """The flags for a TF1 checkpoint that has nothing beside it."""
+    (tmp_path / "weights").mkdir()
+    for path in TF1.glob("*.ckpt*"):
+        shutil.copy(path, tmp_path / "weights")
+    prefix = next((tmp_path / "weights").glob("*.index")).with_suffix("")
+    return f"--vocab_file={TF1}/vocab.txt --bert_config_file={TF1}/bert_config.json --init_checkpoint={prefix}"
+
+
+def test_the_originals_mrpc_lines(shell, original, tmp_path):
+    rows = "".join(f"{index % 2}\t1\t2\t{text}\t{text}\n" for index, (text, _) in enumerate(ROWS[:16]))
+    for name, first in (("train", "Quality"), ("dev", "Quality"), ("test", "index")):
+        write(tmp_path / f"MRPC/{name}.tsv", f"{first}\t#1 ID\t#2 ID\t#1 String\t#2 String\n{rows}")
+    common = f"python run_classifier.py --task_name=MRPC --data_dir=MRPC {original} --max_seq_length=32"
+    shell(
+        f"{common} --do_train=true --do_eval=true --train_batch_size=8 --learning_rate=2e-5 --num_train_epochs=3.0 "
+        "--output_dir=out/"
+    )
+    assert scores(tmp_path / "out")["global_step"] == 6
+    shell(f"{common} --do_predict=true --output_dir=out/")
+    shell(f"{common} --do_predict=true --init_checkpoint=out/model.ckpt-6 --output_dir=other/")
+    results = [read_csv(tmp_path / name / "test_results.tsv", delimiter="\t") for name in ("out", "other")]
+    assert results[0] == results[1] and [len(row) for row in results[0]] == [2] * 16
+
+
+@pytest.mark.parametrize("version_2", [False, True])
+def test_the_originals_squad_lines(shell, original, tmp_path, version_2):
+    path = write_task("squad", tmp_path)[1]["train_file"] if version_2 else write_version_1(tmp_path / "data.json")
+    common = (
+        f"python run_squad.py {original} --train_file={path} --do_predict=True --predict_file={path} "
+        "--train_batch_size=4 --learning_rate=3e-5 --num_train_epochs=2.0 --max_seq_length=32 --doc_stride=16 "
+        "--output_dir=out/ --use_tpu=False" + " --version_2_with_negative=True" * version_2
+    )
+    shell(f"{common} --do_train=True")
+    first = json.loads((tmp_path / "out/predictions.json").read_text())
+    shell(f"{common} --do_train=False" + " --null_score_diff_threshold=-100" * version_2)
+    second = json.loads((tmp_path / "out/predictions.json").read_text())
+    assert first and second == (dict.fromkeys(first, "") if version_2 else first)
+    assert (tmp_path / "out/null_odds.json").exists() == version_2
+
+
+def test_the_originals_pre_training_and_feature_lines(shell, original, tmp_path):
+    shape = "--max_seq_length=32 --max_predictions_per_seq=5"
+    shell(
+        f"python create_pretraining_data.py --input_file={TF1}/corpus.txt --output_file=examples.tfrecord {shape} "
+        f"--vocab_file={TF1}/vocab.txt --do_lower_case=True --masked_lm_prob=0.15 --random_seed=12345 --dupe_factor=5"
+    )
+    shell(
+        f"python run_pretraining.py --input_file=examples.tfrecord --output_dir=out --do_train=True --do_eval=True "
+        f"{original.split(' ', 1)[1]} --train_batch_size=32 {shape} --num_train_steps=20 --num_warmup_steps=10 "
+        "--learning_rate=2e-3"
+    )
+    assert scores(tmp_path / "out")["global_step"] == 20
+    write(tmp_path / "input.txt", "who walks ? ||| the keeper walks\n")
+    features = f"python extract_features.py --input_file=input.txt {original} --layers=-1,-2 --max_seq_length=32"
+    shell(f"{features} --batch_size=8 --output_file=before.jsonl")
+    shell(f"{features} --init_checkpoint=out/model.ckpt-20 --output_file=after.jsonl")
+    before, after = (json.loads((tmp_path / f"{name}.jsonl").read_text())["features"] for name in ("before", "after"))
+    assert [entry["token"] for entry in before] == [entry["token"] for entry in after] and before != after

@@ -1,0 +1,48 @@
+"""What users stored with each format version opens whole. The fixtures were written once, and must never change."""
+
+import shutil
+
+import pytest
+from helpers import FIXTURES, largest_difference, scores, weights
+
+MODEL = {"bert_config_file": "tiny", "hidden_size": 8, "num_hidden_layers": 1, "dropout": 0}
+TRAINING = {
+    "do_train": True,
+    "do_eval": True,
+    "learning_rate": 1e-2,
+    "train_batch_size": 4,
+    "save_checkpoints_steps": 2,
+}
+# Each run's folder holds its checkpoint of step 2, and the model and scores that it ended with.
+RUNS = {
+    "pretrain": {"input_file": "records", "num_train_steps": 4, "num_warmup_steps": 1, **MODEL},
+    "classify": {"train_file": "table.csv", "eval_file": "table.csv", "num_train_epochs": 2, "vocab_file": "vocab.txt"}
+    | MODEL,
+}
+
+
+@pytest.fixture(params=sorted(path.name for path in FIXTURES.glob("stored_v*")))
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "copy"))
+    return FIXTURES / request.param
+
+
+@pytest.mark.parametrize("command", RUNS)
+def test_a_stored_checkpoint_resumes_to_the_stored_model(cli, stored, command):
+    shutil.rmtree(f"{command}/model")
+    assert "Resuming from step 2 of 4" in cli(command, **RUNS[command], **TRAINING, output_dir=command)
+    assert largest_difference(weights(command), weights(stored / command)) < 1e-4
+
+
+@pytest.mark.parametrize(("command", "data"), [("pretrain", "input_file"), ("classify", "eval_file")])
+def test_a_stored_model_scores_what_it_scored(cli, stored, command, data):
+    cli(command, **{data: RUNS[command][data]}, init_checkpoint=f"{command}/model", do_eval=True, output_dir="new")
+    assert scores("new") == pytest.approx(scores(stored / command), abs=1e-5)
+
+
+def test_a_damaged_checkpoint_is_not_evaluated(refused, stored):
+    shutil.rmtree("pretrain/model")
+    with open("pretrain/checkpoints/step-00000002/model.safetensors", "r+b") as file:
+        file.seek(-2, 2)
+        file.write(b"\1")
+    assert "is damaged" in refused("pretrain", input_file="records", do_eval=True, output_dir="pretrain")

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench
 
 install: .venv/.installed
 
@@ -14,6 +14,10 @@ install: .venv/.installed
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 
+.venv/.peers-installed: .venv/.installed
+	$(BIN)/pip install --quiet --editable ".[peers]"
+	touch $@
+
 demo: .venv/.installed
 	$(BIN)/bert-tf demo --output_dir=demo_output
 
@@ -24,3 +28,7 @@ lint: .venv/.dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# All benchmarks, or some: make bench ONLY="fine-tune-tiny predict"
+bench: .venv/.peers-installed
+	$(BIN)/python -m benchmarks $(ONLY)

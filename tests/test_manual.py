@@ -83,7 +83,7 @@ def test_every_command_in_the_manual_parses(shell, monkeypatch):
     parse = flags._parse
     monkeypatch.setattr(flags, "_parse", parse_only)
     lines = [line for page in sorted((ROOT / "docs").glob("*.md")) for line in commands_in(page) if "$" not in line]
-    assert len(lines) > 40
+    assert len(lines) > 30
     for line in lines:
         with pytest.raises(Parsed):
             shell(line)

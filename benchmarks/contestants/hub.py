@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import keras
-import keras_hub
+from keras.src import backend
+from keras.src.backend.common import masking
 
 from benchmarks import workloads
 from benchmarks.contest import Play
@@ -12,6 +13,10 @@ _INPUTS = {"token_ids": "input_ids", "padding_mask": "input_mask", "segment_ids"
 
 
 def train(folder: Path, xla: bool) -> Play:
+    # KerasHub 0.32 imports these two from where Keras 3.16 no longer has them.
+    backend.get_keras_mask, backend.set_keras_mask = masking.get_keras_mask, masking.set_keras_mask
+    import keras_hub
+
     work = workloads.read_work(folder)
     config = work.config
     backbone = keras_hub.models.BertBackbone(

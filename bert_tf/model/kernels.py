@@ -12,6 +12,8 @@ from bert_tf.model.config import GELU_ERF, GELU_TANH
 Tensor = Any
 WithGradient = tuple[Tensor, Callable[[Tensor], Any]]
 
+_NARROW = 1 / 260  # Of 1 / inputs + 1 / outputs: a side of 256, or two of 512.
+
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 if ON_TENSORFLOW:
     import tensorflow as tf
@@ -35,6 +37,26 @@ def matmul_transposed(left: Tensor, right: Tensor) -> Tensor:
     if ON_TENSORFLOW:
         return tf.matmul(left, right, transpose_b=True)
     return ops.matmul(left, ops.swapaxes(right, -1, -2))
+
+
+def _weight_gradient(inputs: Tensor, upstream: Tensor) -> Tensor:
+    """`inputs.T @ upstream`. oneDNN is slow at it for a narrow layer, and leaves this one op to Eigen."""
+    if 1 / inputs.shape[1] + 1 / upstream.shape[1] > _NARROW:
+        return tf.raw_ops.BatchMatMulV3(x=inputs, y=upstream, Tout=inputs.dtype, adj_x=True)
+    return tf.matmul(inputs, upstream, transpose_a=True)
+
+
+def trained_dense(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    """`x @ kernel + bias` for [tokens, inputs] in training. TensorFlow only."""
+
+    @tf.custom_gradient
+    def dense(x: Tensor, kernel: Tensor, bias: Tensor) -> WithGradient:
+        def gradient(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            return matmul_transposed(upstream, kernel), _weight_gradient(x, upstream), tf.reduce_sum(upstream, axis=0)
+
+        return tf.nn.bias_add(x @ kernel, bias), gradient
+
+    return dense(x, tf.convert_to_tensor(kernel), tf.convert_to_tensor(bias))
 
 
 def _gelu(x: Tensor) -> WithGradient:
@@ -93,7 +115,7 @@ def word_losses(words: Tensor, table: Tensor, bias: Tensor, ids: Tensor, weights
 
         def gradient(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             scaled = words * upstream[:, None]
-            of_table = tf.matmul(probabilities, scaled, transpose_a=True)
+            of_table = _weight_gradient(probabilities, scaled)
             return (
                 (tf.matmul(probabilities, table) - tf.gather(table, labels)) * upstream[:, None],
                 tf.tensor_scatter_nd_sub(of_table, labels[:, None], scaled),

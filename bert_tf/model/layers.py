@@ -14,6 +14,13 @@ from bert_tf.model.kernels import Tensor, dropout, fold_seed
 from bert_tf.model.layout import Layout, join_heads, split_heads
 
 
+class Dense(keras.layers.Dense):
+    def call(self, states: Tensor, training: bool = False) -> Tensor:
+        if training and kernels.ON_TENSORFLOW and self.compute_dtype == "float32" and len(states.shape) == 2:
+            return kernels.trained_dense(states, self.kernel, self.bias)
+        return super().call(states)
+
+
 class LayerNorm(keras.layers.LayerNormalization):
     def call(self, states: Tensor, training: bool = False) -> Tensor:
         return ops.cast(kernels.layer_norm(states, self.gamma, self.beta, self.epsilon, training), self.compute_dtype)
@@ -29,8 +36,8 @@ class BertLayer(keras.layers.Layer):
     def _initializer(self) -> keras.initializers.Initializer:
         return keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
 
-    def _dense(self, name: str, inputs: int, units: int) -> keras.layers.Dense:
-        layer = keras.layers.Dense(units, kernel_initializer=self._initializer(), name=name, dtype=self.dtype_policy)
+    def _dense(self, name: str, inputs: int, units: int) -> Dense:
+        layer = Dense(units, kernel_initializer=self._initializer(), name=name, dtype=self.dtype_policy)
         layer.build((None, inputs))
         return layer
 
@@ -83,20 +90,22 @@ class TransformerBlock(BertLayer):
     ) -> Tensor:
         """[tokens, hidden] -> the same, or with `positions` [batch, picks] just [batch * picks, hidden]."""
         config, training = self.config, seed is not None
-        keys, values = layout.to_heads(self.key(states), training), layout.to_heads(self.value(states), training)
+        keys, values = (layout.to_heads(dense(states, training=training), training) for dense in (self.key, self.value))
         if positions is not None:
             states = layout.pick(states, positions)
-        queries = self.query(states) * keys.shape[-1] ** -0.5
+        queries = self.query(states, training=training) * keys.shape[-1] ** -0.5
         if positions is None:
             context = self._attend(layout.to_heads(queries, training), keys, values, bias, seed)
             context = layout.from_heads(context, training)
         else:
             queries = split_heads(queries, layout.batch, ops.shape(positions)[1], layout.heads)
             context = join_heads(self._attend(queries, keys, values, bias, seed))
-        update = dropout(self.attention_output(context), config.hidden_dropout_prob, fold_seed(seed, 1))
+        update = dropout(
+            self.attention_output(context, training=training), config.hidden_dropout_prob, fold_seed(seed, 1)
+        )
         states = self.attention_norm(states + update, training=training)
-        update = self.contract(kernels.activate(self.expand(states), config.hidden_act, training))
-        update = dropout(update, config.hidden_dropout_prob, fold_seed(seed, 2))
+        inner = kernels.activate(self.expand(states, training=training), config.hidden_act, training)
+        update = dropout(self.contract(inner, training=training), config.hidden_dropout_prob, fold_seed(seed, 2))
         return self.output_norm(states + update, training=training)
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, seed: Tensor | None) -> Tensor:

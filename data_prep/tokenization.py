@@ -179,8 +179,13 @@ class FullTokenizer:
 
     def _ids_of_chunk(self, chunk: str) -> bytes:
         """As int32s, which join far faster than tuples."""
-        words = words_of_chunk(chunk, self._do_lower_case)
-        return array("i", [piece[0] for word in words for piece in self._word_pieces(word)]).tobytes()
+        ids = array("i")
+        for word in words_of_chunk(chunk, self._do_lower_case):
+            if word in self.vocab and len(word) <= MAX_WORD_CHARS:
+                ids.append(self.vocab[word])
+            else:
+                ids.extend([piece[0] for piece in self._word_pieces(word)])
+        return ids.tobytes()
 
     def _pieces_of_chunk(self, chunk: str) -> list[tuple[int, int, int]]:
         if _is_plain(chunk):  # Its words tile it, character for character.

@@ -4,6 +4,7 @@ from bert_tf.cli.corpus import INPUT
 from bert_tf.cli.flags import Flag, Flags, command, count, required, share
 from bert_tf.cli.shared import CASING, MASKING, MASKING_NAMES, SEED, WORKERS
 from bert_tf.weights.sources import open_vocab, settle_casing
+from data_prep import memory
 from data_prep.console import InputError, warn
 from data_prep.corpus.sources import Corpus
 from data_prep.pretraining.beam import beam_runner
@@ -58,6 +59,7 @@ def _masking(flags: Flags) -> Masking | None:
 @command(_GROUPS, passes_on_with="use_beam")
 def main(flags: Flags) -> None:
     """Turns text into masked, sentence-paired TFRecords for run_pretraining.py."""
+    memory.keep_freed_memory()
     outputs, masking = shard_paths(flags.output_file, flags.num_shards), _masking(flags)
     once = flags.mask_at_training and not flags.given("dupe_factor")
     pairing = flags.fill(Pairing, dupe_factor=1 if once else flags.dupe_factor)

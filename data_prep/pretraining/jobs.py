@@ -4,12 +4,14 @@ A job reads and writes only files, depends only on its arguments, and writes its
 run anywhere, in any order within their stage, and a finished one need not run again.
 """
 
+import contextlib
 import io
 import json
 import os
 from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +23,7 @@ from data_prep.pretraining.masking import Masking, mask
 from data_prep.records.writer import Blocks, encode_blocks, write_records
 from data_prep.tokenization import FullTokenizer
 from data_prep.vocab import UNK, Vocab
+from data_prep.workers import ready_batches
 
 _PAIR_SLAB = 4096  # Bounds memory, whatever the dupe factor.
 
@@ -223,7 +226,9 @@ class Assemble(Job):
             Blocks(files.read_bytes(self.work.file(part, "part")), summary["sizes"], summary["records"])
             for part, summary in zip(self.parts, summaries, strict=True)
         )
-        write_records(self.path, stretches, {**counts, **self.about}, self.work.recipe.gzip_compress)
+        with contextlib.closing(ready_batches(stretches, 1)) as ready:  # Reads one part while it writes another.
+            about = {**counts, **self.about}
+            write_records(self.path, chain.from_iterable(ready), about, self.work.recipe.gzip_compress)
         for part in self.parts:  # Frees the disk as shards finish.
             files.remove(self.work.file(part, "json"))
             files.remove(self.work.file(part, "part"))

@@ -44,6 +44,10 @@ def write_swag(path, order=(0, 1, 2, 3)):
     return write_csv(path, ["", "sent1", "sent2", *(f"ending{at}" for at in range(4)), "label"], rows)
 
 
+def write_squad_v1(path):
+    return write_squad(path, *((d[0], [("who is it?", " ".join(d[0].split()[1:3]))]) for d in DOCUMENTS))
+
+
 def write_task(task, folder):
     """The command, and its data flags."""
     if task == "squad":

@@ -3,7 +3,7 @@ import statistics
 
 import pytest
 from helpers import TF1, model_bytes, scores, write
-from samples import ROWS, read_csv, write_task
+from samples import ROWS, read_csv, write_squad_v1, write_task
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def flags(tmp_path):
     }
 
 
-def test_one_command_trains_every_variant_and_tabulates_their_runs(cli, refused, flags):
+def test_one_command_trains_every_variant_and_tabulates_their_runs(cli, refused, flags, tmp_path):
     cli("ablate", **flags)
     out = flags["output_dir"]
     folders = {
@@ -52,6 +52,12 @@ def test_one_command_trains_every_variant_and_tabulates_their_runs(cli, refused,
         assert (after["is_decoder"], after["bert_tf"]["head"]["bilstm_layers"]) == (causal, bilstms)
     assert len(read_csv(out / "runs.tsv", delimiter="\t")) == 1 + 4 * 2
     assert (out / "ablation.png").read_bytes().startswith(b"\x89PNG")
+
+    squad = dict.fromkeys(("squad_train_file", "squad_eval_file"), write_squad_v1(tmp_path / "squad.json"))
+    assert cli("ablate", **flags | squad | {"data_dir": None, "num_restarts": 1}).count("already finished") == 4
+    cells = [cell for _, cell in read_csv(out / "ablation.tsv", delimiter="\t")]
+    runs = [out / f"{folder.replace('SST-2', 'SQuAD')}-seed-12345" for folder, *_ in folders.values()]
+    assert cells == ["SQuAD f1", *(f"{scores(run)['f1']:.1f}" for run in runs)]
     assert "num_train_steps (was 2, now 3)" in refused("ablate", **flags | {"num_train_steps": 3})
 
 

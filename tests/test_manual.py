@@ -10,7 +10,7 @@ import sys
 
 import pytest
 from helpers import ROOT, TF1, scores, write
-from samples import DOCUMENTS, ROWS, read_csv, write_csv, write_squad, write_task
+from samples import ROWS, read_csv, write_csv, write_squad_v1, write_task
 
 from bert_tf.cli import flags
 from bert_tf.cli.main import main
@@ -53,14 +53,10 @@ def shell(tmp_path, monkeypatch, capsys):
     os.close(stdin)
 
 
-def write_version_1(path):
-    return write_squad(path, *((d[0], [("who is it?", " ".join(d[0].split()[1:3]))]) for d in DOCUMENTS))
-
-
 def test_the_readmes_recipes_run(shell, tmp_path):
     write_csv(tmp_path / "reviews.csv", ["text", "label"], ROWS)
-    write_version_1(tmp_path / "train-v1.1.json")
-    write_version_1(tmp_path / "dev-v1.1.json")
+    write_squad_v1(tmp_path / "train-v1.1.json")
+    write_squad_v1(tmp_path / "dev-v1.1.json")
     write(tmp_path / "texts/corpus.txt", (TF1 / "corpus.txt").read_text())
     outputs = []
     for line in commands_in(ROOT / "README.md"):
@@ -117,7 +113,7 @@ def test_the_originals_mrpc_lines(shell, original, tmp_path):
 
 @pytest.mark.parametrize("version_2", [False, True])
 def test_the_originals_squad_lines(shell, original, tmp_path, version_2):
-    path = write_task("squad", tmp_path)[1]["train_file"] if version_2 else write_version_1(tmp_path / "data.json")
+    path = write_task("squad", tmp_path)[1]["train_file"] if version_2 else write_squad_v1(tmp_path / "data.json")
     common = (
         f"python run_squad.py {original} --train_file={path} --do_predict=True --predict_file={path} "
         "--train_batch_size=4 --learning_rate=3e-5 --num_train_epochs=2.0 --max_seq_length=32 --doc_stride=16 "

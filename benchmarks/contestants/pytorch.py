@@ -15,15 +15,11 @@ from data_prep.sequences import Features
 _INPUTS = {"input_ids": "input_ids", "attention_mask": "input_mask", "token_type_ids": "segment_ids"}
 
 
-def train(folder: Path, device: str = "cpu", compiles: bool = False) -> Play:
-    """In float32 on a CPU, and in mixed bfloat16 on a GPU."""
+def train(folder: Path) -> Play:
     work = workloads.read_work(folder)
     kind = transformers.BertForPreTraining if work.pretrains else transformers.BertForSequenceClassification
     sizes = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
-    model = kind(transformers.BertConfig(**{name: getattr(work.config, name) for name in sizes})).to(device).train()
-    if compiles:
-        model.bert.compile()
-        (model.cls if work.pretrains else model.classifier).compile()
+    model = kind(transformers.BertConfig(**{name: getattr(work.config, name) for name in sizes})).train()
     groups = [
         {"params": [weight for weight in model.parameters() if weight.ndim == rank], "weight_decay": decay}
         for rank, decay in ((2, workloads.WEIGHT_DECAY), (1, 0.0))
@@ -31,29 +27,24 @@ def train(folder: Path, device: str = "cpu", compiles: bool = False) -> Play:
     optimizer = torch.optim.AdamW(groups, workloads.LEARNING_RATE, eps=workloads.EPSILON, fused=True)
 
     def loss_of(features: Features) -> torch.Tensor:
-        batch = {
-            name: torch.from_numpy(values).long().to(device, non_blocking=True) for name, values in features.items()
-        }
-        width = int(features["input_mask"].sum(1).max())
+        batch = {name: torch.from_numpy(values).long() for name, values in features.items()}
+        width = int(batch["input_mask"].sum(1).max())
         inputs = {theirs: batch[ours][:, :width] for theirs, ours in _INPUTS.items()}
         if not work.pretrains:
             return cross_entropy(model(**inputs).logits, batch["label_ids"][:, 0])
         encoded = model.bert(**inputs)
-        used = tuple(
-            torch.from_numpy(at).to(device, non_blocking=True) for at in features["masked_lm_weights"].nonzero()
-        )
+        used = batch["masked_lm_weights"].nonzero(as_tuple=True)
         masked = encoded.last_hidden_state[used[0], batch["masked_lm_positions"][used]]
         words, order = model.cls(masked, encoded.pooler_output)
         return cross_entropy(words, batch["masked_lm_ids"][used]) + cross_entropy(order, batch["next_sentence_labels"])
 
-    def step(features: Features) -> torch.Tensor:
-        with torch.autocast(device, torch.bfloat16, enabled=device != "cpu"):
-            loss = loss_of(features)
+    def step(features: Features) -> float:
+        loss = loss_of(features)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), workloads.MAX_GRAD_NORM, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
-        return loss.detach()
+        return loss.item()
 
     return workloads.playing(work, step)
 

@@ -36,7 +36,8 @@ def main(flags: Flags) -> None:
         max_seq_length=48,
         dupe_factor=100,
     )
-    actions = {"do_train": True, "learning_rate": 1e-3, "train_batch_size": 16}
+    # The original's optimizer takes large early steps, which can collapse so small a model for good.
+    actions = {"do_train": True, "optimizer": "adamw", "learning_rate": 1e-3, "train_batch_size": 16}
     steps = {"num_train_steps": 400, "num_warmup_steps": 40}
     _run(
         "pretrain", input_file=records, output_dir=pretrained, bert_config_file="tiny", **actions, do_eval=True, **steps

@@ -25,7 +25,6 @@ _IDEOGRAPH_OR_REST = re.compile(f"[{_IDEOGRAPHS}]|[^{_IDEOGRAPHS}]+")
 IDEOGRAPH = re.compile(f"[{_IDEOGRAPHS}]")
 # Python calls these whitespace. To BERT they are control characters, which vanish without parting a word.
 _FALSE_SPACES = "\x0b\x0c\x1c\x1d\x1e\x1f\x85"
-_FALSE_SPACE = re.compile(f"[{_FALSE_SPACES}]")
 _ASCII_WORD = re.compile(r"[A-Za-z0-9]+|.")
 _CHUNK = re.compile(rf"[\S{_FALSE_SPACES}]+")
 
@@ -94,15 +93,19 @@ def words_of_chunk(chunk: str, do_lower_case: bool) -> list[str]:
     return [word for word, _ in split_words(chunk, do_lower_case)]
 
 
+def _without_false_spaces(text: str) -> str:
+    for char in _FALSE_SPACES:
+        text = text.replace(char, "") if char in text else text
+    return text
+
+
 def split_chunks(text: str) -> list[str]:
     """The runs of text between spaces."""
-    return _FALSE_SPACE.sub("", text).split()
+    return _without_false_spaces(text).split()
 
 
 def _with_marks_apart(text: str) -> str:
     """The same words, in fewer distinct chunks. Not near a Σ, whose lower case depends on what lies past a mark."""
-    for char in _FALSE_SPACES:
-        text = text.replace(char, "") if char in text else text
     for mark in "" if "Σ" in text else string.punctuation:
         text = text.replace(mark, f" {mark} ") if mark in text else text
     return text
@@ -162,7 +165,7 @@ class FullTokenizer:
 
     def encode_lines(self, lines: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """`encode` for much text at once: the ids of all lines end to end, and each line's count of them."""
-        text = _with_marks_apart("\n".join([line.replace("\n", " ") for line in lines]))
+        text = _with_marks_apart(_without_false_spaces("\n".join([line.replace("\n", " ") for line in lines])))
         ids_of = self._chunk_ids.__getitem__
         rows = [b"".join(map(ids_of, line.split())) for line in text.split("\n")[: len(lines)]]
         return np.frombuffer(b"".join(rows), np.int32), np.fromiter(map(len, rows), np.int64) // 4

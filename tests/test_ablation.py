@@ -45,6 +45,7 @@ def test_one_command_trains_every_variant_and_tabulates_their_runs(cli, refused,
         points = [100 * scores(run)["eval_accuracy"] for run in runs]
         assert cell == f"{statistics.mean(points):.1f} ± {statistics.stdev(points):.1f}"
         assert model_bytes(runs[0]) != model_bytes(runs[1]) and scores(runs[0])["global_step"] == 3
+        assert not (runs[0] / "checkpoints").exists()
         before, after = (
             json.loads((run / "model/config.json").read_text()) for run in (runs[0].parent / "pretraining", runs[0])
         )
@@ -54,7 +55,7 @@ def test_one_command_trains_every_variant_and_tabulates_their_runs(cli, refused,
     assert (out / "ablation.png").read_bytes().startswith(b"\x89PNG")
 
     squad = dict.fromkeys(("squad_train_file", "squad_eval_file"), write_squad_v1(tmp_path / "squad.json"))
-    assert cli("ablate", **flags | squad | {"data_dir": None, "num_restarts": 1}).count("already finished") == 4
+    assert cli("ablate", **flags | squad | {"data_dir": None, "num_restarts": 1}).count("already finished") == 3
     cells = [cell for _, cell in read_csv(out / "ablation.tsv", delimiter="\t")]
     runs = [out / f"{folder.replace('SST-2', 'SQuAD')}-seed-12345" for folder, *_ in folders.values()]
     assert cells == ["SQuAD f1", *(f"{scores(run)['f1']:.1f}" for run in runs)]

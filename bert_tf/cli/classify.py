@@ -31,7 +31,6 @@ _DATA = [
 def _run_glue(flags: Flags, run: "Run", request: "Request", job: "FineTuning") -> None:
     from bert_tf.tasks import glue
     from bert_tf.tasks.finetuning import fine_tune
-    from bert_tf.training.run import Run
 
     every = flags.task_name.lower() == "all"
     data_sets = glue.tasks_under(flags.data_dir) if every else [find_data_set(flags.task_name)]
@@ -40,7 +39,7 @@ def _run_glue(flags: Flags, run: "Run", request: "Request", job: "FineTuning") -
     scores = {}
     for data in tasks:
         name = data.data_set.name
-        task_run = Run(run.path(name), run.cluster) if every else run
+        task_run = run.child(name) if every else run
         if every:
             note(f"== {name}")
         source = finetuning.open_source(flags, task_run)

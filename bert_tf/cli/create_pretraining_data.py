@@ -13,7 +13,6 @@ from data_prep.pretraining.masking import Masking
 from data_prep.pretraining.pairs import Pairing
 from data_prep.pretraining.pipeline import create_records, local_runner, shard_paths
 from data_prep.pretraining.report import report
-from data_prep.workers import Workers, usable_cores
 
 _GROUPS = {
     "Files": [
@@ -67,7 +66,5 @@ def main(flags: Flags) -> None:
     lower = settle_casing(flags.do_lower_case, stated_casing, vocab)
     recipe = Recipe(vocab.sha256, lower, pairing, masking, flags.random_seed, flags.gzip_compress)
     corpus = Corpus(flags.input_file, flags.input_format)
-    with Workers(1 if flags.use_beam else flags.num_workers) as workers:  # Beam starts its own.
-        cores = flags.num_workers or usable_cores()
-        runner = beam_runner(flags.extra, cores) if flags.use_beam else local_runner(workers)
+    with beam_runner(flags.extra, flags.num_workers) if flags.use_beam else local_runner(flags.num_workers) as runner:
         report(outputs, create_records(corpus, outputs, vocab, recipe, runner))

@@ -71,7 +71,7 @@ def _rates(text: str | None) -> tuple[float, ...]:
 def start(flags: Flags, export_holds_versions: bool = True) -> Iterator[tuple["Run", "Request", "FineTuning"]]:
     shared.require_action(flags, "do_train", "do_eval", "do_predict", "export_dir")
     rates = _rates(flags.learning_rates)
-    with shared.start_run(flags, export_holds_versions) as run:
+    with shared.start_run(flags, flags.export_dir, export_holds_versions) as run:
         from bert_tf.tasks.finetuning import FineTuning
         from bert_tf.tasks.problem import Request
 

@@ -50,7 +50,7 @@ _GROUPS = {
 def main(flags: Flags) -> None:
     """Pre-trains BERT on TFRecords, and leaves the model in OUTPUT_DIR/model."""
     shared.require_action(flags, "do_train", "do_eval", "export_dir")
-    with shared.start_run(flags) as run:
+    with shared.start_run(flags, flags.export_dir) as run:
         from bert_tf.tasks.pretraining import PreTraining, pretrain
 
         job = flags.fill(

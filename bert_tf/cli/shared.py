@@ -115,7 +115,7 @@ def require_action(flags: Flags, *names: str) -> None:
 
 
 @contextlib.contextmanager
-def start_run(flags: Flags, export_holds_versions: bool = True) -> Iterator["Run"]:
+def start_run(flags: Flags, export_dir: str | None = None, export_holds_versions: bool = True) -> Iterator["Run"]:
     """Starts TensorFlow and the devices, and takes hold of `--output_dir`."""
     settings = hardware(flags)
     runtime.start()
@@ -123,14 +123,14 @@ def start_run(flags: Flags, export_holds_versions: bool = True) -> Iterator["Run
     from bert_tf.training.run import Run
 
     run = Run(flags.output_dir, Cluster(settings))
-    if flags.given("export_dir").get("export_dir"):
+    if export_dir:
         from bert_tf.serving.export import check_export_dir
 
-        place = os.path.relpath(os.path.realpath(flags.export_dir), os.path.realpath(run.folder)).split(os.sep)
+        place = os.path.relpath(os.path.realpath(export_dir), os.path.realpath(run.folder)).split(os.sep)
         if set(place) <= {".", ".."} or place[0] in (MODEL_FOLDER, CHECKPOINTS_FOLDER):
             raise InputError("--export_dir must hold only version folders. Choose one such as OUTPUT_DIR/export.")
         if export_holds_versions:
-            check_export_dir(flags.export_dir)
+            check_export_dir(export_dir)
     with run.locked(), run.cluster.explaining_faults():
         yield run
 

@@ -2,11 +2,9 @@
 
 import dataclasses
 import statistics
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from typing import NamedTuple
 
 from bert_tf.tasks import glue
@@ -14,12 +12,10 @@ from bert_tf.tasks.finetuning import FineTuning, fine_tune
 from bert_tf.tasks.pretraining import PreTraining, pretrain
 from bert_tf.tasks.problem import Problem, Request
 from bert_tf.tasks.squad import Squad, SquadOptions
-from bert_tf.training.reports import new_figure, save_figure
+from bert_tf.training.reports import mean_and_deviation, new_figure, save_figure
 from bert_tf.training.run import Run
-from bert_tf.weights.locate import CHECKPOINTS_FOLDER
 from bert_tf.weights.sources import ModelChoice, open_model
 from bert_tf.weights.stored import StoredModel
-from data_prep import files
 from data_prep.console import InputError, note
 from data_prep.datasets.glue import DataSet, find_subfolder
 from data_prep.datasets.squad import read_squad
@@ -45,10 +41,14 @@ VARIANTS = [
 class Column(NamedTuple):
     """A task of the table. `scale` turns its `score` into points out of 100."""
 
-    name: str
+    task: str
     score: str
     scale: float
     problem: Callable[[StoredModel, Request], Problem]
+
+    @property
+    def title(self) -> str:
+        return f"{self.task} {self.score.removeprefix('eval_')}"
 
 
 @dataclass(frozen=True)
@@ -69,64 +69,61 @@ def glue_column(data_dir: str, data_set: DataSet, request: Request) -> Column:
         raise InputError(f"--data_dir: {data_dir} has no {data_set.name} folder. Add it, or change --task_names.")
     data = glue.read_glue(data_dir, data_set, request, "zh")
     metric = "accuracy" if data_set.name == "MRPC" else data_set.metrics[0]  # Table 5 differs from Table 1 here.
-    return Column(f"{data_set.name} {metric}", f"eval_{metric}", 100, partial(glue.Glue, data, submission_folder=""))
+    return Column(data_set.name, f"eval_{metric}", 100, partial(glue.Glue, data, submission_folder=""))
 
 
 def squad_column(request: Request) -> Column:
     for path in (request.train_file, request.predict_file):  # A fault must not wait for the pre-training.
         read_squad(str(path), False, for_training=True)
-    return Column("SQuAD f1", "f1", 1, partial(Squad, options=SquadOptions()))
+    return Column("SQuAD", "f1", 1, partial(Squad, options=SquadOptions()))
 
 
 def _pretrained(run: Run, ablation: Ablation, variant: Variant) -> StoredModel:
-    child = Run(run.path(f"{variant.folder}/pretraining"), run.cluster)
+    child = run.child(f"{variant.folder}/pretraining")
     note(f"== {variant.name}: pre-training")
     choice = dataclasses.replace(ablation.model, changes=ablation.model.changes | {"causal": variant.causal})
     pretrain(child, choice, dataclasses.replace(ablation.pretraining, next_sentence=variant.next_sentence))
     return open_model(ModelChoice(child.model_folder))
 
 
-def _fine_tuned(
-    run: Run, ablation: Ablation, variant: Variant, source: StoredModel, column: Column, seed: int
-) -> float:
-    note(f"== {variant.name}: {column.name}, seed {seed}")
-    name = f"{column.name.split()[0]}{'-bilstm' * variant.bilstm}-seed-{seed}"
-    child, job = Run(run.path(f"{variant.folder}/{name}"), run.cluster), ablation.finetuning
+def _fine_tuned(run: Run, ablation: Ablation, variant: Variant, source: StoredModel, column: Column) -> list[float]:
+    """A score for each seed."""
     head = {"bilstm_layers": 1, "bilstm_size": source.spec.config.hidden_size} if variant.bilstm else {}
     problem = column.problem(source, dataclasses.replace(ablation.request, head=head))
-    job = dataclasses.replace(job, schedule=dataclasses.replace(job.schedule, random_seed=seed))
-    scores = fine_tune(child, problem, source, job).scores
-    if run.cluster.is_chief:
-        files.remove(child.path(CHECKPOINTS_FOLDER))
-    return scores[column.score] * column.scale
+    job, scores = ablation.finetuning, []
+    for seed in ablation.seeds:
+        note(f"== {variant.name}: {column.title}, seed {seed}")
+        child = run.child(f"{variant.folder}/{column.task}{'-bilstm' * variant.bilstm}-seed-{seed}")
+        job = dataclasses.replace(job, schedule=dataclasses.replace(job.schedule, random_seed=seed))
+        scores.append(fine_tune(child, problem, source, job).scores[column.score] * column.scale)
+        child.discard_checkpoints()
+    return scores
 
 
 def ablate(run: Run, ablation: Ablation) -> None:
     """Every step is a run of its own under `run`, so the whole resumes as they do."""
     run.cluster.check_batch_size(ablation.finetuning.train_batch_size, "--finetuning_batch_size")
-    results: Results = defaultdict(list)
+    results: Results = {}
+    sources: dict[str, StoredModel] = {}
     for variant in VARIANTS:
-        source = _pretrained(run, ablation, variant)
-        for column, seed in product(ablation.columns, ablation.seeds):
-            results[variant.name, column.name].append(_fine_tuned(run, ablation, variant, source, column, seed))
+        if variant.folder not in sources:
+            sources[variant.folder] = _pretrained(run, ablation, variant)
+        for column in ablation.columns:
+            results[variant.name, column.title] = _fine_tuned(run, ablation, variant, sources[variant.folder], column)
     if run.cluster.is_chief:
         rows = [
             (*key, seed, score) for key in results for seed, score in zip(ablation.seeds, results[key], strict=True)
         ]
         write_table(run.path("runs.tsv"), ["variant", "task", "random_seed", "score"], rows)
-        tasks = [column.name for column in ablation.columns]
+        tasks = [column.title for column in ablation.columns]
         _write_summary(run.path("ablation.tsv"), tasks, results)
         _plot(run.path("ablation.png"), tasks, results)
         note(f"Wrote ablation.tsv, ablation.png and runs.tsv in {run.folder}.")
 
 
-def _with_spread(scores: list[float]) -> str:
-    return f"{statistics.mean(scores):.1f}" + (f" ± {statistics.stdev(scores):.1f}" if len(scores) > 1 else "")
-
-
 def _write_summary(path: str, tasks: list[str], results: Results) -> None:
     header = ["variant", *tasks]
-    rows = [[variant.name, *(_with_spread(results[variant.name, task]) for task in tasks)] for variant in VARIANTS]
+    rows = [[name, *(mean_and_deviation(results[name, task], 1) for task in tasks)] for name, *_ in VARIANTS]
     write_table(path, header, rows)
     for name, *cells in (header, *rows):
         print(f"{name:22}" + "".join(f"{cell:>17}" for cell in cells))

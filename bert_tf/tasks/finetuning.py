@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import statistics
 from collections import Counter
 from dataclasses import dataclass
 from itertools import product
@@ -14,13 +13,11 @@ from bert_tf.training.batches import Examples
 from bert_tf.training.inference import Inference
 from bert_tf.training.loop import Diverged, Phase, Plan
 from bert_tf.training.options import Cadence, Schedule
-from bert_tf.training.reports import Scores, write_scores
+from bert_tf.training.reports import Scores, mean_and_deviation, write_scores
 from bert_tf.training.run import Run, model_settings
 from bert_tf.weights.folder import read_folder, write_folder
-from bert_tf.weights.locate import CHECKPOINTS_FOLDER
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.transfer import tensors_of
-from data_prep import files
 from data_prep.console import InputError, note, progress, warn
 from data_prep.datasets.tables import write_table
 from data_prep.records.manifest import finished_manifest
@@ -75,7 +72,7 @@ def _write_split(run: Run, problem: Problem, split: Split) -> Examples:
         cut = f", {counts['truncated'] / counts['sequences']:.1%} truncated" if counts["truncated"] else ""
         note(f"{split.name}: {manifest.num_records:,} records of up to {problem.length} tokens{cut}.")
     run.cluster.barrier()
-    return Examples(run.open_records([path]), spec.config, problem.prepare)
+    return Examples(run.open_records([path]), spec.config).prepared_by(problem.prepare)
 
 
 class _Session:
@@ -155,7 +152,7 @@ def _search(run: Run, problem: Problem, source: StoredModel, records: dict[Split
         note(f"Search: learning rate {rate:g}, seed {seed}.")
         schedule = dataclasses.replace(job.schedule, learning_rate=rate, random_seed=seed)
         trial = dataclasses.replace(job, schedule=schedule, learning_rates=(), num_restarts=1)
-        child = Run(run.path(f"search/rate-{rate:g}-seed-{seed}"), run.cluster)
+        child = run.child(f"search/rate-{rate:g}-seed-{seed}")
         child.check_settings(run.settings | _settings(problem, trial))
         session = _Session(child, problem, child.build_model(problem.spec, source, True, seed), records, trial)
         try:
@@ -164,8 +161,7 @@ def _search(run: Run, problem: Problem, source: StoredModel, records: dict[Split
             warn(f"The run at rate {rate:g} from seed {seed} diverged, and is left out.")
             continue
         results[rate, seed] = session.scores()[problem.headline], child.model_folder
-        if run.cluster.is_chief:
-            files.remove(child.path(CHECKPOINTS_FOLDER))
+        child.discard_checkpoints()
     if not results:
         raise InputError("Every run of the search diverged. Try lower --learning_rates.")
     if run.cluster.is_chief:
@@ -173,8 +169,7 @@ def _search(run: Run, problem: Problem, source: StoredModel, records: dict[Split
         write_table(run.path("search.tsv"), ["learning_rate", "random_seed", problem.headline], rows)
         for rate in dict.fromkeys(rate for rate, _ in results):
             scores = [score for trial_rate, _, score in rows if trial_rate == rate]
-            spread = f" ± {statistics.stdev(scores):.4f}" if len(scores) > 1 else ""
-            note(f"  rate {rate:g}: {problem.headline} {statistics.mean(scores):.4f}{spread}, best {max(scores):.4f}")
+            note(f"  rate {rate:g}: {problem.headline} {mean_and_deviation(scores, 4)}, best {max(scores):.4f}")
         folder = max(results.values(), key=lambda result: result[0])[1]
         best = read_folder(folder, folder)
         write_folder(run.model_folder, best.spec, best.tensors)

@@ -35,8 +35,9 @@ def _schema(record: bytes, path: str) -> dict[str, tf.io.FixedLenFeature]:
 class Examples:
     """Records as arrays, checked against the model's tables because XLA would clamp a bad id in silence."""
 
-    def __init__(self, records: RecordSet, config: BertConfig, prepare: Prepare | None = None) -> None:
-        self.records, self.config, self.prepare = records, config, prepare
+    def __init__(self, records: RecordSet, config: BertConfig) -> None:
+        self.records, self.config = records, config
+        self._prepare: Prepare | None = None
         self.count = records.num_records
         self._schema = _schema(records.read_block(0)[0], records.path_of(0))
         self.widths = {_GARDEN_NAMES.get(name, name): spec.shape[0] for name, spec in self._schema.items()}
@@ -46,7 +47,7 @@ class Examples:
 
     def prepared_by(self, prepare: Prepare) -> "Examples":
         examples = copy.copy(self)
-        examples.prepare = prepare
+        examples._prepare = prepare
         return examples
 
     def shuffled(self, step: int, batch_size: int, rows: range, seed: int) -> Features:
@@ -81,7 +82,7 @@ class Examples:
     def _read(self, blocks: np.ndarray, places: np.ndarray, position: int) -> Features:
         paths = self.records.paths
         batch = self._parse(self.records.read(blocks, places), paths[0] if len(paths) == 1 else "A record file")
-        return self.prepare(batch, position) if self.prepare else batch
+        return self._prepare(batch, position) if self._prepare else batch
 
     def _parse(self, records: list[bytes], path: str) -> Features:
         try:

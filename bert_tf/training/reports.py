@@ -1,6 +1,7 @@
 """What a run reports: a progress bar, TensorBoard scalars, `eval_results.txt` and a plot of the curves."""
 
 import os
+import statistics
 import warnings
 from typing import Any, Self
 
@@ -16,6 +17,11 @@ Scores = dict[str, float]
 
 def _number(value: float) -> str:
     return str(value) if isinstance(value, int) else f"{value:.8g}"
+
+
+def mean_and_deviation(scores: list[float], decimals: int) -> str:
+    deviation = f" ± {statistics.stdev(scores):.{decimals}f}" if len(scores) > 1 else ""
+    return f"{statistics.mean(scores):.{decimals}f}{deviation}"
 
 
 def write_scores(folder: str, scores: Scores) -> None:

@@ -14,7 +14,7 @@ from bert_tf.training.cluster import Cluster
 from bert_tf.training.loop import Plan, Training
 from bert_tf.training.reports import plot_curves
 from bert_tf.weights.folder import CONFIG, TOKENIZER_CONFIG, WEIGHTS, read_folder, write_config, write_folder
-from bert_tf.weights.locate import MODEL_FOLDER, checkpoint_steps, locate_in
+from bert_tf.weights.locate import CHECKPOINTS_FOLDER, MODEL_FOLDER, checkpoint_steps, locate_in
 from bert_tf.weights.sources import ModelChoice
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.transfer import assign_tensors, load_model, tensors_of
@@ -55,6 +55,9 @@ class Run:
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
+
+    def child(self, name: str) -> "Run":
+        return Run(self.path(name), self.cluster)
 
     @property
     def finished(self) -> bool:
@@ -134,6 +137,11 @@ class Run:
             raise InputError(f"The run in {self.folder} has not finished, so it has no model to store settings with.")
         self._check_model_folder_is_free()
         write_folder(self.model_folder, model.spec, model.tensors)
+
+    def discard_checkpoints(self) -> None:
+        """For a finished run among many, whose checkpoints would fill the disk."""
+        if self.cluster.is_chief:
+            files.remove(self.path(CHECKPOINTS_FOLDER))
 
     def build_model(self, spec: ModelSpec, source: StoredModel, will_train: bool, seed: int) -> TaskModel:
         keras.utils.set_random_seed(seed)

@@ -1,17 +1,20 @@
 """Runs the record jobs on Apache Beam: one pipeline for each stage, one element for each job."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from operator import methodcaller
 
 from data_prep.console import InputError, note
 from data_prep.pretraining.jobs import Job
 from data_prep.pretraining.pipeline import Runner
+from data_prep.workers import usable_cores
 
 # Beam's default runner downloads a binary before it starts. This one runs offline.
 _LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 
 
-def beam_runner(arguments: list[str], num_workers: int) -> Runner:
+@contextlib.contextmanager
+def beam_runner(arguments: list[str], num_workers: int | None) -> Iterator[Runner]:
     """`arguments` are Beam's own options. Unless they name a runner, jobs run on local processes."""
     try:
         import apache_beam as beam
@@ -20,7 +23,7 @@ def beam_runner(arguments: list[str], num_workers: int) -> Runner:
         raise InputError('--use_beam needs Apache Beam. In the bert-tf checkout, run: pip install ".[beam]"') from None
 
     if PipelineOptions(arguments).view_as(StandardOptions).runner in (None, "FnApiRunner"):
-        local = ["--direct_running_mode=multi_processing", f"--direct_num_workers={num_workers}"]
+        local = ["--direct_running_mode=multi_processing", f"--direct_num_workers={num_workers or usable_cores()}"]
         arguments = [*local, *arguments, f"--runner={_LOCAL_RUNNER}"]
 
     def run(label: str, stage: Iterable[Job]) -> None:
@@ -30,4 +33,4 @@ def beam_runner(arguments: list[str], num_workers: int) -> Runner:
             with beam.Pipeline(options=PipelineOptions(arguments)) as pipeline:
                 _ = pipeline | beam.Create(waiting) | label >> beam.Map(methodcaller("run"))
 
-    return run
+    yield run

@@ -4,6 +4,7 @@ The plan depends on the text and the recipe alone. So the bytes written are the 
 number of workers, and however often the run is killed and started again.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -31,13 +32,15 @@ _PART_TOKENS = 1 << 21  # What one job shuffles in memory.
 _SHUFFLE_CHUNKS = 64  # Chunks mixed into one part. All-to-all mixing would need a quadratic number of reads.
 
 
-def local_runner(workers: Workers) -> Runner:
+@contextlib.contextmanager
+def local_runner(num_workers: int | None) -> Iterator[Runner]:
     def run(label: str, stage: Iterable[Job]) -> None:
         with progress(label, len(stage) if isinstance(stage, Sized) else None, "job") as bar:
             for _ in workers.map(methodcaller("run"), stage):
                 bar.update()
 
-    return run
+    with Workers(num_workers) as workers:
+        yield run
 
 
 def shard_paths(output_file: str, num_shards: int | None) -> list[str]:

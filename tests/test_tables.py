@@ -61,6 +61,14 @@ def test_unbalanced_quotes_in_tsv_merge_no_rows(tmp_path):
 
 def test_decimal_commas(tmp_path):
     assert read(tmp_path, "text;score\na;0,5\nb;1.234,5\nc;-2\n") == [("a", 0.5), ("b", 1234.5), ("c", -2)]
+    for scores in (["1", "5", "1,5"], ["1", "2", "1,2", "2,7"], ["1", "2", "1,2", "2,2"]):
+        content = "text;score\n" + "".join(f"a;{score}\n" for score in scores)
+        assert [label for _, label in read(tmp_path, content)] == [float(s.replace(",", ".")) for s in scores]
+
+
+def test_a_text_that_only_sounds_like_totals_is_kept(tmp_path):
+    assert read(tmp_path, "text,stars\nFine,3\nPoor,1\nAverage,3\n")[-1] == ("Average", "3")
+    assert read(tmp_path, "text,label\nFine,good\nAverage,neutral\n")[-1] == ("Average", "neutral")
 
 
 @pytest.mark.parametrize(
@@ -76,6 +84,10 @@ def test_decimal_commas(tmp_path):
         ("text,label\n", "no rows"),
         ("text;score\na;1,234\nb;5,678\n", "thousands or decimals"),
         ("text,score\n" + "a,0.5\n" * 20 + "b,N/A\n", "line 22: the label 'N/A' is not a number"),
+        ("text;label\na;1\nb;2\nc;1,2\n", "line 4: the label 1,2 looks like several classes"),
+        ('text,label\na,news\nb,"news, sport"\nc,sport\n', "line 3: the label news, sport looks like several"),
+        ("text,label\na,1\nb,0\nc,1\nTotal,2\n", "line 5: this looks like a row of totals"),
+        ("id,text,score\n1,a,0.5\n2,b,2\nSum:,,2.5\n", "line 4: this looks like a row of totals"),
         ('{"text": "a", "label": ["x"]}', "list or object"),
     ],
 )

@@ -30,6 +30,7 @@ _LABEL_NAMES = ["label", "labels", "gold_label", "class", "category", "target", 
 _LABEL_NAMES += ["is_duplicate", "score", "rating", "stars", "quality"]
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?)|NaN|nan")
+_TOTALS = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _STRATA = 10
 
 
@@ -103,6 +104,10 @@ def label_cells(table: Table, names: ColumnNames) -> list[LabelCell]:
     if missing := [cell.where for cell in labels if not cell.text or _SPREADSHEET_ERROR.fullmatch(cell.text)]:
         others = f" (nor do {len(missing) - 1:,} more rows)" if len(missing) > 1 else ""
         raise InputError(f"{missing[0]}: the row has no label{others}. Label it or remove it.")
+    counts = Counter(label.text for label in labels)
+    for (_, cells), (label, where) in zip(table.rows[-3:], labels[-3:], strict=True):
+        if counts[label] == 1 and _number(label) is not None and any(_TOTALS.fullmatch(str(c).strip()) for c in cells):
+            raise InputError(f"{where}: this looks like a row of totals. Remove it, or if it is data, move it up.")
     return labels
 
 
@@ -116,8 +121,22 @@ def _number(text: str) -> float | None:
         return None
 
 
+def _check_commas_part_no_classes(cells: list[LabelCell]) -> None:
+    """`1`, `2` and `1,2` may be classes, alone and together. Halves alone, as in `3,5`, are ratings."""
+    labels = {cell.text for cell in cells}
+    lists = {label: [part.strip() for part in label.split(",")] for label in labels if "," in label}
+    of_classes = all(len(set(parts)) == len(parts) and set(parts) <= labels for parts in lists.values())
+    if of_classes and any(parts[1:] not in (["0"], ["5"]) for parts in lists.values()):
+        text, where = next(cell for cell in cells if cell.text in lists)
+        raise InputError(
+            f"{where}: the label {text} looks like several classes, but a row has one label. "
+            "Pass --regression if it is a decimal, or --regression=false to make each combination a class."
+        )
+
+
 def looks_like_regression(cells: list[LabelCell]) -> bool:
     """Most labels are numbers, and some have a fraction."""
+    _check_commas_part_no_classes(cells)
     numbers = [number for cell in cells if (number := _number(cell.text)) is not None]
     return len(numbers) > 0.5 * len(cells) and any(number % 1 for number in numbers)
 

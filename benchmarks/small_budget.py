@@ -3,12 +3,14 @@
 Run: python -m benchmarks.small_budget FOLDER [curves fine_tuned mini longer]
 """
 
-import json
 import sys
 from pathlib import Path
 
 from benchmarks.measure import DATA, bert_tf
 from bert_tf.training.reports import mean_and_deviation, new_figure, read_scores, save_figure
+from bert_tf.weights.folder import STATE
+from bert_tf.weights.locate import checkpoint_folder, checkpoint_steps
+from data_prep.io.text_files import read_json_object
 
 _QUICK = Path(__file__).parent.parent / "recipes/quick.flags"
 _POSITIONS, _LENGTH = 6_144_000, 128  # The budget: 1,500 steps of 32 sequences.
@@ -60,8 +62,8 @@ def curves(folder: Path) -> None:
     figure = new_figure(6.4, 3.4)
     axes = figure.subplots()
     for recipe, label in (("paper", "The paper's recipe"), ("quick", "recipes/quick.flags")):
-        states = (json.loads(path.read_text()) for path in _pretrained(folder, recipe).glob("checkpoints/*/state.json"))
-        points = max((state["evaluations"] for state in states), key=len)
+        run = str(_pretrained(folder, recipe))
+        points = read_json_object(f"{checkpoint_folder(run, checkpoint_steps(run)[-1])}/{STATE}")["evaluations"]
         millions = [step / points[-1][0] * _POSITIONS / 1e6 for step, _ in points]
         axes.plot(millions, [scores["masked_lm_loss"] for _, scores in points], marker="o", label=label)
     axes.set(title="BERT-Tiny from scratch", xlabel="Millions of tokens", ylabel="Held-out masked loss")

@@ -18,7 +18,7 @@ class GlueOptions(Options):
 
 
 class Ablation(ModelChanges, Schedule, Cadence, Hardware):
-    """Data and fine-tuning. The other groups are for pre-training each of three models"""
+    """Data and fine-tuning"""
 
     input_file: Path = path("Pre-training records with next-sentence pairs: files or globs, separated by commas.")
     initialization: str = like(PreTraining.initialization)

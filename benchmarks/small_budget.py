@@ -1,6 +1,6 @@
 """recipes/quick.flags beside the paper's recipe, on 10 MB of Wikipedia. It resumes.
 
-Run: python -m benchmarks.small_budget FOLDER [curves fine_tuned mini longer tuning]
+Run: python -m benchmarks.small_budget FOLDER [curves fine_tuned mini longer]
 """
 
 import sys
@@ -18,16 +18,6 @@ _POSITIONS, _LENGTH = 6_144_000, 128  # The budget: 1,500 steps of 32 sequences.
 _RECIPES = {
     "paper": ("masked", 32, ("--do_train", "--learning_rate=5e-4")),
     "quick": ("unmasked", 16, (f"--flagfile={_QUICK}",)),
-}
-# One change each to the quick recipe. All keep its steps and its positions a step.
-_CHANGES = {
-    "half-rate": "--learning_rate=1e-3",
-    "double-rate": "--learning_rate=4e-3",
-    "less-masking": "--masked_lm_prob=0.15",
-    "more-masking": "--masked_lm_prob=0.45",
-    "dropout": "--dropout=0.1",
-    "short-first": "--input_file={folder}/short --train_batch_size=32 "
-    "--long_input_file={folder}/unmasked --long_batch_size=16 --long_steps_fraction=0.3",
 }
 _TASKS = {
     "CoNLL-2003": (
@@ -49,35 +39,23 @@ def _write_records(folder: Path) -> None:
     for name, source, *flags in (
         ("masked", train),
         ("unmasked", train, "--mask_at_training"),
-        ("short", train, "--mask_at_training", "--max_seq_length=64"),
         ("held-out", held_out, "--dupe_factor=2"),
     ):
         places = f"--input_file={source}", f"--vocab_file={vocab}", f"--output_file={folder}/{name}"
         bert_tf("create-pretraining-data", *places, *flags)
 
 
-def _pretrained(folder: Path, recipe: str, size: str = "tiny", times: int = 1, change: str | None = None) -> Path:
+def _pretrained(folder: Path, recipe: str, size: str = "tiny", times: int = 1) -> Path:
     records, batch_size, flags = _RECIPES[recipe]
-    run, steps = folder / f"{change or recipe}-{size}-{times}", times * _POSITIONS // _LENGTH // batch_size
+    run, steps = folder / f"{recipe}-{size}-{times}", times * _POSITIONS // _LENGTH // batch_size
     if not read_scores(str(run)):
         places = f"--input_file={folder}/{records}", f"--eval_file={folder}/held-out", f"--output_dir={run}"
         schedule = f"--num_train_steps={steps}", f"--num_warmup_steps={steps // 10}", f"--eval_steps={steps // 6}"
         sizes = f"--bert_config_file={size}", f"--train_batch_size={batch_size}", "--eval_batch_size=64"
-        changed = [flag.format(folder=folder) for flag in _CHANGES[change].split()] if change else []
-        bert_tf("pretrain", *flags, *places, *schedule, *sizes, *changed, "--do_eval")
+        bert_tf("pretrain", *flags, *places, *schedule, *sizes, "--do_eval")
     scores = read_scores(str(run))
     print(f"{run.name}: loss {scores['masked_lm_loss']:.2f}, accuracy {scores['masked_lm_accuracy']:.3f}", flush=True)
     return run
-
-
-def _fine_tune(start: Path, task: str) -> None:
-    score, *command = _TASKS[task]
-    runs = [Path(f"{start}-{task}-{seed}") for seed in range(3)]
-    for seed, run in enumerate(runs):
-        flags = "--learning_rate=5e-4", "--num_train_epochs=1", f"--random_seed={seed}", "--eval_batch_size=64"
-        if not read_scores(str(run)):
-            bert_tf(*command, *flags, f"--init_checkpoint={start}", f"--output_dir={run}", "--do_train", "--do_eval")
-    print(f"  {task}: {mean_and_deviation([100 * read_scores(str(run))[score] for run in runs], 1)}", flush=True)
 
 
 def curves(folder: Path) -> None:
@@ -97,8 +75,17 @@ def curves(folder: Path) -> None:
 def fine_tuned(folder: Path) -> None:
     for recipe in _RECIPES:
         start = _pretrained(folder, recipe)
-        for task in _TASKS:
-            _fine_tune(start, task)
+        for task, (score, *command) in _TASKS.items():
+            runs = [folder / f"{recipe}-{task}-{seed}" for seed in range(3)]
+            for seed, run in enumerate(runs):
+                flags = "--learning_rate=5e-4", "--num_train_epochs=1", f"--random_seed={seed}", "--eval_batch_size=64"
+                if not read_scores(str(run)):
+                    bert_tf(
+                        *command, *flags, f"--init_checkpoint={start}", f"--output_dir={run}", "--do_train", "--do_eval"
+                    )
+            print(
+                f"  {task}: {mean_and_deviation([100 * read_scores(str(run))[score] for run in runs], 1)}", flush=True
+            )
 
 
 def mini(folder: Path) -> None:
@@ -111,14 +98,9 @@ def longer(folder: Path) -> None:
         _pretrained(folder, recipe, times=5)
 
 
-def tuning(folder: Path) -> None:
-    for change in _CHANGES:
-        _fine_tune(_pretrained(folder, "quick", change=change), "CoNLL-2003")
-
-
 if __name__ == "__main__":
     scratch, names = Path(sys.argv[1]), sys.argv[2:]
     _write_records(scratch)
-    for part in (curves, fine_tuned, mini, longer, tuning):
+    for part in (curves, fine_tuned, mini, longer):
         if part.__name__ in names or not names:
             part(scratch)

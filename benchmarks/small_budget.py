@@ -58,6 +58,16 @@ def _pretrained(folder: Path, recipe: str, size: str = "tiny", times: int = 1) -
     return run
 
 
+def _fine_tune(folder: Path, recipe: str, start: Path, task: str) -> None:
+    score, *command = _TASKS[task]
+    runs = [folder / f"{recipe}-{task}-{seed}" for seed in range(3)]
+    for seed, run in enumerate(runs):
+        flags = "--learning_rate=5e-4", "--num_train_epochs=1", f"--random_seed={seed}", "--eval_batch_size=64"
+        if not read_scores(str(run)):
+            bert_tf(*command, *flags, f"--init_checkpoint={start}", f"--output_dir={run}", "--do_train", "--do_eval")
+    print(f"  {task}: {mean_and_deviation([100 * read_scores(str(run))[score] for run in runs], 1)}", flush=True)
+
+
 def curves(folder: Path) -> None:
     figure = new_figure(6.4, 3.4)
     axes = figure.subplots()
@@ -75,17 +85,8 @@ def curves(folder: Path) -> None:
 def fine_tuned(folder: Path) -> None:
     for recipe in _RECIPES:
         start = _pretrained(folder, recipe)
-        for task, (score, *command) in _TASKS.items():
-            runs = [folder / f"{recipe}-{task}-{seed}" for seed in range(3)]
-            for seed, run in enumerate(runs):
-                flags = "--learning_rate=5e-4", "--num_train_epochs=1", f"--random_seed={seed}", "--eval_batch_size=64"
-                if not read_scores(str(run)):
-                    bert_tf(
-                        *command, *flags, f"--init_checkpoint={start}", f"--output_dir={run}", "--do_train", "--do_eval"
-                    )
-            print(
-                f"  {task}: {mean_and_deviation([100 * read_scores(str(run))[score] for run in runs], 1)}", flush=True
-            )
+        for task in _TASKS:
+            _fine_tune(folder, recipe, start, task)
 
 
 def mini(folder: Path) -> None:

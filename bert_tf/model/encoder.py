@@ -9,9 +9,10 @@ import keras
 from keras import ops
 
 from bert_tf.model import kernels
+from bert_tf.model.block import TransformerBlock
 from bert_tf.model.config import BertConfig
 from bert_tf.model.kernels import Tensor, fold_seed
-from bert_tf.model.layers import BertLayer, DistanceBias, Embeddings, TransformerBlock
+from bert_tf.model.layers import BertLayer, DistanceBias, Embeddings
 from bert_tf.model.layout import Layout
 
 _INPUTS = ("input_ids", "input_mask", "segment_ids", "position_ids", "example_ids")

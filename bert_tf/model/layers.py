@@ -1,4 +1,4 @@
-"""The embeddings and the Transformer block.
+"""The basic layers and the embeddings.
 
 Layer names spell the weights' stored names, with dashes for the dots that some backends forbid.
 """
@@ -11,8 +11,7 @@ from keras import ops
 
 from bert_tf.model import kernels
 from bert_tf.model.config import BertConfig
-from bert_tf.model.kernels import Tensor, dropout, fold_seed
-from bert_tf.model.layout import Layout, join_heads, split_heads
+from bert_tf.model.kernels import Tensor, dropout
 
 _LEAF_NAMES = {"kernel": "weight", "gamma": "weight", "beta": "bias"}
 
@@ -111,54 +110,3 @@ class DistanceBias(BertLayer):
         )
         offsets = ops.clip(keys - ops.expand_dims(queries, 2), -reach, reach) + reach
         return ops.transpose(kernels.take_rows(by_offset, offsets), [0, 3, 1, 2])
-
-
-class TransformerBlock(BertLayer):
-    DROPOUT_SITES = 3
-
-    def build(self, _: Any = None) -> None:
-        hidden, inner = self.config.hidden_size, self.config.intermediate_size
-        self.query = self.dense("attention-self-query", hidden, hidden)
-        self.key = self.dense("attention-self-key", hidden, hidden)
-        self.value = self.dense("attention-self-value", hidden, hidden)
-        self.attention_output = self.dense("attention-output-dense", hidden, hidden)
-        self.attention_norm = self.layer_norm("attention-output-LayerNorm")
-        self.expand = self.dense("intermediate-dense", hidden, inner)
-        self.contract = self.dense("output-dense", inner, hidden)
-        self.output_norm = self.layer_norm("output-LayerNorm")
-
-    def call(
-        self,
-        states: Tensor,
-        *,
-        layout: Layout,
-        bias: Tensor,
-        seed: Tensor | None = None,
-        positions: Tensor | None = None,
-        training: bool = False,
-    ) -> Tensor:
-        """[tokens, hidden] -> the same, or with `positions` [batch, picks] just [batch * picks, hidden]."""
-        config = self.config
-        keys, values = (layout.to_heads(dense(states, training=training), training) for dense in (self.key, self.value))
-        if positions is not None:
-            states = layout.pick(states, positions)
-        queries = self.query(states, training=training) * keys.shape[-1] ** -0.5
-        if positions is None:
-            context = self._attend(layout.to_heads(queries, training), keys, values, bias, seed)
-            context = layout.from_heads(context, training)
-        else:
-            queries = split_heads(queries, layout.batch, ops.shape(positions)[1], layout.heads)
-            context = join_heads(self._attend(queries, keys, values, bias, seed))
-        update = dropout(
-            self.attention_output(context, training=training), config.hidden_dropout_prob, fold_seed(seed, 1)
-        )
-        states = self.attention_norm(states + update, training=training)
-        inner = kernels.activate(self.expand(states, training=training), config.hidden_act, training)
-        update = dropout(self.contract(inner, training=training), config.hidden_dropout_prob, fold_seed(seed, 2))
-        return self.output_norm(states + update, training=training)
-
-    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, seed: Tensor | None) -> Tensor:
-        """[batch, heads, queries, size], [batch, heads, keys, size] twice -> [batch, heads, queries, size]"""
-        scores = ops.cast(kernels.matmul_transposed(queries, keys), "float32") + bias
-        weights = ops.cast(ops.softmax(scores), values.dtype)
-        return ops.matmul(dropout(weights, self.config.attention_probs_dropout_prob, seed), values)

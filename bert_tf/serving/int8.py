@@ -86,7 +86,8 @@ def quantized(spec: ModelSpec, tensors: Arrays) -> TaskModel:
     table = _Matrix(embeddings.words.numpy())
     embeddings.word_vectors, embeddings.word_logits = table.rows, table.product  # type: ignore
     for block in model.encoder.blocks:
-        for name, layer in list(vars(block).items()):
-            if isinstance(layer, Dense):
-                setattr(block, name, _Dense(layer))
+        for part in (block.attention, block.feed_forward):
+            for name, layer in list(vars(part).items()):
+                if isinstance(layer, Dense):
+                    setattr(part, name, _Dense(layer))
     return model

@@ -112,13 +112,13 @@ def stepper_for(
 ) -> "Stepper":
     """The trainer's own step, for a new pre-training model or a new classifier. Start TensorFlow first."""
     from bert_tf.tasks.classification.problem import Classification
+    from bert_tf.tasks.loading import build_model
     from bert_tf.tasks.pretraining.objective import OBJECTIVE
     from bert_tf.training.cluster import Cluster
     from bert_tf.training.gradients import Execution, Gradients
     from bert_tf.training.optimizers import Optimizer
     from bert_tf.training.step import Counters, Stepper
     from bert_tf.weights.stored import ModelSpec
-    from bert_tf.weights.transfer import build_model
 
     cluster = Cluster(Hardware(precision=precision))
     head = Head("pretraining") if pretrains else Head("classification", ("0", "1"))

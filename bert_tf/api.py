@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from bert_tf import devices, launch, runtime
 from bert_tf.keywords import keywords_of
 from bert_tf.serving.options import Serving
-from bert_tf.tasks import load_task
 from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.embedding.options import EmbeddingOptions, Pooling
 from bert_tf.tasks.entities.options import EntityOptions
@@ -91,6 +90,7 @@ def fine_tune(
     hardware = Hardware(**{name: options[name] for name in Hardware.declared() if name in options})
     launch.start_tensorflow(hardware)
     from bert_tf.predictor import Predictor
+    from bert_tf.tasks.loading import load_task
 
     actions = Actions(
         init_checkpoint=_stored(model), train_file=train, eval_file=eval, do_train=True, do_eval=eval is not None

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from bert_tf import __version__, devices
 from bert_tf.model.config import BertConfig, Head
+from bert_tf.tasks.loading import build_model
 from bert_tf.tasks.pretraining.objective import OBJECTIVE
 from bert_tf.training.batches import Examples
 from bert_tf.training.cluster import Cluster
@@ -22,7 +23,6 @@ from bert_tf.training.options import Cadence, Hardware, Schedule
 from bert_tf.weights.folder import CONFIG
 from bert_tf.weights.locate import checkpoint_folder
 from bert_tf.weights.stored import ModelSpec
-from bert_tf.weights.transfer import build_model
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, quietly
 from data_prep.records.reader import RecordSet

@@ -3,18 +3,17 @@
 import os
 
 from bert_tf import launch
+from bert_tf.graphs import ModelGraph
 from bert_tf.serving import int8
 from bert_tf.serving.export import check_export_dir, export, format_module
 from bert_tf.serving.formats.ids import as_model
-from bert_tf.serving.graphs import ModelGraph
 from bert_tf.serving.options import Exporting
-from bert_tf.tasks import load_task
 from bert_tf.tasks.comparison import report, standing
 from bert_tf.tasks.evaluation import Evaluator, write_splits
+from bert_tf.tasks.loading import load_task
 from bert_tf.tasks.options import Actions
 from bert_tf.tasks.problem import Problem
 from bert_tf.weights.stored import StoredModel
-from bert_tf.weights.transfer import tensors_of
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, quietly
 
@@ -36,8 +35,10 @@ def export_model(graph: ModelGraph, export_dir: str, options: Exporting) -> str:
     module = format_module(options.format)
     problem = None if options.eval_file is None else _problem(graph, options)
     in_tensorflow = options.format == "saved_model"
-    model = int8.quantized(graph.spec, tensors_of(graph.model)) if in_tensorflow and options.quantize else graph.model
-    folder = export(graph.spec, model, export_dir, options)
+    servable = graph.servable
+    if in_tensorflow and options.quantize:
+        servable = servable._replace(model=int8.quantized(graph.model))
+    folder = export(servable, export_dir, options)
     if problem is None:
         return folder
     with launch.start_run(problem.options, None) as run, atomic.local_copy(folder) as local:
@@ -46,7 +47,7 @@ def export_model(graph: ModelGraph, export_dir: str, options: Exporting) -> str:
         size = sum(files.size(os.path.join(local, name)) for name in files.names_under(local))
         rivals = {
             "float32 model": (graph.model, 4 * graph.model.count_params()),
-            "this export": (model if in_tensorflow else as_model(module.runner(local), graph.spec, model), size),
+            "this export": (servable.model if in_tensorflow else as_model(module.runner(local), servable), size),
         }
         found = [standing(name, Evaluator(run.cluster, problem, m, records), n) for name, (m, n) in rivals.items()]
     report(found, problem.deciding_score, None)

@@ -14,11 +14,11 @@ import tensorflow as tf
 from bert_tf.model.config import Head
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
-from bert_tf.tasks import HEADLESS
+from bert_tf.tasks.loading import load_model
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.inference import Inference
+from bert_tf.weights.heads import HEADLESS
 from bert_tf.weights.stored import StoredModel
-from bert_tf.weights.transfer import load_model
 from data_prep.datasets.texts import encode_texts
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note, progress

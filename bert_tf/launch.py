@@ -67,12 +67,12 @@ def start_run(options: Devices, output_dir: str | None, *export_dirs: str | None
 
 def export_if_asked(run: "Run", model: StoredModel, export_dir: str | None) -> None:
     if export_dir and run.cluster.is_chief:
+        from bert_tf.graphs import ModelGraph
         from bert_tf.serving.export import export
-        from bert_tf.serving.graphs import ModelGraph
 
         with quietly():
             graph = ModelGraph(model, Serving())
-        export(graph.spec, graph.model, export_dir, Exporting())
+        export(graph.servable, export_dir, Exporting())
 
 
 def open_source(run: "Run", actions: Actions, options: FineTuning) -> StoredModel:
@@ -81,8 +81,9 @@ def open_source(run: "Run", actions: Actions, options: FineTuning) -> StoredMode
 
 def run_task(task: str, actions: Actions, options: FineTuning) -> "Result":
     with start_run(options, options.output_dir, options.export_dir) as run:
-        from bert_tf.tasks import load_task, stored_name
         from bert_tf.tasks.finetuning import solve
+        from bert_tf.tasks.loading import load_task
+        from bert_tf.weights.heads import stored_name
 
         kind = load_task(task).problem
         result = solve(run, kind(stored_name(task), open_source(run, actions, options), actions, options))

@@ -10,19 +10,20 @@ import numpy as np
 
 from bert_tf import launch
 from bert_tf.exporting import export_model
+from bert_tf.graphs import ExportGraph, Graph, ModelGraph, find_export
 from bert_tf.keywords import as_keyword
 from bert_tf.model.encoder import BertEncoder
 from bert_tf.model.names import ENCODER, POOLER
-from bert_tf.serving.graphs import ExportGraph, Graph, ModelGraph, find_export
 from bert_tf.serving.inputs import rows_of_columns, rows_of_inputs
 from bert_tf.serving.options import Exporting, Serving
 from bert_tf.serving.pipeline import Row
-from bert_tf.tasks import HEADLESS, load_task
+from bert_tf.tasks.loading import load_task
 from bert_tf.tasks.options import Actions
 from bert_tf.tasks.pretraining.options import PreTraining
 from bert_tf.training.reports import Scores, read_scores
 from bert_tf.training.train import Result
 from bert_tf.weights.folder import write_folder
+from bert_tf.weights.heads import HEADLESS
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import StoredModel
 from bert_tf.weights.transfer import assign_tensors, tensors_of

@@ -6,7 +6,8 @@ runtime.start()
 
 import helpers  # noqa: E402, F401
 
-from bert_tf.tasks import TASKS, load_task  # noqa: E402
+from bert_tf.tasks.loading import load_task  # noqa: E402
+from bert_tf.weights.heads import HEADS  # noqa: E402
 
-for task in TASKS:
+for task in HEADS:
     load_task(task)

@@ -16,6 +16,7 @@ import bert_tf
 from bert_tf import tasks
 from bert_tf.cli import flags
 from bert_tf.cli.main import main
+from bert_tf.weights import heads
 
 _COMMAND = re.compile(r"(echo '.*' \| )?(python \w+\.py|bert-tf) ")
 
@@ -93,10 +94,10 @@ def test_the_keras_recipe_fits_on_raw_text_with_no_warning(tmp_path):
 
 def test_a_task_of_one_file_and_one_row_trains_scores_predicts_and_exports(tmp_path, monkeypatch):
     page = ROOT / "docs/architecture.md"
-    write(tmp_path / "word_count.py", python_in(page, "## Adding a task"))
-    row = eval(f"{{{python_in(page, 'one row of `TASKS`')}}}".replace("bert_tf.tasks.", ""), {"Row": tasks.Row})
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(tasks.TASKS, "word_count", row["word_count"])
+    write(tmp_path / "word_count/task.py", python_in(page, "## Adding a task"))
+    row = eval(f"{{{python_in(page, 'one row of `HEADS`')}}}", vars(heads))
+    monkeypatch.setattr(tasks, "__path__", [*tasks.__path__, str(tmp_path)])
+    monkeypatch.setitem(heads.HEADS, "word_count", row["word_count"])
     rows = [{"text": "dog " * count} for count in range(1, 5)] * 8
     options = FIT | NEW_MODEL | {"num_train_epochs": 60, "max_seq_length": 8}
     model = bert_tf.fine_tune(None, rows, eval=rows, task="word_count", output_dir=tmp_path / "run", **options)

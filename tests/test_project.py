@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT
 
 from bert_tf.cli.main import COMMANDS, main
-from bert_tf.tasks import TASKS
+from bert_tf.weights.heads import HEADS as TASKS
 
 LAYERS = [
     "data_prep",

@@ -22,8 +22,8 @@ def main(options: Converting) -> None:
     """Converts any weights to a model folder, which `transformers` opens too, or to a TF1 checkpoint."""
     atomic.check_new_folder(options.output_dir, "output_dir")
     runtime.import_tensorflow()
+    from bert_tf.tasks.loading import checked
     from bert_tf.weights.google import write_google
-    from bert_tf.weights.transfer import checked
 
     model = checked(open_model(options.model, options))
     if options.format == "google":

@@ -20,6 +20,6 @@ def main(target: Target, options: LoadOptions) -> None:
     """Writes a SavedModel for TF Serving that takes raw text and returns answers, or an ONNX or LiteRT model."""
     runtime.import_tensorflow()
     from bert_tf.exporting import export_model
-    from bert_tf.serving.graphs import ModelGraph
+    from bert_tf.graphs import ModelGraph
 
     export_model(ModelGraph(open_model(target.model, options), options), target.export_dir, target)

@@ -23,7 +23,7 @@ from data_prep.io.workers import ready_batches
 from data_prep.options import Path, path, text
 
 if TYPE_CHECKING:
-    from bert_tf.serving.graphs import Graph
+    from bert_tf.graphs import Graph
 
 _ROWS_AT_ONCE = 32
 _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet")

@@ -28,7 +28,7 @@ class VocabOptions(CorpusOptions):
 def _extend(options: VocabOptions, corpus: Corpus, workers: Workers) -> None:
     atomic.check_new_folder(options.output_dir, "output_dir")
     runtime.import_tensorflow()
-    from bert_tf.weights.transfer import checked
+    from bert_tf.tasks.loading import checked
 
     model = checked(open_model(options.model, ModelDetails.of(options)))
     tokenizer = model.spec.tokenizer()

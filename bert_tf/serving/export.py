@@ -5,10 +5,9 @@ import importlib.util
 import os
 from typing import Any
 
-from bert_tf.model.heads import TaskModel
 from bert_tf.runtime import disk_faults
 from bert_tf.serving.options import Exporting
-from bert_tf.weights.stored import ModelSpec
+from bert_tf.serving.pipeline import Servable
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note
 
@@ -19,7 +18,7 @@ _PACKAGES = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert",)}
 
 
 def format_module(name: str) -> Any:
-    """It has `write(spec, model, folder, options)`, which returns a summary of the inputs and outputs."""
+    """It has `write(servable, folder, options)`, which returns a summary of the inputs and outputs."""
     if not all(map(importlib.util.find_spec, _PACKAGES.get(name, ()))):
         raise InputError(f'`format={name}` needs more packages. In the bert-tf checkout, run: pip install ".[{name}]"')
     return importlib.import_module(f"bert_tf.serving.formats.{name}")
@@ -51,10 +50,10 @@ def check_export_dir(export_dir: str, format: str = "saved_model") -> None:
             raise InputError(f"`export_dir`: {export_dir} holds {old} exports. Choose another folder for {format}.")
 
 
-def export(spec: ModelSpec, model: TaskModel, export_dir: str, options: Exporting) -> str:
+def export(servable: Servable, export_dir: str, options: Exporting) -> str:
     """Adds the next version to `export_dir`, and returns its folder."""
     check_export_dir(export_dir, options.format)
-    write = format_module(options.format).write
+    spec, write = servable.spec, format_module(options.format).write
     description = {"format_version": FORMAT_VERSION, "task": spec.head.task, "labels": spec.head.labels}
     description |= dataclasses.asdict(spec.text) | {
         "text_pair": bool(spec.text.text_pair),
@@ -64,7 +63,7 @@ def export(spec: ModelSpec, model: TaskModel, export_dir: str, options: Exportin
         _remove_unfinished(export_dir)
         folder = os.path.join(export_dir, str(max(versions_in(export_dir), default=0) + 1))
         with atomic.new_folder(folder, marker=MODEL_FILES[options.format]) as staged, disk_faults():
-            summary = write(spec, model, staged, options)
+            summary = write(servable, staged, options)
             atomic.write_json(os.path.join(staged, DESCRIPTION), description)
     note(f"Exported {folder}: {summary}.")
     return folder

@@ -10,8 +10,7 @@ from tensorflow.python.framework import kernels, op_def_library
 
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.layers import Dense
-from bert_tf.weights.stored import Arrays, ModelSpec
-from bert_tf.weights.transfer import assign_tensors, build_model
+from bert_tf.weights.transfer import assign_tensors, new_model, tensors_of
 from data_prep.io.console import InputError
 
 _OP = "_QuantizedMatMul"
@@ -77,11 +76,11 @@ class _Dense:
         return self.matrix.product(states, self.bias)
 
 
-def quantized(spec: ModelSpec, tensors: Arrays) -> TaskModel:
-    """A model for graphs alone. Its word table and its blocks' dense layers are int8, and the small rest float32."""
+def quantized(original: TaskModel) -> TaskModel:
+    """A copy for graphs alone. Its word table and its blocks' dense layers are int8, and the small rest float32."""
     check_kernel()
-    model = build_model(spec)
-    assign_tensors(model, tensors)
+    model = new_model(type(original), original.config, original.head)
+    assign_tensors(model, tensors_of(original))
     embeddings = model.encoder.embeddings
     table = _Matrix(embeddings.words.numpy())
     embeddings.word_vectors, embeddings.word_logits = table.rows, table.product  # type: ignore

@@ -13,7 +13,7 @@ from bert_tf.serving.options import Serving
 from bert_tf.serving.text.defined import DefinedGraphTokenizer
 from bert_tf.serving.text.tokens import GraphTokenizer, Tokens, at, spread
 from bert_tf.serving.text.wordpiece import PlainTokenizer
-from bert_tf.tasks import HEADLESS
+from bert_tf.weights.heads import HEADLESS
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io.console import InputError
 from data_prep.text.defined import DefinedVocab
@@ -159,3 +159,11 @@ class Pipeline:
         }
         _, results = tf.while_loop(lambda index, _: index < slabs, slab, (0, empty), parallel_iterations=1)
         return {name: tf.ensure_shape(array.concat(), shapes[name]) for name, array in results.items()}
+
+
+class Servable(NamedTuple):
+    """All that a signature or an export is made from."""
+
+    spec: ModelSpec
+    model: TaskModel
+    pipeline: type[Pipeline]

@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensors
 from bert_tf.serving import limits
 from bert_tf.serving.batching import without_server_padding
-from bert_tf.serving.options import Serving
-from bert_tf.tasks import HEADLESS, load_task, stored_name
-from bert_tf.weights.stored import ModelSpec, StoredModel
-from data_prep.io.console import InputError
+from bert_tf.serving.pipeline import Servable
 
 
 @dataclass(frozen=True)
@@ -22,21 +18,6 @@ class Signature:
 
     function: Any
     example: dict[str, np.ndarray]
-
-
-def serving_spec(source: StoredModel, options: Serving) -> ModelSpec:
-    """The options come first, then what the model states, then what is usual for its task."""
-    spec = source.spec
-    own_task = spec.head.task if load_task(spec.head.task).pipeline.can_serve(spec) else HEADLESS
-    task = stored_name(options.task or own_task)
-    if task not in (own_task, HEADLESS):
-        raise InputError(f"{source.origin} has no trained head for {options.task}. Train one, or leave out `task`.")
-    pipeline = load_task(task).pipeline
-    spec = pipeline.settle(spec, options).with_text(**options.given(*vars(spec.text)))
-    _ = spec.text.prompt  # Refuses an unknown name now.
-    length = spec.text.max_seq_length or min(pipeline.usual_length, spec.config.max_length)
-    spec.check_length(length)
-    return spec.with_text(max_seq_length=length)
 
 
 def _traced(function: Any, example: dict[str, np.ndarray], dtype: tf.DType) -> Signature:
@@ -57,14 +38,14 @@ def _traced(function: Any, example: dict[str, np.ndarray], dtype: tf.DType) -> S
     return Signature(tf.function(serve, autograph=False).get_concrete_function(**specs), example)
 
 
-def text_signature(spec: ModelSpec, model: TaskModel) -> Signature:
-    pipeline = load_task(spec.head.task).pipeline(spec, model)
+def text_signature(servable: Servable) -> Signature:
+    pipeline = servable.pipeline(servable.spec, servable.model)
     return _traced(pipeline, {name: np.array(values, object) for name, values in pipeline.example.items()}, tf.string)
 
 
-def tokens_signature(spec: ModelSpec, model: TaskModel) -> Signature:
+def tokens_signature(servable: Servable) -> Signature:
     """The head's raw outputs, from features that the caller made."""
-    pipeline = load_task(spec.head.task).pipeline
+    spec, model, pipeline = servable
 
     def outputs(**features: tf.Tensor) -> Tensors:
         return pipeline.token_outputs(model, without_server_padding(features, spec.vocab))

@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
+from bert_tf.tasks.loading import initial_model
 from bert_tf.tasks.problem import TEACHER, Problem, Split
 from bert_tf.training.gradients import Objective
 from bert_tf.training.run import Run
 from bert_tf.training.settings import weights_checksum
-from bert_tf.training.train import initial_model
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.tensor_files import read_tensors, write_tensors

@@ -6,6 +6,7 @@ import math
 from bert_tf.tasks.comparison import report, standing
 from bert_tf.tasks.distillation import FOLDER, Teacher
 from bert_tf.tasks.evaluation import Evaluator, Records, write_splits
+from bert_tf.tasks.loading import initial_model
 from bert_tf.tasks.options import FineTuning
 from bert_tf.tasks.problem import Problem
 from bert_tf.tasks.search import search
@@ -14,7 +15,7 @@ from bert_tf.training.options import Schedule, Updates
 from bert_tf.training.reports import merit, summary, write_scores
 from bert_tf.training.run import Run
 from bert_tf.training.settings import Settings, check_settings, model_settings, write_settings
-from bert_tf.training.train import Result, initial_model, train
+from bert_tf.training.train import Result, train
 from bert_tf.weights.folder import read_folder
 from bert_tf.weights.stored import StoredModel
 from bert_tf.weights.transfer import tensors_of

@@ -9,18 +9,13 @@ from bert_tf.training.reports import Scores, plot_curves
 from bert_tf.training.run import Run
 from bert_tf.weights.folder import read_folder, write_folder
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel
-from bert_tf.weights.transfer import assign_tensors, load_model, tensors_of
-from data_prep.io.console import note, quietly
+from bert_tf.weights.transfer import assign_tensors, tensors_of
+from data_prep.io.console import note
 
 
 class Result(NamedTuple):
     model: StoredModel
     scores: Scores
-
-
-def initial_model(run: Run, spec: ModelSpec, source: StoredModel, will_train: bool, seed: int) -> TaskModel:
-    with run.cluster.strategy.scope(), quietly((will_train and run.has_begun) or not run.cluster.is_chief):
-        return load_model(spec, source, will_train=will_train, precision=run.cluster.hardware.precision, seed=seed)
 
 
 def train(run: Run, spec: ModelSpec, model: TaskModel, plan: Plan, untrained: Arrays) -> ModelSpec:

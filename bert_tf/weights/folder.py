@@ -8,9 +8,9 @@ import numpy as np
 
 from bert_tf.model import names
 from bert_tf.model.config import BertConfig, Head
-from bert_tf.tasks import HEADLESS, TASKS, stored_name
 from bert_tf.weights import sentence_files
 from bert_tf.weights.families import Bert, family_of
+from bert_tf.weights.heads import HEADLESS, HEADS, stored_name
 from bert_tf.weights.settings_files import optional_json, unknown_keys, warn_of_unknown
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings, head_of_tensors
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
@@ -75,7 +75,7 @@ def _classifier_keys(head: Head) -> dict[str, Any]:
 def write_config(folder: str, spec: ModelSpec) -> None:
     head, family = spec.head, family_of(spec.family)
     config = family.write_config(spec.config) | {"architectures": [family.architecture(spec)]}
-    if TASKS[head.task].architecture.endswith("Classification"):
+    if HEADS[head.task].architecture.endswith("Classification"):
         config |= _classifier_keys(head)
     config["bert_tf"] = {
         "format_version": FORMAT_VERSION,
@@ -138,7 +138,7 @@ def _labels(config: dict[str, Any], count: int) -> tuple[str, ...] | None:
 
 def _foreign_head(folder: str, config: dict[str, Any], tensors: Arrays, sentence: dict[str, Any]) -> Head:
     head = head_of_tensors(tensors, _architecture(config))
-    if TASKS[head.task].architecture != "ForSequenceClassification":
+    if HEADS[head.task].architecture != "ForSequenceClassification":
         return head
     output = next((ours for ours, theirs in _PROBLEM_TYPES.items() if config.get("problem_type") == theirs), "")
     if head.labels:
@@ -166,9 +166,9 @@ def _own_head(own: dict[str, Any], found: Head) -> Head | None:
     """None where it is stale: `transformers` copies our key along when it trains another head on our model."""
     head = Head(**own["head"])
     head = dataclasses.replace(head, labels=tuple(head.labels), projections=tuple(map(tuple, head.projections)))  # type: ignore[arg-type]
-    row, other = TASKS[stored_name(head.task)], TASKS[found.task]
-    relabelled = row.head == names.CLASSIFIER and len(head.labels) != len(found.labels)
-    return None if relabelled or (other.architecture, other.head) != (row.architecture, row.head) else head
+    row, other = HEADS[stored_name(head.task)], HEADS[found.task]
+    relabelled = row.prefix == names.CLASSIFIER and len(head.labels) != len(found.labels)
+    return None if relabelled or (other.architecture, other.prefix) != (row.architecture, row.prefix) else head
 
 
 def _verify(folder: str, config: dict[str, Any], vocab: Vocab | None) -> None:

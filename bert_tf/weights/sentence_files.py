@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_tf.model.config import Head
 from bert_tf.model.names import PROJECTION
-from bert_tf.tasks import HEADLESS
+from bert_tf.weights.heads import HEADLESS
 from bert_tf.weights.settings_files import optional_json, warn_of_unknown
 from bert_tf.weights.stored import Arrays, ModelSpec
 from bert_tf.weights.tensor_files import read_tensors, write_tensors

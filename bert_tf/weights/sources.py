@@ -5,9 +5,9 @@ import os
 
 from bert_tf.model.config import GELU_TANH, PRESETS, BertConfig, Head
 from bert_tf.model.names import BLOCKS
-from bert_tf.tasks import HEADLESS
 from bert_tf.weights.depth import with_fewer_layers
 from bert_tf.weights.folder import read_config, read_folder
+from bert_tf.weights.heads import HEADLESS
 from bert_tf.weights.locate import Location, locate
 from bert_tf.weights.options import ModelDetails
 from bert_tf.weights.settings_files import optional_json

@@ -7,7 +7,7 @@ import numpy as np
 
 from bert_tf.model import names
 from bert_tf.model.config import BertConfig, Head
-from bert_tf.tasks import HEADLESS, TASKS
+from bert_tf.weights.heads import HEADLESS, HEADS
 from data_prep.io.console import InputError
 from data_prep.text.tokenizer import Tokenizer, tokenizer_for
 from data_prep.text.vocab import Vocab
@@ -103,10 +103,12 @@ def unnamed_labels(count: int) -> tuple[str, ...]:
 
 def head_of_tensors(tensors: Arrays, architecture: str = "") -> Head:
     """The head of a checkpoint that does not describe its own. Its class name decides among heads of one shape."""
-    fitting = [task for task, row in TASKS.items() if row.head and any(name.startswith(row.head) for name in tensors)]
-    named = [task for task in fitting if architecture.endswith(TASKS[task].architecture)]
+    fitting = [
+        task for task, row in HEADS.items() if row.prefix and any(name.startswith(row.prefix) for name in tensors)
+    ]
+    named = [task for task in fitting if architecture.endswith(HEADS[task].architecture)]
     task = [*named, *fitting, HEADLESS][0]
-    if TASKS[task].head == names.MASKED_LM:
+    if HEADS[task].prefix == names.MASKED_LM:
         return Head(task, next_sentence=f"{names.NEXT_SENTENCE}weight" in tensors)
-    outputs = len(tensors.get(f"{names.CLASSIFIER}weight", ())) if TASKS[task].head == names.CLASSIFIER else 0
+    outputs = len(tensors.get(f"{names.CLASSIFIER}weight", ())) if HEADS[task].prefix == names.CLASSIFIER else 0
     return Head(task, unnamed_labels(outputs))

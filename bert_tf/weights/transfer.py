@@ -1,18 +1,19 @@
 """Copies tensors between a stored model and a live one."""
 
 import random
+import threading
 
 import keras
 import numpy as np
 
-from bert_tf.model.config import GELU_TANH, Head
+from bert_tf.model.config import GELU_TANH, BertConfig, Head
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.layers import BertLayer
 from bert_tf.model.names import BLOCKS, CLASSIFIER, part_of
-from bert_tf.tasks import load_task
-from bert_tf.weights.families import family_of
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel
 from data_prep.io.console import InputError, note, some
+
+_SEEDING = threading.Lock()
 
 
 def _reoriented(tensor: np.ndarray, leaf: str) -> np.ndarray:
@@ -65,22 +66,21 @@ def _check_encoder(source: StoredModel, shapes: dict[str, tuple[int, ...]]) -> N
         raise InputError(f"The config does not fit {source.origin}: it has no place for {extra[0]}.")
 
 
-def build_model(spec: ModelSpec, precision: str = "float32", seed: int = 0) -> TaskModel:
-    """Keras seeds each new weight from Python's generator, which the caller gets back as it was."""
-    family_of(spec.family).check_head(spec)
-    kind, state = load_task(spec.head.task).model, random.getstate()
-    random.seed(seed)
-    try:
-        return kind(spec.config, spec.head, precision)
-    finally:
-        random.setstate(state)
-
-
-def load_model(
-    spec: ModelSpec, source: StoredModel, *, will_train: bool, precision: str = "float32", seed: int = 0
+def new_model(
+    kind: type[TaskModel], config: BertConfig, head: Head, precision: str = "float32", seed: int = 0
 ) -> TaskModel:
-    """Builds the model of `spec` with every part of `source` that fits. Other parts are new, so they must train."""
-    model = build_model(spec, precision, seed)
+    """Keras seeds each new weight from Python's generator, which the caller gets back as it was."""
+    with _SEEDING:
+        state = random.getstate()
+        random.seed(seed)
+        try:
+            return kind(config, head, precision)
+        finally:
+            random.setstate(state)
+
+
+def load_weights(model: TaskModel, spec: ModelSpec, source: StoredModel, will_train: bool) -> None:
+    """Gives the model of `spec` every part of `source` that fits. Other parts are new, so they must train."""
     config = spec.config
     summary = (
         f"{config.num_hidden_layers} layers, {config.hidden_size} wide, {model.count_params():,} parameters, "
@@ -91,7 +91,7 @@ def load_model(
         if not will_train:
             raise InputError("There is no trained model to use. Pass `init_checkpoint`, or add `do_train`.")
         note(f"Starting from random weights: {summary}.")
-        return model
+        return
 
     shapes = {name: _stored_shape(weight) for name, weight in model.named_weights().items()}
     _check_encoder(source, shapes)
@@ -112,10 +112,3 @@ def load_model(
     note(f"Loaded {source.origin} ({summary}): {', '.join(part for part in parts if part not in unfit)}.")
     if new:
         note(f"New, from random weights: {', '.join(new)}{reason}.")
-    return model
-
-
-def checked(source: StoredModel) -> StoredModel:
-    """The source, once it is known to be whole."""
-    load_model(source.spec, source, will_train=False)
-    return source

@@ -10,9 +10,9 @@ from helpers import largest_difference
 from bert_tf.model.config import GELU_ERF, GELU_TANH, BertConfig, Head
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import word_losses
+from bert_tf.tasks.loading import build_model
 from bert_tf.tasks.pretraining.objective import OBJECTIVE
 from bert_tf.weights.stored import ModelSpec
-from bert_tf.weights.transfer import build_model
 
 CONFIG = BertConfig(50, 16, 3, 4, 24, hidden_dropout_prob=0, attention_probs_dropout_prob=0, initializer_range=0.3)
 

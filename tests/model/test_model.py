@@ -13,8 +13,8 @@ import bert_tf
 from bert_tf.model import kernels
 from bert_tf.model.config import FROZEN_FEATURES, Head
 from bert_tf.model.encoder import Mode
+from bert_tf.tasks.loading import build_model
 from bert_tf.weights.stored import ModelSpec
-from bert_tf.weights.transfer import build_model
 
 CONFIG = bert_tf.BertConfig.from_json_file(TF1 / "bert_config.json")
 INPUTS = {name: np.array(EXPECTED[name], np.int32) for name in ("input_ids", "input_mask", "segment_ids")}

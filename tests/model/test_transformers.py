@@ -8,8 +8,8 @@ from helpers import EXPECTED, hub
 
 import bert_tf
 from bert_tf.model.encoder import Mode
+from bert_tf.tasks.loading import load_model
 from bert_tf.weights.sources import open_model
-from bert_tf.weights.transfer import load_model
 
 QUERIES = ["How many people live in Berlin?", "Où est le café?"]
 PASSAGES = ["Berlin had a population of 3,520,031 registered inhabitants.", "It rains."]

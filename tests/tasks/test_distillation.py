@@ -71,10 +71,11 @@ def test_a_teacher_that_does_not_fit_is_refused(refused, trained, tmp_path):
 
 
 def test_fewer_layers_are_evenly_spaced(tmp_path):
+    from bert_tf.tasks.loading import build_model, checked
     from bert_tf.weights.folder import write_folder
     from bert_tf.weights.options import ModelChanges
     from bert_tf.weights.sources import open_model
-    from bert_tf.weights.transfer import build_model, checked, tensors_of
+    from bert_tf.weights.transfer import tensors_of
 
     spec = open_model(None, ModelChanges(bert_config_file=TF1 / "bert_config.json", num_hidden_layers=12)).spec
     tensors = tensors_of(build_model(spec))

@@ -13,6 +13,7 @@ import bert_tf
 from bert_tf.model.config import Head
 from bert_tf.tasks.classification.targets import several_labels
 from bert_tf.tasks.embedding.problem import Retrieval
+from bert_tf.tasks.loading import load_model
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.gradients import Execution, Gradients
 from bert_tf.training.optimizers import Optimizer
@@ -22,7 +23,7 @@ from bert_tf.weights.folder import write_folder
 from bert_tf.weights.options import ModelChanges
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import StoredModel
-from bert_tf.weights.transfer import load_model, tensors_of
+from bert_tf.weights.transfer import tensors_of
 
 TEXTS = [sentence for document in DOCUMENTS for sentence in document][:24]
 SCHEDULE = Schedule(learning_rate=1e-3, num_train_steps=10, num_warmup_steps=0, max_grad_norm=1e9, optimizer="adamw")

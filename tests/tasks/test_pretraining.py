@@ -23,12 +23,13 @@ from helpers import (
 
 import bert_tf
 from bert_tf.model.config import BertConfig, Head
+from bert_tf.tasks.loading import build_model
 from bert_tf.tasks.pretraining.objective import with_next_token_targets
 from bert_tf.tasks.pretraining.start import looking_at_neighbours
 from bert_tf.training import checkpoints
 from bert_tf.training.cluster import Cluster
 from bert_tf.weights.stored import ModelSpec
-from bert_tf.weights.transfer import build_model, tensors_of
+from bert_tf.weights.transfer import tensors_of
 from data_prep.io import atomic
 
 CREATE = "create-pretraining-data"

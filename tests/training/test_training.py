@@ -12,6 +12,7 @@ from helpers import EXPECTED, TF1, largest_difference, read_records, scores, wei
 from bert_tf.model.config import Head
 from bert_tf.tasks.classification import problem as classification
 from bert_tf.tasks.entities import problem as entities
+from bert_tf.tasks.loading import load_model
 from bert_tf.tasks.pretraining import objective as masked_lm
 from bert_tf.tasks.question_answering import problem as squad
 from bert_tf.training.cluster import Cluster
@@ -22,7 +23,7 @@ from bert_tf.training.options import Hardware, Schedule
 from bert_tf.training.step import Counters, Stepper
 from bert_tf.weights.options import ModelChanges
 from bert_tf.weights.sources import open_model
-from bert_tf.weights.transfer import load_model, tensors_of
+from bert_tf.weights.transfer import tensors_of
 
 NO_DROPOUT = {"dropout": 0}
 RECORDS = {

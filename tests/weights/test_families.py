@@ -13,8 +13,8 @@ from samples import ROWS, TAGGED
 
 import bert_tf
 from bert_tf.model.encoder import Mode
+from bert_tf.tasks.loading import load_model
 from bert_tf.weights.sources import open_model
-from bert_tf.weights.transfer import load_model
 
 SHAPE = {
     "hidden_size": 16,

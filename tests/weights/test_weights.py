@@ -13,10 +13,10 @@ from official.nlp.modeling import layers, models, networks
 
 import bert_tf
 from bert_tf.model.encoder import Mode
+from bert_tf.tasks.loading import load_model
 from bert_tf.weights.options import ModelDetails
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
-from bert_tf.weights.transfer import load_model
 
 INPUTS = {name: np.array(EXPECTED[name], np.int32) for name in ("input_ids", "input_mask", "segment_ids")}
 REAL = INPUTS["input_mask"] > 0

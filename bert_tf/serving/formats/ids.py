@@ -6,10 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from bert_tf.model.encoder import Mode
-from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensors
-from bert_tf.tasks import load_task
-from bert_tf.weights.stored import ModelSpec
+from bert_tf.serving.pipeline import Servable
 from bert_tf.weights.tokenizer_files import write_tokenizer_definition, write_tokenizer_files
 from data_prep.io.console import warn
 from data_prep.text.sequences import Features
@@ -17,36 +15,39 @@ from data_prep.text.sequences import Features
 Runner = Callable[[Features], Features]
 
 
-def input_specs(spec: ModelSpec) -> dict[str, tf.TensorSpec]:
-    example = load_task(spec.head.task).pipeline.token_example()
+def input_specs(servable: Servable) -> dict[str, tf.TensorSpec]:
+    example = servable.pipeline.token_example()
     return {name: tf.TensorSpec([None] * values.ndim, tf.int32, name) for name, values in example.items()}
 
 
-def head_function(spec: ModelSpec, model: TaskModel, skip_padding: bool) -> Any:
+def head_function(servable: Servable, skip_padding: bool) -> Any:
     """The head's raw outputs, from the inputs in their order."""
-    specs = input_specs(spec)
+    specs = input_specs(servable)
 
     def outputs(*inputs: tf.Tensor) -> Tensors:
-        return model(dict(zip(specs, inputs, strict=True)), mode=Mode(skip_padding=skip_padding))
+        return servable.model(dict(zip(specs, inputs, strict=True)), mode=Mode(skip_padding=skip_padding))
 
     return tf.function(outputs, input_signature=list(specs.values()), autograph=False)
 
 
-def finish(spec: ModelSpec, function: Any, folder: str) -> str:
+def finish(servable: Servable, function: Any, folder: str) -> str:
     """Writes the tokenizer beside the model, and returns the export's summary."""
+    spec = servable.spec
     write_tokenizer_files(folder, spec)
     write_tokenizer_definition(folder, spec)
     if spec.text.long_texts not in (None, "head") or spec.text.prompt:
         warn("This export takes ids, so its caller must add the prompt, or cut long texts as the model learned them.")
-    return f"{', '.join(input_specs(spec))} -> {', '.join(function.get_concrete_function().structured_outputs)}"
+    return f"{', '.join(input_specs(servable))} -> {', '.join(function.get_concrete_function().structured_outputs)}"
 
 
-def as_model(runner: Runner, spec: ModelSpec, model: TaskModel) -> Callable[..., Tensors]:
-    """Stands in for `model`, so that the real runtime can be scored."""
-    specs = input_specs(spec)
+def as_model(runner: Runner, servable: Servable) -> Callable[..., Tensors]:
+    """Stands in for the model, so that the real runtime can be scored."""
+    specs = input_specs(servable)
 
     def call(features: Tensors, *, mode: Mode) -> Tensors:
-        like = tf.function(lambda rows: model(rows, mode=mode), autograph=False).get_concrete_function(features)
+        like = tf.function(lambda rows: servable.model(rows, mode=mode), autograph=False).get_concrete_function(
+            features
+        )
         outputs = like.structured_outputs
         leading = features["input_ids"].shape[: 1 + features["input_ids"].shape.rank - specs["input_ids"].shape.rank]
 

@@ -6,20 +6,19 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from tensorflow.lite.python.convert_phase import ConverterError
 
-from bert_tf.model.heads import TaskModel
 from bert_tf.runtime import silenced
 from bert_tf.serving.export import MODEL_FILES
 from bert_tf.serving.formats import ids
 from bert_tf.serving.options import Exporting
-from bert_tf.weights.stored import ModelSpec
+from bert_tf.serving.pipeline import Servable
 from data_prep.io import atomic
 from data_prep.io.console import InputError
 
 
-def write(spec: ModelSpec, model: TaskModel, folder: str, options: Exporting) -> str:
-    if spec.head.bilstm_layers:
+def write(servable: Servable, folder: str, options: Exporting) -> str:
+    if servable.spec.head.bilstm_layers:
         raise InputError("`format=litert` cannot hold a BiLSTM over any length. Choose another format.")
-    function = ids.head_function(spec, model, skip_padding=False)  # The converter takes no shapes that data decides.
+    function = ids.head_function(servable, skip_padding=False)  # The converter takes no shapes that data decides.
     module = tf.Module()
     module.weights = list(function.get_concrete_function().variables)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function()], module)
@@ -30,7 +29,7 @@ def write(spec: ModelSpec, model: TaskModel, folder: str, options: Exporting) ->
     except ConverterError as error:
         raise InputError("LiteRT's built-in ops cannot hold this model. Choose another `format`.") from error
     atomic.write_bytes(os.path.join(folder, MODEL_FILES["litert"]), content)
-    return ids.finish(spec, function, folder)
+    return ids.finish(servable, function, folder)
 
 
 def runner(folder: str) -> ids.Runner:

@@ -9,12 +9,11 @@ import onnxruntime
 import tf2onnx
 from onnxruntime import quantization
 
-from bert_tf.model.heads import TaskModel
 from bert_tf.runtime import silenced
 from bert_tf.serving.export import MODEL_FILES
 from bert_tf.serving.formats import ids
 from bert_tf.serving.options import Exporting
-from bert_tf.weights.stored import ModelSpec
+from bert_tf.serving.pipeline import Servable
 from data_prep.io.console import InputError
 from data_prep.text.sequences import Features
 
@@ -50,17 +49,17 @@ def _respell(graph: onnx.GraphProto) -> None:
             graph.node.remove(inverse)
 
 
-def write(spec: ModelSpec, model: TaskModel, folder: str, options: Exporting) -> str:
-    if 4 * model.count_params() > _MOST_BYTES:
+def write(servable: Servable, folder: str, options: Exporting) -> str:
+    if 4 * servable.model.count_params() > _MOST_BYTES:
         raise InputError("`format=onnx` holds at most 2 GB of float weights, and this model has more.")
-    path, function = os.path.join(folder, MODEL_FILES["onnx"]), ids.head_function(spec, model, skip_padding=True)
+    path, function = os.path.join(folder, MODEL_FILES["onnx"]), ids.head_function(servable, skip_padding=True)
     with silenced():
         converted, _ = tf2onnx.convert.from_function(function, function.input_signature, _OPSET)
         _respell(converted.graph)
         onnx.save(converted, path)
         if options.quantize:
             quantization.quantize_dynamic(path, path, ["MatMul", "Gather"], per_channel=True, reduce_range=True)
-    return ids.finish(spec, function, folder)
+    return ids.finish(servable, function, folder)
 
 
 def runner(folder: str) -> ids.Runner:

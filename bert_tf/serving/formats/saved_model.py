@@ -5,11 +5,10 @@ import os
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from bert_tf.model.heads import TaskModel
 from bert_tf.serving import batching, signatures
 from bert_tf.serving.options import TEXT_SIGNATURE, TOKENS_SIGNATURE, Exporting
+from bert_tf.serving.pipeline import Servable
 from bert_tf.serving.signatures import Signature
-from bert_tf.weights.stored import ModelSpec
 from data_prep.io import atomic
 
 _WARM_UP = "assets.extra/tf_serving_warmup_requests"
@@ -27,8 +26,8 @@ def _write_warm_up(path: str, built: dict[str, Signature]) -> None:
             writer.write(log.SerializeToString(deterministic=True))
 
 
-def write(spec: ModelSpec, model: TaskModel, folder: str, options: Exporting) -> str:
-    built = {name: _BUILDERS[name](spec, model) for name in options.signature_names}
+def write(servable: Servable, folder: str, options: Exporting) -> str:
+    built = {name: _BUILDERS[name](servable) for name in options.signature_names}
     module = tf.Module()
     used = {variable.ref(): variable for each in built.values() for variable in each.function.variables}
     module.weights = list(used.values())

@@ -10,10 +10,10 @@ from bert_tf.model.heads import TaskModel, one_by_one
 from bert_tf.model.kernels import Tensor, Tensors
 from bert_tf.serving.options import Serving
 from bert_tf.serving.pipeline import Pipeline
-from bert_tf.tasks import HEADLESS
 from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.embedding.problem import Retrieval, with_prompt_tokens
 from bert_tf.tasks.problem import Task
+from bert_tf.weights.heads import HEADLESS
 from bert_tf.weights.sentence_files import POOLINGS
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io.console import InputError

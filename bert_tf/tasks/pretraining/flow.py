@@ -8,6 +8,7 @@ from typing import Any
 import scipy.special
 
 from bert_tf.model.config import Head
+from bert_tf.tasks.loading import initial_model
 from bert_tf.tasks.pretraining import objective
 from bert_tf.tasks.pretraining.options import LateMasking, PreTraining
 from bert_tf.tasks.pretraining.start import looking_at_neighbours, word_shares
@@ -18,7 +19,7 @@ from bert_tf.training.options import Schedule
 from bert_tf.training.reports import Plateau, Scores, summary, write_scores
 from bert_tf.training.run import Run
 from bert_tf.training.settings import Settings, check_settings, model_settings, write_settings
-from bert_tf.training.train import Result, initial_model, train
+from bert_tf.training.train import Result, train
 from bert_tf.weights.families import family_of
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import ModelSpec, StoredModel, TextSettings

@@ -15,11 +15,11 @@ from bert_tf.runtime import silenced
 from bert_tf.serving import int8
 from bert_tf.serving.export import DESCRIPTION, FORMAT_VERSION, format_in, versions_in
 from bert_tf.serving.options import TEXT_SIGNATURE, Serving
-from bert_tf.serving.pipeline import Row
-from bert_tf.serving.signatures import serving_spec, text_signature
-from bert_tf.tasks import load_task, public_name, stored_name
-from bert_tf.weights.stored import StoredModel
-from bert_tf.weights.transfer import load_model
+from bert_tf.serving.pipeline import Row, Servable
+from bert_tf.serving.signatures import text_signature
+from bert_tf.tasks.loading import load_model, load_task
+from bert_tf.weights.heads import HEADLESS, public_name, stored_name
+from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError
 from data_prep.io.text_files import read_json_object
@@ -56,6 +56,21 @@ def _shape(request: Row) -> list[tuple[str, int]]:
 
 def _size(request: Row) -> int:
     return sum(map(len, request.values()))
+
+
+def serving_spec(source: StoredModel, options: Serving) -> ModelSpec:
+    """The options come first, then what the model states, then what is usual for its task."""
+    spec = source.spec
+    own_task = spec.head.task if load_task(spec.head.task).pipeline.can_serve(spec) else HEADLESS
+    task = stored_name(options.task or own_task)
+    if task not in (own_task, HEADLESS):
+        raise InputError(f"{source.origin} has no trained head for {options.task}. Train one, or leave out `task`.")
+    pipeline = load_task(task).pipeline
+    spec = pipeline.settle(spec, options).with_text(**options.given(*vars(spec.text)))
+    _ = spec.text.prompt  # Refuses an unknown name now.
+    length = spec.text.max_seq_length or min(pipeline.usual_length, spec.config.max_length)
+    spec.check_length(length)
+    return spec.with_text(max_seq_length=length)
 
 
 class Graph(ABC):
@@ -120,6 +135,7 @@ class ModelGraph(Graph):
         self.spec = serving_spec(source, options)
         super().__init__(self.spec.head.task, self.spec.head.labels, self.spec.text.columns)
         self.model = load_model(self.spec, source, will_train=False)
+        self.servable = Servable(self.spec, self.model, load_task(self.spec.head.task).pipeline)
         # A published classifier does not say whether it reads pairs, so each request decides.
         self.takes_either = source.spec.text.text_pair is None and options.text_pair is None
         self.needs_pair = bool(self.spec.text.text_pair)
@@ -128,7 +144,9 @@ class ModelGraph(Graph):
     def _function(self, wants_pair: bool) -> Any:
         pair = wants_pair if self.takes_either else bool(self.spec.text.text_pair)
         if pair not in self._functions:
-            self._functions[pair] = text_signature(self.spec.with_text(text_pair=pair), self.model).function
+            self._functions[pair] = text_signature(
+                self.servable._replace(spec=self.spec.with_text(text_pair=pair))
+            ).function
         return self._functions[pair]
 
 

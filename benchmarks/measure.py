@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bert_tf.model.config import BertConfig, Head
+from bert_tf.model.config import BertConfig
 from bert_tf.training.options import Hardware, Schedule
+from bert_tf.weights.heads import ClassifierHead, PreTrainingHead
 from bert_tf.weights.hub import fetch
 from data_prep.datasets.glue import find_data_set, read_split
 from data_prep.datasets.texts import Example
@@ -111,7 +112,7 @@ def stepper_for(
     config: BertConfig, batch_size: int, pretrains: bool = True, recompute: bool = False, precision: str = "float32"
 ) -> "Stepper":
     """The trainer's own step, for a new pre-training model or a new classifier. Start TensorFlow first."""
-    from bert_tf.tasks.classification.problem import Classification
+    from bert_tf.tasks.classification.targets import Classes
     from bert_tf.tasks.loading import build_model
     from bert_tf.tasks.pretraining.objective import OBJECTIVE
     from bert_tf.training.cluster import Cluster
@@ -121,8 +122,8 @@ def stepper_for(
     from bert_tf.weights.stored import ModelSpec
 
     cluster = Cluster(Hardware(precision=precision))
-    head = Head("pretraining") if pretrains else Head("classification", ("0", "1"))
+    head = PreTrainingHead() if pretrains else ClassifierHead(labels=("0", "1"))
     model = build_model(ModelSpec(config, head), precision)
-    objective = OBJECTIVE if pretrains else Classification.objective
+    objective = OBJECTIVE if pretrains else Classes().objective
     gradients = Gradients(model, objective, Execution(batch_size, recompute=recompute))
     return Stepper(cluster, gradients, Optimizer(gradients.weights, SCHEDULE), Counters(precision))

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from bert_tf import devices, launch, runtime
 from bert_tf.keywords import keywords_of
-from bert_tf.serving.options import Serving
 from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.embedding.options import EmbeddingOptions, Pooling
 from bert_tf.tasks.entities.options import EntityOptions
-from bert_tf.tasks.options import Actions, FineTuning
+from bert_tf.tasks.options import Actions, FineTuning, Serving
 from bert_tf.tasks.pretraining.options import MaskedWordOptions, PreTraining
 from bert_tf.tasks.question_answering.options import Answering, SquadOptions
 from bert_tf.training.options import Hardware

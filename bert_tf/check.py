@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf import __version__, devices
-from bert_tf.model.config import BertConfig, Head
+from bert_tf.model.config import BertConfig
 from bert_tf.tasks.loading import build_model
 from bert_tf.tasks.pretraining.objective import OBJECTIVE
 from bert_tf.training.batches import Examples
@@ -21,6 +21,7 @@ from bert_tf.training.cluster import Cluster
 from bert_tf.training.loop import Phase, Plan, Trainer
 from bert_tf.training.options import Cadence, Hardware, Schedule
 from bert_tf.weights.folder import CONFIG
+from bert_tf.weights.heads import PreTrainingHead
 from bert_tf.weights.locate import checkpoint_folder
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io import atomic, files
@@ -32,7 +33,7 @@ from data_prep.text.sequences import Features
 _STEPS, _SAVED_STEP = 12, 6
 _ROWS_PER_PART, _LENGTH, _PREDICTIONS = 16, 64, 10
 _CONFIG = BertConfig.preset("tiny", vocab_size=512, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
-_SPEC = ModelSpec(_CONFIG, Head("pretraining", next_sentence=False))
+_SPEC = ModelSpec(_CONFIG, PreTrainingHead(next_sentence=False))
 # Clipping would hide gradients of a wrong scale.
 _SCHEDULE = Schedule(
     learning_rate=1e-4, num_train_steps=_STEPS, num_warmup_steps=0, optimizer="adamw", max_grad_norm=1e3

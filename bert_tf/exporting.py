@@ -8,6 +8,7 @@ from bert_tf.serving import int8
 from bert_tf.serving.export import check_export_dir, export, format_module
 from bert_tf.serving.formats.ids import as_model
 from bert_tf.serving.options import Exporting
+from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.comparison import report, standing
 from bert_tf.tasks.evaluation import Evaluator, write_splits
 from bert_tf.tasks.loading import load_task
@@ -22,7 +23,7 @@ _EVAL_BATCH_SIZE = 32
 
 def _problem(graph: ModelGraph, options: Exporting) -> Problem:
     spec, task = graph.spec, load_task(graph.spec.head.task)
-    if spec.text.long_texts == "windows" and options.format != "saved_model":
+    if spec.settings(ClassifierSettings).long_texts == "windows" and options.format != "saved_model":
         raise InputError(f"`format={options.format}` pools no windows, so it cannot be scored. Leave out `eval_file`.")
     model = StoredModel(spec.with_text(text_pair=None) if graph.takes_either else spec, {}, "The model")
     settings = task.options.of(options, eval_batch_size=_EVAL_BATCH_SIZE, distribution_strategy="default", xla=False)

@@ -11,13 +11,12 @@ from itertools import islice
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.model.config import Head
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.loading import load_model
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.inference import Inference
-from bert_tf.weights.heads import HEADLESS
+from bert_tf.weights.heads import SentenceHead
 from bert_tf.weights.stored import StoredModel
 from data_prep.datasets.texts import encode_texts
 from data_prep.io import atomic, files
@@ -54,7 +53,7 @@ def extract_features(
     batch_size: int,
 ) -> None:
     """`layers` index the Transformer blocks: 0 is the first and -1 the last."""
-    spec = dataclasses.replace(source.spec, head=Head(HEADLESS))
+    spec = dataclasses.replace(source.spec, head=SentenceHead())
     depth, tokenizer = spec.config.num_hidden_layers, spec.tokenizer()
     if outside := [layer for layer in layers if not -depth <= layer < depth]:
         raise InputError(f"`layers` has {outside[0]}, but the model has {depth} layers. Use {-depth} to {depth - 1}.")

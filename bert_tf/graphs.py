@@ -14,10 +14,12 @@ from google.protobuf.message import DecodeError
 from bert_tf.runtime import silenced
 from bert_tf.serving import int8
 from bert_tf.serving.export import DESCRIPTION, FORMAT_VERSION, format_in, versions_in
-from bert_tf.serving.options import TEXT_SIGNATURE, Serving
+from bert_tf.serving.options import TEXT_SIGNATURE
 from bert_tf.serving.pipeline import Row, Servable
 from bert_tf.serving.signatures import text_signature
+from bert_tf.tasks.embedding.options import Pooling
 from bert_tf.tasks.loading import load_model, load_task
+from bert_tf.tasks.options import Serving
 from bert_tf.weights.heads import HEADLESS, public_name, stored_name
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.io import atomic, files
@@ -66,7 +68,10 @@ def serving_spec(source: StoredModel, options: Serving) -> ModelSpec:
     if task not in (own_task, HEADLESS):
         raise InputError(f"{source.origin} has no trained head for {options.task}. Train one, or leave out `task`.")
     pipeline = load_task(task).pipeline
-    spec = pipeline.settle(spec, options).with_text(**options.given(*vars(spec.text)))
+    if task != HEADLESS and (given := options.given(*Pooling.declared())):
+        raise InputError(f"`{next(iter(given))}` shapes sentence vectors. Add `task={HEADLESS}`.")
+    spec = spec.with_text(**options.given("max_seq_length", "text_pair", "prompt_name"))
+    spec = pipeline.for_serving(spec, options)
     _ = spec.text.prompt  # Refuses an unknown name now.
     length = spec.text.max_seq_length or min(pipeline.usual_length, spec.config.max_length)
     spec.check_length(length)
@@ -133,7 +138,7 @@ class Graph(ABC):
 class ModelGraph(Graph):
     def __init__(self, source: StoredModel, options: Serving) -> None:
         self.spec = serving_spec(source, options)
-        super().__init__(self.spec.head.task, self.spec.head.labels, self.spec.text.columns)
+        super().__init__(self.spec.head.task, self.spec.head.labels, self.spec.task_settings.get("columns"))
         self.model = load_model(self.spec, source, will_train=False)
         self.servable = Servable(self.spec, self.model, load_task(self.spec.head.task).pipeline)
         # A published classifier does not say whether it reads pairs, so each request decides.

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from bert_tf import devices, runtime
-from bert_tf.serving.options import Exporting, Serving
-from bert_tf.tasks.options import Actions, FineTuning
+from bert_tf.serving.options import Exporting
+from bert_tf.tasks.options import Actions, FineTuning, Serving
 from bert_tf.tasks.pretraining.options import PreTraining
 from bert_tf.training.options import Devices, Hardware
 from bert_tf.weights.locate import CHECKPOINTS_FOLDER, MODEL_FOLDER

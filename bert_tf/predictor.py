@@ -15,15 +15,15 @@ from bert_tf.keywords import as_keyword
 from bert_tf.model.encoder import BertEncoder
 from bert_tf.model.names import ENCODER, POOLER
 from bert_tf.serving.inputs import rows_of_columns, rows_of_inputs
-from bert_tf.serving.options import Exporting, Serving
+from bert_tf.serving.options import Exporting
 from bert_tf.serving.pipeline import Row
 from bert_tf.tasks.loading import load_task
-from bert_tf.tasks.options import Actions
+from bert_tf.tasks.options import Actions, Serving
 from bert_tf.tasks.pretraining.options import PreTraining
 from bert_tf.training.reports import Scores, read_scores
 from bert_tf.training.train import Result
 from bert_tf.weights.folder import write_folder
-from bert_tf.weights.heads import HEADLESS
+from bert_tf.weights.heads import HEADLESS, PreTrainingHead
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import StoredModel
 from bert_tf.weights.transfer import assign_tensors, tensors_of
@@ -165,13 +165,10 @@ class Predictor:
 
     def stored(self) -> StoredModel:
         """The weights, with the settings that they are served with."""
-        graph, own = self._model_graph, self._source.spec
-        spec = (
-            graph.spec.with_head(next_sentence=own.head.next_sentence)
-            if graph.spec.head.task == own.head.task
-            else graph.spec
-        )
-        spec = spec.with_text(text_pair=None) if graph.takes_either else spec
+        graph = self._model_graph
+        spec = graph.spec.with_text(text_pair=None) if graph.takes_either else graph.spec
+        if isinstance(spec.head, PreTrainingHead):  # It is served without its next-sentence head, but keeps it.
+            spec = dataclasses.replace(spec, head=self._source.spec.head)
         return dataclasses.replace(self._source, spec=spec, tensors=self._source.tensors | tensors_of(graph.model))
 
     @property

@@ -123,25 +123,13 @@ FROZEN_FEATURES = {
 
 @dataclass(frozen=True)
 class Head:
-    """What sits on the encoder, for a `task` of the table of tasks. A classifier with no `labels` gives one score.
-
-    A classifier's `output` is "sigmoid" or "scores" where it is not a softmax over its labels.
-    Sentence vectors join the `pooling` modes, which + separates, and pass through each (width, activation) of
-    `projections`. With `skips_prompt`, pooling leaves out the first `prompt_tokens`.
-    """
+    """What sits on the encoder for a `task`. A subclass adds what only its own kind of head has."""
 
     task: str
     labels: tuple[str, ...] = ()
-    next_sentence: bool = True
     bilstm_layers: int = 0
     bilstm_size: int = 768
     frozen_features: str | None = None
-    pooling: str = "cls"
-    normalize: bool = False
-    output: str = ""
-    projections: tuple[tuple[int, str], ...] = ()
-    skips_prompt: bool = False
-    prompt_tokens: int = 0
 
     @property
     def num_outputs(self) -> int:

@@ -5,6 +5,10 @@ import statistics
 
 from bert_tf import launch
 from bert_tf.tasks.classification.problem import Classification
+from bert_tf.tasks.classification.targets import (
+    Classes,
+    Number,
+)
 from bert_tf.tasks.finetuning import solve
 from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.problem import Split, Splits
@@ -62,6 +66,7 @@ class Glue(Classification):
         self, data_set: DataSet, splits: Splits, source: StoredModel, actions: Actions, options: FineTuning
     ) -> None:
         self.data_set, self._splits, self.metrics = data_set, splits, data_set.metrics
+        self.target = Classes(data_set.labels) if data_set.labels else Number()
         super().__init__("classification", source, actions, options)
 
     def read_splits(self) -> Splits:
@@ -75,7 +80,7 @@ class Glue(Classification):
         if self.data_set not in GLUE:
             return
         name = next(entry.submission for entry in self.data_set.test if entry.name == split.variant)
-        values = self.predicted(outputs)
+        values = self.target.predicted(outputs["logits"])
         # The server rejects a similarity outside its scale.
         cells = [self.labels[index] for index in values] if self.labels else [f"{v:.3f}" for v in values.clip(0, 5)]
         path = os.path.join(self.options.output_dir, "submission", f"{name or self.data_set.name}.tsv")

@@ -1,6 +1,5 @@
 """An export is a folder of numbered versions. Each format's module fills one."""
 
-import dataclasses
 import importlib.util
 import os
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from bert_tf.runtime import disk_faults
 from bert_tf.serving.options import Exporting
 from bert_tf.serving.pipeline import Servable
+from bert_tf.weights.own_keys import text_keys
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note
 
@@ -55,7 +55,7 @@ def export(servable: Servable, export_dir: str, options: Exporting) -> str:
     check_export_dir(export_dir, options.format)
     spec, write = servable.spec, format_module(options.format).write
     description = {"format_version": FORMAT_VERSION, "task": spec.head.task, "labels": spec.head.labels}
-    description |= dataclasses.asdict(spec.text) | {
+    description |= text_keys(spec) | {
         "text_pair": bool(spec.text.text_pair),
         "quantize": options.quantize,
     }

@@ -1,21 +1,10 @@
-"""The options of answering and exporting that no one task owns."""
+"""The options of exporting."""
 
-from bert_tf.weights.heads import HEADLESS, HEADS, public_name
-from bert_tf.weights.options import ModelDetails
 from data_prep.io.console import InputError
 from data_prep.io.sources import Reading
-from data_prep.options import Data, count, data, switch, text
+from data_prep.options import Data, data, text
 
 TEXT_SIGNATURE, TOKENS_SIGNATURE = "serving_default", "tokens"
-
-
-class Serving(ModelDetails):
-    """Answers (each follows the model unless given)"""
-
-    task: str | None = text(None, f"One of {', '.join(map(public_name, HEADS))}. Any model can do {HEADLESS}.")
-    text_pair: bool | None = switch(None, "The classifier reads text and text_pair.")
-    prompt_name: str | None = text(None, "Which of a sentence-transformers model's prompts goes before each text.")
-    max_seq_length: int | None = count(None, "Tokens in one sequence.", low=8)
 
 
 class Exporting(Reading):

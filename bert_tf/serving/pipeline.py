@@ -9,13 +9,11 @@ import tensorflow as tf
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensors
-from bert_tf.serving.options import Serving
 from bert_tf.serving.text.defined import DefinedGraphTokenizer
 from bert_tf.serving.text.tokens import GraphTokenizer, Tokens, at, spread
 from bert_tf.serving.text.wordpiece import PlainTokenizer
-from bert_tf.weights.heads import HEADLESS
 from bert_tf.weights.stored import ModelSpec
-from data_prep.io.console import InputError
+from data_prep.options import Options
 from data_prep.text.defined import DefinedVocab
 from data_prep.text.sequences import fit_pair
 from data_prep.text.vocab import Vocab
@@ -85,11 +83,14 @@ class Pipeline:
         return True
 
     @classmethod
-    def settle(cls, spec: ModelSpec, options: Serving) -> ModelSpec:
-        """The model as it is served. A subclass fills in what its task needs to know."""
-        for name in options.given(*vars(spec.head).keys() - {"task"}):
-            raise InputError(f"`{name}` shapes sentence vectors. Add `task={HEADLESS}`.")
+    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
+        """The model as it is served. A subclass applies its task's options, and fills in what it needs to know."""
         return spec
+
+    @classmethod
+    def reads_plainly(cls, spec: ModelSpec) -> bool:
+        """Whether the model's own tokenizer is all that a caller needs to make its inputs."""
+        return not spec.text.prompt
 
     @property
     def example(self) -> dict[str, list]:

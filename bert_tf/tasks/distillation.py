@@ -1,5 +1,6 @@
 """A teacher's outputs as targets: computed once, stored in the training records, and added to the loss."""
 
+import dataclasses
 import hashlib
 import os
 from collections import Counter
@@ -15,6 +16,7 @@ from bert_tf.tasks.problem import TEACHER, Problem, Split
 from bert_tf.training.gradients import Objective
 from bert_tf.training.run import Run
 from bert_tf.training.settings import weights_checksum
+from bert_tf.weights.heads import ClassifierHead
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
@@ -43,7 +45,7 @@ def _teachers_spec(problem: Problem, source: StoredModel) -> ModelSpec:
     own, theirs = problem.spec, source.spec
     if not problem.taught:
         raise InputError("This task has no `teacher`.")
-    if (theirs.head.task, theirs.head.output) != (own.head.task, own.head.output):
+    if theirs.head.task != own.head.task or theirs.head_as(ClassifierHead).output != own.head_as(ClassifierHead).output:
         raise InputError(f"`teacher`: {source.origin} was not trained for this task. Fine-tune it first.")
     _check_labels(own.head.labels, source)
     tokenizers = {(spec.required_vocab().sha256, spec.do_lower_case) for spec in (own, theirs)}
@@ -52,10 +54,9 @@ def _teachers_spec(problem: Problem, source: StoredModel) -> ModelSpec:
     theirs.check_length(problem.length)
     if own.text.text_pair is not None and theirs.text.text_pair not in (None, own.text.text_pair):
         raise InputError("Of `teacher` and the data, one has pairs of texts and the other single ones.")
-    by_label = dict(zip(map(str.casefold, theirs.head.labels), theirs.text.thresholds or (), strict=False))
-    thresholds = [by_label.get(label.casefold(), 0.5) for label in own.head.labels] if by_label else None
-    kept = {"prompts": theirs.text.prompts, "prompt_name": theirs.text.prompt_name, "thresholds": thresholds}
-    return theirs.with_head(labels=own.head.labels).with_text(**vars(own.text) | kept)
+    spec = theirs.with_head(labels=own.head.labels)
+    spec = spec.with_text(max_seq_length=own.text.max_seq_length, text_pair=own.text.text_pair)
+    return dataclasses.replace(spec, task_settings=own.task_settings)
 
 
 class Teacher:
@@ -63,7 +64,7 @@ class Teacher:
 
     def __init__(self, run: Run, student: Problem) -> None:
         options, source = student.options, open_model(student.options.teacher)
-        self.student, self.problem = student, student.read_by(source, _teachers_spec(student, source))
+        self.student, self.problem = student, student.for_teacher(source, _teachers_spec(student, source))
         self.folder, self.checksum = run.path(FOLDER), weights_checksum(source)
         examples = list(student.train[0].examples)
         if options.unlabelled_file is not None:

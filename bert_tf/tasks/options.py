@@ -1,11 +1,12 @@
-"""The options that all fine-tuning shares."""
+"""The options that all tasks share, for fine-tuning and for answering."""
 
 import contextlib
 import math
 from collections.abc import Sequence
 
 from bert_tf.training.options import Cadence, Hardware, Updates
-from bert_tf.weights.options import SOURCES, ModelChanges
+from bert_tf.weights.heads import HEADLESS, HEADS, public_name
+from bert_tf.weights.options import SOURCES, ModelChanges, ModelDetails
 from data_prep.io.console import InputError
 from data_prep.io.sources import Reading
 from data_prep.options import Data, Options, Path, count, data, number, path, share, switch, text
@@ -82,3 +83,12 @@ class FineTuning(Outputs, Reading, ModelChanges, Updates, Search, Distillation, 
     predict_batch_size: int = count(8, "Examples in one prediction batch.")
     bilstm_layers: int = count(0, "BiLSTM layers between the encoder and the head.", low=0)
     bilstm_size: int = count(768, "Their width, both directions together.", low=2)
+
+
+class Serving(ModelDetails):
+    """Answers (each follows the model unless given)"""
+
+    task: str | None = text(None, f"One of {', '.join(map(public_name, HEADS))}. Any model can do {HEADLESS}.")
+    text_pair: bool | None = switch(None, "The classifier reads text and text_pair.")
+    prompt_name: str | None = text(None, "Which of a sentence-transformers model's prompts goes before each text.")
+    max_seq_length: int | None = count(None, "Tokens in one sequence.", low=8)

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
-from bert_tf.model.config import Head
 from bert_tf.model.heads import SEQUENCE_INPUTS, TaskModel
 from bert_tf.model.kernels import Tensors
 from bert_tf.serving.pipeline import Pipeline
@@ -21,6 +20,7 @@ from bert_tf.training.gradients import Objective
 from bert_tf.training.reports import Scores
 from bert_tf.training.run import Run
 from bert_tf.training.train import Result
+from bert_tf.weights.heads import new_head
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings
 from data_prep.io.console import InputError
 from data_prep.io.sources import Source
@@ -83,8 +83,8 @@ class Problem(ABC):
         self.tokenizer = self.spec.tokenizer()
         self.length: int = self.spec.text.max_seq_length or 0
 
-    def read_by(self, source: StoredModel, spec: ModelSpec) -> Self:
-        """The same evaluation, for another model."""
+    def for_teacher(self, source: StoredModel, spec: ModelSpec) -> Self:
+        """The same evaluation, for a teacher that is used as `spec` says."""
         other = copy.copy(self)
         other.source, other.spec, other.tokenizer = source, spec, spec.tokenizer()
         other.train, other.predicts = [], []
@@ -117,16 +117,23 @@ class Problem(ABC):
     def describe(self) -> ModelSpec:
         return self.spec_with()
 
+    @property
+    def uses_trained_head(self) -> bool:
+        """Whether the source is scored or asked as it is."""
+        return not self.actions.do_train and self.source.spec.head.task == self.task
+
     def spec_with(self, labels: tuple[str, ...] = (), text_pair: bool | None = None) -> ModelSpec:
-        """The options come first. Then, for a model that is used as it is, come its own head and text settings."""
+        """The options come first. Then, for a model that is used as it is, come its own head and settings."""
         own, options = self.source.spec, self.options
-        text = TextSettings(min(options.max_seq_length, own.config.max_length), text_pair)
-        spec = dataclasses.replace(own, head=Head(self.task, labels), text=text)
-        spec = spec.with_head(**options.given(*vars(spec.head)))
-        if not self.actions.do_train and own.head.task == self.task:
-            stated = {name: value for name, value in vars(own.text).items() if value is not None}
-            spec = dataclasses.replace(spec, head=own.head).with_head(labels=labels).with_text(**stated)
-        spec = spec.with_text(**options.given(*vars(text)))
+        length = min(options.max_seq_length, own.config.max_length)
+        if self.uses_trained_head:
+            stated_pair = text_pair if own.text.text_pair is None else own.text.text_pair
+            spec = own.with_head(labels=labels)
+            spec = spec.with_text(max_seq_length=own.text.max_seq_length or length, text_pair=stated_pair)
+        else:
+            head = new_head(self.task, labels=labels, **options.given("bilstm_layers", "bilstm_size"))
+            spec = dataclasses.replace(own, head=head, text=TextSettings(length, text_pair), task_settings={})
+        spec = spec.with_text(**options.given("max_seq_length"))
         if spec.text.prompt and not self.follows_prompt:
             raise InputError(f"{self.source.origin} puts a prompt before each text. Use `bert-tf predict`, which does.")
         spec.check_length(spec.text.max_seq_length or 0)
@@ -169,12 +176,8 @@ class Problem(ABC):
         return batch
 
     def teacher_losses(self, targets: Tensors, outputs: Tensors) -> tf.Tensor:
-        """In the shape of the objective's: the divergence from the teacher's softened probabilities."""
-        total = 0.0
-        for name, theirs in targets.items():
-            wanted, found = (tf.nn.log_softmax(logits / _TEMPERATURE) for logits in (theirs, outputs[name]))
-            total += tf.reduce_sum(tf.exp(wanted) * (wanted - found), axis=-1)
-        return total * _TEMPERATURE**2 / len(targets)
+        """In the shape of the objective's losses."""
+        return softened_divergence(targets, outputs)
 
     def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:
         """What `score` needs of a batch."""
@@ -196,6 +199,15 @@ class Problem(ABC):
 
 def one_weight_each(batch: Tensors) -> Tensors:
     return {"loss": tf.ones(tf.shape(batch["input_ids"])[:1])}
+
+
+def softened_divergence(targets: Tensors, outputs: Tensors) -> tf.Tensor:
+    """The KL divergence from a teacher's probabilities at a raised temperature (Hinton et al., 2015)."""
+    total = 0.0
+    for name, theirs in targets.items():
+        wanted, found = (tf.nn.log_softmax(logits / _TEMPERATURE) for logits in (theirs, outputs[name]))
+        total += tf.reduce_sum(tf.exp(wanted) * (wanted - found), axis=-1)
+    return total * _TEMPERATURE**2 / len(targets)
 
 
 def in_rows_of(batch: Features, length: int) -> Features:

@@ -1,12 +1,13 @@
 """`run.json`: the settings that a run must repeat to resume."""
 
-import dataclasses
 from typing import Any
 
 import google_crc32c
 
 from bert_tf.training.run import Run
+from bert_tf.weights.heads import SentenceHead
 from bert_tf.weights.locate import locate_in
+from bert_tf.weights.own_keys import head_keys
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, some
@@ -30,9 +31,9 @@ def weights_checksum(model: StoredModel) -> int:
 def model_settings(spec: ModelSpec, source: StoredModel) -> Settings:
     return {
         **spec.config.to_dict(),
-        **dataclasses.asdict(spec.head),
+        **head_keys(spec.head),
         "labels": list(spec.head.labels),
-        "projections": list(map(list, spec.head.projections)),
+        "projections": list(map(list, spec.head_as(SentenceHead).projections)),
         _RECORD: source.revision and f"{source.origin.partition('@')[0]}@{source.revision}",
         "do_lower_case": spec.do_lower_case,
         "vocab_file": {"content": spec.vocab and spec.vocab.sha256},

@@ -8,9 +8,9 @@ import numpy as np
 
 from bert_tf.model import names
 from bert_tf.model.config import BertConfig, Head
-from bert_tf.weights import sentence_files
+from bert_tf.weights import own_keys, sentence_files
 from bert_tf.weights.families import Bert, family_of
-from bert_tf.weights.heads import HEADLESS, HEADS, stored_name
+from bert_tf.weights.heads import HEADS, ClassifierHead, SentenceHead, stored_name
 from bert_tf.weights.settings_files import optional_json, unknown_keys, warn_of_unknown
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings, head_of_tensors
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
@@ -59,16 +59,17 @@ def _checksums(folder: str, vocab: Vocab | None, weight_files: list[str]) -> dic
     return sums | ({vocab.file_name: Vocab(vocab.tokens).sha256[:16]} if vocab else {})
 
 
-def _classifier_keys(head: Head) -> dict[str, Any]:
+def _classifier_keys(spec: ModelSpec) -> dict[str, Any]:
+    head, output = spec.head, spec.head_as(ClassifierHead).output
     labels = head.labels or ("score",)
     keys: dict[str, Any] = {
         "id2label": dict(enumerate(labels)),
         "label2id": {label: i for i, label in enumerate(labels)},
     }
     if not head.labels:  # Else both libraries would put a sigmoid on the score.
-        activation = sentence_files.ACTIVATIONS[head.output or "linear"]
+        activation = sentence_files.ACTIVATIONS[output or "linear"]
         keys |= {"sentence_transformers": {"activation_fn": activation}, _OLD_ACTIVATION: activation}
-    output = head.output or ("" if head.labels else "scores")
+        output = output or "scores"
     return keys | ({"problem_type": _PROBLEM_TYPES[output]} if output else {})
 
 
@@ -76,11 +77,11 @@ def write_config(folder: str, spec: ModelSpec) -> None:
     head, family = spec.head, family_of(spec.family)
     config = family.write_config(spec.config) | {"architectures": [family.architecture(spec)]}
     if HEADS[head.task].architecture.endswith("Classification"):
-        config |= _classifier_keys(head)
+        config |= _classifier_keys(spec)
     config["bert_tf"] = {
         "format_version": FORMAT_VERSION,
-        "head": dataclasses.asdict(head),
-        "text": dataclasses.asdict(spec.text),
+        "head": own_keys.head_keys(head),
+        "text": own_keys.text_keys(spec),
         "global_step": spec.global_step,
         "checksums": _checksums(folder, spec.vocab, _weight_files(folder)),
     }
@@ -93,7 +94,7 @@ def stored_text_settings(folder: str) -> dict[str, Any]:
 
 def write_model_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
     family = family_of(spec.family)
-    if spec.head.task == HEADLESS and set(spec.head.pooling.split("+")) <= set(sentence_files.POOLINGS):
+    if isinstance(spec.head, SentenceHead) and spec.head.has_known_pooling:
         sentence_files.write_modules(folder, spec, tensors)
     main = {name: tensor for name, tensor in tensors.items() if not name.startswith(names.PROJECTION)}
     write_tensors(os.path.join(folder, WEIGHTS), family.write_tensors(main, family.architecture(spec)))
@@ -138,7 +139,7 @@ def _labels(config: dict[str, Any], count: int) -> tuple[str, ...] | None:
 
 def _foreign_head(folder: str, config: dict[str, Any], tensors: Arrays, sentence: dict[str, Any]) -> Head:
     head = head_of_tensors(tensors, _architecture(config))
-    if HEADS[head.task].architecture != "ForSequenceClassification":
+    if not isinstance(head, ClassifierHead):
         return head
     output = next((ours for ours, theirs in _PROBLEM_TYPES.items() if config.get("problem_type") == theirs), "")
     if head.labels:
@@ -159,13 +160,12 @@ def _foreign_text(folder: str, config: BertConfig, sentence: dict[str, Any]) -> 
         "prompts": sentence.get("prompts") or None,
         "prompt_name": sentence.get("default_prompt_name"),
     }
-    return TextSettings(length and min(length, config.max_length), document_context=None, **prompts)
+    return TextSettings(length and min(length, config.max_length), **prompts)
 
 
 def _own_head(own: dict[str, Any], found: Head) -> Head | None:
     """None where it is stale: `transformers` copies our key along when it trains another head on our model."""
-    head = Head(**own["head"])
-    head = dataclasses.replace(head, labels=tuple(head.labels), projections=tuple(map(tuple, head.projections)))  # type: ignore[arg-type]
+    head = own_keys.read_head(own["head"])
     row, other = HEADS[stored_name(head.task)], HEADS[found.task]
     relabelled = row.prefix == names.CLASSIFIER and len(head.labels) != len(found.labels)
     return None if relabelled or (other.architecture, other.prefix) != (row.architecture, row.prefix) else head
@@ -228,16 +228,20 @@ def _read_folder(folder: str, origin: str | None) -> StoredModel:
     _verify(folder, content, vocab)
     tensors = _read_weights(folder, family, _architecture(content))
     head, text = _foreign_head(folder, content, tensors, sentence), _foreign_text(folder, config, sentence)
+    task_settings: dict[str, Any] = {}
     if modules := sentence_files.read_modules(folder):  # sentence-transformers may have saved other ones than ours.
         head, tensors = modules[0], tensors | modules[1]
     elif own and (own_head := _own_head(own, head)):
         found, length = head, text.max_seq_length
-        head, text = own_head, TextSettings(**own["text"])
+        head = own_head
+        text, task_settings = own_keys.read_text(own["text"])
         if _was_saved_by_transformers(content):  # Its own keys may be newer than ours.
-            head = dataclasses.replace(head, output=found.output)
+            if isinstance(head, ClassifierHead) and isinstance(found, ClassifierHead):
+                head = dataclasses.replace(head, output=found.output)
             text = dataclasses.replace(text, max_seq_length=length or config.max_length)
     head = dataclasses.replace(head, labels=_labels(content, len(head.labels)) or head.labels)
     if vocab and len(vocab) < 0.9 * config.vocab_size:
         warn(f"{vocab.origin} has {len(vocab):,} tokens, but the model has {config.vocab_size:,}. It may be cut short.")
-    spec = ModelSpec(config, head, vocab, lower is not False, text, own.get("global_step", 0), family.model_type)
+    step = own.get("global_step", 0)
+    spec = ModelSpec(config, head, vocab, lower is not False, text, step, family.model_type, task_settings)
     return StoredModel(spec, tensors, origin or folder, casing_is_known=lower is not None)

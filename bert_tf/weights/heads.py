@@ -1,9 +1,44 @@
-"""The table of heads: how each task's head is known in a model's files."""
+"""The table of heads: how each task's head is described in a model's files, ours and other libraries'."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from bert_tf.model import names
+from bert_tf.model.config import Head
 from data_prep.io.console import InputError
+
+HEADLESS = "embedding"  # Any model can do this task.
+POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
+
+
+@dataclass(frozen=True)
+class PreTrainingHead(Head):
+    task: str = "pretraining"
+    next_sentence: bool = True
+
+
+@dataclass(frozen=True)
+class ClassifierHead(Head):
+    """With no `labels` it gives one score. `output` is "sigmoid" or "scores" where it is not a softmax."""
+
+    task: str = "classification"
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class SentenceHead(Head):
+    """Joins the `pooling` modes, which + separates, and passes the result through the `projections`."""
+
+    task: str = HEADLESS
+    pooling: str = "cls"
+    normalize: bool = False
+    projections: tuple[tuple[int, str], ...] = ()  # Each is a dense layer's width and activation.
+    skips_prompt: bool = False  # Whether pooling leaves out the first `prompt_tokens`.
+    prompt_tokens: int = 0
+
+    @property
+    def has_known_pooling(self) -> bool:
+        return set(self.pooling.split("+")) <= set(POOLINGS)
 
 
 class HeadKind(NamedTuple):
@@ -11,19 +46,23 @@ class HeadKind(NamedTuple):
 
     architecture: str
     prefix: str | None
+    head_class: type[Head] = Head
     alias: str | None = None  # What users call the task, where that is not its stored name.
 
 
 # By task. A model that does not name its task gets the first whose head it has.
 HEADS = {
     "question_answering": HeadKind("ForQuestionAnswering", names.SPANS),
-    "classification": HeadKind("ForSequenceClassification", names.CLASSIFIER),
+    "classification": HeadKind("ForSequenceClassification", names.CLASSIFIER, ClassifierHead),
     "entities": HeadKind("ForTokenClassification", names.CLASSIFIER),
     "multiple_choice": HeadKind("ForMultipleChoice", names.CLASSIFIER),
-    "pretraining": HeadKind("ForPreTraining", names.MASKED_LM, alias="fill_mask"),
-    "embedding": HeadKind("Model", None),
+    "pretraining": HeadKind("ForPreTraining", names.MASKED_LM, PreTrainingHead, alias="fill_mask"),
+    HEADLESS: HeadKind("Model", None, SentenceHead),
 }
-HEADLESS = "embedding"  # Any model can do this task.
+
+
+def new_head(task: str, **fields: Any) -> Head:
+    return HEADS[task].head_class(task, **fields)
 
 
 def public_name(task: str) -> str:

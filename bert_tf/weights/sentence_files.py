@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.model.config import Head
 from bert_tf.model.names import PROJECTION
-from bert_tf.weights.heads import HEADLESS
+from bert_tf.weights.heads import SentenceHead
 from bert_tf.weights.settings_files import optional_json, warn_of_unknown
 from bert_tf.weights.stored import Arrays, ModelSpec
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
@@ -26,7 +25,6 @@ _POOLINGS = {
     "weightedmean": "pooling_mode_weightedmean_tokens",
     "lasttoken": "pooling_mode_lasttoken",
 }
-POOLINGS = tuple(_POOLINGS)
 ACTIVATIONS = {
     "linear": "torch.nn.modules.linear.Identity",
     "tanh": "torch.nn.modules.activation.Tanh",
@@ -71,18 +69,18 @@ def _pooling(settings: dict[str, Any]) -> str:
     return modes if isinstance(modes, str) else "+".join(modes)
 
 
-def read_modules(folder: str) -> tuple[Head, Arrays] | None:
+def read_modules(folder: str) -> tuple[SentenceHead, Arrays] | None:
     """The head of a sentence encoder, and its projections' weights. None for any other folder."""
     path = os.path.join(folder, MODULES)
     modules = parse_json(files.read_bytes(path), path)[1:] if files.is_file(path) else []
     if not modules:
         return None
-    head = Head(HEADLESS)
+    head = SentenceHead()
     tensors: Arrays = {}
     for module in modules:
         kind, place = module["type"].rpartition(".")[2], os.path.join(folder, module["path"])
         if kind not in _KNOWN or head.normalize:  # The encoder can still be trained, or pooled as the options say.
-            return Head(HEADLESS, pooling=f"its {kind} module"), {}
+            return SentenceHead(pooling=f"its {kind} module"), {}
         settings = optional_json(place, "config.json")
         warn_of_unknown(settings, _KNOWN[kind], place)
         if kind == "Pooling":
@@ -106,7 +104,7 @@ def read_modules(folder: str) -> tuple[Head, Arrays] | None:
 
 
 def write_modules(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
-    head, text = spec.head, spec.text
+    head, text = spec.head_as(SentenceHead), spec.text
     modes = head.pooling.split("+")
     pooling: dict[str, Any] = {
         "word_embedding_dimension": spec.config.hidden_size,

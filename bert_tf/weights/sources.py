@@ -3,11 +3,11 @@
 import dataclasses
 import os
 
-from bert_tf.model.config import GELU_TANH, PRESETS, BertConfig, Head
+from bert_tf.model.config import GELU_TANH, PRESETS, BertConfig
 from bert_tf.model.names import BLOCKS
 from bert_tf.weights.depth import with_fewer_layers
 from bert_tf.weights.folder import read_config, read_folder
-from bert_tf.weights.heads import HEADLESS
+from bert_tf.weights.heads import SentenceHead
 from bert_tf.weights.locate import Location, locate
 from bert_tf.weights.options import ModelDetails
 from bert_tf.weights.settings_files import optional_json
@@ -149,7 +149,7 @@ def open_model(
         # Only a TensorFlow checkpoint can lack a config, and those were trained with the tanh GELU.
         stored = _read(model, dataclasses.replace(given, hidden_act=GELU_TANH) if given and is_preset else given)
     elif given:
-        stored = StoredModel(ModelSpec(given, Head(HEADLESS), family=family), {}, config_name, casing_is_known=False)
+        stored = StoredModel(ModelSpec(given, SentenceHead(), family=family), {}, config_name, casing_is_known=False)
     else:
         raise InputError("Name a model with `init_checkpoint`, or a size for a new one with `bert_config_file`.")
 

@@ -1,37 +1,28 @@
 """A model as it is stored, whatever the format: its description and its tensors."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from bert_tf.model import names
 from bert_tf.model.config import BertConfig, Head
-from bert_tf.weights.heads import HEADLESS, HEADS
+from bert_tf.weights.heads import HEADS, PreTrainingHead, SentenceHead, new_head
 from data_prep.io.console import InputError
 from data_prep.text.tokenizer import Tokenizer, tokenizer_for
 from data_prep.text.vocab import Vocab
 
 Arrays = dict[str, np.ndarray]  # Named and laid out as in `transformers`: a dense weight is [outputs, inputs].
+H = TypeVar("H", bound=Head)
+S = TypeVar("S")
 
 
 @dataclass(frozen=True)
 class TextSettings:
-    """How text is cut and answers are chosen, so that serving repeats what training did. None is unknown."""
+    """How any task reads text, so that serving repeats what training did. None is unknown."""
 
     max_seq_length: int | None = None
     text_pair: bool | None = None
-    document_context: bool | None = False
-    doc_stride: int = 128
-    max_query_length: int = 64
-    max_answer_length: int = 30
-    null_score_diff_threshold: float | None = None  # None: the model always answers.
-    long_texts: str | None = None
-    max_windows: int | None = None
-    thresholds: list[float] | None = None  # For each label's sigmoid. Default: 0.5.
-    columns: dict[str, str] | None = None  # The table's columns in training.
-    cuts_marks: bool | None = None  # Whether every punctuation mark was a word of its own.
-    cuts_unspaced: bool | None = None  # Whether every character of a script without spaces was.
     prompts: dict[str, str] | None = None
     prompt_name: str | None = None  # The prompt that goes before every text.
 
@@ -44,13 +35,11 @@ class TextSettings:
             )
         return prompts.get(self.prompt_name or "", "")
 
-    def query_room(self, room: int) -> int:
-        """The most tokens that a question keeps, of the `room` that it shares with some context."""
-        return min(self.max_query_length, room * 3 // 4)
-
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """`task_settings` holds the fields of the task's own class of settings, which `settings` gives back."""
+
     config: BertConfig
     head: Head
     vocab: Vocab | None = None
@@ -58,6 +47,18 @@ class ModelSpec:
     text: TextSettings = field(default_factory=TextSettings)
     global_step: int = 0
     family: str = "bert"
+    task_settings: dict[str, Any] = field(default_factory=dict)
+
+    def head_as(self, kind: type[H]) -> H:
+        """The head if it is of that kind, and else that kind's defaults."""
+        return self.head if isinstance(self.head, kind) else kind()  # type: ignore[call-arg]
+
+    def settings(self, kind: type[S]) -> S:
+        names = {each.name for each in fields(kind)}  # type: ignore[arg-type]
+        return kind(**{name: value for name, value in self.task_settings.items() if name in names})
+
+    def with_settings(self, kind: type, **changes: Any) -> "ModelSpec":
+        return replace(self, task_settings=asdict(replace(self.settings(kind), **changes)))
 
     def with_text(self, **settings: Any) -> "ModelSpec":
         return replace(self, text=replace(self.text, **settings))
@@ -107,8 +108,10 @@ def head_of_tensors(tensors: Arrays, architecture: str = "") -> Head:
         task for task, row in HEADS.items() if row.prefix and any(name.startswith(row.prefix) for name in tensors)
     ]
     named = [task for task in fitting if architecture.endswith(HEADS[task].architecture)]
-    task = [*named, *fitting, HEADLESS][0]
+    if not fitting:
+        return SentenceHead()
+    task = (named or fitting)[0]
     if HEADS[task].prefix == names.MASKED_LM:
-        return Head(task, next_sentence=f"{names.NEXT_SENTENCE}weight" in tensors)
+        return PreTrainingHead(next_sentence=f"{names.NEXT_SENTENCE}weight" in tensors)
     outputs = len(tensors.get(f"{names.CLASSIFIER}weight", ())) if HEADS[task].prefix == names.CLASSIFIER else 0
-    return Head(task, unnamed_labels(outputs))
+    return new_head(task, labels=unnamed_labels(outputs))

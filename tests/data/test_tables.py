@@ -4,6 +4,8 @@ import pytest
 from helpers import write
 from samples import read_csv, write_csv
 
+from bert_tf.tasks.classification.options import ClassificationOptions
+from bert_tf.tasks.classification.targets import learn_target
 from data_prep.datasets import user_data
 from data_prep.datasets.texts import Example
 from data_prep.datasets.user_data import ColumnNames
@@ -24,12 +26,7 @@ def read(tmp_path, content, **names):
     (tmp_path / "t").write_bytes(content if isinstance(content, bytes) else content.encode())
     table = user_data.open_table(Source(str(tmp_path / "t")), ColumnNames(**names))
     columns = user_data.find_columns(table, ColumnNames(**names), labelled=True)
-    cells = user_data.label_cells(table, columns)
-    user_data.check_labels_are_single(cells)
-    if user_data.looks_like_regression(cells):
-        labels = user_data.targets_of(cells)
-    else:
-        labels = user_data.class_names(cells, user_data.classes_of(cells, table.source.name))
+    labels = learn_target(table, columns, ClassificationOptions()).labels_in(table, columns)
     return [(example.text, label) for example, label in zip(user_data.texts_of(table, columns), labels, strict=True)]
 
 

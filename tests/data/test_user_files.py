@@ -9,8 +9,8 @@ import pytest
 from helpers import INPUTS, TF1, read_records, write
 from samples import ROWS
 
-from bert_tf.tasks.classification.labels import learn_labels
 from bert_tf.tasks.classification.options import ClassificationOptions
+from bert_tf.tasks.classification.targets import learn_target
 from bert_tf.tasks.question_answering.answers import character_scores
 from data_prep.datasets import conll, spans, user_data
 from data_prep.datasets.squad import read_squad
@@ -124,8 +124,8 @@ def labels(data, **given):
     options = ClassificationOptions(**given)
     table = user_data.open_table(data if isinstance(data, Source) else source(data), options)
     columns = user_data.find_columns(table, options, labelled=True)
-    kind = learn_labels(table, columns, options)
-    return kind.names, list(kind.of_rows(table, columns))
+    kind = learn_target(table, columns, options)
+    return kind.names, list(kind.labels_in(table, columns))
 
 
 def test_several_labels_need_their_option(tmp_path):

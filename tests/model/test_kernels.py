@@ -7,11 +7,12 @@ import pytest
 import tensorflow as tf
 from helpers import largest_difference
 
-from bert_tf.model.config import GELU_ERF, GELU_TANH, BertConfig, Head
+from bert_tf.model.config import GELU_ERF, GELU_TANH, BertConfig
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import word_losses
 from bert_tf.tasks.loading import build_model
 from bert_tf.tasks.pretraining.objective import OBJECTIVE
+from bert_tf.weights.heads import PreTrainingHead
 from bert_tf.weights.stored import ModelSpec
 
 CONFIG = BertConfig(50, 16, 3, 4, 24, hidden_dropout_prob=0, attention_probs_dropout_prob=0, initializer_range=0.3)
@@ -37,7 +38,7 @@ def test_training_gives_the_losses_and_gradients_of_the_plain_padded_pass(change
     }
     batch = {name: tf.constant(values) for name, values in batch.items()}
     model = build_model(
-        ModelSpec(dataclasses.replace(CONFIG, **changes), Head("pretraining", next_sentence=False)), precision
+        ModelSpec(dataclasses.replace(CONFIG, **changes), PreTrainingHead(next_sentence=False)), precision
     )
     weights = {name: weight.value for name, weight in model.named_weights().items()}
     for weight in weights.values():

@@ -1,5 +1,7 @@
 """The losses beyond the paper's, against PyTorch and sentence-transformers, and however a batch is split."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,8 +12,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 
 import bert_tf
-from bert_tf.model.config import Head
-from bert_tf.tasks.classification.targets import several_labels
+from bert_tf.tasks.classification.targets import SeveralLabels
 from bert_tf.tasks.embedding.problem import Retrieval
 from bert_tf.tasks.loading import load_model
 from bert_tf.training.cluster import Cluster
@@ -20,6 +21,7 @@ from bert_tf.training.optimizers import Optimizer
 from bert_tf.training.options import Hardware, Schedule
 from bert_tf.training.step import Counters, Stepper
 from bert_tf.weights.folder import write_folder
+from bert_tf.weights.heads import ClassifierHead, SentenceHead
 from bert_tf.weights.options import ModelChanges
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import StoredModel
@@ -32,7 +34,7 @@ SCHEDULE = Schedule(learning_rate=1e-3, num_train_steps=10, num_warmup_steps=0, 
 def one_step(head, objective, batch, replicas=1, size=8):
     """The model before the step, the loss, and a tenth of the gradients."""
     source = open_model(str(TF1), ModelChanges(dropout=0))
-    spec, cluster = source.spec.with_head(**vars(head)), Cluster(Hardware(num_replicas=replicas))
+    spec, cluster = dataclasses.replace(source.spec, head=head), Cluster(Hardware(num_replicas=replicas))
     with cluster.strategy.scope():
         gradients = Gradients(load_model(spec, source, will_train=True), objective, Execution(size))
         stepper = Stepper(cluster, gradients, Optimizer(gradients.weights, SCHEDULE), Counters("float32"))
@@ -46,7 +48,7 @@ def test_the_multi_label_loss_is_pytorchs_on_any_number_of_replicas(tmp_path):
 
     targets = np.random.default_rng(0).integers(2, size=(8, 3)).astype(np.float32)
     batch = bert_tf.load(TF1).tokenize(TEXTS[:8]) | {"label_ids": targets}
-    work = Head("classification", ("a", "b", "c"), output="sigmoid"), several_labels(np.ones(3)), batch
+    work = ClassifierHead(labels=("a", "b", "c"), output="sigmoid"), SeveralLabels().objective, batch
     model, loss, gradients = one_step(*work)
     write_folder(str(tmp_path), model.spec, model.tensors)
     inputs = [torch.tensor(batch[name]) for name in ("input_ids", "input_mask")]
@@ -59,7 +61,7 @@ def test_the_multi_label_loss_is_pytorchs_on_any_number_of_replicas(tmp_path):
 def test_the_contrastive_loss_is_sentence_transformers_however_the_batch_is_split(tmp_path):
     batch = {name: values.reshape(8, 3, -1) for name, values in bert_tf.load(TF1).tokenize(TEXTS).items()}
     batch["text_ids"] = np.arange(1, 25, dtype=np.int32).reshape(8, 3)
-    work = Head("embedding", pooling="mean"), Retrieval.objective, batch
+    work = SentenceHead(pooling="mean"), Retrieval.objective, batch
     model, loss, gradients = one_step(*work)
     write_folder(str(tmp_path), model.spec, model.tensors)
     encoder = SentenceTransformer(str(tmp_path)).eval()

@@ -22,12 +22,13 @@ from helpers import (
 )
 
 import bert_tf
-from bert_tf.model.config import BertConfig, Head
+from bert_tf.model.config import BertConfig
 from bert_tf.tasks.loading import build_model
 from bert_tf.tasks.pretraining.objective import with_next_token_targets
 from bert_tf.tasks.pretraining.start import looking_at_neighbours
 from bert_tf.training import checkpoints
 from bert_tf.training.cluster import Cluster
+from bert_tf.weights.heads import PreTrainingHead
 from bert_tf.weights.stored import ModelSpec
 from bert_tf.weights.transfer import tensors_of
 from data_prep.io import atomic
@@ -231,7 +232,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(cli, refused, pretraining, tmp_pa
 @pytest.mark.parametrize(("preset", "causal"), [("tiny", False), ("mini", True), ("large", False)])
 def test_with_neighbours_each_head_starts_on_one_nearby_token(preset, causal):
     config = BertConfig.preset(preset, vocab_size=9, num_hidden_layers=1, intermediate_size=8, causal=causal)
-    tensors = tensors_of(build_model(ModelSpec(config, Head("pretraining"))))
+    tensors = tensors_of(build_model(ModelSpec(config, PreTrainingHead())))
     tensors |= looking_at_neighbours(tensors, config, np.full(9, 1 / 9))
     states = sum(
         tensors[f"bert.embeddings.{name}_embeddings.weight"][rows]

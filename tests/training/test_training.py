@@ -10,7 +10,7 @@ import tensorflow as tf
 from helpers import EXPECTED, TF1, largest_difference, read_records, scores, weights
 
 from bert_tf.model.config import Head
-from bert_tf.tasks.classification import problem as classification
+from bert_tf.tasks.classification.targets import Classes, Number
 from bert_tf.tasks.entities import problem as entities
 from bert_tf.tasks.loading import load_model
 from bert_tf.tasks.pretraining import objective as masked_lm
@@ -21,6 +21,7 @@ from bert_tf.training.inference import Inference
 from bert_tf.training.optimizers import Optimizer, learning_rate_at
 from bert_tf.training.options import Hardware, Schedule
 from bert_tf.training.step import Counters, Stepper
+from bert_tf.weights.heads import ClassifierHead, PreTrainingHead
 from bert_tf.weights.options import ModelChanges
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.transfer import tensors_of
@@ -181,12 +182,12 @@ def test_recomputation_repeats_the_same_dropout():
 
 TOKENS = {name: RECORDS[name][:8] for name in ("input_ids", "input_mask", "segment_ids")}
 CLASSES = {"label_ids": np.arange(8, dtype=np.int32)[:, None] % 2}
-CLASSIFY = classification.Classification.objective
+CLASSIFY = Classes().objective
 TAGS = {"label_ids": TOKENS["input_ids"] % 3, "label_mask": TOKENS["input_mask"] * (TOKENS["input_ids"] % 2)}
 TASKS = {
-    "pretraining": (Head("pretraining"), masked_lm.OBJECTIVE, {n: v[:8] for n, v in RECORDS.items()}),
-    "classes": (Head("classification", ("a", "b")), CLASSIFY, TOKENS | CLASSES),
-    "regression": (Head("classification"), CLASSIFY, TOKENS | {"label_ids": np.float32(CLASSES["label_ids"])}),
+    "pretraining": (PreTrainingHead(), masked_lm.OBJECTIVE, {n: v[:8] for n, v in RECORDS.items()}),
+    "classes": (ClassifierHead(labels=("a", "b")), CLASSIFY, TOKENS | CLASSES),
+    "regression": (ClassifierHead(), Number().objective, TOKENS | {"label_ids": np.float32(CLASSES["label_ids"])}),
     "choices": (Head("multiple_choice"), CLASSIFY, {n: RECORDS[n][:16].reshape(8, 2, -1) for n in TOKENS} | CLASSES),
     "spans": (
         Head("question_answering"),
@@ -194,7 +195,7 @@ TASKS = {
         TOKENS | {"start_positions": CLASSES["label_ids"], "end_positions": CLASSES["label_ids"] + 2},
     ),
     "entities": (Head("entities", ("O", "B-X", "I-X")), entities.Entities.objective, TOKENS | TAGS),
-    "bilstm": (Head("entities", ("O", "B-X", "I-X"), True, 1, 8), entities.Entities.objective, TOKENS | TAGS),
+    "bilstm": (Head("entities", ("O", "B-X", "I-X"), 1, 8), entities.Entities.objective, TOKENS | TAGS),
 }
 
 

@@ -35,7 +35,7 @@ def finish(servable: Servable, function: Any, folder: str) -> str:
     spec = servable.spec
     write_tokenizer_files(folder, spec)
     write_tokenizer_definition(folder, spec)
-    if spec.text.long_texts not in (None, "head") or spec.text.prompt:
+    if not servable.pipeline.reads_plainly(spec):
         warn("This export takes ids, so its caller must add the prompt, or cut long texts as the model learned them.")
     return f"{', '.join(input_specs(servable))} -> {', '.join(function.get_concrete_function().structured_outputs)}"
 

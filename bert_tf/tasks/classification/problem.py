@@ -1,19 +1,22 @@
 """Classification and regression, of one text or a pair."""
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
-import scipy.stats
 import tensorflow as tf
 from sklearn import metrics
 
 from bert_tf.model.kernels import Tensors
-from bert_tf.tasks.problem import Problem, Split, one_weight_each
+from bert_tf.tasks.classification.settings import ClassifierSettings
+from bert_tf.tasks.classification.targets import (
+    Categorical,
+    Classes,
+    Target,
+)
+from bert_tf.tasks.problem import Problem, Split
 from bert_tf.training.gradients import Objective
 from bert_tf.training.reports import Scores, new_figure, save_figure, write_label_table
 from data_prep.datasets import user_data
@@ -23,37 +26,23 @@ from data_prep.io.sources import Source
 from data_prep.io.tables import write_table
 from data_prep.text.sequences import Features
 
-# Each takes the true and the predicted values.
-_METRICS = {
-    "accuracy": metrics.accuracy_score,
-    "f1": metrics.f1_score,
-    "macro_f1": lambda true, predicted: metrics.f1_score(true, predicted, average="macro"),
-    "micro_f1": lambda true, predicted: metrics.f1_score(true, predicted, average="micro"),
-    "matthews": metrics.matthews_corrcoef,
-    "pearson": lambda true, predicted: np.corrcoef(true, predicted)[0, 1],
-    "spearman": lambda true, predicted: scipy.stats.spearmanr(true, predicted).statistic,
-}
 _MOST_CLASSES_DRAWN = 40
 
 
-def metric(name: str, true: np.ndarray, predicted: np.ndarray) -> float:
-    with warnings.catch_warnings(action="ignore"):  # A constant prediction has no correlation, and scores 0.
-        return float(np.nan_to_num(_METRICS[name](true, predicted)))
-
-
-def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
-    targets, logits = batch["label_ids"][:, 0], outputs["logits"]
-    if targets.dtype.is_floating:
-        return {"loss": tf.square(logits[:, 0] - targets)}
-    return {"loss": tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)}
-
-
 class Classification(Problem):
-    """A subclass reads the examples, and names its `metrics`. The first of those is the headline."""
+    """A subclass reads the examples, and sets the `target` and its `metrics`. The first of those is the headline."""
 
-    objective = Objective(one_weight_each, _losses)
+    target: Target
     metrics: tuple[str, ...]
     taught = ("logits",)
+
+    @property
+    def objective(self) -> Objective:  # type: ignore[override]
+        return self.target.objective
+
+    @property
+    def settings(self) -> ClassifierSettings:
+        return self.spec.settings(ClassifierSettings)
 
     @property
     def headline(self) -> str:  # type: ignore[override]
@@ -64,21 +53,15 @@ class Classification(Problem):
         return self.spec.head.labels
 
     def read_unlabelled(self, source: Source) -> Sequence[Any]:
-        names = user_data.ColumnNames(**self.spec.text.columns or {})
+        names = user_data.ColumnNames(**self.settings.columns or {})
         table = user_data.open_table(source, names)
         columns = user_data.find_columns(table, names, labelled=False)
         if bool(columns.text_pair_column) != self.spec.text.text_pair:
             raise InputError(f"{source.name} must have as many columns of text as the training data.")
-        blank = (0.0,) * len(self.labels) if self.spec.head.output and self.labels else None
-        return [example._replace(label=blank) for example in user_data.texts_of(table, columns)]
+        return [example._replace(label=self.target.blank) for example in user_data.texts_of(table, columns)]
 
     def teacher_losses(self, targets: Tensors, outputs: Tensors) -> tf.Tensor:
-        theirs, own = targets["logits"], outputs["logits"]
-        if self.spec.head.output == "sigmoid":
-            return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tf.sigmoid(theirs), own), axis=1)
-        if self.spec.head.output or own.shape[1] == 1:
-            return tf.reduce_mean(tf.square(own - theirs), axis=1)
-        return super().teacher_losses(targets, outputs)
+        return self.target.teacher_losses(targets["logits"], outputs["logits"])
 
     def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
         return classification_features(
@@ -87,47 +70,42 @@ class Classification(Problem):
             self.tokenizer,
             self.length,
             counts,
-            self.spec.text.long_texts,
-            self.spec.text.max_windows or 1,
+            self.settings.long_texts,
+            self.settings.max_windows or 1,
         )
 
     def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        return {"logits": outputs["logits"], "targets": batch["label_ids"][:, 0], **_losses(batch, outputs)}
-
-    def predicted(self, outputs: Features) -> np.ndarray:
-        logits = outputs["logits"]
-        return logits.argmax(axis=1) if logits.shape[1] > 1 else logits[:, 0]
-
-    def probabilities(self, outputs: Features) -> list[list[float]]:
-        """Or, for regression, the one score."""
-        logits = outputs["logits"]
-        return (scipy.special.softmax(logits, axis=1) if logits.shape[1] > 1 else logits).tolist()
-
-    def measure(self, name: str, outputs: Features) -> float:
-        return metric(name, outputs["targets"], self.predicted(outputs))
+        return {
+            "logits": outputs["logits"],
+            "targets": self.target.true(batch),
+            **self.objective.losses(batch, outputs),
+        }
 
     def score(self, split: Split, outputs: Features) -> Scores:
         loss = float(outputs["loss"].mean(dtype=np.float64))
-        scores = {f"eval_{name}": self.measure(name, outputs) for name in self.metrics}
+        scores = {
+            f"eval_{name}": self.target.measure(name, outputs["targets"], outputs["logits"]) for name in self.metrics
+        }
         return scores | {"eval_loss": loss, "loss": loss, "eval_examples": len(split.examples)}
 
     def write_report(self, split: Split, outputs: Features, folder: str) -> None:
-        if not self.labels:
+        if not (self.labels and isinstance(self.target, Categorical)):
             return
-        true, predicted, classes = outputs["targets"], self.predicted(outputs), range(len(self.labels))
+        true, predicted = outputs["targets"], self.target.predicted(outputs["logits"])
+        classes = range(len(self.labels))
         columns = metrics.precision_recall_fscore_support(true, predicted, labels=classes, zero_division=0)
         rows = [
             (label, float(p), float(r), float(f), int(n))
             for label, p, r, f, n in zip(self.labels, *columns, strict=True)
         ]
         write_label_table(os.path.join(folder, "per_class.tsv"), "label", rows)
-        if true.ndim == 1:
+        if isinstance(self.target, Classes):
             matrix = metrics.confusion_matrix(true, predicted, labels=classes)
             _draw_confusion(os.path.join(folder, "confusion_matrix.png"), matrix, self.labels)
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         path = os.path.join(folder, f"test_results_{split.variant}.tsv" if split.variant else "test_results.tsv")
-        write_table(path, None, self.probabilities(outputs))
+        write_table(path, None, self.target.values(outputs["logits"]).tolist())
         note(f"Wrote {path}.")
 
 

@@ -1,40 +1,291 @@
-"""Losses for what is not one class or one number a row: several labels, several numbers, and weighted classes."""
+"""The four kinds of target. Each knows its labels in a table, its loss, its scores and its answers."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
+import scipy.special
 import tensorflow as tf
-from sklearn import metrics
+from keras import ops
 
-from bert_tf.model.kernels import Tensors
-from bert_tf.tasks.problem import one_weight_each
+from bert_tf.model.kernels import Tensor, Tensors
+from bert_tf.tasks.classification.metrics import best_threshold, metric
+from bert_tf.tasks.classification.options import ClassificationOptions
+from bert_tf.tasks.problem import one_weight_each, softened_divergence
 from bert_tf.training.gradients import Objective
+from bert_tf.weights.heads import ClassifierHead
+from data_prep.datasets import user_data
+from data_prep.datasets.user_data import ColumnNames
+from data_prep.io.console import InputError, some
+from data_prep.io.tables import Table
+
+Columns = dict[str, Sequence[Any]]
 
 
-def several_labels(positive_weights: np.ndarray) -> Objective:
-    def losses(batch: Tensors, outputs: Tensors) -> Tensors:
-        each = tf.nn.weighted_cross_entropy_with_logits(
-            batch["label_ids"], outputs["logits"], positive_weights.astype(np.float32)
-        )
+@dataclass(frozen=True)
+class Target(ABC):
+    """`logits` are [rows, outputs] everywhere. `output` is what the stored head calls this kind."""
+
+    names: tuple[str, ...] = ()
+    output: str = ""
+    metrics: ClassVar[tuple[str, ...]]
+
+    @property
+    def blank(self) -> Any:
+        """The label of a row that has none."""
+        return None
+
+    @abstractmethod
+    def labels_in(self, table: Table, columns: ColumnNames) -> Sequence[Any]: ...
+
+    def true(self, batch: Tensors) -> Tensor:
+        return batch["label_ids"][:, 0]
+
+    @abstractmethod
+    def losses(self, batch: Tensors, outputs: Tensors) -> Tensors: ...
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(one_weight_each, self.losses)
+
+    def teacher_losses(self, theirs: Tensor, own: Tensor) -> Tensor:
+        return tf.reduce_mean(tf.square(own - theirs), axis=1)
+
+    def over_windows(self, logits: Tensor, real: Tensor) -> Tensor:
+        """[texts, windows, outputs] -> [texts, outputs], from the windows that `real` [texts, windows] marks."""
+        weights = ops.cast(real, "float32")[:, :, None]
+        return self._pooled(logits, weights, ops.maximum(ops.sum(weights, axis=1), 1.0))
+
+    def _pooled(self, logits: Tensor, weights: Tensor, count: Tensor) -> Tensor:
+        return ops.sum(logits * weights, axis=1) / count
+
+    def values(self, logits: np.ndarray) -> np.ndarray:
+        """The probabilities, or the numbers themselves."""
+        return logits
+
+    def predicted(self, logits: np.ndarray) -> np.ndarray:
+        """In the form of `true`."""
+        return self.values(logits)
+
+    def measure(self, name: str, true: np.ndarray, logits: np.ndarray) -> float:
+        return metric(name, true, self.predicted(logits))
+
+    @abstractmethod
+    def answer_columns(self, logits: np.ndarray) -> Columns:
+        """What a table of predictions gains."""
+
+    @abstractmethod
+    def answers(self, logits: Tensor) -> Tensors:
+        """The serving graph's outputs."""
+
+
+class Categorical(Target):
+    """The two kinds whose answers are labels."""
+
+    def _pooled(self, logits: Tensor, weights: Tensor, count: Tensor) -> Tensor:
+        """A soft maximum, so that one sure window decides."""
+        return ops.logsumexp(logits + (weights - 1) * 1e4, axis=1) - ops.log(count)
+
+    def _probability_columns(self, logits: np.ndarray) -> Columns:
+        columns = self.values(logits).T.tolist()
+        return {f"probability_{name}": column for name, column in zip(self.names, columns, strict=True)}
+
+    @abstractmethod
+    def balanced_objective(self, labels: Sequence[Any]) -> Objective:
+        """Weighs each class against how common it is among the training `labels`."""
+
+    @abstractmethod
+    def wrong_confidence(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        """[rows]: the probability of the row's surest wrong answer, or 0 where it is right."""
+
+
+class Classes(Categorical):
+    """One class for each row."""
+
+    metrics = ("accuracy", "macro_f1", "matthews")
+
+    def __str__(self) -> str:
+        return f"{len(self.names)} classes ({some(list(self.names), 6)})"
+
+    def labels_in(self, table: Table, columns: ColumnNames) -> Sequence[Any]:
+        return user_data.class_names(user_data.label_cells(table, columns), self.names)
+
+    def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        return {"loss": tf.nn.sparse_softmax_cross_entropy_with_logits(self.true(batch), outputs["logits"])}
+
+    def balanced_objective(self, labels: Sequence[Any]) -> Objective:
+        by_name = Counter(labels)
+        counts = np.array([by_name[name] for name in self.names])
+        weights = (counts.sum() / len(counts) / np.maximum(counts, 1)).astype(np.float32)
+        return Objective(lambda batch: {"loss": tf.gather(weights, self.true(batch))}, self.losses)
+
+    def teacher_losses(self, theirs: Tensor, own: Tensor) -> Tensor:
+        return softened_divergence({"logits": theirs}, {"logits": own})
+
+    def values(self, logits: np.ndarray) -> np.ndarray:
+        return scipy.special.softmax(logits, axis=1)
+
+    def predicted(self, logits: np.ndarray) -> np.ndarray:
+        return logits.argmax(axis=1)
+
+    def wrong_confidence(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        return self.values(logits).max(axis=1) * (self.predicted(logits) != true)
+
+    def answer_columns(self, logits: np.ndarray) -> Columns:
+        labels = [self.names[index] for index in self.predicted(logits)]
+        return {"predicted_label": labels, **self._probability_columns(logits)}
+
+    def answers(self, logits: Tensor) -> Tensors:
+        return {"label": tf.gather(self.names, tf.argmax(logits, axis=1)), "probabilities": tf.nn.softmax(logits)}
+
+
+@dataclass(frozen=True)
+class SeveralLabels(Categorical):
+    """Any number of labels for each row. A label is given where its probability passes its threshold."""
+
+    output: str = "sigmoid"
+    thresholds: list[float] | None = None
+    metrics = ("micro_f1", "macro_f1")
+
+    def __str__(self) -> str:
+        return f"{len(self.names)} labels, any number a row ({some(list(self.names), 6)})"
+
+    @property
+    def blank(self) -> Any:
+        return (0.0,) * len(self.names)
+
+    def labels_in(self, table: Table, columns: ColumnNames) -> Sequence[Any]:
+        if all(table.find([name]) is not None for name in self.names):
+            return user_data.column_targets(table, self.names, binary=True)
+        rows = (user_data.class_names(cells, self.names) for cells in user_data.listed_labels(table, columns))
+        return [tuple(float(name in row) for name in self.names) for row in rows]
+
+    def true(self, batch: Tensors) -> Tensor:
+        return batch["label_ids"]
+
+    def losses(self, batch: Tensors, outputs: Tensors, positive_weights: Any = 1.0) -> Tensors:
+        each = tf.nn.weighted_cross_entropy_with_logits(self.true(batch), outputs["logits"], positive_weights)
         return {"loss": tf.reduce_mean(each, axis=1)}
 
-    return Objective(one_weight_each, losses)
+    def balanced_objective(self, labels: Sequence[Any]) -> Objective:
+        shares = np.mean(labels, axis=0).clip(1e-6)
+        weights = ((1 - shares) / shares).clip(1).astype(np.float32)
+        return Objective(one_weight_each, lambda batch, outputs: self.losses(batch, outputs, weights))
+
+    def teacher_losses(self, theirs: Tensor, own: Tensor) -> Tensor:
+        return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tf.sigmoid(theirs), own), axis=1)
+
+    def values(self, logits: np.ndarray) -> np.ndarray:
+        return scipy.special.expit(logits).astype(np.float64)
+
+    def predicted(self, logits: np.ndarray) -> np.ndarray:
+        return self.values(logits) > np.array(self.thresholds or 0.5)
+
+    def tuned(self, true: np.ndarray, logits: np.ndarray) -> "SeveralLabels":
+        """With each label's threshold of the best F1 on these rows."""
+        return replace(self, thresholds=list(map(best_threshold, true.T, self.values(logits).T)))
+
+    def wrong_confidence(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        return (np.abs(self.values(logits) - true) * (self.predicted(logits) != true)).max(axis=1)
+
+    def answer_columns(self, logits: np.ndarray) -> Columns:
+        labels = ["|".join(np.array(self.names, object)[given]) for given in self.predicted(logits)]
+        return {"predicted_labels": labels, **self._probability_columns(logits)}
+
+    def answers(self, logits: Tensor) -> Tensors:
+        probabilities = tf.sigmoid(logits)
+        labels = tf.where(probabilities > (self.thresholds or 0.5), self.names, "")
+        return {"labels": labels, "probabilities": probabilities}
 
 
-def _squared_errors(batch: Tensors, outputs: Tensors) -> Tensors:
-    return {"loss": tf.reduce_mean(tf.square(outputs["logits"] - batch["label_ids"]), axis=1)}
+class Number(Target):
+    """One number for each row. A published reranker may have a sigmoid as its `output`."""
+
+    metrics = ("pearson", "spearman")
+
+    def __str__(self) -> str:
+        return "a number"
+
+    def labels_in(self, table: Table, columns: ColumnNames) -> Sequence[Any]:
+        return user_data.targets_of(user_data.label_cells(table, columns))
+
+    def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        return {"loss": tf.square(outputs["logits"][:, 0] - self.true(batch))}
+
+    def values(self, logits: np.ndarray) -> np.ndarray:
+        return scipy.special.expit(logits) if self.output else logits
+
+    def predicted(self, logits: np.ndarray) -> np.ndarray:
+        return self.values(logits)[:, 0]
+
+    def answer_columns(self, logits: np.ndarray) -> Columns:
+        return {"predicted_score": self.predicted(logits).tolist()}
+
+    def answers(self, logits: Tensor) -> Tensors:
+        return {"score": (tf.sigmoid(logits) if self.output else logits)[:, 0]}
 
 
-SEVERAL_NUMBERS = Objective(one_weight_each, _squared_errors)
+@dataclass(frozen=True)
+class SeveralNumbers(Target):
+    """A number for each row under each name."""
+
+    output: str = "scores"
+    metrics = Number.metrics
+
+    def __str__(self) -> str:
+        return f"{len(self.names)} numbers ({some(list(self.names), 6)})"
+
+    @property
+    def blank(self) -> Any:
+        return (0.0,) * len(self.names)
+
+    def labels_in(self, table: Table, columns: ColumnNames) -> Sequence[Any]:
+        return user_data.column_targets(table, self.names, binary=False)
+
+    def true(self, batch: Tensors) -> Tensor:
+        return batch["label_ids"]
+
+    def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        return {"loss": tf.reduce_mean(tf.square(outputs["logits"] - self.true(batch)), axis=1)}
+
+    def measure(self, name: str, true: np.ndarray, logits: np.ndarray) -> float:
+        return float(np.mean([metric(name, *pair) for pair in zip(true.T, logits.T, strict=True)]))
+
+    def answer_columns(self, logits: np.ndarray) -> Columns:
+        return {f"predicted_{name}": column for name, column in zip(self.names, logits.T.tolist(), strict=True)}
+
+    def answers(self, logits: Tensor) -> Tensors:
+        return {"scores": logits}
 
 
-def weighted_classes(plain: Objective, counts: np.ndarray) -> Objective:
-    weights = (counts.sum() / len(counts) / np.maximum(counts, 1)).astype(np.float32)
-    return Objective(lambda batch: {"loss": tf.gather(weights, batch["label_ids"][:, 0])}, plain.losses)
+def target_of(head: ClassifierHead, thresholds: list[float] | None = None) -> Target:
+    if not head.labels:
+        return Number(output=head.output)
+    if head.output == SeveralLabels.output:
+        return SeveralLabels(head.labels, thresholds=thresholds)
+    return SeveralNumbers(head.labels) if head.output else Classes(head.labels)
 
 
-def best_threshold(true: np.ndarray, probabilities: np.ndarray) -> float:
-    """Halfway to the next row, so that rounding in another batch cannot move one across it."""
-    if not true.any():
-        return 0.5
-    precision, recall, thresholds = metrics.precision_recall_curve(true, probabilities)
-    best = int((precision * recall / np.maximum(precision + recall, 1e-12))[:-1].argmax())
-    return float(thresholds[best] + (thresholds[best - 1] if best else 0)) / 2
+def learn_target(table: Table, columns: ColumnNames, options: ClassificationOptions) -> Target:
+    """What the training rows' labels are."""
+    if options.multi_label and options.regression:
+        raise InputError("`multi_label` contradicts `regression`. Use one of the two.")
+    if len(several := tuple(user_data.label_columns(table, columns))) > 1:
+        if not (options.multi_label or options.regression):
+            raise InputError("`label_column` names several columns. Add `multi_label` for 0 and 1, or `regression`.")
+        return SeveralLabels(several) if options.multi_label else SeveralNumbers(several)
+    if options.multi_label:
+        cells = [cell for row in user_data.listed_labels(table, columns) for cell in row]
+        if not cells:
+            raise InputError(f"{table.source.name}: no row has a label. Check `label_column`.")
+        return SeveralLabels(user_data.classes_of(cells, table.source.name))
+    cells = user_data.label_cells(table, columns)
+    if options.multi_label is None and options.regression is None:
+        user_data.check_labels_are_single(cells)
+    if options.regression or (options.regression is None and user_data.looks_like_regression(cells)):
+        return Number()
+    user_data.warn_of_missing_labels(cells)
+    return Classes(user_data.classes_of(cells, table.source.name))

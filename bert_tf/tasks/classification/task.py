@@ -1,48 +1,57 @@
 import tensorflow as tf
 from keras import ops
 
-from bert_tf.model.config import Head
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import SequenceClassifier, one_by_one
-from bert_tf.model.kernels import Tensor, Tensors
+from bert_tf.model.kernels import Tensors
 from bert_tf.serving import limits
-from bert_tf.serving.options import Serving
 from bert_tf.serving.pipeline import Pipeline, Row, Segment, slide
 from bert_tf.serving.text.tokens import count_by, spread
 from bert_tf.tasks.classification.options import ClassificationOptions
+from bert_tf.tasks.classification.settings import ClassifierSettings
+from bert_tf.tasks.classification.targets import (
+    Target,
+    target_of,
+)
 from bert_tf.tasks.classification.user_table import UserTable
 from bert_tf.tasks.problem import Task
+from bert_tf.weights.heads import ClassifierHead
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.texts import head_size, window_stride
-
-
-def _over_windows(logits: Tensor, real: Tensor, head: Head) -> Tensor:
-    """[texts, windows, outputs] -> [texts, outputs]. One sure window decides a class, and numbers are averaged."""
-    weights = ops.cast(real, "float32")[:, :, None]
-    count = ops.maximum(ops.sum(weights, axis=1), 1.0)
-    if head.output == "scores" or not head.labels:
-        return ops.sum(logits * weights, axis=1) / count
-    return ops.logsumexp(logits + (weights - 1) * 1e4, axis=1) - ops.log(count)
+from data_prep.options import Options
 
 
 class TextClassifier(SequenceClassifier):
+    head: ClassifierHead
+
     def call(self, features: Tensors, *, mode: Mode) -> Tensors:
         """Features are [batch, length], or [batch, windows, length]."""
         if len(features["input_ids"].shape) == 2:
             return super().call(features, mode=mode)
         real = features["input_mask"][:, :, 0]
         logits = super().call(one_by_one(features), mode=mode)["logits"]
-        return {
-            "logits": _over_windows(ops.reshape(logits, [*ops.shape(real), self.head.num_outputs]), real, self.head)
-        }
+        logits = ops.reshape(logits, [*ops.shape(real), self.head.num_outputs])
+        return {"logits": target_of(self.head).over_windows(logits, real)}
 
 
 class Classifier(Pipeline):
     @classmethod
-    def settle(cls, spec: ModelSpec, options: Serving) -> ModelSpec:
+    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
         if spec.text.text_pair is None:  # A published model with one output is a reranker of a query and a passage.
             spec = spec.with_text(text_pair=not spec.head.labels)
-        return super().settle(spec, options)
+        return spec
+
+    @classmethod
+    def reads_plainly(cls, spec: ModelSpec) -> bool:
+        return super().reads_plainly(spec) and spec.settings(ClassifierSettings).long_texts in (None, "head")
+
+    @property
+    def settings(self) -> ClassifierSettings:
+        return self.spec.settings(ClassifierSettings)
+
+    @property
+    def target(self) -> Target:
+        return target_of(self.spec.head_as(ClassifierHead), self.settings.thresholds)
 
     @property
     def example(self) -> dict[str, list]:
@@ -61,35 +70,23 @@ class Classifier(Pipeline):
 
     def _window_logits(self, text: tf.Tensor) -> tf.Tensor:
         room = self.template.room(self.length, 0)
-        ids, counts = self.tokenize.leading_ids(
-            text, most := room + ((self.spec.text.max_windows or 1) - 1) * window_stride(room)
-        )
+        most = room + ((self.settings.max_windows or 1) - 1) * window_stride(room)
+        ids, counts = self.tokenize.leading_ids(text, most)
         read = Segment(ids, tf.cumsum(counts, exclusive=True), tf.minimum(counts, most))
         windows = slide(read, tf.fill(tf.shape(counts), room), window_stride(room))
         logits, each = self.run(self.lay_out(windows.segment))["logits"], count_by(windows.texts, tf.size(text))
         columns = tf.range(tf.reduce_max(each))[None]
         grid = tf.gather(logits, tf.cumsum(each, exclusive=True)[:, None] + tf.minimum(columns, each[:, None] - 1))
-        return _over_windows(grid, columns < each[:, None], self.spec.head)
+        return self.target.over_windows(grid, columns < each[:, None])
 
     def _logits(self, text: tf.Tensor, text_pair: tf.Tensor | None) -> tf.Tensor:
-        if self.spec.text.long_texts == "windows":
+        if self.settings.long_texts == "windows":
             return self._window_logits(text)
-        first = self._head_and_tail(text) if self.spec.text.long_texts == "head_tail" else self.leading(text)
+        first = self._head_and_tail(text) if self.settings.long_texts == "head_tail" else self.leading(text)
         return self.run(self.truncated(first, None if text_pair is None else self.leading(text_pair)))["logits"]
 
     def __call__(self, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Tensors:
-        logits = self._logits(self.prompted(text), text_pair)
-        labels, output = self.spec.head.labels, self.spec.head.output
-        if not labels:
-            return {"score": (tf.sigmoid(logits) if output else logits)[:, 0]}
-        if output == "scores":
-            return {"scores": logits}
-        if output == "sigmoid":
-            return {
-                "labels": tf.where(tf.sigmoid(logits) > (self.spec.text.thresholds or 0.5), labels, ""),
-                "probabilities": tf.sigmoid(logits),
-            }
-        return {"label": tf.gather(labels, tf.argmax(logits, axis=1)), "probabilities": tf.nn.softmax(logits)}
+        return self.target.answers(self._logits(self.prompted(text), text_pair))
 
     @classmethod
     def unpadded(cls, row: Row) -> Row:

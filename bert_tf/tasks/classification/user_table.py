@@ -2,24 +2,27 @@
 
 import dataclasses
 import os
-from collections import Counter
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import scipy.special
 
-from bert_tf.model.kernels import Tensors
-from bert_tf.tasks.classification import targets
-from bert_tf.tasks.classification.labels import Labels, learn_labels
 from bert_tf.tasks.classification.options import ClassificationOptions
-from bert_tf.tasks.classification.problem import Classification, metric
+from bert_tf.tasks.classification.problem import Classification
+from bert_tf.tasks.classification.settings import ClassifierSettings
+from bert_tf.tasks.classification.targets import (
+    Categorical,
+    SeveralLabels,
+    Target,
+    learn_target,
+    target_of,
+)
 from bert_tf.tasks.problem import Split, Splits, in_rows_of
 from bert_tf.training.gradients import Objective
 from bert_tf.training.run import Run
 from bert_tf.training.train import Result
-from bert_tf.weights.stored import ModelSpec
+from bert_tf.weights.heads import ClassifierHead
+from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.datasets import user_data
 from data_prep.datasets.texts import Example
 from data_prep.datasets.user_data import ColumnNames
@@ -41,7 +44,6 @@ def _unused_names(names: list[str], table: Table) -> list[str]:
 class UserTable(Classification):
     options: ClassificationOptions
     evaluates_each_epoch = True
-    _tuned: list[float] | None = None
 
     def read_splits(self) -> Splits:
         actions, tables = self.actions, self._tables()
@@ -60,13 +62,13 @@ class UserTable(Classification):
                 raise InputError("`skip_labels` is for rows with one label, not for `multi_label`.")
             skipped = [label.strip() for label in self.options.skip_labels.split(",")]
             tables = {role: user_data.without_labels(table, self.columns, skipped) for role, table in tables.items()}
-        self.kind = self._learned_labels(tables["train"]) if actions.do_train else self._known_labels()
-        self.metrics = self.kind.metrics
+        self.target = self._learned_target(tables["train"]) if actions.do_train else self._known_target()
+        self.metrics = self.target.metrics
         examples = {role: self._labelled(table) for role, table in tables.items()}
         self.eval_table = tables.get("eval")
         if "train" in examples and actions.eval_file is None and self.options.eval_fraction:
             examples["train"], examples["eval"] = self._hold_out(examples["train"], tables["train"])
-        if self.options.tune_thresholds and not (self.kind.output == "sigmoid" and "eval" in examples):
+        if self.options.tune_thresholds and not (isinstance(self.target, SeveralLabels) and "eval" in examples):
             raise InputError("`tune_thresholds` needs `multi_label`, and rows to evaluate.")
         return Splits(
             [Split("train", examples["train"])] if actions.do_train else [],
@@ -75,19 +77,32 @@ class UserTable(Classification):
         )
 
     def describe(self) -> ModelSpec:
-        is_pair = self.columns.text_pair_column is not None
-        spec = self.spec_with(self.kind.names, text_pair=is_pair).with_head(output=self.kind.output)
-        if spec.text.long_texts not in (None, "head") and is_pair:
-            raise InputError(f"`long_texts={spec.text.long_texts}` is for single texts, but these are pairs.")
-        if self.options.class_weight and (self.kind.output == "scores" or not self.kind.names):
+        options, is_pair = self.options, self.columns.text_pair_column is not None
+        spec = self.spec_with(self.target.names, text_pair=is_pair).with_head(output=self.target.output)
+        spec = spec.with_settings(ClassifierSettings, **options.given("long_texts", "max_windows"))
+        settings = spec.settings(ClassifierSettings)
+        if settings.long_texts not in (None, "head") and is_pair:
+            raise InputError(f"`long_texts={settings.long_texts}` is for single texts, but these are pairs.")
+        if options.class_weight and not isinstance(self.target, Categorical):
             raise InputError("`class_weight` is for classes, but these labels are numbers.")
-        if self.options.class_weight and self.options.teacher is not None:
+        if options.class_weight and options.teacher is not None:
             raise InputError("`class_weight` cannot weigh a teacher's outputs. Train the `teacher` with it instead.")
-        if self.options.given("max_windows") and spec.text.long_texts != "windows":
+        if options.given("max_windows") and settings.long_texts != "windows":
             raise InputError("`max_windows` needs `long_texts=windows`.")
-        if spec.text.long_texts == "windows":
-            spec = spec.with_text(max_windows=spec.text.max_windows or self.options.max_windows)
-        return spec.with_text(columns=self.columns.given(*ColumnNames.declared())) if self.actions.do_train else spec
+        if settings.long_texts == "windows":
+            spec = spec.with_settings(ClassifierSettings, max_windows=settings.max_windows or options.max_windows)
+        if self.actions.do_train:
+            spec = spec.with_settings(ClassifierSettings, columns=self.columns.given(*ColumnNames.declared()))
+        return spec
+
+    def for_teacher(self, source: StoredModel, spec: ModelSpec) -> Self:
+        """The teacher keeps its own thresholds, in the order of the student's labels."""
+        other, thresholds = super().for_teacher(source, spec), source.spec.settings(ClassifierSettings).thresholds
+        if thresholds:
+            by_label = dict(zip(map(str.casefold, source.spec.head.labels), thresholds, strict=False))
+            thresholds = [by_label.get(label.casefold(), 0.5) for label in self.labels]
+        other.target = target_of(spec.head_as(ClassifierHead), thresholds)
+        return other
 
     def _tables(self) -> dict[str, Table]:
         """With no eval data, evaluation uses a part of the training data."""
@@ -108,27 +123,27 @@ class UserTable(Classification):
 
     def _named_columns(self, table: Table) -> ColumnNames:
         """A model that is used as it is looks first for the columns that it trained on."""
-        trained = {} if self.actions.do_train else self.source.spec.text.columns or {}
+        trained = {} if self.actions.do_train else self.source.spec.settings(ClassifierSettings).columns or {}
         present = {option: name for option, name in trained.items() if table.find([name]) is not None}
         if self.options.given("text_column") or not present.keys() >= trained.keys() - {"label_column"}:
             present = {option: name for option, name in present.items() if option == "label_column"}
         return ColumnNames(**present | self.options.given(*ColumnNames.declared()))
 
     def _has_label_columns(self, table: Table) -> bool:
-        head = self.source.spec.head
+        head = self.source.spec.head_as(ClassifierHead)
         return (
             not self.actions.do_train
             and bool(head.output)
             and all(table.find([name]) is not None for name in head.labels)
         )
 
-    def _learned_labels(self, table: Table) -> Labels:
-        columns, kind = self.columns, learn_labels(table, self.columns, self.options)
+    def _learned_target(self, table: Table) -> Target:
+        columns, target = self.columns, learn_target(table, self.columns, self.options)
         texts = " and ".join(repr(name) for name in (columns.text_column, columns.text_pair_column) if name)
-        note(f"Learning {columns.label_column!r}, {kind}, from {texts}.")
-        return kind
+        note(f"Learning {columns.label_column!r}, {target}, from {texts}.")
+        return target
 
-    def _known_labels(self) -> Labels:
+    def _known_target(self) -> Target:
         self.require_trained_head("classifier")
         own, is_pair = self.source.spec, self.columns.text_pair_column is not None
         if own.text.text_pair not in (None, is_pair):
@@ -136,10 +151,10 @@ class UserTable(Classification):
             raise InputError(
                 f"{self.source.origin} was trained on {trained_on}. Check `text_column` and `text_pair_column`."
             )
-        return Labels(own.head.labels, own.head.output)
+        return target_of(own.head_as(ClassifierHead), own.settings(ClassifierSettings).thresholds)
 
     def _labelled(self, table: Table) -> list[Example]:
-        labels, examples = self.kind.of_rows(table, self.columns), user_data.texts_of(table, self.columns)
+        labels, examples = self.target.labels_in(table, self.columns), user_data.texts_of(table, self.columns)
         if empty := [
             str(line) for (line, _), e in zip(table.rows, examples, strict=True) if not (e.text or e.text_pair)
         ]:
@@ -147,8 +162,7 @@ class UserTable(Classification):
         return [example._replace(label=label) for example, label in zip(examples, labels, strict=True)]
 
     def _unlabelled(self, table: Table) -> list[Example]:
-        blank = (0.0,) * len(self.kind.names) if self.kind.output and self.kind.names else None
-        return [example._replace(label=blank) for example in user_data.texts_of(table, self.columns)]
+        return [example._replace(label=self.target.blank) for example in user_data.texts_of(table, self.columns)]
 
     def _hold_out(self, examples: list[Example], table: Table) -> tuple[list[Example], list[Example]]:
         held = user_data.held_out_rows([example.label for example in examples], self.options.eval_fraction)
@@ -162,22 +176,11 @@ class UserTable(Classification):
         self.eval_table = table._replace(rows=[table.rows[index] for index in sorted(held)])
         return [e for at, e in enumerate(examples) if at not in held], [examples[index] for index in sorted(held)]
 
-    @property
-    def _is_vector(self) -> bool:
-        return bool(self.kind.output and self.kind.names)
-
     @cached_property
     def objective(self) -> Objective:  # type: ignore[override]
-        labels: Sequence[Any] = [example.label for split in self.train for example in split.examples]
-        balances = bool(self.options.class_weight and labels)
-        if self._is_vector and self.kind.output == "sigmoid":
-            shares = np.mean(labels, axis=0).clip(1e-6) if balances else np.full(len(self.labels), 0.5)
-            return targets.several_labels(((1 - shares) / shares).clip(1))
-        if self._is_vector:
-            return targets.SEVERAL_NUMBERS
-        counts = Counter(labels)
-        plain = Classification.objective
-        return targets.weighted_classes(plain, np.array([counts[name] for name in self.labels])) if balances else plain
+        if self.options.class_weight and self.train and isinstance(self.target, Categorical):
+            return self.target.balanced_objective([example.label for example in self.train[0].examples])
+        return self.target.objective
 
     @property
     def loss_settings(self) -> dict[str, Any]:
@@ -186,96 +189,49 @@ class UserTable(Classification):
     @property
     def record_settings(self) -> dict[str, Any]:
         return super().record_settings | {
-            "long_texts": self.spec.text.long_texts,
-            "max_windows": self.spec.text.max_windows,
+            "long_texts": self.settings.long_texts,
+            "max_windows": self.settings.max_windows,
         }
 
     def advice_on_truncation(self) -> str:
         if self.spec.text.text_pair:
             return super().advice_on_truncation()
-        if self.spec.text.long_texts == "windows":
+        if self.settings.long_texts == "windows":
             return "A higher `max_windows` reads more."
         return "`long_texts=windows` reads all of it, and `long_texts=head_tail` its start and end."
 
     def prepare(self, batch: Features, position: int) -> Features:
-        return in_rows_of(batch, self.length) if self.spec.text.long_texts == "windows" else batch
-
-    def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        if not self._is_vector:
-            return super().collect(batch, outputs)
-        return {"logits": outputs["logits"], "targets": batch["label_ids"], **self.objective.losses(batch, outputs)}
-
-    def probabilities(self, outputs: Features) -> list[list[float]]:
-        if self.kind.output == "sigmoid":
-            return scipy.special.expit(outputs["logits"]).tolist()
-        return outputs["logits"].tolist() if self.kind.output else super().probabilities(outputs)
-
-    def predicted(self, outputs: Features) -> np.ndarray:
-        if not self.kind.output:
-            return super().predicted(outputs)
-        values = np.array(self.probabilities(outputs))
-        if not self._is_vector:
-            return values[:, 0]
-        return (
-            values
-            if self.kind.output == "scores"
-            else values > np.array(self._tuned or self.spec.text.thresholds or 0.5)
-        )
-
-    def measure(self, name: str, outputs: Features) -> float:
-        if self.kind.output != "scores":
-            return super().measure(name, outputs)
-        return float(
-            np.mean([metric(name, *pair) for pair in zip(outputs["targets"].T, outputs["logits"].T, strict=True)])
-        )
+        return in_rows_of(batch, self.length) if self.settings.long_texts == "windows" else batch
 
     def score(self, split: Split, outputs: Features) -> dict[str, float]:
-        if self.options.tune_thresholds:
-            columns = zip(outputs["targets"].T, np.array(self.probabilities(outputs)).T, strict=True)
-            self._tuned = [targets.best_threshold(*pair) for pair in columns]
+        if self.options.tune_thresholds and isinstance(self.target, SeveralLabels):
+            self.target = self.target.tuned(outputs["targets"], outputs["logits"])
         return super().score(split, outputs)
 
     def finish(self, run: Run, result: Result) -> Result:
-        if not self.options.tune_thresholds:
+        if not (self.options.tune_thresholds and isinstance(self.target, SeveralLabels)):
             return result
-        model = dataclasses.replace(result.model, spec=result.model.spec.with_text(thresholds=self._tuned))
+        spec = result.model.spec.with_settings(ClassifierSettings, thresholds=self.target.thresholds)
+        model = dataclasses.replace(result.model, spec=spec)
         if run.writes_reports:
             run.store(model)
         note("The model keeps the tuned thresholds. They were fitted to these rows, so new rows may score lower.")
         return Result(model, result.scores)
 
-    def _answer_columns(self, outputs: Features) -> tuple[list[str], list[list[Any]]]:
-        rows: list[list[Any]] = self.probabilities(outputs)
-        if not self.labels:
-            return ["predicted_score"], rows
-        if self.kind.output == "scores":
-            return [f"predicted_{label}" for label in self.labels], rows
-        names = np.array(self.labels, object)
-        chosen = ["|".join(names[each]) if self._is_vector else names[each] for each in self.predicted(outputs)]
-        header = [
-            "predicted_labels" if self._is_vector else "predicted_label",
-            *(f"probability_{name}" for name in names),
-        ]
-        return header, [[label, *row] for label, row in zip(chosen, rows, strict=True)]
+    def _with_answers(self, table: Table, outputs: Features) -> tuple[list[str], list[list[Any]]]:
+        """The table's header and rows, with the model's answers as more columns."""
+        answers = self.target.answer_columns(outputs["logits"])
+        header = [*table.columns, *_unused_names(list(answers), table)]
+        rows = zip(table.rows, *answers.values(), strict=True)
+        return header, [[*unrounded(cells), *new] for (_, cells), *new in rows]
 
     def write_report(self, split: Split, outputs: Features, folder: str) -> None:
-        if self.kind.output == "scores" or not self.labels:
-            return
         super().write_report(split, outputs, folder)
-        assert self.eval_table
-        probabilities, wrong = np.array(self.probabilities(outputs)), self.predicted(outputs) != outputs["targets"]
-        sureness = (np.abs(probabilities - outputs["targets"]) if self._is_vector else probabilities) * wrong.reshape(
-            len(wrong), -1
-        )
-        order = [at for at in np.argsort(-sureness.max(axis=1), kind="stable") if wrong[at].any()]
-        names, answers = self._answer_columns(outputs)
-        header = [*self.eval_table.columns, *_unused_names(names, self.eval_table)]
-        write_table(
-            os.path.join(folder, _MISTAKES),
-            header,
-            ([*unrounded(self.eval_table.rows[at][1]), *answers[at]] for at in order),
-            ",",
-        )
+        if self.eval_table and isinstance(self.target, Categorical):
+            confidence = self.target.wrong_confidence(outputs["targets"], outputs["logits"])
+            surest_first = np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence)]
+            header, rows = self._with_answers(self.eval_table, outputs)
+            write_table(os.path.join(folder, _MISTAKES), header, (rows[at] for at in surest_first), ",")
 
     def _predictions_path(self, folder: str) -> str:
         assert self.predict_table
@@ -283,10 +239,7 @@ class UserTable(Classification):
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         super().write_predictions(split, outputs, folder)
-        table, (names, answers) = self.predict_table, self._answer_columns(outputs)
-        assert table
-        rows = ([*cells, *new] for (_, cells), new in zip(table.rows, answers, strict=True))
-        write_table(
-            self._predictions_path(folder), [*table.columns, *_unused_names(names, table)], rows, table.delimiter
-        )
+        assert self.predict_table
+        header, rows = self._with_answers(self.predict_table, outputs)
+        write_table(self._predictions_path(folder), header, rows, self.predict_table.delimiter)
         note(f"Wrote {self._predictions_path(folder)}.")

@@ -1,5 +1,5 @@
 from bert_tf.tasks.options import FineTuning
-from bert_tf.weights.sentence_files import POOLINGS
+from bert_tf.weights.heads import POOLINGS
 from data_prep.options import Options, switch, text
 
 

@@ -1,4 +1,9 @@
-"""Trains sentence vectors on pairs: each anchor must pick its positive from all candidates in the global batch."""
+"""Trains sentence vectors with the InfoNCE loss, also known as multiple negatives ranking.
+
+Each anchor must pick its positive from all candidates in the global batch. That couples the rows, so the batch is
+worked through as in GradCache (Gao et al., 2021): one pass gives all vectors and the loss's gradient for each, and a
+second pass takes those gradients through the model, a micro-batch at a time.
+"""
 
 import dataclasses
 from collections import Counter
@@ -8,13 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.model.config import Head
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.problem import TEACHER, Problem, Split, in_rows_of, one_weight_each
 from bert_tf.training.gradients import Objective
 from bert_tf.training.reports import Scores
-from bert_tf.weights.sentence_files import POOLINGS
+from bert_tf.weights.heads import SentenceHead
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.texts import encode_texts
 from data_prep.io.console import InputError, some, warn
@@ -49,7 +53,7 @@ def _log_probabilities(vectors: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
     return tf.nn.log_softmax(tf.where(is_own | ~(is_positive | (candidate_ids == 0)), logits, -1e4))
 
 
-def _row_losses(batch: Tensors, vectors: tf.Tensor) -> tf.Tensor:
+def _info_nce_losses(batch: Tensors, vectors: tf.Tensor) -> tf.Tensor:
     """A teacher's share of each candidate is a target too, so its vectors may have any size."""
     ids = batch["text_ids"]
     found = _log_probabilities(vectors, ids)
@@ -60,22 +64,23 @@ def _row_losses(batch: Tensors, vectors: tf.Tensor) -> tf.Tensor:
     return losses * batch["is_labelled"][:, 0] + tf.reduce_sum(tf.exp(wanted) * (wanted - found), axis=1)
 
 
-def _joint(batch: Tensors, outputs: Tensors) -> Tensors:
+def _cached_gradients(batch: Tensors, outputs: Tensors) -> Tensors:
+    """GradCache's first pass, over the whole global batch."""
     with tf.GradientTape() as tape:
         tape.watch(vectors := outputs["embedding"])
-        losses = _row_losses(batch, vectors)
-    return {"row_losses": losses, "slopes": tape.gradient(losses, vectors)}
+        losses = _info_nce_losses(batch, vectors)
+    return {"row_losses": losses, "vector_gradients": tape.gradient(losses, vectors)}
 
 
 def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
-    """Each row's own loss as the value, with the gradient of all rows' losses through its vectors."""
-    along = tf.reduce_sum(outputs["embedding"] * batch["slopes"], axis=(1, 2))
+    """GradCache's second pass. The value is the row's own loss, and the gradient is the cached one."""
+    along = tf.reduce_sum(outputs["embedding"] * batch["vector_gradients"], axis=(1, 2))
     return {"loss": batch["row_losses"] + (along - tf.stop_gradient(along))}
 
 
 class Retrieval(Problem):
     options: EmbeddingOptions
-    objective = Objective(one_weight_each, _losses, _joint)
+    objective = Objective(one_weight_each, _losses, _cached_gradients)
     headline = "eval_mrr"
     taught = ("embedding",)
     scores_start = follows_prompt = True
@@ -108,17 +113,14 @@ class Retrieval(Problem):
         """A sentence encoder keeps its pooling, its length and its prompts. Any other model pools by the mean."""
         own, spec = self.source.spec, self.spec_with()
         if own.head.task == self.task and (own.text.max_seq_length or not self.actions.do_train):
-            length = self.options.given("max_seq_length") or {
-                "max_seq_length": own.text.max_seq_length or spec.text.max_seq_length
-            }
-            spec = dataclasses.replace(spec, head=own.head, text=own.text).with_text(**length)
+            spec = own.with_text(max_seq_length=own.text.max_seq_length or spec.text.max_seq_length)
+            spec = spec.with_text(**self.options.given("max_seq_length"))
         else:
-            spec = dataclasses.replace(spec, head=Head(self.task, pooling="mean"))
+            spec = dataclasses.replace(spec, head=SentenceHead(pooling="mean"))
         spec = spec.with_head(**self.options.given("pooling", "normalize"))
-        if not set(spec.head.pooling.split("+")) <= set(POOLINGS) or self.options.bilstm_layers:
-            raise InputError(
-                f"Sentence vectors need a `pooling` that bert-tf has, not {spec.head.pooling}, and no BiLSTM."
-            )
+        head = spec.head_as(SentenceHead)
+        if not head.has_known_pooling or self.options.bilstm_layers:
+            raise InputError(f"Sentence vectors need a `pooling` that bert-tf has, not {head.pooling}, and no BiLSTM.")
         return with_prompt_tokens(spec)
 
     @property
@@ -158,5 +160,5 @@ class Retrieval(Problem):
 
 
 def with_prompt_tokens(spec: ModelSpec) -> ModelSpec:
-    skips = spec.head.skips_prompt and spec.text.prompt
+    skips = spec.head_as(SentenceHead).skips_prompt and spec.text.prompt
     return spec.with_head(prompt_tokens=1 + len(spec.tokenizer().encode(spec.text.prompt)) if skips else 0)

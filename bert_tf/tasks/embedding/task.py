@@ -4,19 +4,17 @@ import tensorflow as tf
 from keras import ops
 
 from bert_tf.model import kernels
-from bert_tf.model.config import Head
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel, one_by_one
 from bert_tf.model.kernels import Tensor, Tensors
-from bert_tf.serving.options import Serving
 from bert_tf.serving.pipeline import Pipeline
 from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.embedding.problem import Retrieval, with_prompt_tokens
 from bert_tf.tasks.problem import Task
-from bert_tf.weights.heads import HEADLESS
-from bert_tf.weights.sentence_files import POOLINGS
+from bert_tf.weights.heads import SentenceHead
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io.console import InputError
+from data_prep.options import Options
 
 
 def _pooled(mode: str, states: Tensor, mask: Tensor) -> Tensor:
@@ -34,6 +32,8 @@ def _pooled(mode: str, states: Tensor, mask: Tensor) -> Tensor:
 
 
 class SentenceEmbedder(TaskModel):
+    head: SentenceHead
+
     def build_head(self) -> None:
         width, self.projections = self.width * len(self.head.pooling.split("+")), []
         for index, (units, _) in enumerate(self.head.projections):
@@ -64,17 +64,13 @@ class SentenceEmbedder(TaskModel):
 
 class Embedder(Pipeline):
     @classmethod
-    def settle(cls, spec: ModelSpec, options: Serving) -> ModelSpec:
-        if spec.head.task != HEADLESS:
-            spec = dataclasses.replace(spec, head=Head(HEADLESS))
-        if options.given("pooling") and spec.head.projections:
+    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
+        head = dataclasses.replace(spec.head_as(SentenceHead), **options.given("pooling", "normalize"))
+        if options.given("pooling") and head.projections:
             raise InputError("`pooling` cannot change in a model whose Dense module was trained on its own.")
-        spec = spec.with_head(**options.given("pooling", "normalize")).with_text(**options.given("prompt_name"))
-        if not set(spec.head.pooling.split("+")) <= set(POOLINGS):
-            raise InputError(
-                f"The model pools by {spec.head.pooling}, which bert-tf lacks. Pass `pooling=cls` or mean."
-            )
-        return with_prompt_tokens(spec)
+        if not head.has_known_pooling:
+            raise InputError(f"The model pools by {head.pooling}, which bert-tf lacks. Pass `pooling=cls` or mean.")
+        return with_prompt_tokens(dataclasses.replace(spec, head=head))
 
     def __call__(self, text: tf.Tensor) -> Tensors:
         return self.run(self.truncated(self.leading(self.prompted(text))))

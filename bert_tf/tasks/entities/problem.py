@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.entities.options import EntityOptions
+from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.tasks.problem import Problem, Split, Splits
 from bert_tf.training.gradients import Objective
 from bert_tf.training.reports import Scores, write_label_table
@@ -45,7 +46,7 @@ class Entities(Problem):
     objective = Objective(_weights, _losses)
     headline = "eval_f1"
     options: EntityOptions
-    _reading: dict[str, Any]  # The text settings that the training data implies.
+    _reading: dict[str, Any]  # The settings that the training data implies.
     taught, teaches_tokens = ("logits",), True
 
     def _json_rows(self, source: Source) -> list[tuple[int, Record]] | None:
@@ -63,7 +64,7 @@ class Entities(Problem):
             if role == "train":  # Each text is read whole, line breaks and all.
                 cuts_marks = spans.needs_marks_cut(source, rows)
                 self._reading = {"cuts_marks": cuts_marks, "cuts_unspaced": True, "document_context": None}
-            cuts_marks = self._reading.get("cuts_marks", bool(self.source.spec.text.cuts_marks))
+            cuts_marks = self._reading.get("cuts_marks", bool(self.source.spec.settings(EntitySettings).cuts_marks))
             sentences = spans.read_spans(source, rows, labelled, cuts_marks)
         else:
             listed = source if rows is None else Source(source.name, [row for _, row in rows])
@@ -106,17 +107,24 @@ class Entities(Problem):
         return [each._replace(document=-1 - each.document) for each in self.read(source, "predict")]
 
     def describe(self) -> ModelSpec:
-        spec = self.spec_with(self.labels).with_text(**self._reading)
-        if self.actions.do_train and self.options.frozen_features and not self.options.given("bilstm_layers"):
-            return spec.with_head(bilstm_layers=2)
-        return spec
+        spec, options = self.spec_with(self.labels), self.options
+        if self.actions.do_train:
+            spec = spec.with_settings(EntitySettings, document_context=False)
+            spec = spec.with_head(frozen_features=options.frozen_features)
+            if options.frozen_features and not options.given("bilstm_layers"):
+                spec = spec.with_head(bilstm_layers=2)
+        return spec.with_settings(EntitySettings, **options.given("document_context") | self._reading)
+
+    @property
+    def document_context(self) -> bool | None:
+        return self.spec.settings(EntitySettings).document_context
 
     @property
     def record_settings(self) -> dict[str, Any]:
-        return super().record_settings | {"document_context": self.spec.text.document_context}
+        return super().record_settings | {"document_context": self.document_context}
 
     def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
-        context = bool(self.spec.text.document_context)
+        context = bool(self.document_context)
         return conll.conll_features(list(split.examples), self.labels, self.tokenizer, self.length, context)
 
     def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:

@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors
 from bert_tf.serving import limits
-from bert_tf.serving.options import Serving
 from bert_tf.serving.pipeline import Pipeline, Row, slide
 from bert_tf.serving.text.tokens import (
     Tokens,
@@ -21,8 +20,10 @@ from bert_tf.serving.text.tokens import (
     substrings,
 )
 from bert_tf.serving.text.wordpiece import PlainTokenizer
+from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, split_tag
+from data_prep.options import Options
 from data_prep.text.vocab import Specials, Vocab
 from data_prep.text.wordpiece import UNSPACED_RANGES
 
@@ -58,10 +59,14 @@ class EntityFinder(Pipeline):
     """Outputs are [texts, entities], padded with empty strings and -1."""
 
     @classmethod
-    def settle(cls, spec: ModelSpec, options: Serving) -> ModelSpec:
+    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
         if spec.text.max_seq_length is None:  # It was not fine-tuned here, so how it read its texts is unknown.
-            spec = spec.with_text(document_context=None)
-        return super().settle(spec, options)
+            return spec.with_settings(EntitySettings, document_context=None)
+        return spec
+
+    @property
+    def settings(self) -> EntitySettings:
+        return self.spec.settings(EntitySettings)
 
     @classmethod
     def unpadded(cls, row: Row) -> Row:
@@ -75,11 +80,11 @@ class EntityFinder(Pipeline):
         (tokens, begins_word), room, count = self._words(text), self.template.room(self.length, 0), tf.size(text)
         rows, places = spread(tokens.counts)
         begins_sentence = places == 0
-        if self.spec.text.document_context is not None:
+        if self.settings.document_context is not None:
             lines = _lines_of(text, tokens, rows)
             begins_sentence |= lines != before(lines, -1)
         # As in training, a model reads each sentence alone unless it learned with their document around them.
-        passages = tokens if self.spec.text.document_context else _cut(tokens, begins_sentence)
+        passages = tokens if self.settings.document_context else _cut(tokens, begins_sentence)
         windows = slide(passages, tf.fill(tf.shape(passages.counts), room), room // 2)
         logits = self.run(self.lay_out(windows.segment))["logits"]
         # Each token is best in one window, and those are in order. So this is one tag for each token.
@@ -138,15 +143,15 @@ class EntityFinder(Pipeline):
         tokens = self._cutter(texts)
         rows, places = spread(tokens.counts)
         begins = self._begins_word(tokens, places)
-        if self.spec.text.cuts_marks:
+        if self.settings.cuts_marks:
             begins |= tokens.is_mark | before(tokens.is_mark, False)
-        if self._cutter is self.tokenize and not self.spec.text.cuts_unspaced:
+        if self._cutter is self.tokenize and not self.settings.cuts_unspaced:
             return tokens, begins
         # As in training, each word is tokenized by itself, after a space.
         firsts = indices_of(begins)
         rows, starts = tf.gather(rows, firsts), tf.gather(tokens.starts, firsts)
         ends = tf.gather(tokens.ends, tf.concat([firsts, [tf.size(begins)]], 0)[1:] - 1)
-        if self.spec.text.cuts_unspaced:
+        if self.settings.cuts_unspaced:
             rows, starts, ends = _with_unspaced_apart(texts, rows, starts, ends)
         pieces = self.tokenize(tf.strings.join([" ", substrings(texts, rows, starts, ends)]))
         words, within = spread(pieces.counts)

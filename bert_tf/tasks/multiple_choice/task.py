@@ -14,6 +14,9 @@ from bert_tf.serving import limits
 from bert_tf.serving.batching import trailing
 from bert_tf.serving.pipeline import Pipeline
 from bert_tf.tasks.classification.problem import Classification
+from bert_tf.tasks.classification.targets import (
+    Classes,
+)
 from bert_tf.tasks.problem import Split, Task, in_rows_of
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.swag import read_swag
@@ -32,6 +35,7 @@ class MultipleChoiceModel(SequenceClassifier):
 
 
 class MultipleChoice(Classification):
+    target = Classes()
     metrics = ("accuracy",)
 
     def read(self, source: Source, role: str) -> list[Choices]:

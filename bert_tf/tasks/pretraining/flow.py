@@ -7,7 +7,6 @@ from typing import Any
 
 import scipy.special
 
-from bert_tf.model.config import Head
 from bert_tf.tasks.loading import initial_model
 from bert_tf.tasks.pretraining import objective
 from bert_tf.tasks.pretraining.options import LateMasking, PreTraining
@@ -21,6 +20,7 @@ from bert_tf.training.run import Run
 from bert_tf.training.settings import Settings, check_settings, model_settings, write_settings
 from bert_tf.training.train import Result, train
 from bert_tf.weights.families import family_of
+from bert_tf.weights.heads import PreTrainingHead
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import ModelSpec, StoredModel, TextSettings
 from bert_tf.weights.transfer import assign_tensors, tensors_of
@@ -37,6 +37,10 @@ _REMEDY = "Try a lower `learning_rate`, or for a new model on a small budget, `i
 
 def _stated(records: RecordSet, key: str) -> Any:
     return next((manifest.about[key] for manifest in records.manifests if key in manifest.about), None)
+
+
+def _has_next_sentence(spec: ModelSpec) -> bool:
+    return spec.head_as(PreTrainingHead).next_sentence
 
 
 def _check_vocabulary(records: RecordSet, spec: ModelSpec) -> None:
@@ -79,7 +83,7 @@ def _masking(examples: Examples, spec: ModelSpec, options: PreTraining, main: bo
 
 def _prepare(spec: ModelSpec, masking: Masking | None, seed: int, batch: Features, position: int) -> Features:
     labels = batch.pop("next_sentence_labels", None)
-    if spec.head.next_sentence and labels is not None:
+    if _has_next_sentence(spec) and labels is not None:
         batch["next_sentence_labels"] = labels[:, 0]
     if spec.config.causal:
         return objective.with_next_token_targets(batch)
@@ -95,7 +99,7 @@ def prepared(examples: Examples, spec: ModelSpec, options: PreTraining, seed: in
             "Leave it out, and the length is read from them."
         )
     spec.check_length(length, f"The length of the records in {path}")
-    if spec.head.next_sentence and "next_sentence_labels" not in examples.widths:
+    if _has_next_sentence(spec) and "next_sentence_labels" not in examples.widths:
         raise InputError(f"{path} has no next-sentence labels. Pass `next_sentence=false`.")
     return examples.prepared_by(partial(_prepare, spec, _masking(examples, spec, options, main), seed))
 
@@ -147,12 +151,13 @@ def _describe(own: ModelSpec, examples: Examples, options: PreTraining) -> Model
         raise InputError("A left-to-right model has no next-sentence task. Leave out `next_sentence`.")
     if next_sentence is None:
         possible = "next_sentence_labels" in examples.widths and not own.config.causal
-        next_sentence = (
-            possible and family_of(own.family).has_next_sentence and (options.do_train or own.head.next_sentence)
-        )
+        has_head = options.do_train or _has_next_sentence(own)
+        next_sentence = possible and has_head and family_of(own.family).has_next_sentence
     if options.export_dir:
         own.required_vocab()
-    return dataclasses.replace(own, head=Head("pretraining", next_sentence=next_sentence), text=TextSettings())
+    return dataclasses.replace(
+        own, head=PreTrainingHead(next_sentence=next_sentence), text=TextSettings(), task_settings={}
+    )
 
 
 def _with_steps(options: PreTraining, records: int) -> PreTraining:
@@ -212,7 +217,7 @@ def pretrain(run: Run, options: PreTraining) -> Result:
             evaluate=evaluate if options.eval_file else None,
             eval_steps=options.eval_steps or options.save_checkpoints_steps,
             headline="masked_lm_accuracy",
-            plateau=Plateau(entropy + math.log(2) * spec.head.next_sentence, "word frequencies alone", _REMEDY),
+            plateau=Plateau(entropy + math.log(2) * _has_next_sentence(spec), "word frequencies alone", _REMEDY),
         )
         spec = train(run, spec, model, plan, untrained)
     scores = evaluate() | {"global_step": spec.global_step} if options.do_eval else {}

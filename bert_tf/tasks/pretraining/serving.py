@@ -8,10 +8,10 @@ import tensorflow as tf
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
 from bert_tf.serving import limits
-from bert_tf.serving.options import Serving
 from bert_tf.serving.pipeline import Pipeline, Row, Segment
 from bert_tf.serving.text.tokens import at, spread
 from bert_tf.weights.stored import ModelSpec
+from data_prep.options import Options
 from data_prep.text.defined import DefinedVocab
 from data_prep.text.vocab import Specials
 
@@ -26,8 +26,8 @@ class MaskFiller(Pipeline):
         return not spec.config.causal
 
     @classmethod
-    def settle(cls, spec: ModelSpec, options: Serving) -> ModelSpec:
-        return super().settle(spec, options).with_head(next_sentence=False)
+    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
+        return spec.with_head(next_sentence=False)
 
     @classmethod
     def token_example(cls) -> dict[str, np.ndarray]:

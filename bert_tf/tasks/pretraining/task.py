@@ -8,9 +8,12 @@ from bert_tf.tasks.pretraining.options import MaskedWordOptions
 from bert_tf.tasks.pretraining.serving import MaskFiller
 from bert_tf.tasks.pretraining.texts import MaskedWords
 from bert_tf.tasks.problem import Task
+from bert_tf.weights.heads import PreTrainingHead
 
 
 class PreTrainingModel(TaskModel):
+    head: PreTrainingHead
+
     def has_pooler(self) -> bool:
         return self.head.next_sentence
 

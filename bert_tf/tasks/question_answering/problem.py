@@ -13,7 +13,8 @@ from official.nlp.tools import squad_evaluate_v1_1, squad_evaluate_v2_0
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.problem import Problem, Split, Splits, one_weight_each
 from bert_tf.tasks.question_answering.answers import Answers, character_scores, find_answers
-from bert_tf.tasks.question_answering.options import SquadOptions
+from bert_tf.tasks.question_answering.options import Answering, SquadOptions
+from bert_tf.tasks.question_answering.settings import QuestionSettings
 from bert_tf.training.gradients import Objective
 from bert_tf.training.reports import Scores
 from bert_tf.training.run import Run
@@ -78,7 +79,8 @@ class Squad(Problem):
     def has_negatives(self) -> bool:
         if self.options.version_2_with_negative is not None:
             return self.options.version_2_with_negative
-        return not self.actions.do_train and self.source.spec.text.null_score_diff_threshold is not None
+        own = self.source.spec.settings(QuestionSettings)
+        return self.uses_trained_head and own.null_score_diff_threshold is not None
 
     def read(self, source: Source, role: str) -> list[Paragraph]:
         return read_squad(source, self.has_negatives, for_training=role == "train")
@@ -103,31 +105,38 @@ class Squad(Problem):
 
     def describe(self) -> ModelSpec:
         spec = self.spec_with(text_pair=True)
-        threshold = spec.text.null_score_diff_threshold
+        spec = spec.with_settings(QuestionSettings, **self.options.given(*Answering.declared()))
+        threshold = spec.settings(QuestionSettings).null_score_diff_threshold
         if self.options.output_dir and not self.options.given("null_score_diff_threshold"):
             # A finished run that is repeated keeps the threshold that was stored with it.
             stored = stored_text_settings(os.path.join(self.options.output_dir, MODEL_FOLDER))
             threshold = stored.get("null_score_diff_threshold") or threshold
-        return spec.with_text(null_score_diff_threshold=(threshold or 0.0) if self.has_negatives else None)
+        threshold = (threshold or 0.0) if self.has_negatives else None
+        return spec.with_settings(QuestionSettings, null_score_diff_threshold=threshold)
 
     def finish(self, run: Run, result: Result) -> Result:
         if not self.options.store_best_threshold:
             return result
         threshold = result.scores["best_threshold"]
-        model = dataclasses.replace(result.model, spec=result.model.spec.with_text(null_score_diff_threshold=threshold))
+        spec = result.model.spec.with_settings(QuestionSettings, null_score_diff_threshold=threshold)
+        model = dataclasses.replace(result.model, spec=spec)
         if run.writes_reports:
             run.store(model)
             note(f"Stored the threshold {threshold:.4f} in {run.model_folder}. Exports and later predictions use it.")
         return Result(model, result.scores)
 
     @property
+    def settings(self) -> QuestionSettings:
+        return self.spec.settings(QuestionSettings)
+
+    @property
     def windowing(self) -> Windowing:
-        text, template = self.spec.text, self.tokenizer.vocabulary.template
-        return Windowing(self.length, text.doc_stride, text.query_room(template.room(self.length, 1)))
+        room = self.tokenizer.vocabulary.template.room(self.length, 1)
+        return Windowing(self.length, self.settings.doc_stride, self.settings.query_room(room))
 
     @property
     def threshold(self) -> float | None:
-        return self.spec.text.null_score_diff_threshold
+        return self.settings.null_score_diff_threshold
 
     @property
     def record_settings(self) -> dict[str, Any]:
@@ -143,7 +152,7 @@ class Squad(Problem):
                 rows = slice(row, row + len(windows.starts))
                 starts, ends = outputs["start_logits"][rows], outputs["end_logits"][rows]
                 answers[windows.question] = find_answers(
-                    windows, starts, ends, self.options.n_best_size, self.spec.text.max_answer_length
+                    windows, starts, ends, self.options.n_best_size, self.settings.max_answer_length
                 )
                 row += len(windows.starts)
             self._decoded = outputs, answers

@@ -6,6 +6,10 @@ from bert_tf.model.kernels import Tensors
 from bert_tf.serving import limits
 from bert_tf.serving.pipeline import Pipeline, Row, slide
 from bert_tf.serving.text.tokens import at, substrings
+from bert_tf.tasks.question_answering.options import Answering
+from bert_tf.tasks.question_answering.settings import QuestionSettings
+from bert_tf.weights.stored import ModelSpec
+from data_prep.options import Options
 
 _NO_SPAN = -1e30
 
@@ -22,6 +26,10 @@ class QuestionAnswerer(Pipeline):
     usual_length = 384
 
     @classmethod
+    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
+        return spec.with_settings(QuestionSettings, **options.given(*Answering.declared()))
+
+    @classmethod
     def unpadded(cls, row: Row) -> Row:
         return {name: row[name] for name in ("answer", "start", "end", "score")}
 
@@ -30,7 +38,8 @@ class QuestionAnswerer(Pipeline):
         return {"question": ["What is short?"], "context": ["This text is short."]}
 
     def __call__(self, question: tf.Tensor, context: tf.Tensor) -> Tensors:
-        settings, count, room = self.spec.text, tf.size(context), self.template.room(self.length, 1)
+        settings = self.spec.settings(QuestionSettings)
+        count, room = tf.size(context), self.template.room(self.length, 1)
         query = self.leading(question)
         query = query._replace(counts=tf.minimum(query.counts, settings.query_room(room)))
         tokens = self.tokenize(limits.windowable(context, "context"))

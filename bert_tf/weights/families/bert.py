@@ -5,7 +5,7 @@ from typing import Any
 
 from bert_tf.model import names
 from bert_tf.model.config import BertConfig
-from bert_tf.weights.heads import HEADS
+from bert_tf.weights.heads import HEADS, PreTrainingHead
 from bert_tf.weights.stored import Arrays, ModelSpec
 from data_prep.io.console import InputError
 
@@ -46,15 +46,14 @@ class Bert:
         return values | {"model_type": self.model_type, "is_decoder": config.causal}
 
     def architecture(self, spec: ModelSpec) -> str:
-        row = HEADS[spec.head.task]
-        if row.prefix != names.MASKED_LM or spec.head.next_sentence:
-            return self.class_name + row.architecture
+        if not isinstance(spec.head, PreTrainingHead) or spec.head.next_sentence:
+            return self.class_name + HEADS[spec.head.task].architecture
         return self.class_name + ("LMHeadModel" if spec.config.causal else "ForMaskedLM")
 
     def check_head(self, spec: ModelSpec) -> None:
         if spec.config.causal and not self.has_causal:
             raise InputError(f"A {self.model_type} model cannot be left-to-right here. Leave out `causal`.")
-        if HEADS[spec.head.task].prefix != names.MASKED_LM:
+        if not isinstance(spec.head, PreTrainingHead):
             return
         if not self.has_masked_lm:
             raise InputError(f"A {self.model_type} model has no masked-LM head. Fine-tune it as it is.")

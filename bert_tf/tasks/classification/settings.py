@@ -1,0 +1,11 @@
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ClassifierSettings:
+    """What a classifier remembers of its training, so that it reads and answers the same way later."""
+
+    long_texts: str | None = None
+    max_windows: int | None = None
+    thresholds: list[float] | None = None  # For each label's sigmoid. Default: 0.5.
+    columns: dict[str, str] | None = None  # The table's column for each of the options that name one.

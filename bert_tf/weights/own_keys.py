@@ -1,0 +1,37 @@
+"""Our own keys in `config.json`, `run.json` and an export's description, which hold all of them for any task."""
+
+import dataclasses
+from typing import Any
+
+from bert_tf.model.config import Head
+from bert_tf.weights.heads import HEADS, ClassifierHead, PreTrainingHead, SentenceHead, stored_name
+from bert_tf.weights.stored import ModelSpec, TextSettings
+
+# Each with what is written where the task has no such setting.
+_HEAD_KEYS = vars(PreTrainingHead()) | vars(SentenceHead()) | vars(ClassifierHead())
+_TASK_KEYS = {
+    **{"doc_stride": 128, "max_query_length": 64, "max_answer_length": 30, "null_score_diff_threshold": None},
+    **dict.fromkeys(["document_context", "cuts_marks", "cuts_unspaced"]),
+    **dict.fromkeys(["long_texts", "max_windows", "thresholds", "columns"]),
+}
+
+
+def head_keys(head: Head) -> dict[str, Any]:
+    return _HEAD_KEYS | dataclasses.asdict(head)
+
+
+def text_keys(spec: ModelSpec) -> dict[str, Any]:
+    return dataclasses.asdict(spec.text) | _TASK_KEYS | spec.task_settings
+
+
+def read_head(keys: dict[str, Any]) -> Head:
+    kind = HEADS[stored_name(keys["task"])].head_class
+    of_other_heads = _HEAD_KEYS.keys() - {each.name for each in dataclasses.fields(kind)}
+    keys = keys | {"labels": tuple(keys["labels"]), "projections": tuple(map(tuple, keys.get("projections", ())))}
+    return kind(**{name: value for name, value in keys.items() if name not in of_other_heads})
+
+
+def read_text(keys: dict[str, Any]) -> tuple[TextSettings, dict[str, Any]]:
+    """The settings of any task, and the task's own."""
+    general = {name: value for name, value in keys.items() if name not in _TASK_KEYS}
+    return TextSettings(**general), {name: value for name, value in keys.items() if name in _TASK_KEYS}

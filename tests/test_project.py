@@ -3,34 +3,16 @@
 import ast
 import importlib
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, run_fresh, write
 
 from bert_tf.cli.main import COMMANDS, main
-from bert_tf.weights.heads import HEADS as TASKS
+from bert_tf.weights.heads import HEADS
 
-LAYERS = [
-    "data_prep",
-    "runtime",
-    "devices",
-    "keywords",
-    "model",
-    "weights",
-    "training",
-    "serving",
-    "tasks",
-    "launch",
-    "exporting",
-    "predictor",
-    "api",
-    "paper",
-    "features",
-    "check",
-    "cli",
-]
 SCRIPTS = [
     "create_pretraining_data",
     "run_pretraining",
@@ -64,20 +46,44 @@ ORIGINAL_FLAGS = {
 }
 
 
-def sources_in(layer):
-    place = ROOT / layer if layer == "data_prep" else ROOT / "bert_tf" / layer
-    return sorted(place.rglob("*.py")) if place.is_dir() else [place.with_suffix(".py")]
+def import_faults(root):
+    """The broken contracts of `pyproject.toml`, and any circle of modules. A task counts as imported by its loader."""
+    code = """
+import graphlib, grimp
+from importlinter.cli import lint_imports
+lint_imports(no_cache=True)
+graph = grimp.build_graph("bert_tf", "data_prep", cache_dir=None)
+imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+imports["bert_tf.tasks.loading"] |= graph.find_matching_modules("bert_tf.tasks.*.task")
+try:
+    graphlib.TopologicalSorter(imports).prepare()
+except graphlib.CycleError as error:
+    print("CIRCLE", error.args[1])
+"""
+    output = run_fresh(code, cwd=root, env={"COLUMNS": "200"}).stdout
+    assert "Contracts:" in output, output
+    return [line for line in output.splitlines() if re.search("BROKEN|CIRCLE", line)]
 
 
 def test_imports_point_one_way():
-    """The table of tasks is the exception: it imports no task until one is asked for."""
-    for rank, layer in enumerate(LAYERS):
-        for path in sources_in(layer):
-            nodes = list(ast.walk(ast.parse(path.read_text())))
-            modules = [n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module != "bert_tf.tasks"]
-            modules += [alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names]
-            for parts in (module.split(".") for module in modules if module.startswith("bert_tf")):
-                assert rank and (len(parts) == 1 or LAYERS.index(parts[1]) <= rank), (path, parts)
+    assert import_faults(ROOT) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "line", "faults"),
+    [
+        ("bert_tf/model/names.py", "from bert_tf import api", ["BROKEN", "CIRCLE"]),
+        ("bert_tf/weights/depth.py", "def late():\n    import bert_tf.tasks", ["BROKEN"]),
+        ("bert_tf/tasks/entities/problem.py", "from bert_tf.tasks.loading import load_task", ["CIRCLE"]),
+        ("data_prep/io/memory.py", "import bert_tf.model", ["BROKEN"]),
+    ],
+)
+def test_an_import_that_points_the_wrong_way_is_found(tmp_path, path, line, faults):
+    for package in ("bert_tf", "data_prep"):
+        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    write(tmp_path / path, f"{(ROOT / path).read_text()}\n{line}\n")
+    assert re.findall("BROKEN|CIRCLE", " ".join(import_faults(tmp_path))) == faults
 
 
 def test_only_the_commands_spell_flags():
@@ -87,12 +93,21 @@ def test_only_the_commands_spell_flags():
 
 
 def test_the_general_layers_name_no_task():
-    for path in (
-        path for layer in ("model", "weights", "training", "serving", "predictor") for path in sources_in(layer)
-    ):
-        strings = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
+    """Only the table of heads does. Any model can be a sentence encoder, so a few more files know that task."""
+    paths = [
+        path for layer in ("model", "weights", "training", "serving") for path in ROOT.glob(f"bert_tf/{layer}/**/*.py")
+    ]
+    naming, headless = set(), set()
+    for path in [*paths, ROOT / "bert_tf/predictor.py", ROOT / "bert_tf/graphs.py"]:
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        strings = {node.value for node in nodes if isinstance(node, ast.Constant)}
         outputs = {"embedding"} if path.name == "predictor.py" else set()  # The output of that name.
-        assert not strings & {"fill_mask", *TASKS} - outputs, path
+        if strings & {"fill_mask", *HEADS} - outputs:
+            naming.add(path.name)
+        if any(isinstance(node, ast.Name) and node.id == "HEADLESS" for node in nodes):
+            headless.add(f"{path.parent.name}/{path.name}")
+    assert naming == {"heads.py"}
+    assert headless == {"weights/heads.py", "bert_tf/predictor.py", "bert_tf/graphs.py"}
 
 
 def test_data_prep_and_every_commands_flags_load_without_tensorflow():

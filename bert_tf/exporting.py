@@ -27,7 +27,8 @@ def _problem(graph: ModelGraph, options: Exporting) -> Problem:
         raise InputError(f"`format={options.format}` pools no windows, so it cannot be scored. Leave out `eval_file`.")
     model = StoredModel(spec.with_text(text_pair=None) if graph.takes_either else spec, {}, "The model")
     settings = task.options.of(options, eval_batch_size=_EVAL_BATCH_SIZE, distribution_strategy="default", xla=False)
-    return task.problem(spec.head.task, model, Actions(eval_file=options.eval_file, do_eval=True), settings)
+    actions = Actions(eval_file=options.eval_file, do_eval=True)
+    return task.problem(spec.head.task, model, actions, settings).load()
 
 
 def export_model(graph: ModelGraph, export_dir: str, options: Exporting) -> str:

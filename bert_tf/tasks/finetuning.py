@@ -14,7 +14,7 @@ from bert_tf.training.loop import Phase, Plan
 from bert_tf.training.options import Schedule, Updates
 from bert_tf.training.reports import merit, summary, write_scores
 from bert_tf.training.run import Run
-from bert_tf.training.settings import Settings, check_settings, model_settings, write_settings
+from bert_tf.training.settings import Settings, check_settings, model_settings, read_settings, write_settings
 from bert_tf.training.train import Result, train
 from bert_tf.weights.folder import read_folder
 from bert_tf.weights.stored import StoredModel
@@ -64,18 +64,52 @@ def _train(run: Run, evaluator: Evaluator, options: FineTuning, teacher: Teacher
     return step
 
 
-def _best_of_search(run: Run, problem: Problem, records: Records, teacher: Teacher | None) -> StoredModel:
+def _start(
+    run: Run, problem: Problem, options: FineTuning, teacher: Teacher | None, records: Records | None
+) -> Evaluator:
+    """Checks that the run may begin or resume, and gives its first model. Records are written unless given."""
+    settings = _settings(problem, options, teacher)
+    check_settings(run, settings)
+    # Before the records, so that a model that does not fit is refused before any work.
+    model = initial_model(run, problem.spec, problem.source, True, options.random_seed)
+    records = records or write_splits(run, problem, teacher)
+    write_settings(run, settings)
+    return Evaluator(run.cluster, problem, model, records)
+
+
+def _score_before_training(run: Run, evaluator: Evaluator) -> None:
+    """Shows where the model starts, and refuses an unknown `best_metric` now."""
+    problem = evaluator.problem
+    if run.has_begun or not problem.evals or not (problem.scores_start or problem.options.best_metric):
+        return
+    scores = evaluator.scores()
+    merit(scores, problem.deciding_score)
+    if problem.scores_start and run.cluster.is_chief:
+        note(f"Before training: {summary(scores)}.")
+    evaluator.forget()
+
+
+def _trained_once(run: Run, problem: Problem, teacher: Teacher | None) -> tuple[Evaluator, int]:
+    evaluator = _start(run, problem, problem.options, teacher, records=None)
+    _score_before_training(run, evaluator)
+    return evaluator, _train(run, evaluator, problem.options, teacher)
+
+
+def _best_of_search(run: Run, problem: Problem, teacher: Teacher | None) -> tuple[Evaluator, int]:
+    settings = _settings(problem, problem.options, teacher)
+    check_settings(run, settings)
+    records = write_splits(run, problem, teacher)
+    write_settings(run, settings)
+
     def score_trial(child: Run, options: FineTuning) -> float:
-        settings = _settings(problem, options, teacher)
-        check_settings(child, settings)
-        write_settings(child, settings)
-        model = initial_model(child, problem.spec, problem.source, True, options.random_seed)
-        evaluator = Evaluator(run.cluster, problem, model, records)
+        evaluator = _start(child, problem, options, teacher, records)
         _train(child, evaluator, options, teacher)
         return merit(evaluator.scores(), problem.deciding_score)
 
     search(run, problem.options, problem.deciding_score, score_trial)
-    return read_folder(run.model_folder)
+    best = read_folder(run.model_folder)
+    model = initial_model(run, problem.spec, best, False, problem.options.random_seed)
+    return Evaluator(run.cluster, problem, model, records), best.spec.global_step
 
 
 def _report(run: Run, evaluator: Evaluator, step: int) -> Result:
@@ -104,35 +138,28 @@ def _compare(run: Run, teacher: Teacher, student: Evaluator) -> None:
         report(standings, student.problem.deciding_score, run.path("teacher.tsv") if run.writes_reports else None)
 
 
-def solve(run: Run, problem: Problem) -> Result:
-    options, source, trains = problem.options, problem.source, bool(problem.train)
-    if options.teacher is not None and not trains:
+def _use_as_it_is(run: Run, problem: Problem) -> Result:
+    if problem.options.teacher is not None:
         raise InputError("`teacher` needs `do_train`.")
+    model = initial_model(run, problem.spec, problem.source, False, problem.options.random_seed)
+    evaluator = Evaluator(run.cluster, problem, model, write_splits(run, problem))
+    return _report(run, evaluator, problem.source.spec.global_step)
+
+
+def _fine_tune(run: Run, problem: Problem) -> Result:
+    options = problem.options
+    if (options.keep_best or options.searches) and not problem.evals:
+        raise InputError("Picking the best model needs evaluation data. Add `do_eval`.")
+    run.cluster.check_batch_size(options.train_batch_size, "train_batch_size")
     teacher = None if options.teacher is None else Teacher(run, problem)
-    if trains:
-        if (options.keep_best or options.searches) and not problem.evals:
-            raise InputError("Picking the best model needs evaluation data. Add `do_eval`.")
-        run.cluster.check_batch_size(options.train_batch_size, "train_batch_size")
-        settings = _settings(problem, options, teacher)
-        check_settings(run, settings)
-    searches = trains and options.searches
-    # Before the records, so that a model that does not fit is refused before any work.
-    model = None if searches else initial_model(run, problem.spec, source, trains, options.random_seed)
-    records = write_splits(run, problem, teacher)
-    if trains:
-        write_settings(run, settings)
-    if model is None:
-        source = _best_of_search(run, problem, records, teacher)
-        model = initial_model(run, problem.spec, source, False, options.random_seed)
-    evaluator = Evaluator(run.cluster, problem, model, records)
-    if trains and problem.evals and (problem.scores_start or options.best_metric) and not run.has_begun:
-        start = evaluator.scores()
-        merit(start, problem.deciding_score)  # Refuses an unknown score before the training.
-        if problem.scores_start and run.cluster.is_chief:
-            note(f"Before training: {summary(start)}.")
-        evaluator.forget()
-    step = _train(run, evaluator, options, teacher) if trains and not searches else source.spec.global_step
+    evaluator, step = (_best_of_search if options.searches else _trained_once)(run, problem, teacher)
     result = _report(run, evaluator, step)
     if teacher and problem.evals:
         _compare(run, teacher, evaluator)
     return result
+
+
+def solve(run: Run, problem: Problem) -> Result:
+    """Reads the data, trains if there is any to train on, and then evaluates and predicts."""
+    problem.load(read_settings(run) if problem.actions.do_train else None)
+    return _fine_tune(run, problem) if problem.train else _use_as_it_is(run, problem)

@@ -19,6 +19,7 @@ from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.training.gradients import Objective
 from bert_tf.training.reports import Scores
 from bert_tf.training.run import Run
+from bert_tf.training.settings import Settings
 from bert_tf.training.train import Result
 from bert_tf.weights.heads import new_head
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings
@@ -78,10 +79,15 @@ class Problem(ABC):
         self.task, self.source, self.actions, self.options = task, source, actions, options
         if actions.do_predict and type(self).write_predictions is Problem.write_predictions:
             raise InputError(f"The task {task} has no `do_predict`. Use `bert-tf predict`.")
+
+    def load(self, begun_with: Settings | None = None) -> Self:
+        """Reads the data, and describes the model that it needs. `begun_with` is the settings of a run to resume."""
+        self._begun_with = begun_with or {}
         self.train, self.evals, self.predicts = self.read_splits()
         self.spec = self.describe()
         self.tokenizer = self.spec.tokenizer()
         self.length: int = self.spec.text.max_seq_length or 0
+        return self
 
     def for_teacher(self, source: StoredModel, spec: ModelSpec) -> Self:
         """The same evaluation, for a teacher that is used as `spec` says."""

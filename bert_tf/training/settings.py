@@ -51,15 +51,22 @@ def _differences(stored: Settings, settings: Settings) -> list[str]:
     ]
 
 
+def read_settings(run: Run) -> Settings | None:
+    """Those that the run began with, if it has."""
+    if not (run.has_begun and files.is_file(run.path(_FILE))):
+        return None
+    stored = read_json_object(run.path(_FILE))
+    check_format_version(stored.pop("format_version", None), FORMAT_VERSION, run.path(_FILE))
+    return stored
+
+
 def check_settings(run: Run, settings: Settings) -> None:
     """Refuses to go on with a run that began with other settings. Call it before writing anything."""
     if not run.has_begun:
         run.check_model_folder_is_free()
         if locate_in(run.folder) is None:
             return
-    elif files.is_file(run.path(_FILE)):
-        stored = read_json_object(run.path(_FILE))
-        check_format_version(stored.pop("format_version", None), FORMAT_VERSION, run.path(_FILE))
+    elif stored := read_settings(run):
         if not (changed := _differences(stored, settings)):
             return
         raise InputError(

@@ -143,6 +143,7 @@ class ModelGraph(Graph):
         self.servable = Servable(self.spec, self.model, load_task(self.spec.head.task).pipeline)
         # A published classifier does not say whether it reads pairs, so each request decides.
         self.takes_either = source.spec.text.text_pair is None and options.text_pair is None
+        self.length_is_known = bool(source.spec.text.max_seq_length or options.max_seq_length)
         self.needs_pair = bool(self.spec.text.text_pair)
         self._functions: dict[bool, Any] = {}
 

@@ -52,7 +52,9 @@ class Predictor:
             unused = {
                 name: tensor for name, tensor in source.tensors.items() if name not in used and name.startswith(kept)
             }
-            self._source = dataclasses.replace(source, tensors=unused)
+            self._source = dataclasses.replace(
+                source, tensors=unused, length_is_known=self._model_graph.length_is_known
+            )
 
     @classmethod
     def open(cls, name: str, options: Serving, quiet: bool = True) -> Self:

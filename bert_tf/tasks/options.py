@@ -75,7 +75,9 @@ class Distillation(Options):
 class FineTuning(Outputs, Reading, ModelChanges, Updates, Search, Distillation, Cadence, Hardware):
     """Fine-tuning"""
 
-    max_seq_length: int = count(128, "Tokens in one sequence. A trained model remembers its own.", low=8)
+    max_seq_length: int = count(
+        128, "Tokens in one sequence. A model that was trained for this task keeps its own.", low=8
+    )
     num_train_epochs: float = number(3.0, "Passes over the training records.", low=1e-9)
     max_steps: int | None = count(None, "Shortens a run that those passes would make longer than this.")
     warmup_proportion: float = share(0.1, "The share of the steps over which the rate rises.")

@@ -23,7 +23,7 @@ from bert_tf.training.settings import Settings
 from bert_tf.training.train import Result
 from bert_tf.weights.heads import new_head
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings
-from data_prep.io.console import InputError
+from data_prep.io.console import InputError, note
 from data_prep.io.sources import Source
 from data_prep.text.sequences import Features
 
@@ -139,13 +139,26 @@ class Problem(ABC):
         else:
             head = new_head(self.task, labels=labels, **options.given("bilstm_layers", "bilstm_size"))
             spec = dataclasses.replace(own, head=head, text=TextSettings(length, text_pair), task_settings={})
-        spec = spec.with_text(**options.given("max_seq_length"))
+        stated_length = own.text.max_seq_length if self.source.length_is_known else None
+        spec = spec.with_text(**self.given_or_kept(max_seq_length=stated_length))
         if spec.text.prompt and not self.follows_prompt:
             raise InputError(f"{self.source.origin} puts a prompt before each text. Use `bert-tf predict`, which does.")
         spec.check_length(spec.text.max_seq_length or 0)
         if text_pair:
             spec.check_takes_pairs()
         return spec
+
+    def given_or_kept(self, **own: Any) -> dict[str, Any]:
+        """These options where they are given, and else the source's `own` values, if its task is trained further."""
+        given = self.options.given(*own)
+        if not self.actions.do_train or self.source.spec.head.task != self.task:
+            return given
+        # A run that resumes goes on as it began, which in version 0.2 was without the source's values.
+        kept = {name: self._begun_with.get(name, value) for name, value in own.items() if value and name not in given}
+        for name, value in kept.items():
+            if value and value != getattr(self.options, name) and not self._begun_with:
+                note(f"Keeping `{name}={str(value).lower()}`, as the model was trained.")
+        return kept | given
 
     def require_trained_head(self, kind: str) -> None:
         if not self.actions.do_train and self.source.spec.head.task != self.task:

@@ -96,6 +96,7 @@ class StoredModel:
     origin: str
     casing_is_known: bool = True
     revision: str | None = None  # The commit of a hub model.
+    length_is_known: bool = True  # False where `max_seq_length` is only the usual one for answering.
 
 
 def unnamed_labels(count: int) -> tuple[str, ...]:

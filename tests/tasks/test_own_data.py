@@ -1,6 +1,7 @@
 """Several labels, rare classes, long texts, spans and pairs, from training to the export."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pandas
@@ -9,6 +10,7 @@ from helpers import FIT, INPUTS, NEW_MODEL, SHALLOW, TF1, alike, scores, weights
 from samples import DOCUMENTS, ROWS, read_csv, write_csv
 
 import bert_tf
+from bert_tf.tasks.problem import Problem
 
 SMALL = FIT | NEW_MODEL | {"max_seq_length": 24, "learning_rate": 5e-3, "num_train_epochs": 200}
 TOPICS = ["apple", "boat", "snow"]
@@ -162,3 +164,31 @@ def test_adapting_reports_the_start_counts_epochs_and_keeps_untrained_weights(cl
 def test_a_loss_that_explodes_gets_a_warning(cli, pretraining):
     flags = pretraining | SHALLOW | {"learning_rate": 3, "num_train_steps": 8}
     assert cli("pretrain", **flags).count("Warning: The loss has grown") == 1
+
+
+def test_further_training_keeps_the_length_and_the_way_of_reading(cli, tmp_path):
+    def text_settings(run):
+        stored = json.loads((tmp_path / run / "model/config.json").read_text())["bert_tf"]["text"]
+        return [stored[name] for name in ("max_seq_length", "long_texts", "max_windows")]
+
+    flags = {"train_file": write_csv(tmp_path / "t.csv", ["text", "label"], ROWS), "do_train": True, "max_steps": 1}
+    flags |= {"eval_fraction": 0}
+    cli(
+        "classify",
+        **flags,
+        **NEW_MODEL,
+        max_seq_length=9,
+        long_texts="windows",
+        max_windows=2,
+        output_dir=tmp_path / "a",
+    )
+    flags |= {"init_checkpoint": tmp_path / "a"}
+    log = cli("classify", **flags, output_dir=tmp_path / "b")
+    assert text_settings("b") == [9, "windows", 2]
+    assert "Keeping --max_seq_length=9" in log and "Keeping --long_texts=windows" in log
+
+    # As version 0.2 began such a run. It must still resume.
+    with mock.patch.object(Problem, "given_or_kept", lambda self, **own: {}):
+        cli("classify", **flags, output_dir=tmp_path / "c")
+    assert text_settings("c") == [128, None, None]
+    assert "already finished" in cli("classify", **flags, output_dir=tmp_path / "c")

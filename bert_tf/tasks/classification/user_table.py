@@ -79,7 +79,10 @@ class UserTable(Classification):
     def describe(self) -> ModelSpec:
         options, is_pair = self.options, self.columns.text_pair_column is not None
         spec = self.spec_with(self.target.names, text_pair=is_pair).with_head(output=self.target.output)
-        spec = spec.with_settings(ClassifierSettings, **options.given("long_texts", "max_windows"))
+        own = ClassifierSettings() if is_pair else self.source.spec.settings(ClassifierSettings)
+        reading = self.given_or_kept(long_texts=own.long_texts)
+        reading |= self.given_or_kept(max_windows=own.max_windows if reading.get("long_texts") == "windows" else None)
+        spec = spec.with_settings(ClassifierSettings, **reading)
         settings = spec.settings(ClassifierSettings)
         if settings.long_texts not in (None, "head") and is_pair:
             raise InputError(f"`long_texts={settings.long_texts}` is for single texts, but these are pairs.")

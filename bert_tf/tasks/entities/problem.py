@@ -113,7 +113,10 @@ class Entities(Problem):
             spec = spec.with_head(frozen_features=options.frozen_features)
             if options.frozen_features and not options.given("bilstm_layers"):
                 spec = spec.with_head(bilstm_layers=2)
-        return spec.with_settings(EntitySettings, **options.given("document_context") | self._reading)
+        if "document_context" not in self._reading:
+            own = self.source.spec.settings(EntitySettings)
+            spec = spec.with_settings(EntitySettings, **self.given_or_kept(document_context=own.document_context))
+        return spec.with_settings(EntitySettings, **self._reading)
 
     @property
     def document_context(self) -> bool | None:

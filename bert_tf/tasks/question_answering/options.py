@@ -24,7 +24,7 @@ class SquadOptions(Answering, FineTuning):
     max_seq_length: int = like(FineTuning.max_seq_length, default=384)
     null_score_diff_threshold: float | None = like(Answering.null_score_diff_threshold, default=0.0)
     version_2_with_negative: bool | None = switch(
-        None, "Some questions have no answer. A trained model remembers this."
+        None, "Some questions have no answer. Evaluation and prediction follow the model."
     )
     store_best_threshold: bool = switch(False, "Store the threshold that scores best on the evaluation with the model.")
     n_best_size: int = count(20, "Answers for each question in nbest_predictions.json.")

@@ -13,7 +13,7 @@ from official.nlp.tools import squad_evaluate_v1_1, squad_evaluate_v2_0
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.problem import Problem, Split, Splits, one_weight_each
 from bert_tf.tasks.question_answering.answers import Answers, character_scores, find_answers
-from bert_tf.tasks.question_answering.options import Answering, SquadOptions
+from bert_tf.tasks.question_answering.options import SquadOptions
 from bert_tf.tasks.question_answering.settings import QuestionSettings
 from bert_tf.training.gradients import Objective
 from bert_tf.training.reports import Scores
@@ -105,7 +105,11 @@ class Squad(Problem):
 
     def describe(self) -> ModelSpec:
         spec = self.spec_with(text_pair=True)
-        spec = spec.with_settings(QuestionSettings, **self.options.given(*Answering.declared()))
+        own = self.source.spec.settings(QuestionSettings)
+        windows = self.given_or_kept(
+            doc_stride=own.doc_stride, max_query_length=own.max_query_length, max_answer_length=own.max_answer_length
+        )
+        spec = spec.with_settings(QuestionSettings, **windows, **self.options.given("null_score_diff_threshold"))
         threshold = spec.settings(QuestionSettings).null_score_diff_threshold
         if self.options.output_dir and not self.options.given("null_score_diff_threshold"):
             # A finished run that is repeated keeps the threshold that was stored with it.

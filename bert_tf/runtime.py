@@ -8,19 +8,30 @@ import logging
 import os
 import platform
 import sys
+import threading
 from collections.abc import Iterator
 from functools import cache
 
+import absl.logging
+
 from data_prep.io import memory
+from data_prep.io.console import InputError
+from data_prep.io.process_state import shared_by_threads
+
+_IMPORTING = threading.Lock()
 
 
-@contextlib.contextmanager
+def _wants_log() -> bool:
+    return os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
+
+
+@shared_by_threads
 def silenced() -> Iterator[None]:
     """Discards stderr, unless the user asked for TensorFlow's log with `TF_CPP_MIN_LOG_LEVEL`.
 
     Some lines are written by C++ whatever the settings, so only the file descriptor can stop them.
     """
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+    if _wants_log():
         yield
         return
     sys.stderr.flush()
@@ -32,6 +43,23 @@ def silenced() -> Iterator[None]:
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
+
+
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
+
+
+@shared_by_threads
+def quiet_loggers() -> Iterator[None]:
+    """Holds back TensorFlow's and absl's chatter while we work, and leaves all loggers as they were."""
+    with contextlib.ExitStack() as undo:
+        for logger in () if _wants_log() else (logging.getLogger("tensorflow"), absl.logging.get_absl_logger()):
+            logger.addFilter(_is_error)
+            undo.callback(logger.removeFilter, _is_error)
+        if not logging.root.handlers:  # Else absl would add a handler of its own, for good.
+            logging.root.addHandler(placeholder := logging.NullHandler())
+            undo.callback(logging.root.removeHandler, placeholder)
+        yield
 
 
 @contextlib.contextmanager
@@ -49,25 +77,26 @@ def disk_faults() -> Iterator[None]:
 
 
 def import_tensorflow() -> None:
-    """With our settings for whatever the environment does not set. They are read once, and then taken back."""
-    if "tensorflow" in sys.modules and "keras" in sys.modules:
-        return
+    with _IMPORTING:
+        if not ("tensorflow" in sys.modules and "keras" in sys.modules):
+            _import_with_our_settings()
+
+
+def _import_with_our_settings() -> None:
+    """They apply where the environment has none. They are read once, and then taken back."""
     settings = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3"}
     if platform.machine() == "x86_64":  # TensorFlow enables oneDNN only on some Intel CPUs, but it helps AMD's too.
         settings["TF_ENABLE_ONEDNN_OPTS"] = "1"
     added = {name: value for name, value in settings.items() if name not in os.environ}
-    is_first, collects = "tensorflow" not in sys.modules, gc.isenabled()
+    collects = gc.isenabled()
     os.environ.update(added)
     gc.disable()  # The import makes a million objects that never die, and the collector would scan them often.
     try:
-        with silenced():
+        with silenced(), quiet_loggers():
             import tensorflow
 
             importlib.import_module("keras")
             tensorflow.config.list_physical_devices()
-        if is_first and os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
-            tensorflow.get_logger().setLevel(logging.ERROR)
-            logging.getLogger("absl").setLevel(logging.ERROR)
     finally:
         for name in added:
             del os.environ[name]
@@ -89,3 +118,11 @@ def own_process() -> None:
 def start() -> None:
     own_process()
     import_tensorflow()
+
+
+def require_tensorflow_backend(work: str) -> None:
+    if (backend := sys.modules["keras"].backend.backend()) != "tensorflow":
+        raise InputError(
+            f"{work} needs Keras's TensorFlow backend, but this process uses {backend}. Set KERAS_BACKEND=tensorflow "
+            "before Keras is imported. Under another backend, a model's tokenize, encoder and save work."
+        )

@@ -14,6 +14,7 @@ from official.common import distribute_utils
 from bert_tf import devices, runtime
 from bert_tf.training.options import Hardware
 from data_prep.io.console import InputError, note, warn
+from data_prep.io.process_state import shared_by_threads
 from data_prep.text.sequences import Features
 
 
@@ -24,7 +25,7 @@ class Transfer(NamedTuple):
     steps: int
 
 
-@contextlib.contextmanager
+@shared_by_threads
 def repeatable_sums() -> Iterator[None]:
     """This pass merges sums into AddN, whose order of addition, and so its rounding, varies with thread timing."""
     before = tf.config.optimizer.get_experimental_options().get("arithmetic_optimization")

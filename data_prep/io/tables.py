@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note, some
+from data_prep.io.process_state import shared_by_threads
 from data_prep.io.sources import Record, Source, rows_of
 from data_prep.io.text_files import parse_json, parse_json_object
 
@@ -207,6 +208,13 @@ def _opened(source: Source, read: Callable[[io.BytesIO], list]) -> list:
         raise InputError(f"{source.name} is truncated, or is not what its name says ({error}).") from None
 
 
+@shared_by_threads
+def _cells_of_any_size() -> Iterator[None]:
+    limit = csv.field_size_limit(2**31 - 1)
+    yield
+    csv.field_size_limit(limit)
+
+
 def read_table(source: Source, expected: Collection[str]) -> Table:
     """`expected` holds likely column names, which help to find a header that has a title above it."""
     if source.rows is not None:
@@ -218,11 +226,8 @@ def read_table(source: Source, expected: Collection[str]) -> Table:
     elif is_json(text := source.text()):
         table = _table_of(source, json_records(text, source))
     else:
-        limit = csv.field_size_limit(2**31 - 1)
-        try:
+        with _cells_of_any_size():
             table = _delimited_table(source, text.split("\n"), expected)
-        finally:
-            csv.field_size_limit(limit)
     if not table.rows:
         raise InputError(f"{source.name} holds no rows.")
     return table

@@ -1,10 +1,10 @@
 """Scores of predicted against true values."""
 
-import warnings
-
 import numpy as np
 import scipy.stats
 from sklearn import metrics
+
+from data_prep.io.process_state import without_python_warnings
 
 # Each takes the true and the predicted values.
 _METRICS = {
@@ -19,7 +19,7 @@ _METRICS = {
 
 
 def metric(name: str, true: np.ndarray, predicted: np.ndarray) -> float:
-    with warnings.catch_warnings(action="ignore"):  # A constant prediction has no correlation, and scores 0.
+    with without_python_warnings():  # A constant prediction has no correlation, and scores 0.
         return float(np.nan_to_num(_METRICS[name](true, predicted)))
 
 

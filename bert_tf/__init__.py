@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from bert_tf.model.config import BertConfig
     from bert_tf.model.encoder import BertEncoder
     from bert_tf.predictor import Predictor
+    from data_prep.io.console import InputError
     from data_prep.text.wordpiece import FullTokenizer
 
 __version__ = "0.2.0"
@@ -15,6 +16,7 @@ __all__ = [
     "BertConfig",
     "BertEncoder",
     "FullTokenizer",
+    "InputError",
     "Predictor",
     "create_pretraining_data",
     "fine_tune",
@@ -26,6 +28,7 @@ _HOMES = {
     "BertConfig": "bert_tf.model.config",
     "BertEncoder": "bert_tf.model.encoder",
     "FullTokenizer": "data_prep.text.wordpiece",
+    "InputError": "data_prep.io.console",
     "Predictor": "bert_tf.predictor",
 }
 

@@ -1,70 +1,62 @@
 """The library. Each function takes its command's flags as keywords, and gives the same results."""
 
-import os
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from bert_tf import devices, launch, runtime
+from bert_tf.arguments import (
+    TASK_OPTIONS,
+    DataArguments,
+    DataOptions,
+    FineTuneArguments,
+    LoadArguments,
+    LoadedModel,
+    LoadOptions,
+    Model,
+    PretrainArguments,
+)
 from bert_tf.keywords import keywords_of
-from bert_tf.tasks.classification.options import ClassificationOptions
-from bert_tf.tasks.embedding.options import EmbeddingOptions, Pooling
-from bert_tf.tasks.entities.options import EntityOptions
-from bert_tf.tasks.options import Actions, FineTuning, Serving
-from bert_tf.tasks.pretraining.options import MaskedWordOptions, PreTraining
-from bert_tf.tasks.question_answering.options import Answering, SquadOptions
-from bert_tf.training.options import Hardware
-from bert_tf.weights.options import Named, Vocabulary
+from bert_tf.tasks.options import Actions, FineTuning
+from bert_tf.training.options import Callback, Hardware, ProgressReport
+from bert_tf.weights.options import Named
 from bert_tf.weights.sources import open_vocab, settle_casing
-from data_prep.options import Data, Path, like
-from data_prep.pretraining.create import RecordOptions, write_pretraining_records
+from data_prep.io.console import InputError
+from data_prep.options import Data, PathLike
+from data_prep.pretraining.create import write_pretraining_records
 
 if TYPE_CHECKING:
     from bert_tf.predictor import Predictor
 
-Model: TypeAlias = "str | os.PathLike[str] | Predictor | None"
-
-
-class LoadOptions(Serving, Pooling, Answering):
-    """Answers"""
-
-
-class DataOptions(RecordOptions, Vocabulary):
-    """Vocabulary"""
-
-    vocab_file: Path = like(
-        Vocabulary.vocab_file, help="A vocab.txt, or any model that has one (a hub name or a folder)."
-    )
-
-
-# These say what type checkers and help() show.
-class _LoadArguments(LoadOptions, kw_only=False):
-    model: str | os.PathLike[str]
-
-
-class _TaskOptions(ClassificationOptions, SquadOptions, EntityOptions, EmbeddingOptions, MaskedWordOptions):
-    max_seq_length: int = like(FineTuning.max_seq_length, help="Tokens in one sequence. 384 for questions.")
-
-
-class _FineTuneArguments(_TaskOptions, kw_only=False):
-    model: Model
-    train: Data
-    eval: Data = None
-    task: str = "classification"
-
-
-class _PretrainArguments(PreTraining):
-    do_train: bool = like(PreTraining.do_train, default=True)
-    do_eval: bool = like(PreTraining.do_eval, default=True)
-
 
 def _stored(model: Any) -> Any:
-    return model.stored() if hasattr(model, "stored") else model
+    return model.stored() if isinstance(model, LoadedModel) else model
 
 
-@keywords_of(_LoadArguments, init_checkpoint="model", do_train="fine_tune")
-def load(model: str | os.PathLike[str], **options: Any) -> "Predictor":
-    """Opens a hub name, a model folder, a run's output_dir, a TF1 or Model Garden checkpoint, or an export.
+def _recording(callbacks: Sequence[Callback] | None) -> tuple[list[ProgressReport], list[Callback]]:
+    """A history, and the callbacks with one more that fills it."""
+    if not isinstance(callbacks, Sequence | None) or not all(map(callable, callbacks or ())):
+        raise InputError("callbacks must be a list of functions, each of which takes one report.")
+    history: list[ProgressReport] = []
+    return history, [history.append, *(callbacks or ())]
 
-    The task follows from its head, and task="embedding" gives sentence vectors from any model.
+
+def _task_options(group: type[FineTuning], options: dict[str, Any]) -> FineTuning:
+    for name in options.keys() - group.declared().keys():
+        if owners := [task for task, other in TASK_OPTIONS.items() if name in other.declared()]:
+            raise InputError(f"There is no option {name} for this task. It is for `task={owners[0]}`.")
+    return group(**options)
+
+
+@keywords_of(LoadArguments, init_checkpoint="model", do_train="fine_tune")
+def load(model: PathLike, **options: Any) -> "Predictor":
+    """Opens a model. Its task follows from its head, and task="embedding" gives sentence vectors from any model.
+
+    Args:
+        model: A hub name, a model folder, a run's output_dir, a TF1 or Model Garden checkpoint, or an export.
+
+    Example:
+        model = bert_tf.load("dslim/bert-base-NER")
+        model.predict("Ada flew to Lisbon.")
     """
     named, settings = Named(model=model), LoadOptions(**options)
     named.require("model")
@@ -75,16 +67,32 @@ def load(model: str | os.PathLike[str], **options: Any) -> "Predictor":
     return Predictor.open(named.model, settings)
 
 
-@keywords_of(_FineTuneArguments, init_checkpoint="model", train_file="train", eval_file="eval", do_eval="eval")
+@keywords_of(FineTuneArguments, init_checkpoint="model", train_file="train", eval_file="eval", do_eval="eval")
 def fine_tune(
-    model: Model, train: Data, *, eval: Data = None, task: str = "classification", **options: Any
+    model: Model | None,
+    train: Data,
+    *,
+    eval: Data | None = None,
+    task: str = "classification",
+    callbacks: Sequence[Callback] = (),
+    **options: Any,
 ) -> "Predictor":
     """Trains a model for a task, and returns it with its scores.
 
-    `model` is anything that `load` opens or returns, or None with bert_config_file for random weights.
-    `train` and `eval` are each a path, a data frame, or any iterable of dicts.
     With an output_dir the run leaves its files there, and resumes when it is called again.
+
+    Args:
+        model: Anything that `load` opens or returns, or None with bert_config_file for random weights.
+        train: The examples to learn from: a path, a data frame, or any iterable of dicts.
+        eval: The examples to score, in the same forms.
+        task: classification, question_answering, entities, multiple_choice, embedding or fill_mask.
+        callbacks: Functions that are each called with every progress report, a dict.
+
+    Example:
+        model = bert_tf.fine_tune("google-bert/bert-base-uncased", "reviews.csv", num_train_epochs=2)
+        model.scores["eval_accuracy"]
     """
+    history, callbacks = _recording(callbacks)
     options["teacher"] = _stored(options.get("teacher"))
     hardware = Hardware(**{name: options[name] for name in Hardware.declared() if name in options})
     launch.start_tensorflow(hardware)
@@ -94,19 +102,27 @@ def fine_tune(
     actions = Actions(
         init_checkpoint=_stored(model), train_file=train, eval_file=eval, do_train=True, do_eval=eval is not None
     )
-    settings = load_task(task).options(**options)
-    return Predictor.trained(launch.run_task(task, actions, settings))
+    settings = _task_options(load_task(task).options, options)
+    return Predictor.trained(launch.run_task(task, actions, settings, callbacks), history)
 
 
-@keywords_of(_PretrainArguments)
-def pretrain(**options: Any) -> "Predictor":
-    """Pre-trains on the records of `create_pretraining_data`, and returns the model with its scores."""
+@keywords_of(PretrainArguments)
+def pretrain(*, callbacks: Sequence[Callback] = (), **options: Any) -> "Predictor":
+    """Pre-trains on the records of `create_pretraining_data`, and returns the model with its scores.
+
+    Args:
+        callbacks: Functions that are each called with every progress report, a dict.
+
+    Example:
+        model = bert_tf.pretrain(input_file="records", bert_config_file="tiny", num_train_epochs=3)
+        model.predict("A [MASK] film.")
+    """
+    history, callbacks = _recording(callbacks)
     options["init_checkpoint"] = _stored(options.get("init_checkpoint"))
-    settings = _PretrainArguments(**options)
-    result = launch.run_pretraining(settings)
+    result = launch.run_pretraining(PretrainArguments(**options), callbacks)
     from bert_tf.predictor import Predictor
 
-    return Predictor.trained(result)
+    return Predictor.trained(result, history)
 
 
 def write_records(options: DataOptions) -> list[str]:
@@ -115,10 +131,13 @@ def write_records(options: DataOptions) -> list[str]:
     return write_pretraining_records(options, vocab, settle_casing(options.do_lower_case, stated_casing, vocab))
 
 
-@keywords_of(DataOptions)
+@keywords_of(DataArguments)
 def create_pretraining_data(**options: Any) -> list[str]:
     """Turns text into masked, sentence-paired TFRecords, and returns their paths.
 
     input_file may also be a data frame or an iterable of dicts, with a document in each "text".
+
+    Example:
+        bert_tf.create_pretraining_data(input_file="texts/", output_file="records", vocab_file="vocab.txt")
     """
     return write_records(DataOptions(**options))

@@ -20,6 +20,7 @@ from bert_tf.training.batches import Examples
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.loop import Phase, Plan, Trainer
 from bert_tf.training.options import Cadence, Hardware, Schedule
+from bert_tf.training.run import Run
 from bert_tf.weights.folder import CONFIG
 from bert_tf.weights.heads import PreTrainingHead
 from bert_tf.weights.locate import checkpoint_folder
@@ -134,7 +135,7 @@ class _Parts:
             model = build_model(_SPEC, cluster.hardware.precision)
         phase = Phase(self._examples, self.batch_size, range(_STEPS))
         plan = Plan(OBJECTIVE, [phase], _SCHEDULE, Cadence(save_checkpoints_steps=_SAVED_STEP))
-        trainer = Trainer(folder, cluster, _SPEC, model, plan)
+        trainer = Trainer(Run(folder, cluster), _SPEC, model, plan)
         trainer.run()
         return trainer
 

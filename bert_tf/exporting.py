@@ -4,6 +4,7 @@ import os
 
 from bert_tf import launch
 from bert_tf.graphs import ModelGraph
+from bert_tf.runtime import require_tensorflow_backend
 from bert_tf.serving import int8
 from bert_tf.serving.export import check_export_dir, export, format_module
 from bert_tf.serving.formats.ids import as_model
@@ -33,6 +34,7 @@ def _problem(graph: ModelGraph, options: Exporting) -> Problem:
 
 def export_model(graph: ModelGraph, export_dir: str, options: Exporting) -> str:
     """Returns the new version's folder."""
+    require_tensorflow_backend("Exporting")
     check_export_dir(export_dir, options.format)
     module = format_module(options.format)
     problem = None if options.eval_file is None else _problem(graph, options)

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from bert_tf.runtime import silenced
+from bert_tf.runtime import require_tensorflow_backend, silenced
 from bert_tf.serving import int8
 from bert_tf.serving.export import DESCRIPTION, FORMAT_VERSION, format_in, versions_in
 from bert_tf.serving.options import TEXT_SIGNATURE
@@ -27,7 +27,6 @@ from data_prep.io.console import InputError
 from data_prep.io.text_files import read_json_object
 from data_prep.records.manifest import check_format_version
 
-_BATCH_SIZE = 32
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -111,12 +110,12 @@ class Graph(ABC):
             raise InputError(f'This {self.task} model takes no "text_pair", only: {", ".join(inputs)}.')
         return {name: (_utf8_list if is_list else _utf8)(row[name], name) for name, is_list in inputs.items()}
 
-    def answer(self, requests: list[Row]) -> list[Row]:
+    def answer(self, requests: list[Row], batch_size: int = 32) -> list[Row]:
         """Texts of like length share a batch, since attention computes on the longest one's grid."""
         order = sorted(range(len(requests)), key=lambda at: (_shape(requests[at]), _size(requests[at])))
         answers: dict[int, Row] = {}
         for _, group in groupby(order, lambda at: _shape(requests[at])):
-            while batch := list(islice(group, _BATCH_SIZE)):
+            while batch := list(islice(group, batch_size)):
                 answers.update(zip(batch, self._answer_batch([requests[at] for at in batch]), strict=True))
         return [answers[at] for at in range(len(requests))]
 
@@ -150,6 +149,7 @@ class ModelGraph(Graph):
     def _function(self, wants_pair: bool) -> Any:
         pair = wants_pair if self.takes_either else bool(self.spec.text.text_pair)
         if pair not in self._functions:
+            require_tensorflow_backend("Predicting from a model")
             self._functions[pair] = text_signature(
                 self.servable._replace(spec=self.spec.with_text(text_pair=pair))
             ).function
@@ -158,6 +158,7 @@ class ModelGraph(Graph):
 
 class ExportGraph(Graph):
     def __init__(self, folder: str) -> None:
+        self.folder = folder if files.is_remote(folder) else os.path.abspath(folder)
         path = os.path.join(folder, DESCRIPTION)
         if not files.is_file(path):
             raise InputError(f"{folder} is a SavedModel that bert-tf did not export.")

@@ -4,12 +4,15 @@ import functools
 import inspect
 import textwrap
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar, cast, get_args, get_origin
 
-from data_prep.io.console import spelling_options
+from bert_tf import runtime
+from data_prep.io.console import quietly, spelling_options
+from data_prep.options import Accepts, Option, Options, Verbosity
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Sections = dict[str, dict[str, Option]]
 
 
 def as_keyword(name: str, value: str | None) -> str:
@@ -20,29 +23,50 @@ def as_keyword(name: str, value: str | None) -> str:
     return f"`{name}={value}`" if value.replace(".", "").isdigit() else f'`{name}="{value}"`'
 
 
+def _annotation(group: type[Options], name: str, option: Option) -> Any:
+    declared = next(found[name] for found in map(inspect.get_annotations, group.__mro__) if name in found)
+    if option.choices:
+        declared = Literal[*option.choices]
+    elif get_origin(declared) is Accepts:
+        (declared,) = get_args(declared)
+    return declared | None if option.default is None else declared
+
+
+def _described(sections: Sections) -> str:
+    lines = []
+    for title, options in sections.items():
+        lines += ["", f"{title}:"]
+        for name, option in options.items():
+            default = "" if option.default in (None, ()) else f" Default: {option.default!r}."
+            entry = f"{name}: {option.description}{default}"
+            lines.append(textwrap.fill(entry, 110, initial_indent=" " * 4, subsequent_indent=" " * 8))
+    return "\n".join(lines)
+
+
 def keywords_of(arguments: Callable[P, Any], **renamed: str) -> Callable[[Callable[..., R]], Callable[P, R]]:
-    """`arguments` is a class of options. `renamed` gives the function's own names for some flags."""
+    """Makes a public function of one that takes `**options`, and handles its `verbose`.
+
+    `arguments` is a class of options. `renamed` gives the function's own names for some flags.
+    """
+    group = cast(type[Options], arguments)
 
     def decorate(function: Callable[..., R]) -> Callable[P, R]:
         @functools.wraps(function)
-        def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            with spelling_options(lambda name, value: as_keyword(renamed.get(name, name), value)):
+        def call(*args: Any, verbose: bool = True, **kwargs: Any) -> R:
+            with (
+                spelling_options(lambda name, value: as_keyword(renamed.get(name, name), value)),
+                quietly(not Verbosity(verbose=verbose).verbose),
+                runtime.quiet_loggers(),
+            ):
                 return function(*args, **kwargs)
 
-        signature = inspect.signature(function)
-        parameters = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-        lines = [inspect.cleandoc(function.__doc__ or ""), "", "Options:"]
-        for name, option in arguments.declared().items():  # type: ignore[attr-defined]
-            if name not in signature.parameters:
-                kind = inspect.Parameter.KEYWORD_ONLY
-                parameters.append(inspect.Parameter(name, kind, default=option.default, annotation=option.kind))
-                lines.append(
-                    textwrap.fill(
-                        f"{name}: {option.description}", 110, initial_indent="    ", subsequent_indent=" " * 8
-                    )
-                )
-        call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        call.__doc__ = "\n".join(lines)
-        return call
+        signature, sections = inspect.signature(function), group.sections()
+        parameters = {name: each for name, each in signature.parameters.items() if each.kind != each.VAR_KEYWORD}
+        for name, option in (entry for options in sections.values() for entry in options.items()):
+            kind, annotation = inspect.Parameter.KEYWORD_ONLY, _annotation(group, name, option)
+            parameters.setdefault(name, inspect.Parameter(name, kind, default=option.default, annotation=annotation))
+        call.__signature__ = signature.replace(parameters=list(parameters.values()))  # type: ignore[attr-defined]
+        call.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n{_described(sections)}"
+        return cast(Callable[P, R], call)
 
     return decorate

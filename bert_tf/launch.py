@@ -3,14 +3,14 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from bert_tf import devices, runtime
 from bert_tf.serving.options import Exporting
 from bert_tf.tasks.options import Actions, FineTuning, Serving
 from bert_tf.tasks.pretraining.options import PreTraining
-from bert_tf.training.options import Devices, Hardware
+from bert_tf.training.options import Callback, Devices, Hardware
 from bert_tf.weights.locate import CHECKPOINTS_FOLDER, MODEL_FOLDER
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import StoredModel
@@ -27,6 +27,7 @@ def start_tensorflow(options: Devices) -> None:
     if options.on_tpu:
         devices.prepare_tpu(options.tpu_name or options.master)
     runtime.import_tensorflow()
+    runtime.require_tensorflow_backend("Training or evaluating")
 
 
 def start_cluster(options: Devices) -> "Cluster":
@@ -50,7 +51,9 @@ def _check_export_dir(run: "Run", export_dir: str) -> None:
 
 
 @contextlib.contextmanager
-def start_run(options: Devices, output_dir: str | None, *export_dirs: str | None) -> Iterator["Run"]:
+def start_run(
+    options: Devices, output_dir: str | None, *export_dirs: str | None, callbacks: Sequence[Callback] = ()
+) -> Iterator["Run"]:
     """Takes hold of `output_dir`, or of a temporary folder."""
     cluster = start_cluster(options)
     from bert_tf.training.run import Run
@@ -58,7 +61,7 @@ def start_run(options: Devices, output_dir: str | None, *export_dirs: str | None
     if cluster.is_multi_worker and not output_dir:
         raise InputError("Several workers need an `output_dir` that they all share.")
     with contextlib.nullcontext(output_dir) if output_dir else tempfile.TemporaryDirectory(prefix="bert-tf-") as folder:
-        run = Run(folder, cluster, is_temporary=not output_dir)
+        run = Run(folder, cluster, is_temporary=not output_dir, callbacks=callbacks)
         for export_dir in filter(None, export_dirs):
             _check_export_dir(run, export_dir)
         with run.locked(), cluster.explaining_faults():
@@ -79,8 +82,8 @@ def open_source(run: "Run", actions: Actions, options: FineTuning) -> StoredMode
     return open_model(run.model_to_use(actions.init_checkpoint, actions.do_train), options)
 
 
-def run_task(task: str, actions: Actions, options: FineTuning) -> "Result":
-    with start_run(options, options.output_dir, options.export_dir) as run:
+def run_task(task: str, actions: Actions, options: FineTuning, callbacks: Sequence[Callback] = ()) -> "Result":
+    with start_run(options, options.output_dir, options.export_dir, callbacks=callbacks) as run:
         from bert_tf.tasks.finetuning import solve
         from bert_tf.tasks.loading import load_task
         from bert_tf.weights.heads import stored_name
@@ -91,9 +94,9 @@ def run_task(task: str, actions: Actions, options: FineTuning) -> "Result":
         return result
 
 
-def run_pretraining(options: PreTraining) -> "Result":
+def run_pretraining(options: PreTraining, callbacks: Sequence[Callback] = ()) -> "Result":
     options.require("input_file")
-    with start_run(options, options.output_dir, options.export_dir) as run:
+    with start_run(options, options.output_dir, options.export_dir, callbacks=callbacks) as run:
         from bert_tf.tasks.pretraining.flow import pretrain
 
         result = pretrain(run, options)

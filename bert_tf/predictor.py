@@ -2,16 +2,19 @@
 
 import dataclasses
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Self
 
+import keras
 import numpy as np
 
-from bert_tf import launch
+from bert_tf import launch, runtime
+from bert_tf.arguments import Batching, EvaluateArguments, ExportArguments
 from bert_tf.exporting import export_model
 from bert_tf.graphs import ExportGraph, Graph, ModelGraph, find_export
-from bert_tf.keywords import as_keyword
+from bert_tf.keywords import keywords_of
 from bert_tf.model.encoder import BertEncoder
 from bert_tf.model.names import ENCODER, POOLER
 from bert_tf.serving.inputs import rows_of_columns, rows_of_inputs
@@ -20,30 +23,36 @@ from bert_tf.serving.pipeline import Row
 from bert_tf.tasks.loading import load_task
 from bert_tf.tasks.options import Actions, Serving
 from bert_tf.tasks.pretraining.options import PreTraining
+from bert_tf.training.options import ProgressReport
 from bert_tf.training.reports import Scores, read_scores
 from bert_tf.training.train import Result
-from bert_tf.weights.folder import write_folder
+from bert_tf.weights.folder import write_folder, write_model_files
 from bert_tf.weights.heads import HEADLESS, PreTrainingHead
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import StoredModel
 from bert_tf.weights.transfer import assign_tensors, tensors_of
 from data_prep.datasets.texts import encode_texts
-from data_prep.io import atomic
-from data_prep.io.console import InputError, note, quietly, spelling_options
-from data_prep.options import Data
+from data_prep.io import atomic, files
+from data_prep.io.console import InputError, note, quietly
+from data_prep.options import Data, PathLike, unknown_option
 from data_prep.records.reader import holds_records
-
-_EVALUATE_NAMES = {"eval_file": "data", "do_train": "fine_tune"}
 
 
 class Predictor:
-    """What `load`, `fine_tune` and `pretrain` return.
+    """What `load`, `fine_tune` and `pretrain` return. Threads may share one, and it can be pickled.
 
-    `task` and `labels` describe its answers. `scores` holds the evaluation of the run that it comes from, if any.
+    Attributes:
+        task: What it does, such as "classification".
+        labels: Its classes or tags, in the order of its probabilities.
+        scores: The evaluation of the run that it comes from, if any.
+        history: The progress reports of the call that trained it.
     """
+
+    __module__ = "bert_tf"  # Pickles name it so. That name is public, and starts TensorFlow quietly.
 
     def __init__(self, graph: Graph, source: StoredModel | None = None, scores: Scores | None = None) -> None:
         self.graph, self.task, self.labels, self.scores = graph, graph.task, graph.labels, scores or {}
+        self.history: list[ProgressReport] = []
         self._embedders: dict[str | None, Graph] = {None: graph} if graph.task == HEADLESS else {}
         if source:  # Only what the graph's model does not hold stays in memory, such as an unused pooler.
             used = self._model_graph.model.named_weights()
@@ -68,19 +77,52 @@ class Predictor:
             return cls(ModelGraph(source, options), source, read_scores(folder))
 
     @classmethod
-    def trained(cls, result: Result) -> Self:
+    def trained(cls, result: Result, history: list[ProgressReport]) -> Self:
         with quietly():
-            return cls(ModelGraph(result.model, Serving()), result.model, result.scores)
+            predictor = cls(ModelGraph(result.model, Serving()), result.model, result.scores)
+        predictor.history = history
+        return predictor
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the files of a model folder or an export, whose formats later versions still open."""
+        with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
+            if isinstance(self.graph, ExportGraph):
+                folder = self.graph.folder
+            else:
+                folder, model = scratch, self.stored()
+                write_model_files(folder, model.spec, model.tensors)
+            contents = {name: files.read_bytes(os.path.join(folder, name)) for name in files.names_under(folder)}
+        return {"files": contents, "scores": self.scores, "history": self.history}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        scratch = tempfile.TemporaryDirectory(prefix="bert-tf-")
+        for name, content in state["files"].items():
+            atomic.write_bytes(os.path.join(scratch.name, name), content, durable=False)
+        with runtime.quiet_loggers():
+            vars(self).update(vars(self.open(scratch.name, Serving())))
+        self.scores, self.history = state["scores"], state["history"]
+        if isinstance(self.graph, ExportGraph):
+            self._scratch = scratch  # To be pickled again, it needs the files for as long as it lives.
+        else:
+            scratch.cleanup()
 
     def __repr__(self) -> str:
         return f"Predictor(task={self.task!r}, labels={self.labels}, scores={self.scores})"
 
-    def predict(self, inputs: Any = None, /, **columns: Any) -> Any:
+    @runtime.quiet_loggers()
+    def predict(self, inputs: Any = None, /, *, batch_size: int = Batching().batch_size, **columns: Any) -> Any:
         """One dict of outputs for one example, and a list of them for many.
 
-        Give the inputs by name, as single values or as lists: `predict(question=..., context=...)`.
-        Or give a dict, a text, a list of either, or a data frame. Their other keys are ignored.
+        Args:
+            inputs: A text, a dict, a list of either, or a data frame. Keys that are no inputs are ignored.
+            batch_size: Examples that the model reads at once. It changes no answer.
+            columns: Or the inputs by name, each a single value or a list.
+
+        Example:
+            model.predict(["A fine film.", "Dull."])
+            model.predict(question="Where is it?", context="It is in Oslo.")
         """
+        batch_size = Batching(batch_size=batch_size).batch_size
         if (inputs is None) == (not columns):
             raise InputError("Give predict its inputs either by name or as one argument.")
         taken = self.graph.inputs("text_pair" in columns)
@@ -92,7 +134,7 @@ class Predictor:
             if columns
             else rows_of_inputs(inputs, {*names, *self.graph.columns.values()}, lists)
         )
-        answers = self.answer([self.request(row) for row in rows])
+        answers = self.graph.answer([self.request(row) for row in rows], batch_size)
         return answers if many else answers[0]
 
     def request(self, row: Row) -> Row:
@@ -102,8 +144,17 @@ class Predictor:
     def answer(self, requests: list[Row]) -> list[Row]:
         return self.graph.answer(requests)
 
+    @runtime.quiet_loggers()
     def embed(self, texts: str | Iterable[str], prompt_name: str | None = None) -> np.ndarray:
-        """A float32 vector for each text, [texts, size], from any model. One text alone gives [size]."""
+        """A float32 vector for each text, [texts, size], from any model. One text alone gives [size].
+
+        Args:
+            texts: One text, or many.
+            prompt_name: Which of a sentence-transformers model's prompts goes before each text.
+
+        Example:
+            cosine = model.embed("A fine film.") @ model.embed("A good movie.")  # If the model normalizes.
+        """
         rows, many = rows_of_inputs(texts, ["text"], ())
         graph = self._embedder(prompt_name)
         answers = graph.answer([graph.request(row) for row in rows or [{"text": ""}]])
@@ -113,7 +164,15 @@ class Predictor:
     def tokenize(
         self, texts: str | Iterable[str], text_pair: str | Iterable[str] | None = None
     ) -> dict[str, np.ndarray]:
-        """`input_ids`, `input_mask` and `segment_ids`, each int32 [texts, the longest], ready for `encoder()`."""
+        """`input_ids`, `input_mask` and `segment_ids`, each int32 [texts, the longest], ready for `encoder()`.
+
+        Args:
+            texts: One text, or many.
+            text_pair: A second text for each, or one for all.
+
+        Example:
+            model.encoder()(model.tokenize(["A fine film."]))["pooled_output"]
+        """
         spec = self._model_graph.spec
         if hasattr(texts, "keys") and not hasattr(texts, "dtype"):  # Iterating would give its column names.
             raise InputError("tokenize takes texts, not a table. Pass one of its columns.")
@@ -126,9 +185,19 @@ class Predictor:
         width = features["input_mask"].sum(axis=1).max(initial=0)
         return {name: values[:, :width].astype(np.int32) for name, values in features.items()}
 
+    @keywords_of(EvaluateArguments, eval_file="data", do_train="fine_tune")
     def evaluate(self, data: Data, **options: Any) -> Scores:
-        """Scores a path, a data frame or an iterable of dicts, with the options and the keys of `fine_tune`."""
-        with spelling_options(lambda name, value: as_keyword(_EVALUATE_NAMES.get(name, name), value)), quietly():
+        """Scores the model, under the keys that `fine_tune` uses.
+
+        Args:
+            data: A path, a data frame or an iterable of dicts. For a pre-trained model, also a path of records.
+
+        Example:
+            model.evaluate("test.csv")["eval_accuracy"]
+        """
+        if "batch_size" in options:
+            raise unknown_option("batch_size", ["eval_batch_size"])
+        with quietly():
             model = self.stored()
             if isinstance(data, str | os.PathLike) and holds_records(os.fspath(data), "eval_file"):
                 return launch.run_pretraining(
@@ -137,18 +206,48 @@ class Predictor:
             actions = Actions(init_checkpoint=model, eval_file=data, do_eval=True)
             return launch.run_task(self.task, actions, load_task(self.task).options(**options)).scores
 
-    def encoder(self, **options: Any) -> BertEncoder:
-        """A new `BertEncoder` with this model's weights, for your own Keras model. `options` go to its constructor."""
+    def encoder(
+        self,
+        *,
+        with_pooler: bool | None = None,
+        skip_padding: bool | None = None,
+        trainable: bool = True,
+        name: str | None = None,
+        dtype: "str | keras.DTypePolicy | None" = None,
+        **layer_options: object,
+    ) -> BertEncoder:
+        """A new `BertEncoder` with this model's weights, for your own Keras model.
+
+        Args:
+            with_pooler: Whether it gives `pooled_output`. Default: if the model has a pooler.
+            skip_padding: Pass False to compile with XLA.
+            trainable, name, dtype, layer_options: As for any Keras layer.
+
+        Example:
+            outputs = model.encoder(trainable=False)(model.tokenize(["A fine film."]))
+        """
         stored = self.stored()
         has_pooler = f"{POOLER}dense.weight" in stored.tensors
-        if options.setdefault("with_pooler", has_pooler) and not has_pooler:
+        if with_pooler and not has_pooler:
             raise InputError("This model has no pooler. Leave out with_pooler.")
-        encoder = BertEncoder(stored.spec.config, **options)
+        encoder = BertEncoder(
+            stored.spec.config,
+            with_pooler=has_pooler if with_pooler is None else with_pooler,
+            skip_padding=skip_padding,
+            **{"trainable": trainable, "name": name, "dtype": dtype, **layer_options},
+        )
         assign_tensors(encoder, {name.removeprefix(f"{ENCODER}."): tensor for name, tensor in stored.tensors.items()})
         return encoder
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes a model folder, which `load` and `transformers` open. The folder must be new or empty."""
+    def save(self, folder: PathLike) -> None:
+        """Writes a model folder, which `load` and `transformers` open.
+
+        Args:
+            folder: It must be new or empty.
+
+        Example:
+            model.save("reviews")
+        """
         folder = os.path.expanduser(folder)
         if atomic.is_taken(folder):
             raise InputError(f"{folder} already exists and is not empty. Choose a new folder.")
@@ -156,14 +255,17 @@ class Predictor:
         write_folder(folder, model.spec, model.tensors)
         note(f"Wrote {folder}.")
 
-    def export(self, export_dir: str | os.PathLike[str], **options: Any) -> str:
-        """Adds the next version to this folder, and returns that version's path.
+    @keywords_of(ExportArguments)
+    def export(self, export_dir: PathLike, **options: Any) -> str:
+        """Writes an export for TF Serving, ONNX Runtime or LiteRT, and returns its path.
 
-        `format` is "saved_model", for TF Serving, or "onnx" or "litert". `quantize` may be "int8".
-        With an `eval_file`, it shows the export's score, size and speed beside the float model's.
+        Args:
+            export_dir: The folder that gets the export as its next numbered version.
+
+        Example:
+            model.export("export", quantize="int8", eval_file="test.csv")
         """
-        with spelling_options(as_keyword):
-            return export_model(self._model_graph, os.path.expanduser(export_dir), Exporting(**options))
+        return export_model(self._model_graph, os.path.expanduser(export_dir), Exporting(**options))
 
     def stored(self) -> StoredModel:
         """The weights, with the settings that they are served with."""

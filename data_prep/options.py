@@ -5,16 +5,45 @@ import difflib
 import math
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias, dataclass_transform
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
 
 from data_prep.io import files
 from data_prep.io.console import OPTION_NAMES, InputError
 
-Path: TypeAlias = Any  # Given as a str or an os.PathLike, and read back as a str.
-Data: TypeAlias = Any  # A path, a data frame, or any iterable of dicts.
+T = TypeVar("T")
 
+
+class Accepts(Generic[T]):
+    """Tells type checkers what a caller may give for an option that is read back in another form."""
+
+    if TYPE_CHECKING:
+
+        def __get__(self, options: object, owner: type) -> Any: ...
+        def __set__(self, options: object, value: T | None) -> None: ...
+
+
+class DataFrame(Protocol):
+    """Of pandas or Polars."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Data: TypeAlias = PathLike | DataFrame | Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any] | str]
+Path: TypeAlias = Accepts[PathLike | Sequence[PathLike]]  # Read back as one str, with commas between several.
+
+# What other libraries call some of our options. The first of ours that a function has is suggested.
+_OTHER_NAMES = {
+    "epochs": ["num_train_epochs"],
+    "num_epochs": ["num_train_epochs"],
+    "batch_size": ["train_batch_size", "eval_batch_size"],
+    "lr": ["learning_rate"],
+    "seed": ["random_seed"],
+    "max_length": ["max_seq_length"],
+}
 _KINDS = {bool: (bool, "true or false"), int: (numbers.Integral, "a whole number"), float: (numbers.Real, "a number")}
 
 
@@ -108,7 +137,13 @@ def like(option: Any, **changes: Any) -> Any:
     return dataclasses.replace(option, **changes)
 
 
-@dataclass_transform(kw_only_default=True, frozen_default=True)
+def unknown_option(name: str, known: Collection[str]) -> InputError:
+    nearest = [ours for ours in _OTHER_NAMES.get(name, ()) if ours in known] or difflib.get_close_matches(name, known)
+    guess = f" Did you mean `{nearest[0]}`?" if nearest else ""
+    return InputError(f"There is no option {name} here.{guess}")
+
+
+@dataclass_transform(kw_only_default=True)
 class Options:
     """A group of options, which its docstring heads in the help. Groups combine by inheritance. None is "not given"."""
 
@@ -119,8 +154,7 @@ class Options:
         declared = self.declared()
         for name, value in values.items():
             if name not in declared:
-                guess = "".join(f" Did you mean `{near}`?" for near in difflib.get_close_matches(name, declared, 1))
-                raise InputError(f"There is no option {name} here.{guess}")
+                raise unknown_option(name, declared)
             if value is not None:
                 vars(self)[name] = declared[name].checked(name, value)
         self.check()
@@ -132,6 +166,15 @@ class Options:
     def declared(cls) -> dict[str, Option]:
         names = (name for group in cls.__mro__ for name, value in vars(group).items() if isinstance(value, Option))
         return {name: getattr(cls, name) for name in names}
+
+    @classmethod
+    def sections(cls) -> dict[str, dict[str, Option]]:
+        """The options under the heading of the group that declares them."""
+        sections: dict[str, dict[str, Option]] = {}
+        for name, option in cls.declared().items():
+            group = next(group for group in cls.__mro__ if name in vars(group) and group.__doc__)
+            sections.setdefault(str(group.__doc__), {})[name] = option
+        return sections
 
     @classmethod
     def of(cls, other: "Options", **values: Any) -> Self:
@@ -156,6 +199,12 @@ class Options:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.to_dict()})"
+
+
+class Verbosity(Options):
+    """Messages"""
+
+    verbose: bool = switch(True, "Show notes and progress. Warnings show either way.")
 
 
 class Seeded(Options):

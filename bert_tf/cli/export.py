@@ -1,7 +1,7 @@
 """`bert-tf export`"""
 
 from bert_tf import runtime
-from bert_tf.api import LoadOptions
+from bert_tf.arguments import LoadOptions
 from bert_tf.cli.flags import command
 from bert_tf.serving.options import Exporting
 from bert_tf.weights.options import Named

@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import re
+import signal
 import sys
 import textwrap
 from collections import defaultdict
@@ -14,8 +15,8 @@ from typing import Any
 from absl import flags as absl_flags
 
 from bert_tf import runtime
-from data_prep.io.console import InputError, Stopped, spelled, spelling_options
-from data_prep.options import Option, Options
+from data_prep.io.console import InputError, Interrupted, Terminated, quietly, spelled, spelling_options
+from data_prep.options import Option, Options, Verbosity
 
 Main = Callable[..., int]
 
@@ -34,15 +35,13 @@ def _as_flag(name: str, value: str | None) -> str:
 
 def _help(description: str, groups: Sequence[type[Options]], required: Sequence[str]) -> str:
     sections, shown = defaultdict(list), set()
-    for group in (base for combined in groups for base in combined.__mro__):
-        for name, option in vars(group).items():
-            if isinstance(option, Option) and option.kind is not list and name not in shown:
+    for title, options in (section for group in groups for section in group.sections().items()):
+        for name, option in options.items():
+            if option.kind is not list and name not in shown:
                 shown.add(name)
                 flag = _as_flag(name, None if option.default is None else str(option.default))
-                text = textwrap.fill(
-                    spelled(option.description), 100, initial_indent=" " * 6, subsequent_indent=" " * 6
-                )
-                sections[group.__doc__].append(f"  {flag}{' (required)' if name in required else ''}\n{text}")
+                text = textwrap.indent(textwrap.fill(spelled(option.description), 94), " " * 6)
+                sections[title].append(f"  {flag}{' (required)' if name in required else ''}\n{text}")
     parts = ["\n".join([f"{spelled(str(title))}:", *entries]) for title, entries in sections.items()]
     return "\n\n".join([description, *parts, "--flagfile=FILE reads more flags from a file, one a line."])
 
@@ -73,7 +72,7 @@ def _parse(arguments: list[str], declared: dict[str, Option], passes_on_with: st
 
 def _exit_code(run: Callable[[], None]) -> int:
     try:
-        with spelling_options(_as_flag):
+        with spelling_options(_as_flag), runtime.quiet_loggers():
             run()
     except BrokenPipeError:  # The reader of our output, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -81,9 +80,9 @@ def _exit_code(run: Callable[[], None]) -> int:
         names_file = isinstance(error, OSError) and error.filename
         print(f"Error: {error.filename}: {error.strerror}." if names_file else f"Error: {error}", file=sys.stderr)  # type: ignore[union-attr]
         return 1
-    except Stopped as stop:
+    except (Interrupted, Terminated) as stop:
         print(stop, file=sys.stderr)
-        return 128 + stop.signal_number
+        return 128 + (signal.SIGINT if isinstance(stop, Interrupted) else signal.SIGTERM)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
@@ -97,6 +96,7 @@ def command(
 
     def decorate(function: Callable[..., None]) -> Main:
         groups = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
+        groups.append(Verbosity)
 
         def run(arguments: list[str]) -> None:
             if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
@@ -108,7 +108,9 @@ def command(
                 options.require(*(name for name in required if name in options.declared()))
             if tunes:
                 runtime.own_process()
-            function(*filled)
+            *own, verbosity = filled
+            with quietly(not verbosity.verbose):
+                function(*own)
 
         @functools.wraps(function)
         def main(argv: Sequence[str] | None = None) -> int:

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from bert_tf import devices, runtime
-from bert_tf.api import LoadOptions
+from bert_tf.arguments import Batching, LoadOptions
 from bert_tf.cli.flags import command
 from bert_tf.weights.options import Named
 from data_prep.datasets import user_data
@@ -25,13 +25,12 @@ from data_prep.options import Path, path, text
 if TYPE_CHECKING:
     from bert_tf.graphs import Graph
 
-_ROWS_AT_ONCE = 32
 _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet")
 _COLUMN_OPTIONS = ("text_column", "text_pair_column")
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
-class Input(Named, Reading):
+class Input(Named, Reading, Batching):
     """Input and output"""
 
     input_file: Path = path("JSON Lines, or any table that training reads. Default: JSON Lines on standard input.")
@@ -108,7 +107,7 @@ def _rows(given: Input, graph: "Graph") -> tuple[Iterable[_Row], int | None]:
 
 def _answered(batch: list[_Row], graph: "Graph") -> Iterator[Record]:
     try:
-        answers = graph.answer([row.inputs for row in batch])
+        answers = graph.answer([row.inputs for row in batch], len(batch))
     except InputError as error:
         if len(batch) == 1:
             raise InputError(f"{batch[0].place}: {error}") from None
@@ -160,7 +159,7 @@ def main(given: Input, options: LoadOptions) -> None:
 
         def records() -> Iterator[Record]:
             # Whatever has arrived is answered, so a program can send one request and wait for its answer.
-            for batch in ready_batches(rows, _ROWS_AT_ONCE):
+            for batch in ready_batches(rows, given.batch_size):
                 yield from _answered(batch, graph)
                 bar.update(len(batch))
 

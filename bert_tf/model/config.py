@@ -73,7 +73,15 @@ class BertConfig:
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> "BertConfig":
-        """`tiny`, `mini`, `small`, `medium`, `base` or `large`, with any field changed."""
+        """One of the published sizes.
+
+        Args:
+            name: tiny, mini, small, medium, base or large.
+            changes: Any fields to change.
+
+        Example:
+            BertConfig.preset("tiny", vocab_size=8000)
+        """
         if name not in PRESETS:
             raise InputError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
         layers, width = PRESETS[name]
@@ -82,7 +90,14 @@ class BertConfig:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "BertConfig":
-        """Takes a Hugging Face config, where "gelu" is erf, or a Google one, where it is tanh. Ignores other keys."""
+        """A config from its keys. Those that do not describe the encoder are ignored.
+
+        Args:
+            values: A Hugging Face config, where "gelu" is erf, or a Google one, where it is tanh.
+
+        Example:
+            BertConfig.from_dict({"hidden_size": 128, "num_attention_heads": 2})
+        """
         kind = values.get("model_type", "bert")
         if kind != "bert" or values.get("position_embedding_type", "absolute") != "absolute":
             kind = kind if kind != "bert" else "relative-position"
@@ -100,6 +115,14 @@ class BertConfig:
 
     @classmethod
     def from_json_file(cls, path: str | os.PathLike[str]) -> "BertConfig":
+        """A config from a file.
+
+        Args:
+            path: A file with the keys that `from_dict` takes.
+
+        Example:
+            BertConfig.from_json_file("bert_config.json")
+        """
         values = read_json_object(os.fspath(path))
         try:
             return cls.from_dict(values)
@@ -107,6 +130,7 @@ class BertConfig:
             raise InputError(f"{path}: {error}") from None
 
     def to_dict(self) -> dict[str, Any]:
+        """All fields by name, so that `BertConfig.from_dict(config.to_dict()) == config`."""
         return dataclasses.asdict(self)
 
 

@@ -40,8 +40,15 @@ class BertEncoder(BertLayer):
 
     It returns `sequence_output` [batch, length, hidden], zero at padding, and `pooled_output` [batch, hidden].
 
-    With `skip_padding`, the default on TensorFlow, no dense layer computes on padding. Its shapes vary
-    from batch to batch, so turn it off to compile with XLA. Other backends default to off.
+    Args:
+        config: Its shape.
+        with_pooler: Whether it gives `pooled_output`.
+        skip_padding: Whether dense layers leave padding out, which is the default on TensorFlow alone. Shapes then
+            vary from batch to batch, so turn it off to compile with XLA.
+
+    Example:
+        encoder = BertEncoder(BertConfig.preset("tiny"))
+        encoder({"input_ids": np.array([[101, 7592, 102]])})["sequence_output"]  # [1, 3, 128]
     """
 
     def __init__(

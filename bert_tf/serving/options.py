@@ -2,7 +2,7 @@
 
 from data_prep.io.console import InputError
 from data_prep.io.sources import Reading
-from data_prep.options import Data, data, text
+from data_prep.options import Accepts, Data, data, text
 
 TEXT_SIGNATURE, TOKENS_SIGNATURE = "serving_default", "tokens"
 
@@ -15,7 +15,7 @@ class Exporting(Reading):
         "saved_model", "The first takes raw text, and the others ids.", ["saved_model", "onnx", "litert"]
     )
     quantize: str | None = text(None, "A quarter of the size, and faster on CPUs.", ["int8"])
-    eval_file: Data = data("Examples on which to score and time the export, beside the float model.")
+    eval_file: Accepts[Data] = data("Examples on which to score and time the export, beside the float model.")
 
     @property
     def signature_names(self) -> list[str]:

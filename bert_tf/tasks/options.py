@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from bert_tf.training.options import Cadence, Hardware, Updates
 from bert_tf.weights.heads import HEADLESS, HEADS, public_name
 from bert_tf.weights.options import SOURCES, ModelChanges, ModelDetails
+from bert_tf.weights.stored import StoredModel
 from data_prep.io.console import InputError
 from data_prep.io.sources import Reading
-from data_prep.options import Data, Options, Path, count, data, number, path, share, switch, text
+from data_prep.options import Accepts, Data, Options, Path, PathLike, count, data, number, path, share, switch, text
 
 
 class Outputs(Options):
@@ -22,10 +23,10 @@ class Outputs(Options):
 class Actions(Options):
     """Data and actions"""
 
-    init_checkpoint: Data = data(f"The weights to start from: {SOURCES}.")
-    train_file: Data = data("The examples to train on.")
-    eval_file: Data = data("The examples to score.")
-    predict_file: Data = data("The examples to predict.")
+    init_checkpoint: Accepts[PathLike | StoredModel] = data(f"The weights to start from: {SOURCES}.")
+    train_file: Accepts[Data] = data("The examples to train on.")
+    eval_file: Accepts[Data] = data("The examples to score.")
+    predict_file: Accepts[Data] = data("The examples to predict.")
     do_train: bool = switch(False, "Train, or resume.")
     do_eval: bool = switch(False, "Evaluate after each epoch, and at the end into eval_results.txt.")
     do_predict: bool = switch(False, "Write predictions.")
@@ -63,8 +64,10 @@ class Search(Options):
 class Distillation(Options):
     """Learning from a larger model"""
 
-    teacher: Data = data("A model that was trained for this task. Its outputs become targets too.")
-    unlabelled_file: Data = data("More examples, with no labels, on which only the teacher's outputs count.")
+    teacher: Accepts[PathLike | StoredModel] = data(
+        "A model that was trained for this task. Its outputs become targets too."
+    )
+    unlabelled_file: Accepts[Data] = data("More examples, with no labels, on which only the teacher's outputs count.")
 
     def check(self) -> None:
         super().check()

@@ -11,7 +11,7 @@ from bert_tf.model.heads import TaskModel
 from bert_tf.training.optimizers import Optimizer
 from bert_tf.weights.folder import CONFIG, STATE, WEIGHTS, read_folder, write_model_files
 from bert_tf.weights.locate import CHECKPOINTS_FOLDER, checkpoint_folder, checkpoint_steps
-from bert_tf.weights.stored import ModelSpec
+from bert_tf.weights.stored import Arrays, ModelSpec
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
 from bert_tf.weights.transfer import assign_tensors, tensors_of
 from data_prep.io import atomic, files
@@ -25,6 +25,10 @@ SLOTS = "optimizer.safetensors"
 
 class NotFinite(Exception):
     """The weights hold NaN or infinity, so they are not saved."""
+
+
+def is_finite(weights: Arrays) -> bool:
+    return all(np.isfinite(tensor).all() for tensor in weights.values())
 
 
 @dataclass
@@ -45,7 +49,7 @@ class Checkpoints:
 
     def save(self, state: State, keep: int) -> None:
         weights = tensors_of(self.model)
-        if not all(np.isfinite(tensor).all() for tensor in weights.values()):
+        if not is_finite(weights):
             raise NotFinite
         with atomic.new_folder(checkpoint_folder(self.run_folder, state.step), marker=CONFIG) as folder:
             write_model_files(folder, dataclasses.replace(self.spec, global_step=state.step), weights)

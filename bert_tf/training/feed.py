@@ -1,5 +1,6 @@
 """Prepares the next batches while the devices work on the present ones."""
 
+import contextvars
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
@@ -25,7 +26,7 @@ class Feed:
         self._batches.close()
 
     def order(self, steps: int) -> None:
-        self._ordered = self._thread.submit(self._load, steps) if steps else None
+        self._ordered = self._thread.submit(contextvars.copy_context().run, self._load, steps) if steps else None
 
     def take(self) -> Transfer:
         assert self._ordered

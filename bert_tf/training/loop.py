@@ -12,16 +12,18 @@ import numpy as np
 
 from bert_tf.model.heads import TaskModel
 from bert_tf.training.batches import Examples
-from bert_tf.training.checkpoints import Checkpoints, NotFinite, State
+from bert_tf.training.checkpoints import Checkpoints, NotFinite, State, is_finite
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.feed import Feed
 from bert_tf.training.gradients import Execution, Gradients, Objective, choose_token_budget
 from bert_tf.training.optimizers import Optimizer, learning_rate_at
 from bert_tf.training.options import Cadence, Schedule
 from bert_tf.training.reports import Monitor, Plateau, Scores, merit
+from bert_tf.training.run import Run
 from bert_tf.training.step import Counters, Stepper
 from bert_tf.weights.stored import ModelSpec
-from data_prep.io.console import InputError, Stopped, note, warn
+from bert_tf.weights.transfer import tensors_of
+from data_prep.io.console import InputError, Interrupted, Terminated, note, warn
 
 _LOOP_SECONDS = 4.0
 _MAX_CURVE_POINTS = 2000
@@ -75,6 +77,8 @@ def _deferred_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+        if signal.SIGTERM in received and callable(previous[signal.SIGTERM]):
+            signal.raise_signal(signal.SIGTERM)  # The program's own handler hears of it too.
 
 
 def plan_execution(cluster: Cluster, phase: Phase, seed: int) -> Execution:
@@ -98,12 +102,12 @@ def add_to_curve(state: State, loss: float, total_steps: int) -> None:
 
 
 class Trainer:
-    def __init__(self, folder: str, cluster: Cluster, spec: ModelSpec, model: TaskModel, plan: Plan) -> None:
-        self.folder, self.cluster, self.model, self.plan = folder, cluster, model, plan
-        with cluster.strategy.scope():
+    def __init__(self, run: Run, spec: ModelSpec, model: TaskModel, plan: Plan) -> None:
+        self._run, self.folder, self.cluster, self.model, self.plan = run, run.folder, run.cluster, model, plan
+        with run.cluster.strategy.scope():
             self.optimizer = Optimizer(model.trained_tensors(), plan.schedule)
-            self.counters = Counters(cluster.hardware.precision)
-        self.checkpoints = Checkpoints(folder, spec, model, self.optimizer)
+            self.counters = Counters(run.cluster.hardware.precision)
+        self.checkpoints = Checkpoints(run.folder, spec, model, self.optimizer)
         self.state = State()
         self.first_step = self._saved_step = 0
         self.tokens_per_second, self._has_warned = 0.0, False
@@ -113,12 +117,13 @@ class Trainer:
         self._resume()
         total = self.plan.schedule.num_train_steps
         with (
-            Monitor(self.folder, self.state.step, total, self.cluster.is_chief, self.plan.plateau) as monitor,
+            Monitor(self._run, self.state.step, total, self.plan.plateau) as monitor,
             _deferred_signals() as signals,
         ):
             for phase in self.plan.phases:
                 if self.state.step in phase.steps:
                     self._run_phase(phase, monitor, signals)
+            self._stop_for(self._agreed_signal(signals))  # One may have come during the last pause.
         if self.state.best_step not in (None, total):
             self.checkpoints.restore_weights(self.state.best_step or 0)
         return self.state
@@ -161,7 +166,7 @@ class Trainer:
                 report = stepper.run(transfer)
                 # All processes must agree on the next pause, and on stopping.
                 seconds = cluster.gather(time.perf_counter() - started).max()
-                stop_signal = int(cluster.gather(max(signals, default=0)).max())
+                stop_signal = self._agreed_signal(signals)
                 # The pace grows gently, so that reading the next steps never takes longer than running these.
                 wanted = min(int(transfer.steps * _LOOP_SECONDS / seconds), schedule.num_train_steps // 25)
                 pace = max(1, min(wanted, pace + 1 + pace // 8))
@@ -202,10 +207,23 @@ class Trainer:
         last = step == self.plan.schedule.num_train_steps
         if self.plan.evaluate and (last or step % self.plan.eval_steps == 0):
             self._evaluate(monitor)
-        if last or stop_signal or self.state.best_step == step or step % cadence.save_checkpoints_steps == 0:
+        is_due = last or stop_signal or step % cadence.save_checkpoints_steps == 0
+        if self.state.best_step == step or (is_due and not self._run.is_temporary):
             self._save()
-        if stop_signal and not last:
-            raise Stopped(f"Stopped, and saved step {step:,}. Run the same command to continue.", stop_signal)
+        elif last and not is_finite(tensors_of(self.model)):
+            raise self._divergence(step)
+        self._stop_for(stop_signal)
+
+    def _agreed_signal(self, signals: list[int]) -> int:
+        return int(self.cluster.gather(max(signals, default=0)).max())
+
+    def _stop_for(self, stop_signal: int) -> None:
+        if not stop_signal:
+            return
+        message = f"Stopped, and saved step {self.state.step:,}. Run the same command to continue."
+        if self._run.is_temporary:
+            message = f"Stopped at step {self.state.step:,}. Nothing was saved, since the run has no output_dir."
+        raise Interrupted(message) if stop_signal == signal.SIGINT else Terminated(message)
 
     def _evaluate(self, monitor: Monitor) -> None:
         assert self.plan.evaluate
@@ -241,4 +259,6 @@ class Trainer:
         )
 
     def _survivor(self) -> str:
-        return f"The checkpoint of step {self._saved_step:,} is intact." if self._saved_step else "Nothing was saved."
+        if self._saved_step and not self._run.is_temporary:
+            return f"The checkpoint of step {self._saved_step:,} is intact."
+        return "Nothing was saved."

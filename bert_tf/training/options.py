@@ -1,7 +1,13 @@
 """The options of any training. `Schedule` decides its result, and `Hardware` only how it gets there."""
 
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
 from data_prep.io.console import InputError
 from data_prep.options import Options, Seeded, count, number, switch, text
+
+ProgressReport: TypeAlias = dict[str, Any]
+Callback: TypeAlias = Callable[[ProgressReport], object]
 
 
 class Updates(Seeded):

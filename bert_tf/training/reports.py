@@ -5,14 +5,15 @@ import os
 import statistics
 import tempfile
 import time
-import warnings
 from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
 from bert_tf.training.checkpoints import State
+from bert_tf.training.run import Run
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note, progress
+from data_prep.io.process_state import without_python_warnings
 from data_prep.io.tables import write_table
 from data_prep.io.text_files import read_lines
 
@@ -82,7 +83,7 @@ def new_figure(width: float, height: float) -> Any:
 
 def save_figure(figure: Any, path: str) -> None:
     # A label in a script that the font lacks is drawn as boxes. The table beside the figure has it whole.
-    with atomic.new_file(path) as file, warnings.catch_warnings(action="ignore"):
+    with atomic.new_file(path) as file, without_python_warnings():
         figure.savefig(file, format="png")
 
 
@@ -104,21 +105,18 @@ def plot_curves(path: str, state: State, headline: str, plateau: Plateau | None)
 
 
 class Monitor:
-    """The progress bar and TensorBoard. Silent in every process but the chief."""
+    """The progress bar, TensorBoard and the caller's callbacks. Silent in every process but the chief."""
 
-    def __init__(
-        self, folder: str, first_step: int, total_steps: int, is_chief: bool, plateau: Plateau | None = None
-    ) -> None:
-        self.is_chief = is_chief
+    def __init__(self, run: Run, first_step: int, total_steps: int, plateau: Plateau | None = None) -> None:
+        self.run, self.total_steps = run, total_steps
         self._beside = f" ({plateau.name}: {plateau.loss:.2f})" if plateau else ""
-        self.bar = progress("Training", total_steps, "step", initial=first_step, disable=not is_chief)
-        self._folder, self._uploaded_at = os.path.join(folder, "tensorboard"), time.monotonic()
+        self.bar = progress("Training", total_steps, "step", initial=first_step, disable=not run.cluster.is_chief)
+        self._folder, self._uploaded_at = run.path("tensorboard"), time.monotonic()
         # TensorFlow writes the events itself, and cannot write to every store. So they are copied there.
-        self._staged = tempfile.TemporaryDirectory(prefix="bert-tf-") if files.is_remote(folder) else None
+        self._staged = tempfile.TemporaryDirectory(prefix="bert-tf-") if files.is_remote(run.folder) else None
         local = self._staged.name if self._staged else self._folder
-        self.writers = {
-            name: tf.summary.create_file_writer(os.path.join(local, name)) for name in ("train", "eval") if is_chief
-        }
+        kinds = ("train", "eval") if run.writes_reports else ()
+        self.writers = {kind: tf.summary.create_file_writer(os.path.join(local, kind)) for kind in kinds}
 
     def __enter__(self) -> Self:
         return self
@@ -144,11 +142,16 @@ class Monitor:
         )
 
     def evaluated(self, step: int, scores: Scores) -> None:
-        if self.is_chief:
+        if self.run.cluster.is_chief:
             note(f"Step {step:,}: {summary(scores)}")
         self._write("eval", step, scores)
 
     def _write(self, kind: str, step: int, scores: Scores) -> None:
+        report = {"kind": kind, "step": step, "total_steps": self.total_steps, **scores}
+        if self.run.part:
+            report["run"] = self.run.part
+        for callback in self.run.callbacks if self.run.cluster.is_chief else ():
+            callback(dict(report))
         if writer := self.writers.get(kind):
             with writer.as_default(step):
                 for name, value in scores.items():

@@ -2,10 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bert_tf.training.cluster import Cluster
+from bert_tf.training.options import Callback
 from bert_tf.weights.folder import CONFIG, WEIGHTS, write_config, write_folder
 from bert_tf.weights.locate import CHECKPOINTS_FOLDER, MODEL_FOLDER, checkpoint_steps, locate_in
 from bert_tf.weights.stored import StoredModel
@@ -22,12 +23,14 @@ class Run:
     folder: str
     cluster: Cluster
     is_temporary: bool = False
+    callbacks: Sequence[Callback] = ()
+    part: str = ""  # Its name within a larger run, such as a search.
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
 
     def child(self, name: str) -> "Run":
-        return replace(self, folder=self.path(name))
+        return replace(self, folder=self.path(name), part=name)
 
     @property
     def model_folder(self) -> str:

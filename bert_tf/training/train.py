@@ -30,7 +30,7 @@ def train(run: Run, spec: ModelSpec, model: TaskModel, plan: Plan, untrained: Ar
         stored = read_folder(run.model_folder)
         assign_tensors(model, stored.tensors)
         return stored.spec
-    state = Trainer(run.folder, run.cluster, spec, model, plan).run()
+    state = Trainer(run, spec, model, plan).run()
     spec = dataclasses.replace(spec, global_step=state.best_step or state.step)
     if run.cluster.is_chief:
         if run.writes_reports:

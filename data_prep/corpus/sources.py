@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from data_prep.corpus.detection import detect_format, is_hard_wrapped
 from data_prep.corpus.documents import Format, RawDocument
@@ -15,7 +15,7 @@ from data_prep.io.console import InputError, note, some, warn
 from data_prep.io.sources import Reading, Record, Source
 from data_prep.io.text_files import parse_json_object
 from data_prep.io.workers import Parallel
-from data_prep.options import Data, data, text
+from data_prep.options import Accepts, Data, PathLike, data, text
 
 CHUNK_CHARS = 1_000_000
 MAX_DOCUMENT_LINES = 1000
@@ -137,7 +137,7 @@ _READERS: dict[Format, Reader] = {
 class CorpusOptions(Reading, Parallel):
     """Text"""
 
-    input_file: Data = data(
+    input_file: Accepts[Data | Sequence[PathLike]] = data(
         "Files, folders or globs, separated by commas: sentence-per-line text, MediaWiki dumps, WikiExtractor output, "
         "JSON Lines or books."
     )

@@ -1,10 +1,13 @@
 """What the user sees: notes, warnings and progress, and the error for bad input.
 
 A message names an option in backticks, such as `precision=bfloat16`. It is shown as the caller spells options.
+Notes and warnings go through the standard logger "bert_tf".
 """
 
 import contextlib
+import logging
 import re
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -15,39 +18,45 @@ from tqdm import tqdm
 Spelling = Callable[[str, str | None], str]  # Of an option's name and value.
 
 OPTION_NAMES: set[str] = set()
-_spellings: list[Spelling] = []  # Not a context variable, which threads would not see.
+LOGGER = logging.getLogger("bert_tf")
+_spelling = ContextVar[Spelling | None]("spelling", default=None)
 _quiet = ContextVar("quiet", default=False)
 
 
 class InputError(ValueError):
-    """A fault the user can fix. Commands show the message alone, with no traceback."""
+    """Bad input: a fault that the caller can fix. Commands show the message alone, with no traceback."""
 
 
-class Stopped(Exception):
-    """A signal ended the work early, and nothing was lost."""
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended the work in good order. The message says what was saved."""
 
-    def __init__(self, message: str, signal_number: int) -> None:
+
+class Terminated(SystemExit):
+    """SIGTERM ended the work in good order, and the process should end too."""
+
+    def __init__(self, message: str) -> None:
         super().__init__(message)
-        self.signal_number = signal_number
+        self.code = 128 + signal.SIGTERM
 
 
 def spelled(message: str) -> str:
     def spell(match: re.Match[str]) -> str:
-        return _spellings[-1](*match.groups()) if _spellings and match[1] in OPTION_NAMES else match[0]
+        spelling = _spelling.get()
+        return spelling(*match.groups()) if spelling and match[1] in OPTION_NAMES else match[0]
 
     return re.sub(r"`(\w+)(?:=([^`]*))?`", spell, message)
 
 
 @contextlib.contextmanager
 def spelling_options(spelling: Spelling) -> Iterator[None]:
-    _spellings.append(spelling)
+    token = _spelling.set(spelling)
     try:
         yield
     except InputError as error:
         error.args = (spelled(str(error)),)
         raise
     finally:
-        _spellings.pop()
+        _spelling.reset(token)
 
 
 @contextlib.contextmanager
@@ -69,13 +78,35 @@ def _stream() -> TextIO:
     return sys.stdout if _in_notebook() else sys.stderr
 
 
+class _Console(logging.Handler):
+    """Shows our messages around the progress bars, unless the program's own logging shows them already."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        others = [*LOGGER.handlers, *(logging.root.handlers if LOGGER.propagate else ())]
+        consoles = [each for each in others if getattr(each, "stream", None) in (sys.stderr, sys.stdout)]
+        if any(console.level <= record.levelno for console in consoles):
+            return
+        if record.levelno >= logging.WARNING:
+            tqdm.write(f"Warning: {record.getMessage()}", file=sys.stderr)
+        else:
+            tqdm.write(record.getMessage(), file=_stream())
+
+
+LOGGER.addHandler(_Console())
+LOGGER.setLevel(LOGGER.level or logging.INFO)
+
+
+def is_verbose() -> bool:
+    return not _quiet.get() and LOGGER.isEnabledFor(logging.INFO)
+
+
 def note(message: str) -> None:
-    if not _quiet.get():
-        tqdm.write(spelled(message), file=_stream())
+    if is_verbose():
+        LOGGER.info("%s", spelled(message))
 
 
 def warn(message: str) -> None:
-    tqdm.write(spelled(f"Warning: {message}"), file=sys.stderr)
+    LOGGER.warning("%s", spelled(message))
 
 
 def progress(label: str, total: int | None = None, unit: str = "it", disable: bool = False, **options: Any) -> tqdm:
@@ -90,7 +121,7 @@ def progress(label: str, total: int | None = None, unit: str = "it", disable: bo
         mininterval=0.2 if live else 15,
         miniters=0,
         dynamic_ncols=sys.stderr.isatty(),
-        disable=disable or _quiet.get(),
+        disable=disable or not is_verbose(),
         **options,
     )
 

@@ -87,7 +87,7 @@ def _named(cell: Any, names: list[str]) -> Any:
     return names[cell] if isinstance(cell, int) and cell >= 0 else None
 
 
-def _records(data: Data, name: str) -> Iterable[Any]:
+def _records(data: Any, name: str) -> Iterable[Any]:
     if hasattr(data, "to_dicts"):  # Polars
         return data.to_dicts()
     if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas

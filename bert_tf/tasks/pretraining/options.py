@@ -1,7 +1,8 @@
 from bert_tf.tasks.options import Actions, FineTuning, Outputs
 from bert_tf.training.options import Cadence, Hardware, Schedule
 from bert_tf.weights.options import ModelChanges
-from data_prep.options import Data, Path, count, like, number, path, share, switch, text
+from bert_tf.weights.stored import StoredModel
+from data_prep.options import Accepts, Path, PathLike, count, like, number, path, share, switch, text
 from data_prep.pretraining.masking import Masking
 
 
@@ -28,7 +29,7 @@ class PreTraining(Outputs, ModelChanges, Schedule, LateMasking, Cadence, Hardwar
 
     input_file: Path = path("Record files or globs, separated by commas.")
     eval_file: Path = path("Held-out records, evaluated during training too. Default for `do_eval`: `input_file`.")
-    init_checkpoint: Data = like(Actions.init_checkpoint)
+    init_checkpoint: Accepts[PathLike | StoredModel] = like(Actions.init_checkpoint)
     do_train: bool = like(Actions.do_train)
     do_eval: bool = switch(False, "Evaluate, into eval_results.txt.")
     max_seq_length: int | None = count(None, "The records' length. Default: read from them.")

@@ -1,0 +1,117 @@
+"""The arguments of the public functions, as type checkers and `help()` see them."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+from bert_tf.keywords import Sections
+from bert_tf.serving.options import Exporting
+from bert_tf.tasks.classification.options import ClassificationOptions
+from bert_tf.tasks.embedding.options import EmbeddingOptions, Pooling
+from bert_tf.tasks.entities.options import EntityOptions
+from bert_tf.tasks.options import Distillation, FineTuning, Search, Serving
+from bert_tf.tasks.pretraining.options import MaskedWordOptions, PreTraining
+from bert_tf.tasks.question_answering.options import Answering, SquadOptions
+from bert_tf.training.options import Cadence, Callback, Updates
+from bert_tf.weights.options import Vocabulary
+from bert_tf.weights.stored import StoredModel
+from data_prep.options import Accepts, Data, Options, Path, PathLike, Verbosity, count, like
+from data_prep.pretraining.create import RecordOptions
+
+TASK_OPTIONS: dict[str, type[FineTuning]] = {
+    "classification": ClassificationOptions,
+    "question_answering": SquadOptions,
+    "entities": EntityOptions,
+    "embedding": EmbeddingOptions,
+    "fill_mask": MaskedWordOptions,
+}
+
+
+@runtime_checkable
+class LoadedModel(Protocol):
+    """A `Predictor`."""
+
+    def stored(self) -> StoredModel: ...
+
+
+Model: TypeAlias = PathLike | LoadedModel
+
+
+class LoadOptions(Serving, Pooling, Answering):
+    """Answers"""
+
+
+class Batching(Options):
+    """Speed"""
+
+    batch_size: int = count(32, "Examples that the model reads at once. It changes no answer.")
+
+
+class DataOptions(RecordOptions, Vocabulary):
+    """Vocabulary"""
+
+    vocab_file: Path = like(
+        Vocabulary.vocab_file, help="A vocab.txt, or any model that has one (a hub name or a folder)."
+    )
+
+
+class DataArguments(DataOptions, Verbosity):
+    pass
+
+
+class LoadArguments(LoadOptions, Verbosity, kw_only=False):
+    model: PathLike
+
+
+class _AnyTask(ClassificationOptions, SquadOptions, EntityOptions, EmbeddingOptions, MaskedWordOptions):
+    """Fine-tuning"""
+
+    max_seq_length: int = like(FineTuning.max_seq_length)
+    teacher: Accepts[Model] = like(Distillation.teacher)  # type: ignore[assignment]
+
+    @classmethod
+    def sections(cls) -> Sections:
+        """Those of every task, and then each task's own."""
+        sections, shared = FineTuning.sections(), FineTuning.declared()
+        for task, group in TASK_OPTIONS.items():
+            own = {name: option for name, option in group.declared().items() if option is not shared.get(name)}
+            sections[f'For task="{task}"'] = own
+        return sections
+
+
+class _Watched(Verbosity):
+    callbacks: Sequence[Callback] = ()
+
+
+class FineTuneArguments(_AnyTask, _Watched, kw_only=False):
+    model: Model | None
+    train: Data
+    eval: Data | None = None
+    task: str = "classification"
+
+    @classmethod
+    def sections(cls) -> Sections:
+        return Verbosity.sections() | super().sections()
+
+
+class PretrainArguments(PreTraining, _Watched):
+    """Pre-training"""
+
+    init_checkpoint: Accepts[Model] = like(PreTraining.init_checkpoint)  # type: ignore[assignment]
+    do_train: bool = like(PreTraining.do_train, default=True)
+    do_eval: bool = like(PreTraining.do_eval, default=True)
+
+
+class EvaluateArguments(_AnyTask, kw_only=False):
+    self: Any
+    data: Data
+
+    @classmethod
+    def sections(cls) -> Sections:
+        """Without the groups that only training reads."""
+        of_training = {group.__doc__ for group in (Updates, Search, Distillation, Cadence)}
+        return {title: options for title, options in super().sections().items() if title not in of_training}
+
+
+class ExportArguments(Exporting, Verbosity, kw_only=False):
+    self: Any
+    export_dir: PathLike

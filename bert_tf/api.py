@@ -1,5 +1,6 @@
 """The library. Each function takes its command's flags as keywords, and gives the same results."""
 
+import gc
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ from data_prep.pretraining.create import write_pretraining_records
 
 if TYPE_CHECKING:
     from bert_tf.predictor import Predictor
+    from bert_tf.training.train import Result
 
 
 def _stored(model: Any) -> Any:
@@ -38,6 +40,13 @@ def _recording(callbacks: Sequence[Callback] | None) -> tuple[list[ProgressRepor
         raise InputError("callbacks must be a list of functions, each of which takes one report.")
     history: list[ProgressReport] = []
     return history, [history.append, *(callbacks or ())]
+
+
+def _trained(result: "Result", history: list[ProgressReport]) -> "Predictor":
+    from bert_tf.predictor import Predictor
+
+    gc.collect()  # The run's graphs are circles of small objects, so Python would keep their large weights for long.
+    return Predictor.trained(result, history)
 
 
 def _task_options(group: type[FineTuning], options: dict[str, Any]) -> FineTuning:
@@ -96,14 +105,13 @@ def fine_tune(
     options["teacher"] = _stored(options.get("teacher"))
     hardware = Hardware(**{name: options[name] for name in Hardware.declared() if name in options})
     launch.start_tensorflow(hardware)
-    from bert_tf.predictor import Predictor
     from bert_tf.tasks.loading import load_task
 
     actions = Actions(
         init_checkpoint=_stored(model), train_file=train, eval_file=eval, do_train=True, do_eval=eval is not None
     )
     settings = _task_options(load_task(task).options, options)
-    return Predictor.trained(launch.run_task(task, actions, settings, callbacks), history)
+    return _trained(launch.run_task(task, actions, settings, callbacks), history)
 
 
 @keywords_of(PretrainArguments)
@@ -119,10 +127,7 @@ def pretrain(*, callbacks: Sequence[Callback] = (), **options: Any) -> "Predicto
     """
     history, callbacks = _recording(callbacks)
     options["init_checkpoint"] = _stored(options.get("init_checkpoint"))
-    result = launch.run_pretraining(PretrainArguments(**options), callbacks)
-    from bert_tf.predictor import Predictor
-
-    return Predictor.trained(result, history)
+    return _trained(launch.run_pretraining(PretrainArguments(**options), callbacks), history)
 
 
 def write_records(options: DataOptions) -> list[str]:

@@ -148,7 +148,7 @@ class BertEncoder(BertLayer):
             run = partial(block, layout=layout, bias=bias, seed=seed, training=mode.training)
             if positions is not None and block is self.blocks[-1]:
                 run = partial(run, bias=make_bias(positions), positions=positions)
-            states.append(keras.remat(run)(states[-1]) if mode.recompute else run(states[-1]))
+            states.append(kernels.recomputed(run, states[-1]) if mode.recompute else run(states[-1]))
         return layout, states
 
     def compute_output_spec(self, inputs: Any, training: bool = False) -> dict[str, keras.KerasTensor]:

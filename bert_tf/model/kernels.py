@@ -1,6 +1,7 @@
 """Small operations where TensorFlow has a faster way than `keras.ops`. Other backends take the plain way."""
 
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,26 @@ _NARROW = 1 / 260  # Of 1 / inputs + 1 / outputs: a side of 256, or two of 512.
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 if ON_TENSORFLOW:
     import tensorflow as tf
+    from tensorflow.python.framework.ops import _gradient_registry
+
+
+def freed_with_its_graph(result: Tensor) -> Tensor:
+    """Hands the gradient function of a `tf.custom_gradient`'s result from TensorFlow's registry to its own graph.
+
+    The registry never lets go of one, and each holds its graph with all weights and optimizer slots.
+    """
+    if ON_TENSORFLOW and tf.is_symbolic_tensor(result) and "_gradient_op_type" in result.op.node_def.attr:
+        name, registry = result.op.get_attr("_gradient_op_type").decode(), _gradient_registry._registry
+        graph = result.op.graph
+        graph.own_gradients = [*getattr(graph, "own_gradients", ()), registry[name]["type"]]
+        registry[name]["type"] = weakref.proxy(registry[name]["type"])
+        weakref.finalize(graph, registry.pop, name)
+    return result
+
+
+def recomputed(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Keeps none of the function's activations, and computes them again for its gradient."""
+    return freed_with_its_graph(keras.remat(function)(x))
 
 
 def with_own_gradient(function: Callable[..., WithGradient], *inputs: Tensor, training: bool) -> Tensor:
@@ -25,7 +46,9 @@ def with_own_gradient(function: Callable[..., WithGradient], *inputs: Tensor, tr
 
     Outside training the plain ops stand, so that they can be fused and exported.
     """
-    return tf.custom_gradient(function)(*inputs) if training and ON_TENSORFLOW else function(*inputs)[0]
+    if training and ON_TENSORFLOW:
+        return freed_with_its_graph(tf.custom_gradient(function)(*inputs))
+    return function(*inputs)[0]
 
 
 def take_rows(table: Tensor, indices: Tensor) -> Tensor:
@@ -52,7 +75,6 @@ def dense(x: Tensor, kernel: Tensor, bias: Tensor, training: bool) -> Tensor:
     if not (training and ON_TENSORFLOW and x.dtype != "float16" and len(x.shape) == 2):
         return ops.add(ops.matmul(x, kernel), bias)
 
-    @tf.custom_gradient
     def product(x: Tensor, kernel: Tensor, bias: Tensor) -> WithGradient:
         def gradient(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             of_bias = tf.cast(tf.reduce_sum(tf.cast(upstream, tf.float32), axis=0), bias.dtype)
@@ -60,7 +82,7 @@ def dense(x: Tensor, kernel: Tensor, bias: Tensor, training: bool) -> Tensor:
 
         return tf.nn.bias_add(x @ kernel, bias), gradient
 
-    return product(x, tf.convert_to_tensor(kernel), tf.convert_to_tensor(bias))
+    return with_own_gradient(product, x, tf.convert_to_tensor(kernel), tf.convert_to_tensor(bias), training=True)
 
 
 def _gelu(x: Tensor) -> WithGradient:
@@ -123,7 +145,6 @@ def _used_word_losses(words: Tensor, table: Tensor, bias: Tensor, ids: Tensor, w
     used = tf.where(tf.reshape(weights, [-1]) != 0)  # [predictions, 1]
     labels = tf.gather_nd(tf.reshape(ids, [-1]), used)
 
-    @tf.custom_gradient
     def losses(words: Tensor, table: Tensor, bias: Tensor) -> WithGradient:
         logits = tf.nn.bias_add(tf.cast(tf.matmul(words, table, transpose_b=True), tf.float32), bias)
         right, top = tf.gather(logits, labels, batch_dims=1), tf.reduce_max(logits, axis=1)
@@ -142,7 +163,7 @@ def _used_word_losses(words: Tensor, table: Tensor, bias: Tensor, ids: Tensor, w
         return top - tf.math.log(tf.reduce_max(probabilities, axis=1)) - right, gradient
 
     table = tf.cast(tf.convert_to_tensor(table), words.dtype)
-    values = losses(tf.gather_nd(words, used), table, tf.convert_to_tensor(bias))
+    values = with_own_gradient(losses, tf.gather_nd(words, used), table, tf.convert_to_tensor(bias), training=True)
     return tf.reshape(tf.scatter_nd(used, values, [tf.size(ids, tf.int64)]), tf.shape(ids))
 
 

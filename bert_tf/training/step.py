@@ -1,18 +1,19 @@
 """The training step, and the Orbit loop that repeats it on the device."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import orbit
 import tensorflow as tf
 
 from bert_tf.model.heads import SEQUENCE_INPUTS
-from bert_tf.model.kernels import Tensors
+from bert_tf.model.kernels import Tensors, freed_with_its_graph
 from bert_tf.training.cluster import Cluster, Transfer, repeatable_sums
 from bert_tf.training.gradients import Gradients, fold_in
 from bert_tf.training.optimizers import Optimizer
 
 _INITIAL_LOSS_SCALE, _STEPS_BEFORE_DOUBLING = 2.0**15, 1000
+T = TypeVar("T")
 
 
 class Report(NamedTuple):
@@ -31,6 +32,12 @@ def _own_copy(value: float | int) -> tf.Variable:
         synchronization=tf.VariableSynchronization.ON_READ,
         aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
     )
+
+
+def _sum_over_replicas(values: T) -> T:
+    sums = tf.distribute.get_replica_context().all_reduce("sum", values)
+    freed_with_its_graph(tf.nest.flatten(sums)[0])  # One custom gradient serves them all.
+    return sums
 
 
 class Counters:
@@ -69,12 +76,12 @@ class Stepper:
 
         weights = self.gradients.objective.weights(batch)
         sizes = {term: tf.reduce_sum(values) for term, values in weights.items()}
-        counts, tokens = replicas.all_reduce("sum", (sizes, tf.cast(tf.reduce_sum(batch["input_mask"]), tf.float32)))
+        counts, tokens = _sum_over_replicas((sizes, tf.cast(tf.reduce_sum(batch["input_mask"]), tf.float32)))
 
         seed = fold_in(fold_in(tf.constant([schedule.random_seed, 0]), step), replicas.replica_id_in_sync_group)
         if self.gradients.objective.joint:
             batch = batch | self._joint(batch, seed)
-        loss, gradients = replicas.all_reduce("sum", self.gradients(batch, counts, seed, loss_scale))
+        loss, gradients = _sum_over_replicas(self.gradients(batch, counts, seed, loss_scale))
 
         # Only now, after the sum, do all replicas see the same norm, and the same overflow.
         norm = tf.linalg.global_norm(list(gradients.values())) / loss_scale
@@ -105,7 +112,7 @@ class Stepper:
             placed = tf.math.unsorted_segment_sum(
                 tf.cast(values, tf.float32), own, rows * replicas.num_replicas_in_sync
             )
-            return tf.cast(replicas.all_reduce("sum", placed), values.dtype)
+            return tf.cast(_sum_over_replicas(placed), values.dtype)
 
         labels = {name: values for name, values in batch.items() if name not in SEQUENCE_INPUTS}
         gathered = tf.nest.map_structure(everyones, (labels, self.gradients.outputs(batch, seed)))

@@ -19,6 +19,8 @@ from data_prep.io.console import InputError
 from data_prep.io.process_state import shared_by_threads
 
 _IMPORTING = threading.Lock()
+# TensorFlow and Keras import these if they can, which takes seconds, for features that no command uses.
+_OPTIONAL_IMPORTS = ("jax", "matplotlib", "pandas", "sklearn")
 
 
 def _wants_log() -> bool:
@@ -88,7 +90,9 @@ def _import_with_our_settings() -> None:
     if platform.machine() == "x86_64":  # TensorFlow enables oneDNN only on some Intel CPUs, but it helps AMD's too.
         settings["TF_ENABLE_ONEDNN_OPTS"] = "1"
     added = {name: value for name, value in settings.items() if name not in os.environ}
-    collects = gc.isenabled()
+    is_ours, collects = own_process.cache_info().currsize, gc.isenabled()
+    hidden = [name for name in _OPTIONAL_IMPORTS if is_ours and name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     os.environ.update(added)
     gc.disable()  # The import makes a million objects that never die, and the collector would scan them often.
     try:
@@ -100,7 +104,9 @@ def _import_with_our_settings() -> None:
     finally:
         for name in added:
             del os.environ[name]
-        if own_process.cache_info().currsize:
+        for name in hidden:
+            del sys.modules[name]
+        if is_ours:
             gc.freeze()
         if collects:
             gc.enable()

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from sklearn import metrics
 
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.classification.settings import ClassifierSettings
@@ -91,6 +90,8 @@ class Classification(Problem):
     def write_report(self, split: Split, outputs: Features, folder: str) -> None:
         if not (self.labels and isinstance(self.target, Categorical)):
             return
+        from sklearn import metrics
+
         true, predicted = outputs["targets"], self.target.predicted(outputs["logits"])
         classes = range(len(self.labels))
         columns = metrics.precision_recall_fscore_support(true, predicted, labels=classes, zero_division=0)

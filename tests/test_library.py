@@ -4,6 +4,7 @@ import inspect
 import json
 import subprocess
 import sys
+import typing
 
 import numpy as np
 import pandas
@@ -63,15 +64,22 @@ def test_a_plain_script_gets_the_commands_bytes_and_its_process_back(cli, tmp_pa
     records = {"vocab_file": str(TF1), "max_seq_length": 32, "num_shards": 2, "num_workers": 2}
     steps = {"init_checkpoint": str(TF1), "num_train_steps": 3, "num_warmup_steps": 1, "learning_rate": 1e-3}
     script = f"""
-import os, random, signal, numpy, bert_tf
+import logging, os, random, signal, numpy, bert_tf
+state = lambda: (dict(os.environ), random.getstate(), numpy.random.get_state()[1].tolist(), signal.getsignal(2),
+                 os.fstat(2).st_ino, logging.root.handlers[:], [logging.getLogger(n).level for n in ("", "absl")])
+before = state()
 bert_tf.load({str(TF1)!r})
 import tensorflow as tf
-state = lambda: (dict(os.environ), random.getstate(), numpy.random.get_state()[1].tolist(), signal.getsignal(2),
-                 tf.config.optimizer.get_experimental_options())
-before = state()
+for name in os.environ.keys() - before[0].keys():  # Importing TensorFlow sets a few of its own.
+    assert name in ("TF2_BEHAVIOR", "ENABLE_RUNTIME_UPTIME_TELEMETRY") or name.startswith(("TPU_ML_", "KMP_")), name
+    del os.environ[name]
 paths = bert_tf.create_pretraining_data(input_file={str(TF1 / "corpus.txt")!r}, output_file="r", **{records})
 model = bert_tf.pretrain(input_file=paths, **{steps})
-assert [now == then for now, then in zip(state(), before)] == [True] * 5 and "TF_ENABLE_ONEDNN_OPTS" not in os.environ
+model.export("export")
+changed = [(now, then) for now, then in zip(state(), before) if now != then]
+assert not changed and "TF_ENABLE_ONEDNN_OPTS" not in os.environ, changed
+assert "arithmetic_optimization" not in tf.config.optimizer.get_experimental_options()
+assert tf.get_logger().isEnabledFor(logging.WARNING) and not tf.get_logger().filters
 assert model.task == "fill_mask" and model.evaluate("r-*") == model.scores
 model.save("model")
 print(model.scores["masked_lm_loss"])
@@ -124,7 +132,9 @@ def test_a_fault_names_the_keyword_or_the_flag_as_the_caller_spelled_it(refused,
         (rows, {"max_seq_length": 99}, "^`max_seq_length` is 99, but the model has only 64"),
         (rows, {"learning_rat": 1}, "Did you mean `learning_rate`"),
         (rows, {"learning_rate": "fast"}, "must be a number"),
-        (rows, {"doc_stride": 9}, "no option doc_stride"),
+        (rows, {"doc_stride": 9}, 'no option doc_stride .* `task="question_answering"`'),
+        (rows, {"epochs": 1}, "Did you mean `num_train_epochs`"),
+        (rows, {"batch_size": 1}, "Did you mean `train_batch_size`"),
         (rows, {"task": "ner"}, "Choose from question_answering"),
         (rows[::9], {}, "Pass `eval`, or `eval_fraction=0`"),
         (pandas.DataFrame([*rows, {"text": "a"}]), {}, "train, row 18: the row has no label"),
@@ -140,14 +150,30 @@ def test_help_and_type_checkers_see_the_options(tmp_path):
     parameters = inspect.signature(bert_tf.fine_tune).parameters
     assert (parameters["learning_rate"].default, parameters["doc_stride"].default) == (5e-5, 128)
     assert list(parameters)[:4] == ["model", "train", "eval", "task"] and "The peak rate." in bert_tf.fine_tune.__doc__
+    before_questions, questions = bert_tf.fine_tune.__doc__.split('For task="question_answering":')
+    assert "doc_stride:" in questions.partition("For task")[0] and "doc_stride:" not in before_questions
+    for function in (
+        bert_tf.fine_tune,
+        bert_tf.Predictor.evaluate,
+        bert_tf.Predictor.export,
+        bert_tf.Predictor.encoder,
+    ):
+        types = {each.annotation for name, each in inspect.signature(function).parameters.items() if name != "self"}
+        assert not types & {typing.Any, inspect.Parameter.empty} and "Example:" in function.__doc__
     calls = [
         "'m', train=[], learning_rate=1e-3, task='entities').embed([]",
         "'m', [], learning_rat=1",
         "'m', [], keep_best='a'",
+        "'m', [], output_dir=3",
+        "'m', [], teacher=bert_tf.load('t'), verbose=False, callbacks=[print]).export('e', quantize='int8'",
+        "'m', []).export('e', quantise='int8'",
+        "'m', []).evaluate([], eval_batch_size='a'",
     ]
     path = write(tmp_path / "user.py", "import bert_tf\n" + "".join(f"bert_tf.fine_tune({call})\n" for call in calls))
     output = subprocess.run([sys.executable, "-m", "mypy", path], cwd=ROOT, capture_output=True, text=True).stdout
-    assert [line.split(":")[1] for line in output.splitlines() if ": error" in line] == ["3", "4"], output
+    assert [line.split(":")[1] for line in output.splitlines() if ": error" in line] == ["3", "4", "5", "7", "8"], (
+        output
+    )
 
 
 def test_a_data_sets_class_numbers_become_their_names():

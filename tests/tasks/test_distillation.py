@@ -50,6 +50,24 @@ def test_every_runner_learns_from_unlabelled_examples_alone(cli, trained, tmp_pa
     assert scores(tmp_path)[name] > 0.8 * scores(trained(task))[name]
 
 
+@pytest.mark.parametrize("kind", ["regression", "multi_label"])
+def test_numbers_and_several_labels_are_learned_from_unlabelled_rows(kind):
+    """The student's labelled rows are two, and it is scored on all."""
+    labels = (
+        {"boat": 0.5, "bread": 2.5, "bees": -1.5}
+        if kind == "regression"
+        else {"boat": "a", "bread": "a|b", "bees": "b"}
+    )
+    rows = [{"text": text, "label": labels[label]} for text, label in ROWS]
+    options = FIT | NEW_MODEL | {kind: True, "max_seq_length": 24, "eval_fraction": 0}
+    teacher = bert_tf.fine_tune(None, rows, **options)
+    texts = [text for text, _ in ROWS]
+    student = bert_tf.fine_tune(None, [rows[0], rows[-1]], teacher=teacher, unlabelled_file=texts, **options)
+    key = "score" if kind == "regression" else "probabilities"
+    theirs, own = (np.array([answer[key] for answer in model.predict(texts)]) for model in (teacher, student))
+    assert np.abs(own - theirs).max() < 0.2 * np.ptp(theirs)
+
+
 def test_a_sentence_encoder_learns_a_wider_teachers_ranking():
     rows = [{"anchor": document[0], "positive": document[1]} for document in DOCUMENTS]
     others = [{"anchor": document[2], "positive": document[3]} for document in DOCUMENTS]

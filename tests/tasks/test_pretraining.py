@@ -211,7 +211,9 @@ def test_a_used_output_dir_says_what_it_holds(cli, refused, pretraining, tmp_pat
 def test_divergence_stops_and_keeps_a_finite_checkpoint(refused, pretraining, tmp_path):
     message = refused("pretrain", **pretraining | {"learning_rate": 1e30}, save_checkpoints_steps=1)
     assert "NaN" in message and "is intact" in message and not (tmp_path / "run/model").exists()
-    for path in (tmp_path / "run").glob("checkpoints/*/model.safetensors"):
+    paths = list((tmp_path / "run").glob("checkpoints/*/model.safetensors"))
+    assert paths
+    for path in paths:
         assert all(np.isfinite(tensor).all() for tensor in checkpoints.read_tensors(str(path)).values())
 
 

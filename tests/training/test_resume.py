@@ -18,6 +18,8 @@ from helpers import (
     weights,
 )
 
+from bert_tf.training import step
+
 
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_a_run_killed_again_and_again_ends_with_the_same_bytes(pretraining, tmp_path, replicas):
@@ -52,6 +54,19 @@ def test_sigterm_saves_damage_falls_back_and_replicas_may_change(cli, pretrainin
     log = cli("pretrain", **flags | {"output_dir": tmp_path / "damaged"})
     assert "step-00000003 is damaged" in log and "Resuming from step 2" in log
     assert model_bytes(tmp_path / "damaged") == model_bytes(tmp_path / "unbroken")
+
+
+def test_the_float16_loss_scale_is_resumed(cli, pretraining, tmp_path, monkeypatch):
+    monkeypatch.setattr(step, "_STEPS_BEFORE_DOUBLING", 3)
+    monkeypatch.setattr(step, "_INITIAL_LOSS_SCALE", 4.0)
+    flags = pretraining | SHALLOW | {"num_train_steps": 6, "save_checkpoints_steps": 4, "precision": "float16"}
+    cli("pretrain", **flags)
+    unbroken = model_bytes(tmp_path / "run")
+    for name in ("model", "checkpoints/step-00000006"):
+        shutil.rmtree(tmp_path / "run" / name)
+    assert "Resuming from step 4" in cli("pretrain", **flags)
+    state = json.loads((tmp_path / "run/checkpoints/step-00000006/state.json").read_text())
+    assert (state["loss_scale"], state["steps_since_overflow"]) == (16, 0) and model_bytes(tmp_path / "run") == unbroken
 
 
 def two_workers(command, flags, second_runs_first=""):

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-quick lint bench
 
 # With NVIDIA's libraries: make install GPU=1
 install: .venv/.installed $(if $(filter-out 0,$(GPU)),.venv/.gpu-installed)
@@ -28,6 +28,9 @@ demo: .venv/.installed
 
 test: .venv/.dev-installed
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal
+
+test-quick: .venv/.dev-installed
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m "not slow"
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .

@@ -39,8 +39,8 @@ class Documents(NamedTuple):
 def with_long_sentences_cut(pool: Documents, room: int) -> Documents:
     """A sentence that is longer than a whole sequence would lose the rest. It becomes pieces of a quarter of one."""
     long = np.flatnonzero(np.diff(pool.bounds) > room)
-    cuts = [np.arange(pool.bounds[at], pool.bounds[at + 1], max(room // 4, 1)) for at in long]
-    bounds = np.unique(np.concatenate([pool.bounds, *cuts]))
+    cuts = [np.arange(pool.bounds[at], pool.bounds[at + 1], max(room // 4, 1))[1:] for at in long]
+    bounds = np.sort(np.concatenate([pool.bounds, *cuts]))
     firsts, ends = (bounds.searchsorted(pool.bounds[each]) for each in (pool.firsts, pool.ends))
     return Documents(bounds, firsts, ends, pool.origins)
 

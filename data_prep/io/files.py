@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fnmatch
+import functools
 import glob
 import os
 from collections.abc import Iterator
@@ -123,12 +124,14 @@ def read_range(path: str, start: int, end: int) -> bytes:
         return system.cat_file(path, start=start, end=end)
 
 
-def crc32c(path: str) -> int:
-    crc = 0
+def read_pieces(path: str) -> Iterator[bytes]:
     with reaching(path) as system, system.open(path) as file:
-        while content := file.read(1 << 22):
-            crc = google_crc32c.extend(crc, content)
-    return crc
+        while piece := file.read(1 << 21):
+            yield piece
+
+
+def crc32c(path: str) -> int:
+    return functools.reduce(google_crc32c.extend, read_pieces(path), 0)
 
 
 def names_under(folder: str) -> list[str]:

@@ -9,6 +9,7 @@ import io
 import json
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -26,6 +27,7 @@ from data_prep.text.tokenizer import Tokenizer, read_vocab, tokenizer_for
 from data_prep.text.vocab import Vocab
 
 _PAIR_SLAB = 4096  # Bounds memory, whatever the dupe factor.
+_MASK_SLAB_TOKENS = 1 << 18  # A slab stays in the CPU's cache from its masking to its writing.
 
 
 @dataclass(frozen=True)
@@ -201,17 +203,21 @@ class Mask(Job):
             files.read_range(self.work.file(name, "rows"), start * size, end * size) for name, start, end in self.slices
         )
         rows = np.frombuffer(content, dtype).reshape(-1, width)
-        rows = rows[np.random.default_rng([recipe.random_seed, 2, self.index]).permutation(len(rows))]
-        features = pairs.features_of_rows(rows, recipe.pairing, vocab.template)
-        if recipe.masking:
-            features = mask(features, vocab, recipe.masking, [recipe.random_seed, 3, self.index])
-        blocks = encode_blocks(features, self.block_records, recipe.gzip_compress)
-        self.store(self.product, blocks.content)
-        counts = {
-            "real_tokens": int(np.count_nonzero(features["input_mask"])),
-            "random_pairs": int(np.count_nonzero(features.get("next_sentence_labels", 0))),
-        }
-        return {"sizes": blocks.sizes, "records": blocks.records, "counts": counts}
+        order = np.random.default_rng([recipe.random_seed, 2, self.index]).permutation(len(rows))
+        step = self.block_records * max(1, _MASK_SLAB_TOKENS // (width * self.block_records))
+        sizes, records, counts = [], [], Counter[str]()
+        with atomic.new_file(self.work.file(self.name, self.product), durable=False) as file:
+            for at in range(0, len(rows), step):
+                features = pairs.features_of_rows(rows[order[at : at + step]], recipe.pairing, vocab.template)
+                if recipe.masking:
+                    features = mask(features, vocab, recipe.masking, [recipe.random_seed, 3, self.index], at)
+                blocks = encode_blocks(features, self.block_records, recipe.gzip_compress)
+                file.write(blocks.content)
+                sizes += blocks.sizes
+                records += blocks.records
+                counts["real_tokens"] += int(np.count_nonzero(features["input_mask"]))
+                counts["random_pairs"] += int(np.count_nonzero(features.get("next_sentence_labels", 0)))
+        return {"sizes": sizes, "records": records, "counts": counts}
 
 
 @dataclass(frozen=True)
@@ -227,13 +233,16 @@ class Assemble(Job):
         counts: Counter[str] = Counter()
         for summary in summaries:
             counts.update(summary["counts"])
-        stretches = (
-            Blocks(files.read_bytes(self.work.file(part, "part")), summary["sizes"], summary["records"])
-            for part, summary in zip(self.parts, summaries, strict=True)
-        )
-        with contextlib.closing(ready_batches(stretches, 1)) as ready:  # Reads one part while it writes another.
+        with contextlib.closing(ready_batches(self._stretches(summaries), 1)) as ready:  # Reads while it writes.
             about = {**counts, **self.about}
             write_records(self.path, chain.from_iterable(ready), about, self.work.recipe.gzip_compress)
         for part in self.parts:  # Frees the disk as shards finish.
             files.remove(self.work.file(part, "json"))
             files.remove(self.work.file(part, "part"))
+
+    def _stretches(self, summaries: list[dict[str, Any]]) -> Iterator[Blocks]:
+        """Each part's bytes a piece at a time, to bound memory, and then its list of blocks."""
+        for part, summary in zip(self.parts, summaries, strict=True):
+            for piece in files.read_pieces(self.work.file(part, "part")):
+                yield Blocks(piece, [], [])
+            yield Blocks(b"", summary["sizes"], summary["records"])

@@ -14,8 +14,6 @@ from concurrent.futures.process import BrokenProcessPool
 from itertools import chain, islice
 from typing import Any, Self, TypeVar
 
-import loky
-
 from data_prep.io import memory
 from data_prep.io.console import InputError
 from data_prep.options import Options, count
@@ -62,6 +60,8 @@ class Workers:
             if self.count > 1:
                 self._pool.submit(int)  # The first job forks them all: now, before any thread or lock exists.
         else:  # Python's own new processes would each run the caller's script again.
+            import loky  # Slow to import, and a fork does without it.
+
             self._pool = loky.ProcessPoolExecutor(self.count, initializer=_start_worker, initargs=(os.getpid(),))
         self._running: deque[Future] = deque()
 

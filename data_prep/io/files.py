@@ -12,6 +12,7 @@ from typing import IO
 
 import fsspec
 import google_crc32c
+from fsspec.implementations.local import LocalFileSystem
 
 from data_prep.io.console import InputError
 
@@ -105,13 +106,23 @@ def make_folder(folder: str) -> None:
 def remove(path: str) -> None:
     """Deletes a file or a whole folder, if it is there."""
     with contextlib.suppress(FileNotFoundError), reaching(path) as system:
-        system.rm(path, recursive=True)
+        if glob.has_magic(path) and not isinstance(system, LocalFileSystem):  # A store's `rm` reads it as a pattern.
+            for file in system.find(path):
+                system.rm_file(file)
+            for emptied in reversed(system.find(path, withdirs=True)):  # A bucket has none left.
+                system.rmdir(emptied)
+        else:
+            system.rm(path, recursive=True)  # A store deletes many files in one request.
 
 
 def rename(source: str, target: str) -> None:
     """A file, or a local folder."""
     with reaching(target) as system:
-        system.mv(source, target)
+        if glob.has_magic(source) and not isinstance(system, LocalFileSystem):  # A store's `mv` reads it as a pattern.
+            system.cp_file(source, target)
+            system.rm_file(source)
+        else:
+            system.mv(source, target)
 
 
 def read_bytes(path: str) -> bytes:

@@ -68,6 +68,29 @@ def test_ranges_globs_and_folders_work_as_on_a_disk(bucket, tmp_path):
         assert files.names_in(root) == []
 
 
+@pytest.mark.parametrize("place", ["disk", "memory", "s3"])
+@pytest.mark.parametrize("name", ["r[1]", "r?", "r*"])
+def test_a_path_that_looks_like_a_pattern_means_only_itself(bucket, tmp_path, place, name):
+    root = {"disk": str(tmp_path), "memory": f"memory://{tmp_path.name}", "s3": bucket}[place]
+    atomic.write_bytes(f"{root}/r1/step-1/x", b"other")
+    atomic.write_bytes(f"{root}/r1/y", b"other")
+    with atomic.new_folder(f"{root}/{name}/step-1", marker="x") as staged:
+        atomic.write_bytes(f"{staged}/x", b"own")
+        atomic.write_bytes(f"{staged}/deep/{name}", b"own")
+    atomic.write_bytes(f"{root}/{name}/y", b"own")
+    files.rename(f"{root}/{name}/y", f"{root}/{name}/z")
+
+    own = f"{root}/{name}/z"
+    assert files.read_bytes(own) == files.read_range(own, 0, 3) == b"".join(files.read_pieces(own)) == b"own"
+    assert files.size(own) == 3 and files.expand(own, "") == [own]
+    assert files.names_under(f"{root}/{name}") == [f"step-1/deep/{name}", "step-1/x", "z"]
+    files.remove(f"{root}/{name}/step-1")
+    assert files.names_in(f"{root}/{name}") == ["z"]
+    for _ in range(2):
+        files.remove(f"{root}/{name}")
+    assert files.names_in(root) == ["r1"] and files.names_under(root) == ["r1/step-1/x", "r1/y"]
+
+
 def test_the_main_job_runs_with_every_path_on_a_store(cli, store, bucket, tmp_path):
     store.put(str(TF1), f"{bucket}/tf1", recursive=True)
     store.put(str(SAMPLE / "squad.json"), f"{bucket}/squad.json")

@@ -92,7 +92,8 @@ def names_in(folder: str) -> list[str]:
     with reaching(folder) as system:
         paths = system.ls(folder, detail=False)
     # A store's console makes a folder by storing an empty object under the folder's own name.
-    return sorted({os.path.basename(path) for path in paths} - {""})
+    own = fsspec.core.strip_protocol(folder).rstrip("/")
+    return sorted({os.path.basename(path) for path in paths if path.rstrip("/") != own})
 
 
 def make_folder(folder: str) -> None:

@@ -91,6 +91,23 @@ def test_a_path_that_looks_like_a_pattern_means_only_itself(bucket, tmp_path, pl
     assert files.names_in(root) == ["r1"] and files.names_under(root) == ["r1/step-1/x", "r1/y"]
 
 
+def test_a_folders_placeholder_is_not_its_content(store, bucket, monkeypatch):
+    def ls_as_gcsfs(path, detail):
+        listed = [entry | {"type": "directory"} if entry["name"].endswith("/") else entry for entry in ls(path, True)]
+        listed = [entry | {"name": entry["name"].rstrip("/")} for entry in listed]
+        return listed if detail else [entry["name"] for entry in listed]
+
+    ls = store.ls
+    for key in ("empty/", "full/", "full/full", "r[1]/"):
+        store.call_s3("put_object", Bucket=bucket.removeprefix("s3://"), Key=key)
+    for listing in (ls, ls_as_gcsfs):
+        monkeypatch.setattr(store, "ls", listing)
+        assert not atomic.is_taken(f"{bucket}/empty") and not atomic.is_taken(f"{bucket}/empty/")
+        assert files.names_under(bucket) == ["full/full"]
+    files.remove(f"{bucket}/r[1]")
+    assert files.names_in(bucket) == ["empty", "full"]
+
+
 def test_the_main_job_runs_with_every_path_on_a_store(cli, store, bucket, tmp_path):
     store.put(str(TF1), f"{bucket}/tf1", recursive=True)
     store.put(str(SAMPLE / "squad.json"), f"{bucket}/squad.json")

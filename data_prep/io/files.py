@@ -2,11 +2,11 @@
 
 import contextlib
 import errno
-import fnmatch
 import functools
 import glob
 import os
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +17,7 @@ from fsspec.implementations.local import LocalFileSystem
 from data_prep.io.console import InputError
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+_Kinds = dict[str, str | None]  # Paths or names, each with its `_kind`.
 
 
 def is_remote(path: str) -> bool:
@@ -85,15 +86,24 @@ def version_stamp(path: str) -> str:
         return system.ukey(path)
 
 
-def names_in(folder: str) -> list[str]:
+def _kinds_in(folder: str) -> _Kinds:
+    """From one listing, since a store would take a request for each name."""
     folder = folder or "."
     if not is_folder(folder):
-        return []
+        return {}
     with reaching(folder) as system:
-        paths = system.ls(folder, detail=False)
+        entries = system.ls(folder, detail=True)
     # A store's console makes a folder by storing an empty object under the folder's own name.
     own = fsspec.core.strip_protocol(folder).rstrip("/")
-    return sorted({os.path.basename(path) for path in paths if path.rstrip("/") != own})
+    entries = [entry for entry in entries if entry["name"].rstrip("/") != own]
+    # Where a store has a file and a folder of one name, the file sorts last and wins, as in `_kind`.
+    listed = sorted((os.path.basename(entry["name"]), entry["type"]) for entry in entries)
+    # A listing calls a link "other", whatever it leads to.
+    return {name: _kind(os.path.join(folder, name)) if kind == "other" else kind for name, kind in listed}
+
+
+def names_in(folder: str) -> list[str]:
+    return list(_kinds_in(folder))
 
 
 def make_folder(folder: str) -> None:
@@ -149,9 +159,9 @@ def crc32c(path: str) -> int:
 def names_under(folder: str) -> list[str]:
     """Every file at any depth, relative to the folder."""
     found = []
-    for name in names_in(folder):
+    for name, kind in _kinds_in(folder).items():
         path = os.path.join(folder, name)
-        found += [os.path.join(name, inner) for inner in names_under(path)] if is_folder(path) else [name]
+        found += [os.path.join(name, inner) for inner in names_under(path)] if kind == "directory" else [name]
     return found
 
 
@@ -160,7 +170,7 @@ def expand(patterns: str, option: str) -> list[str]:
     paths: dict[str, None] = {}
     for pattern in [patterns] if is_file(patterns) else patterns.split(","):
         pattern = os.path.expanduser(pattern.strip())
-        matches = _files_at(pattern) or [file for path in sorted(_glob(pattern)) for file in _files_at(path)]
+        matches = list(_files_at({pattern: _kind(pattern)})) or list(_files_at(_glob(pattern)))
         if pattern and not matches:
             remedy = "A pipe cannot be read twice: save it to a file." if Path(pattern).is_fifo() else "Check the path."
             raise InputError(f"`{option}`: no file matches {pattern}. {remedy}")
@@ -170,34 +180,37 @@ def expand(patterns: str, option: str) -> list[str]:
     return list(paths)
 
 
-def _visible_in(folder: str) -> list[str]:
-    return [os.path.join(folder, name) for name in names_in(folder) if not name.startswith(".")]
+def _visible_in(parents: _Kinds) -> _Kinds:
+    folders = [path for path, kind in parents.items() if kind != "file"]
+    found = {os.path.join(folder, name): kind for folder in folders for name, kind in _kinds_in(folder).items()}
+    return {path: kind for path, kind in found.items() if not os.path.basename(path).startswith(".")}
 
 
-def _files_at(path: str) -> list[str]:
+def _files_at(paths: _Kinds) -> Iterator[str]:
     """A broken link is neither a file nor a folder, and gives nothing."""
-    kind = _kind(path)
-    if kind == "directory":
-        return [file for inner in _visible_in(path) for file in _files_at(inner)]
-    return [path] if kind == "file" else []
+    for path, kind in sorted(paths.items()):
+        if kind == "directory":
+            yield from _files_at(_visible_in({path: kind}))
+        elif kind == "file":
+            yield path
 
 
-def _folders_from(folder: str) -> list[str]:
-    return [folder, *(inner for path in _visible_in(folder) if is_folder(path) for inner in _folders_from(path))]
+def _with_inner_folders(parents: _Kinds) -> _Kinds:
+    inner: _Kinds = {path: kind for path, kind in _visible_in(parents).items() if kind == "directory"}
+    return parents | _with_inner_folders(inner) if inner else parents
 
 
-def _glob(pattern: str) -> list[str]:
+def _glob(pattern: str) -> _Kinds:
     """As a shell does. fsspec's own glob passes over linked folders, and enters hidden ones."""
     if not glob.has_magic(pattern):
-        return [pattern]
+        return {pattern: _kind(pattern)}
     parent, name = os.path.split(pattern)
-    folders = _glob(parent)
+    parents = _glob(parent)
     if name == "**":
-        return [inner for folder in folders for inner in _folders_from(folder)]
+        return _with_inner_folders(parents)
     if not glob.has_magic(name):
-        return [os.path.join(folder, name) for folder in folders]
-    paths = [path for folder in folders for path in _visible_in(folder)]
-    return [path for path in paths if fnmatch.fnmatchcase(os.path.basename(path), name)]
+        return {os.path.join(folder, name): _kind(os.path.join(folder, name)) for folder in parents}
+    return {path: kind for path, kind in _visible_in(parents).items() if fnmatchcase(os.path.basename(path), name)}
 
 
 def check_outputs(outputs: list[str], inputs: list[str]) -> None:

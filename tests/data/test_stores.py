@@ -108,6 +108,21 @@ def test_a_folders_placeholder_is_not_its_content(store, bucket, monkeypatch):
     assert files.names_in(bucket) == ["empty", "full"]
 
 
+def test_listing_more_files_takes_no_more_requests(store, bucket, monkeypatch):
+    requests, call = [], store._call_s3
+    monkeypatch.setattr(store, "_call_s3", lambda *args, **more: requests.append(args[0]) or call(*args, **more))
+
+    def requests_for(count):
+        store.pipe({f"{bucket}/a/{folder}{index}.txt": b"x" for folder in ("", "deep/") for index in range(count)})
+        requests.clear()
+        assert len(files.names_under(f"{bucket}/a")) == 2 * count
+        for pattern, folders in (("a", 2), ("a/*", 2), ("a/**", 2), ("**/*.txt", 2), ("a/*/*.txt", 1)):
+            assert len(files.expand(f"{bucket}/{pattern}", "")) == folders * count
+        return len(requests)
+
+    assert requests_for(1) == requests_for(5) > 0
+
+
 def test_the_main_job_runs_with_every_path_on_a_store(cli, store, bucket, tmp_path):
     store.put(str(TF1), f"{bucket}/tf1", recursive=True)
     store.put(str(SAMPLE / "squad.json"), f"{bucket}/squad.json")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
+import pyarrow
 import pytest
 import scipy.stats
 import tensorflow as tf
@@ -225,6 +226,7 @@ SAVED_AS = {
     "latin-1 guessed": lambda text: text.encode("latin-1"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "bzip2": lambda text: bz2.compress(text.encode()),
+    "zstd": lambda text: pyarrow.compress(text.encode(), "zstd", asbytes=True),
     "spaces": lambda text: text.replace("\n\n", "\n \t\n\n").encode(),
 }
 

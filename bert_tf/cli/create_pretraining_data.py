@@ -1,5 +1,8 @@
 """`create_pretraining_data.py`"""
 
+import atexit
+import gc
+
 from bert_tf import api
 from bert_tf.cli.flags import command
 from data_prep.io import memory
@@ -9,4 +12,5 @@ from data_prep.io import memory
 def main(options: api.DataOptions) -> None:
     """Turns text into masked, sentence-paired TFRecords for run_pretraining.py."""
     memory.keep_freed_memory()
+    atexit.register(gc.freeze)  # Python's last collections of garbage only delay the exit.
     api.write_records(options)

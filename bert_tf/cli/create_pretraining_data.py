@@ -5,12 +5,10 @@ import gc
 
 from bert_tf import api
 from bert_tf.cli.flags import command
-from data_prep.io import memory
 
 
-@command("input_file", "output_file", "vocab_file", passes_on_with="use_beam", tunes=False)
+@command("input_file", "output_file", "vocab_file", passes_on_with="use_beam")
 def main(options: api.DataOptions) -> None:
     """Turns text into masked, sentence-paired TFRecords for run_pretraining.py."""
-    memory.keep_freed_memory()
     atexit.register(gc.freeze)  # Python's last collections of garbage only delay the exit.
     api.write_records(options)

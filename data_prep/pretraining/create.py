@@ -49,7 +49,8 @@ def write_pretraining_records(options: RecordOptions, vocab: Vocab, do_lower_cas
     once = options.mask_at_training and not options.given("dupe_factor")
     pairing = Pairing.of(options, dupe_factor=1 if once else options.dupe_factor)
     recipe = Recipe(vocab.sha256, do_lower_case, pairing, _masking(options), options.random_seed, options.gzip_compress)
-    corpus, workers = Corpus(options), options.num_workers
+    workers = options.num_workers
     with beam_runner(list(options.beam_arguments), workers) if options.use_beam else local_runner(workers) as runner:
-        report(outputs, create_records(corpus, outputs, vocab, recipe, runner))
+        # The corpus is opened after the fork, so that workers do not inherit and copy its buffers.
+        report(outputs, create_records(Corpus(options), outputs, vocab, recipe, runner))
     return outputs

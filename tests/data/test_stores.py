@@ -68,6 +68,61 @@ def test_ranges_globs_and_folders_work_as_on_a_disk(bucket, tmp_path):
         assert files.names_in(root) == []
 
 
+@pytest.mark.parametrize("place", ["disk", "memory", "s3"])
+@pytest.mark.parametrize("name", ["r[1]", "r?", "r*"])
+def test_a_path_that_looks_like_a_pattern_means_only_itself(bucket, tmp_path, place, name):
+    root = {"disk": str(tmp_path), "memory": f"memory://{tmp_path.name}", "s3": bucket}[place]
+    atomic.write_bytes(f"{root}/r1/step-1/x", b"other")
+    atomic.write_bytes(f"{root}/r1/y", b"other")
+    with atomic.new_folder(f"{root}/{name}/step-1", marker="x") as staged:
+        atomic.write_bytes(f"{staged}/x", b"own")
+        atomic.write_bytes(f"{staged}/deep/{name}", b"own")
+    atomic.write_bytes(f"{root}/{name}/y", b"own")
+    files.rename(f"{root}/{name}/y", f"{root}/{name}/z")
+
+    own = f"{root}/{name}/z"
+    assert files.read_bytes(own) == files.read_range(own, 0, 3) == b"".join(files.read_pieces(own)) == b"own"
+    assert files.size(own) == 3 and files.expand(own, "") == [own]
+    assert files.names_under(f"{root}/{name}") == [f"step-1/deep/{name}", "step-1/x", "z"]
+    files.remove(f"{root}/{name}/step-1")
+    assert files.names_in(f"{root}/{name}") == ["z"]
+    for _ in range(2):
+        files.remove(f"{root}/{name}")
+    assert files.names_in(root) == ["r1"] and files.names_under(root) == ["r1/step-1/x", "r1/y"]
+
+
+def test_a_folders_placeholder_is_not_its_content(store, bucket, monkeypatch):
+    def ls_as_gcsfs(path, detail):
+        listed = [entry | {"type": "directory"} if entry["name"].endswith("/") else entry for entry in ls(path, True)]
+        listed = [entry | {"name": entry["name"].rstrip("/")} for entry in listed]
+        return listed if detail else [entry["name"] for entry in listed]
+
+    ls = store.ls
+    for key in ("empty/", "full/", "full/full", "r[1]/"):
+        store.call_s3("put_object", Bucket=bucket.removeprefix("s3://"), Key=key)
+    for listing in (ls, ls_as_gcsfs):
+        monkeypatch.setattr(store, "ls", listing)
+        assert not atomic.is_taken(f"{bucket}/empty") and not atomic.is_taken(f"{bucket}/empty/")
+        assert files.names_under(bucket) == ["full/full"]
+    files.remove(f"{bucket}/r[1]")
+    assert files.names_in(bucket) == ["empty", "full"]
+
+
+def test_listing_more_files_takes_no_more_requests(store, bucket, monkeypatch):
+    requests, call = [], store._call_s3
+    monkeypatch.setattr(store, "_call_s3", lambda *args, **more: requests.append(args[0]) or call(*args, **more))
+
+    def requests_for(count):
+        store.pipe({f"{bucket}/a/{folder}{index}.txt": b"x" for folder in ("", "deep/") for index in range(count)})
+        requests.clear()
+        assert len(files.names_under(f"{bucket}/a")) == 2 * count
+        for pattern, folders in (("a", 2), ("a/*", 2), ("a/**", 2), ("**/*.txt", 2), ("a/*/*.txt", 1)):
+            assert len(files.expand(f"{bucket}/{pattern}", "")) == folders * count
+        return len(requests)
+
+    assert requests_for(1) == requests_for(5) > 0
+
+
 def test_the_main_job_runs_with_every_path_on_a_store(cli, store, bucket, tmp_path):
     store.put(str(TF1), f"{bucket}/tf1", recursive=True)
     store.put(str(SAMPLE / "squad.json"), f"{bucket}/squad.json")

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from bert_tf.tasks.evaluation import Evaluator
 from data_prep.io.console import note
-from data_prep.io.tables import write_table
+from data_prep.io.table_writing import write_table
 
 
-class Standing(NamedTuple):
+class Measurement(NamedTuple):
     name: str
     score: float
     megabytes: float
     records_per_second: float
 
 
-def standing(name: str, evaluator: Evaluator, size: int) -> Standing:
+def measure(name: str, evaluator: Evaluator, size: int) -> Measurement:
     """`size` is in bytes. The speed is from token ids, at `eval_batch_size`."""
     problem = evaluator.problem
     evaluator.warm_up()
@@ -23,12 +23,12 @@ def standing(name: str, evaluator: Evaluator, size: int) -> Standing:
     started = time.perf_counter()
     records = len(next(iter(evaluator.outputs(problem.evals[0]).values())))
     speed = records / (time.perf_counter() - started)
-    return Standing(name, evaluator.scores()[problem.deciding_score], size / 1e6, speed)
+    return Measurement(name, evaluator.scores()[problem.deciding_score], size / 1e6, speed)
 
 
-def report(standings: list[Standing], score: str, path: str | None) -> None:
+def report(measurements: list[Measurement], score: str, path: str | None) -> None:
     note(f"  {'':24}{score:>20}{'MB':>10}{'records a second':>19}")
-    for each in standings:
+    for each in measurements:
         note(f"  {each.name:24}{each.score:20.4f}{each.megabytes:10,.1f}{each.records_per_second:19,.1f}")
     if path:
-        write_table(path, ["model", score, *Standing._fields[2:]], standings)
+        write_table(path, ["model", score, *Measurement._fields[2:]], measurements)

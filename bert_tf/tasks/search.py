@@ -6,11 +6,11 @@ from itertools import product
 
 from bert_tf.tasks.options import FineTuning
 from bert_tf.training.loop import Diverged
-from bert_tf.training.reports import mean_and_deviation, merit
+from bert_tf.training.reports import mean_and_deviation, signed_score
 from bert_tf.training.run import Run
 from bert_tf.weights.folder import read_folder, write_folder
 from data_prep.io.console import InputError, note, warn
-from data_prep.io.tables import write_table
+from data_prep.io.table_writing import write_table
 
 
 def search(run: Run, options: FineTuning, headline: str, score_trial: Callable[[Run, FineTuning], float]) -> None:
@@ -20,7 +20,7 @@ def search(run: Run, options: FineTuning, headline: str, score_trial: Callable[[
     if finished:
         return note(f"The search has already finished. Its scores are in {run.path('search.tsv')}.")
     seeds = range(options.random_seed, options.random_seed + options.num_restarts)
-    rows, folders, sign = [], [], merit({headline: 1.0}, headline)
+    rows, folders, sign = [], [], signed_score({headline: 1.0}, headline)
     for rate, seed in product(options.rates or [options.learning_rate], seeds):
         note(f"Search: learning rate {rate:g}, seed {seed}.")
         child = run.child(f"search/rate-{rate:g}-seed-{seed}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -10,21 +10,9 @@ import tensorflow as tf
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensors
+from bert_tf.training.objective import Objective
 
 T = TypeVar("T")
-
-
-class Objective(NamedTuple):
-    """A task's loss, in named terms. Each term is a weighted mean over the whole global batch.
-
-    `weights(batch)` and `losses(batch, outputs)` give, for each term, tensors of one shape [batch, ...].
-    Where a row's loss depends on other rows, `joint(batch, outputs)` first sees the whole global batch, with no
-    gradients. It gives tensors [batch, ...], which join the batch that `losses` gets.
-    """
-
-    weights: Callable[[Tensors], Tensors]
-    losses: Callable[[Tensors, Tensors], Tensors]
-    joint: Callable[[Tensors, Tensors], Tensors] | None = None
 
 
 @dataclass(frozen=True)

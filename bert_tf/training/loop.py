@@ -15,10 +15,11 @@ from bert_tf.training.batches import Examples
 from bert_tf.training.checkpoints import Checkpoints, NotFinite, State, is_finite
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.feed import Feed
-from bert_tf.training.gradients import Execution, Gradients, Objective, choose_token_budget
+from bert_tf.training.gradients import Execution, Gradients, choose_token_budget
+from bert_tf.training.objective import Objective
 from bert_tf.training.optimizers import Optimizer, learning_rate_at
 from bert_tf.training.options import Cadence, Schedule
-from bert_tf.training.reports import Monitor, Plateau, Scores, merit
+from bert_tf.training.reports import Monitor, Plateau, Scores, signed_score
 from bert_tf.training.run import Run
 from bert_tf.training.step import Counters, Stepper
 from bert_tf.weights.stored import ModelSpec
@@ -230,7 +231,9 @@ class Trainer:
         state, scores = self.state, self.plan.evaluate()
         monitor.evaluated(state.step, scores)
         name = self.plan.headline
-        if self.plan.keep_best and all(merit(scores, name) > merit(old, name) for _, old in state.evaluations):
+        if self.plan.keep_best and all(
+            signed_score(scores, name) > signed_score(old, name) for _, old in state.evaluations
+        ):
             state.best_step = state.step
         state.evaluations.append((state.step, scores))
 

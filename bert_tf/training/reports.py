@@ -14,7 +14,7 @@ from bert_tf.training.run import Run
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note, progress
 from data_prep.io.process_state import without_python_warnings
-from data_prep.io.tables import write_table
+from data_prep.io.table_writing import write_table
 from data_prep.io.text_files import read_lines
 
 Scores = dict[str, float]
@@ -40,7 +40,7 @@ def mean_and_deviation(scores: list[float], decimals: int) -> str:
     return f"{statistics.mean(scores):.{decimals}f}{deviation}"
 
 
-def merit(scores: Scores, name: str) -> float:
+def signed_score(scores: Scores, name: str) -> float:
     """That score, with the sign that makes higher better."""
     if name not in scores:
         raise InputError(f"`best_metric` is {name}, but the scores are {', '.join(scores)}.")

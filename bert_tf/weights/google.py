@@ -15,7 +15,7 @@ from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, head_of_tenso
 from bert_tf.weights.tokenizer_files import write_tokenizer_files
 from data_prep.io import atomic
 from data_prep.io.console import InputError, warn
-from data_prep.text.defined import DefinedVocab
+from data_prep.text.tokenizer_json import JsonVocab
 
 # The heads, whose matrices are [outputs, inputs] in both formats.
 _HEAD_NAMES = {
@@ -72,7 +72,7 @@ def write_google(folder: str, model: StoredModel) -> None:
         raise InputError("The original's format cannot describe a left-to-right, BiLSTM or feature-based model.")
     if (
         spec.family != ModelSpec.family
-        or isinstance(spec.vocab, DefinedVocab)
+        or isinstance(spec.vocab, JsonVocab)
         or spec.head_as(SentenceHead).projections
         or spec.head_as(ClassifierHead).output
     ):

@@ -7,7 +7,7 @@ import numpy as np
 from bert_tf.model.names import WORD_BIAS, WORD_EMBEDDINGS
 from bert_tf.weights.stored import StoredModel
 from data_prep.io.console import InputError
-from data_prep.text.defined import DefinedVocab
+from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Vocab
 
 
@@ -15,7 +15,7 @@ def with_words(model: StoredModel, words: list[str]) -> StoredModel:
     """Old ids stay. A new word starts with the mean of its old pieces' embeddings, and the least of their biases."""
     spec, tokenizer = model.spec, model.spec.tokenizer()
     old = spec.required_vocab()
-    if isinstance(old, DefinedVocab):
+    if isinstance(old, JsonVocab):
         raise InputError(f"Words can be added only to a plain BERT vocabulary, which {model.origin} does not have.")
     pieces = [tokenizer.encode(word) for word in words]
     vocab = Vocab([*old.tokens, *words])

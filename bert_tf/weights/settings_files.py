@@ -1,4 +1,4 @@
-"""A setting in a model's files is followed, known to be harmless, or spoken of."""
+"""Warns about any key in a model's files that we neither use nor know to be harmless."""
 
 import difflib
 import os

@@ -15,18 +15,18 @@ from bert_tf.weights.stored import ModelSpec, StoredModel, head_of_tensors
 from bert_tf.weights.tokenizer_files import TOKENIZER_CONFIG, read_tokenizer
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, warn
-from data_prep.text.defined import DefinedVocab
 from data_prep.text.tokenizer import read_vocab
+from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Vocab
 
 _SHAPE_FIELDS = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size")
 
 
-def settle_casing(given: bool | None, stated: bool | None, vocab: Vocab | None) -> bool:
+def resolve_casing(given: bool | None, stated: bool | None, vocab: Vocab | None) -> bool:
     """`do_lower_case`: the option, else what the model states, else what its vocabulary suggests."""
     expected = stated if stated is not None or vocab is None else not vocab.looks_cased
     if given is not None and expected is not None and given != expected:
-        if isinstance(vocab, DefinedVocab):
+        if isinstance(vocab, JsonVocab):
             raise InputError(f"`do_lower_case` contradicts {vocab.origin}, which settles the casing. Leave it out.")
         warn(
             f"`do_lower_case={str(given).lower()}` contradicts the model, which is "
@@ -42,7 +42,7 @@ def open_vocab(name: str) -> tuple[Vocab, bool | None]:
         folder = os.path.dirname(path)
         if os.path.basename(path) == Vocab.file_name:  # The file itself, whatever other tokenizer lies beside it.
             return read_vocab(path), optional_json(folder, TOKENIZER_CONFIG).get("do_lower_case")
-        if os.path.basename(path) != DefinedVocab.file_name:
+        if os.path.basename(path) != JsonVocab.file_name:
             return read_vocab(path), None
     else:
         folder = locate(name, with_weights=False).folder
@@ -107,7 +107,7 @@ def _check_same_vocab(given: Vocab, own: Vocab, origin: str) -> None:
         warn(f"{given.origin} differs from the vocabulary of {origin} in {changed:,} entries.")
 
 
-def _settled_config(
+def _resolved_config(
     stored: StoredModel, given: BertConfig | None, vocab: Vocab | None, options: ModelDetails
 ) -> BertConfig:
     own, changes, is_preset = stored.spec.config, options.config_changes(), _is_preset(options.bert_config_file)
@@ -158,7 +158,7 @@ def open_model(
     vocab, stated = open_vocab(options.vocab_file) if options.vocab_file else (own.vocab, None)
     if options.vocab_file and vocab and own.vocab:
         _check_same_vocab(vocab, own.vocab, stored.origin)
-        if isinstance(own.vocab, DefinedVocab) and not isinstance(vocab, DefinedVocab):
+        if isinstance(own.vocab, JsonVocab) and not isinstance(vocab, JsonVocab):
             warn(f"`vocab_file` replaces the tokenizer of {stored.origin}, with its settings and its added tokens.")
     vocab = vocab or fallback[0]
     if vocab is None and given and not is_preset:
@@ -167,7 +167,7 @@ def open_model(
         stated = own.do_lower_case
     elif stated is None:
         stated = fallback[1]
-    config = _settled_config(stored, given, vocab, options)
-    lower = settle_casing(options.do_lower_case, stated, vocab)
+    config = _resolved_config(stored, given, vocab, options)
+    lower = resolve_casing(options.do_lower_case, stated, vocab)
     spec = dataclasses.replace(own, config=config, vocab=vocab, do_lower_case=lower)
     return dataclasses.replace(stored, spec=spec, casing_is_known=True)

@@ -11,7 +11,7 @@ from bert_tf.weights.settings_files import optional_json, warn_of_unknown
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError
-from data_prep.text.defined import DefinedVocab, parse_definition
+from data_prep.text.tokenizer_json import JsonVocab, parse_definition
 from data_prep.text.vocab import Specials, Vocab
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -86,7 +86,7 @@ def _is_plain(settings: dict[str, Any], lower: bool, specials: Specials, added: 
     return usual and specials == Specials() and all(token.content in specials for token in added)
 
 
-def _checked(vocab: DefinedVocab, settings: dict[str, Any]) -> DefinedVocab:
+def _checked(vocab: JsonVocab, settings: dict[str, Any]) -> JsonVocab:
     for role, key in _ROLES.items():
         if settings.get(key) and _content(settings[key]) != getattr(vocab.specials, role):
             raise InputError(f"{vocab.origin}: bert-tf cannot use {_content(settings[key])} as the {key}.")
@@ -97,7 +97,7 @@ def read_tokenizer(
     folder: str, lowered: bool = False, class_name: str | None = None
 ) -> tuple[Vocab | None, bool | None]:
     """The vocabulary, and `do_lower_case` where the folder states it. `lowered` text is lower-cased first."""
-    settings, origin = _settings(folder, class_name), os.path.join(folder, DefinedVocab.file_name)
+    settings, origin = _settings(folder, class_name), os.path.join(folder, JsonVocab.file_name)
     lower, added, library = settings.get("do_lower_case"), _added_tokens(folder, settings), None
     if files.is_file(origin):
         library = parse_definition(files.read_bytes(origin).decode(errors="replace"), origin)
@@ -143,16 +143,16 @@ def read_tokenizer(
         library.normalizer = normalizers.BertNormalizer(True, splits_ideographs, settings.get("strip_accents"), folds)
     known = {token.content for token in library.get_added_tokens_decoder().values()}
     library.add_tokens([token for token in added if token.content not in known])
-    vocab = _checked(DefinedVocab(library, origin), settings)
+    vocab = _checked(JsonVocab(library, origin), settings)
     return vocab, not vocab.looks_cased
 
 
 def write_tokenizer_definition(folder: str, spec: ModelSpec) -> None:
     """A plain vocabulary as tokenizer.json too, which the `tokenizers` library opens in any language."""
-    if spec.vocab and not isinstance(spec.vocab, DefinedVocab):
+    if spec.vocab and not isinstance(spec.vocab, JsonVocab):
         library = _wordpiece(spec.vocab, spec.vocab.specials, 1)
         library.normalizer = normalizers.BertNormalizer(lowercase=spec.do_lower_case)
-        atomic.write_text(os.path.join(folder, DefinedVocab.file_name), library.to_str())
+        atomic.write_text(os.path.join(folder, JsonVocab.file_name), library.to_str())
 
 
 def write_tokenizer_files(folder: str, spec: ModelSpec) -> None:
@@ -162,14 +162,14 @@ def write_tokenizer_files(folder: str, spec: ModelSpec) -> None:
         "tokenizer_class": "BertTokenizer",
         "model_max_length": spec.text.max_seq_length or spec.config.max_length,
     }
-    if isinstance(vocab, DefinedVocab):
+    if isinstance(vocab, JsonVocab):
         settings["tokenizer_class"] = "PreTrainedTokenizerFast"
         settings |= {
             key: token for key, token in zip(_ROLES.values(), vocab.specials, strict=True) if token in vocab.ids
         }
     elif vocab:
         settings["do_lower_case"] = spec.do_lower_case
-    if isinstance(vocab, DefinedVocab) or not spec.config.type_vocab_size:
+    if isinstance(vocab, JsonVocab) or not spec.config.type_vocab_size:
         settings["model_input_names"] = [
             "input_ids",
             *["token_type_ids"] * (spec.config.type_vocab_size > 1),

@@ -23,7 +23,7 @@ from data_prep.io.workers import Workers
 from data_prep.pretraining import jobs
 from data_prep.pretraining.jobs import Job, Recipe, WorkFolder
 from data_prep.records.manifest import SUFFIX, Manifest, finished_manifest, records_per_block
-from data_prep.text.defined import DefinedVocab
+from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Vocab
 
 Runner = Callable[[str, Iterable[Job]], None]
@@ -179,7 +179,7 @@ def _dealt(cards: int, first_hands: int, hands: int) -> int:
 
 
 def _carried(vocab: Vocab | None) -> dict[str, Any]:
-    if isinstance(vocab, DefinedVocab):
+    if isinstance(vocab, JsonVocab):
         return {"tokenizer": vocab.to_text()}
     return {"vocab": vocab.tokens} if vocab else {}
 

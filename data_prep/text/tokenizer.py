@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from data_prep.text.defined import DefinedTokenizer, DefinedVocab
+from data_prep.text.tokenizer_json import JsonTokenizer, JsonVocab
 from data_prep.text.vocab import Vocab
 from data_prep.text.wordpiece import Encoding, FullTokenizer
 
@@ -27,8 +27,8 @@ class Tokenizer(Protocol):
 
 
 def read_vocab(path: str) -> Vocab:
-    return (DefinedVocab if path.endswith(".json") else Vocab).read(path)
+    return (JsonVocab if path.endswith(".json") else Vocab).read(path)
 
 
 def tokenizer_for(vocab: Vocab, do_lower_case: bool) -> Tokenizer:
-    return DefinedTokenizer(vocab) if isinstance(vocab, DefinedVocab) else FullTokenizer(vocab, do_lower_case)
+    return JsonTokenizer(vocab) if isinstance(vocab, JsonVocab) else FullTokenizer(vocab, do_lower_case)

@@ -137,7 +137,16 @@ class _Memo(dict[str, T]):
 
 
 class FullTokenizer:
-    """Text to WordPiece tokens. `vocab_file` holds one token a line."""
+    """Text to WordPiece tokens.
+
+    Args:
+        vocab_file: A file with one token on each line.
+        do_lower_case: Whether to lower-case the text and strip its accents.
+
+    Example:
+        tokenizer = FullTokenizer("vocab.txt")
+        tokenizer.convert_tokens_to_ids(tokenizer.tokenize("Unaffable"))  # The ids of un, ##aff and ##able.
+    """
 
     def __init__(self, vocab_file: str | os.PathLike[str] | Vocab, do_lower_case: bool = True) -> None:
         self.vocabulary = vocab_file if isinstance(vocab_file, Vocab) else Vocab.read(os.fspath(vocab_file))
@@ -159,18 +168,21 @@ class FullTokenizer:
         return type(self), (self.vocabulary, self.do_lower_case)
 
     def tokenize(self, text: str | bytes) -> list[str]:
+        """The pieces of `text`, as in `tokenize("Unaffable") == ["un", "##aff", "##able"]`."""
         return self.convert_ids_to_tokens(
             self.encode(text.decode(errors="ignore") if isinstance(text, bytes) else text)
         )
 
     def convert_tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
+        """The id of each of the `tokens`, as in `convert_tokens_to_ids(["[CLS]"]) == [101]`."""
         return [self.vocab[token] for token in tokens]
 
     def convert_ids_to_tokens(self, ids: Iterable[int]) -> list[str]:
+        """The token of each of the `ids`, as in `convert_ids_to_tokens([101]) == ["[CLS]"]`."""
         return [self.inv_vocab[index] for index in ids]
 
     def encode(self, text: str) -> list[int]:
-        """The ids of the text's pieces, with no [CLS] or [SEP]."""
+        """The ids of the pieces of `text`, with no [CLS] or [SEP], as in `encode("the") == [1996]`."""
         return array("i", b"".join(map(self._chunk_ids.__getitem__, split_chunks(text)))).tolist()
 
     def encode_word(self, word: str) -> list[int]:

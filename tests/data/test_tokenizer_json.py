@@ -15,7 +15,7 @@ from tokenizers import AddedToken, normalizers, pre_tokenizers
 from bert_tf.serving.pipeline import graph_tokenizer
 from bert_tf.weights.tokenizer_files import read_tokenizer
 from data_prep.io.console import InputError
-from data_prep.text.defined import DefinedTokenizer, DefinedVocab
+from data_prep.text.tokenizer_json import JsonTokenizer, JsonVocab
 
 NAMES = {
     "bpe": "FacebookAI/roberta-base",
@@ -64,7 +64,7 @@ def both(kind, varied=False):
             joins = normalizers.Replace(tokenizers.Regex(" {2,}"), "▁")
             library.normalizer = normalizers.Sequence([library.normalizer, normalizers.Strip(left=False), joins])
             library.pre_tokenizer = pre_tokenizers.Metaspace()
-        vocab = DefinedVocab(library, "")
+        vocab = JsonVocab(library, "")
     graph, spec = graph_tokenizer(vocab, False), [tf.TensorSpec([None], tf.string)]
     function = tf.function(graph.__call__, spec, autograph=False)
 
@@ -72,7 +72,7 @@ def both(kind, varied=False):
         ids, starts, ends, _, _, firsts, counts = (part.numpy().tolist() for part in function(tf.constant(batch)))
         return [(ids[a : a + n], starts[a : a + n], ends[a : a + n]) for a, n in zip(firsts, counts, strict=True)]
 
-    return DefinedTokenizer(vocab), in_graph, graph
+    return JsonTokenizer(vocab), in_graph, graph
 
 
 @pytest.mark.parametrize("kind", NAMES)
@@ -123,4 +123,4 @@ def test_a_step_that_the_graph_lacks_is_refused_by_name():
     vocab, _ = read_tokenizer(hub(NAMES["wordpiece"], False))
     vocab.library.normalizer = normalizers.NFKC()
     with pytest.raises(InputError, match="uses NFKC"):
-        graph_tokenizer(DefinedVocab(vocab.library, "tokenizer.json"), False)
+        graph_tokenizer(JsonVocab(vocab.library, "tokenizer.json"), False)

@@ -26,7 +26,7 @@ from bert_tf.serving.text.tokens import (
     spread,
 )
 from data_prep.io.console import InputError
-from data_prep.text.defined import DefinedVocab, steps_of
+from data_prep.text.tokenizer_json import JsonVocab, steps_of
 
 MAX_WORD_SYMBOLS = 4096  # A longer word is cut there, which bounds the rounds of a search.
 
@@ -58,7 +58,7 @@ class Symbols(NamedTuple):
         return (self.rows != before(self.rows, -1)) | added | before(added, False)
 
 
-def _refuse_unknown_steps(vocab: DefinedVocab, normalizers: list[dict[str, Any]], splits: list[dict[str, Any]]) -> None:
+def _refuse_unknown_steps(vocab: JsonVocab, normalizers: list[dict[str, Any]], splits: list[dict[str, Any]]) -> None:
     model, last = vocab.text_rules["model"], splits[-1] if splits else {}
     lacks = [
         step["type"]
@@ -83,8 +83,8 @@ def _utf8_sizes(codes: tf.Tensor) -> tf.Tensor:
     return 1 + tf.add_n([tf.cast(codes >= limit, tf.int32) for limit in (0x80, 0x800, 0x10000)])
 
 
-class DefinedGraphTokenizer(GraphTokenizer):
-    def __init__(self, vocab: DefinedVocab) -> None:
+class JsonGraphTokenizer(GraphTokenizer):
+    def __init__(self, vocab: JsonVocab) -> None:
         rules, self._kind = vocab.text_rules, vocab.kind
         normalizers, self._splits = steps_of(rules["normalizer"]), steps_of(rules["pre_tokenizer"])
         _refuse_unknown_steps(vocab, normalizers, self._splits)

@@ -35,7 +35,7 @@ def steps_of(part: dict[str, Any] | None) -> list[dict[str, Any]]:
     return [step for inner in part.get("normalizers") or part.get("pretokenizers") or () for step in steps_of(inner)]
 
 
-class DefinedVocab(Vocab):
+class JsonVocab(Vocab):
     """It brings its own casing, special tokens and pair template."""
 
     file_name = "tokenizer.json"
@@ -66,7 +66,7 @@ class DefinedVocab(Vocab):
         )
 
     @classmethod
-    def read(cls, path: str) -> "DefinedVocab":
+    def read(cls, path: str) -> "JsonVocab":
         return cls(parse_definition(files.read_bytes(path).decode(errors="replace"), path), path)
 
     def _named(self, *names: str) -> str:
@@ -124,10 +124,10 @@ def _unspellable(index: int) -> str:
     return f"\U0010fffe{index}\U0010fffe"
 
 
-class DefinedTokenizer:
+class JsonTokenizer:
     """Offsets never start or end with a space."""
 
-    def __init__(self, vocab: DefinedVocab) -> None:
+    def __init__(self, vocab: JsonVocab) -> None:
         self.vocabulary = vocab
         self._library = tokenizers.Tokenizer.from_str(json.dumps(vocab.text_rules))
 

@@ -10,7 +10,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, TextIO
 
 from tqdm import tqdm
@@ -21,6 +21,7 @@ OPTION_NAMES: set[str] = set()
 LOGGER = logging.getLogger("bert_tf")
 _spelling = ContextVar[Spelling | None]("spelling", default=None)
 _quiet = ContextVar("quiet", default=False)
+_muted = ContextVar("muted", default=False)
 
 
 class InputError(ValueError):
@@ -69,6 +70,14 @@ def quietly(quiet: bool = True) -> Iterator[None]:
         _quiet.reset(token)
 
 
+def muted_context() -> Context:
+    """Runs work that has already been done once, and has said all that it has to say."""
+    context = copy_context()
+    for variable in (_quiet, _muted):
+        context.run(variable.set, True)
+    return context
+
+
 def _in_notebook() -> bool:
     return type(sys.stderr).__module__.startswith("ipykernel")
 
@@ -106,7 +115,8 @@ def note(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    LOGGER.warning("%s", spelled(message))
+    if not _muted.get():
+        LOGGER.warning("%s", spelled(message))
 
 
 def progress(label: str, total: int | None = None, unit: str = "it", disable: bool = False, **options: Any) -> tqdm:

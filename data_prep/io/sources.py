@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from data_prep.io.console import InputError
@@ -29,6 +29,7 @@ class Reading(Decoding):
     """Reading files"""
 
     delimiter: str | None = text(None, "The character between a table's cells, or tab. Default: as its header shows.")
+    sheet: str | None = text(None, "The name of a workbook's sheet. Default: the first visible one with any cells.")
 
     @property
     def separator(self) -> str | None:
@@ -42,30 +43,25 @@ class Reading(Decoding):
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """The file `name`, or `rows` that messages call so."""
+    """The file `name`, or `rows` that messages call so. `class_names` are those of a column's class numbers."""
 
     name: str
     rows: list[Record] | None = None
     encoding: str | None = None
     delimiter: str | None = None
+    sheet: str | None = None
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    unit: str = "line"  # What a place in it is called. Lines and a file's rows count from 1, and rows in memory from 0.
 
     @classmethod
     def of(cls, data: Data, name: str, options: Options) -> "Source":
         reading = Reading.of(options)
         if isinstance(data, str | os.PathLike):
-            return cls(os.fspath(data), None, reading.encoding, reading.separator)
-        return cls(name, rows_of(data, name))
+            return cls(os.fspath(data), None, reading.encoding, reading.separator, reading.sheet)
+        return cls(name, rows_of(data, name), class_names=class_names_in(getattr(data, "features", None)), unit="row")
 
     def lines(self, quiet: bool = False) -> Iterator[str]:
         return read_lines(self.name, self.encoding, quiet=quiet)
-
-    def text(self) -> str:
-        return "\n".join(read_lines(self.name, self.encoding, max_chars=2**40))
-
-    @property
-    def unit(self) -> str:
-        """Lines count from 1, and rows in memory from 0."""
-        return "line" if self.rows is None and not self.name.endswith(".parquet") else "row"
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
@@ -81,10 +77,18 @@ def _plain(cell: Any) -> Any:
     return None if isinstance(cell, float) and cell != cell else cell
 
 
-def _named(cell: Any, names: list[str]) -> Any:
-    if isinstance(cell, list):
-        return [_named(value, names) for value in cell]
-    return names[cell] if isinstance(cell, int) and cell >= 0 else None
+def class_names_in(features: Any) -> dict[str, list[str]]:
+    """From the features of a Hugging Face data set, as objects or as the JSON in its Parquet files."""
+
+    def part(feature: Any, name: str) -> Any:
+        return feature.get(name) if isinstance(feature, dict) else getattr(feature, name, None)
+
+    found = {}
+    for column, feature in features.items() if isinstance(features, dict) else ():
+        inner = feature[0] if isinstance(feature, list) else part(feature, "feature") or feature
+        if isinstance(names := part(inner, "names"), list | tuple):
+            found[column] = list(names)
+    return found
 
 
 def _records(data: Any, name: str) -> Iterable[Any]:
@@ -115,9 +119,4 @@ def rows_of(data: Data, name: str) -> list[Record]:
         rows.append({"text": row} if isinstance(row, str) else {str(key): _plain(cell) for key, cell in row.items()})
     if not rows:
         raise InputError(f"{name} holds no rows.")
-    features = getattr(data, "features", None)  # A Hugging Face data set keeps its classes' names apart.
-    for column, feature in features.items() if isinstance(features, dict) else ():
-        if names := getattr(getattr(feature, "feature", feature), "names", None):
-            for row in rows:
-                row[column] = _named(row[column], names)
     return rows

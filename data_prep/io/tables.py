@@ -1,49 +1,78 @@
-"""CSV, TSV and JSON Lines as people save them, and tables that are safe to open in a spreadsheet."""
+"""The one reader: a file of any format, or rows in memory, as records of named fields."""
 
-import csv
-import dataclasses
-import io
+import contextlib
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from data_prep.io import atomic, files
-from data_prep.io.console import InputError, note, some
-from data_prep.io.process_state import shared_by_threads
-from data_prep.io.sources import Record, Source, rows_of
-from data_prep.io.text_files import parse_json, parse_json_object
+from data_prep.io import files
+from data_prep.io.console import InputError, some
+from data_prep.io.delimited import Line, column_key, delimited_lines
+from data_prep.io.sources import Record, Source, class_names_in
+from data_prep.io.text_files import MAX_LINE_CHARS, open_decompressed, parse_json, parse_json_object, read_lines
 
-_DELIMITERS = (",", "\t", ";", "|")
-_NO_DELIMITER = "\x1f"
-_HEADER_WITHIN = 30
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
-
-Row = tuple[int, list[Any]]  # Its line in the file, and its cells.
+WORKBOOKS = (".xlsx", ".xlsm")
+_MAX_JSON_CHARS = 500_000_000  # A whole JSON document often stands on one line.
+_MAX_NESTED_KEYS = 200  # An object with more is a table of its own, and stays one cell.
 
 
-class _Exact(float):
-    pass
+class Fields(NamedTuple):
+    """One record. Names may repeat, as a spreadsheet's do."""
+
+    number: int
+    names: Sequence[str]
+    cells: Sequence[Any]
+
+
+class Stream(NamedTuple):
+    """`delimiter` is None but for spreadsheets. `types` are the columns' Arrow types, where the file states them."""
+
+    source: Source
+    records: Iterator[Fields]
+    delimiter: str | None = None
+    types: dict[str, Any] | None = None
 
 
 class Table(NamedTuple):
-    """`delimiter` is None for JSON, and for rows in memory."""
+    """A whole stream. Each row is its number in the source, and a cell for each column.
+
+    `followed` names the fields that a filter or an adapter has already acted on.
+    """
 
     source: Source
     columns: list[str]
-    rows: list[Row]
-    delimiter: str | None
+    rows: list[tuple[int, list[Any]]]
+    delimiter: str | None = None
+    followed: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, source: Source, records: list[tuple[int, Record]]) -> "Table":
+        """Spellings of one key, such as label and Label, are one column unless a record has both."""
+        keys = {name: column_key(name) for name in dict.fromkeys(name for _, record in records for name in record)}
+        spellings = {tuple(record) for _, record in records}
+        if any(len({keys[name] for name in names}) < len(names) for names in spellings):
+            keys = {name: name for name in keys}
+        columns = {key: name for name, key in reversed(keys.items())}
+        order = list(dict.fromkeys(keys.values()))
+        keyed = ((number, {keys[name]: cell for name, cell in record.items()}) for number, record in records)
+        return cls(
+            source, [columns[key] for key in order], [(number, list(map(row.get, order))) for number, row in keyed]
+        )
 
     def records(self) -> list[tuple[int, Record]]:
         return [(number, dict(zip(self.columns, cells, strict=True))) for number, cells in self.rows]
 
+    def column(self, index: int) -> list[tuple[int, Any]]:
+        """Each cell with its row's number."""
+        return [(number, cells[index]) for number, cells in self.rows]
+
     def find(self, names: Iterable[str]) -> int | None:
-        """The column of the first of these names that the table has."""
+        """The column of the first of these names that the table has. Label Studio's data.text counts as text."""
         keys = [column_key(column) for column in self.columns]
-        for key in map(column_key, names):
+        for key in chain.from_iterable((column_key(name), column_key(f"data.{name}")) for name in names):
             if keys.count(key) > 1:
                 raise InputError(f"{self.source.name} has several columns named {key}. Rename all but one.")
             if key in keys:
@@ -58,208 +87,138 @@ class Table(NamedTuple):
             )
         return index
 
+    def flattened(self) -> "Table":
+        """A column of objects becomes a column for each of their keys, such as data.sentence."""
+        for at, name in enumerate(self.columns):
+            filled = [cells[at] for _, cells in self.rows if cells[at] is not None]
+            if filled and all(isinstance(cell, dict) for cell in filled):
+                keys = list(dict.fromkeys(chain.from_iterable(filled)))
+                if len(keys) > _MAX_NESTED_KEYS:
+                    continue
+                columns = [*self.columns[:at], *(f"{name}.{key}" for key in keys), *self.columns[at + 1 :]]
+                rows = [
+                    (n, [*cells[:at], *map((cells[at] or {}).get, keys), *cells[at + 1 :]]) for n, cells in self.rows
+                ]
+                return self._replace(columns=columns, rows=rows).flattened()
+        return self
 
-def column_key(name: str) -> str:
-    return re.sub(r"[\s_\-]+", "", name).casefold()
+    def with_class_names(self) -> "Table":
+        """Class numbers become the names that the source has for them. A number with no name is no label."""
+
+        def named(cell: Any, names: list[str] | None) -> Any:
+            if names and isinstance(cell, list):
+                return [named(value, names) for value in cell]
+            return (names[cell] if 0 <= cell < len(names) else None) if names and isinstance(cell, int) else cell
+
+        names = list(map(self.source.class_names.get, self.columns))
+        return (
+            self._replace(rows=[(n, list(map(named, cells, names))) for n, cells in self.rows]) if any(names) else self
+        )
 
 
-def _table_of(source: Source, records: list[tuple[int, Record]]) -> Table:
-    columns = list(dict.fromkeys(key for _, row in records for key in row))
-    return Table(source, columns, [(number, [row.get(column) for column in columns]) for number, row in records], None)
+def is_json(path: str) -> bool:
+    with open_decompressed(path) as file:
+        start = file.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff")  # In any Unicode encoding.
+    return bool(re.match(rb"""\s*(\{\s*["'}]|\[\s*[{\]])""", start))
 
 
-def json_records(text: str, source: Source) -> list[tuple[int, Record]]:
-    """Of JSON Lines, or of a JSON array."""
-    if not text.lstrip().startswith("["):
-        lines = enumerate(text.split("\n"), 1)
-        return [(number, parse_json_object(line, source.place(number))) for number, line in lines if line.strip()]
-    rows = parse_json(text, source.name)
+def json_lines(lines: Iterable[str], source: Source) -> Iterator[Fields]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            record = parse_json_object(line, source.place(number))
+            yield Fields(number, tuple(record), tuple(record.values()))
+
+
+def _of_objects(source: Source, rows: list[Any], first: int) -> Stream:
     if not all(isinstance(row, dict) for row in rows):
         raise InputError(f"{source.name}: expected a list of JSON objects.")
-    return list(enumerate(rows, 1))
+    records = (Fields(number, tuple(row), tuple(row.values())) for number, row in enumerate(rows, first))
+    return Stream(replace(source, unit="row"), records)
 
 
-def is_json(text: str) -> bool:
-    return bool(re.match(r'\s*(\{\s*"|\[\s*\{)', text))
+def _of_json(source: Source) -> Stream:
+    """JSON Lines, an array, or one object."""
+    lines = read_lines(source.name, source.encoding, MAX_LINE_CHARS if ".jsonl" in source.name else _MAX_JSON_CHARS)
+    head = []
+    for line in lines:
+        head.append(line)
+        if line.strip():
+            break
+    if re.fullmatch(r"\s*\{.*\}\s*", head[-1]):
+        return Stream(source, json_lines(chain(head, lines), source))
+    document = parse_json("\n".join(chain(head, lines)), source.name)
+    return _of_objects(source, document if isinstance(document, list) else [document], 1)
 
 
-def _split_rows(path: str, lines: list[str], first_line: int, delimiter: str, quoted: bool) -> list[Row]:
-    reader = csv.reader(
-        (line + "\n" for line in lines),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
-    rows: list[Row] = []
-    number = first_line
+@contextlib.contextmanager
+def _unpacking(source: Source) -> Iterator[None]:
     try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells) or (cells == [""] and delimiter == _NO_DELIMITER and rows):
-                rows.append((number, cells))
-            number = first_line + reader.line_num
-    except csv.Error:
-        raise InputError(
-            f'{path}, line {number}: a quote is not closed, or is not doubled ("") inside its cell.'
-        ) from None
-    return rows
-
-
-def _find_header(lines: list[str], expected: Collection[str], delimiters: Sequence[str]) -> tuple[int, str]:
-    """The header's index and delimiter. It is the first line that names an expected column, or looks like one."""
-    keys = set(map(column_key, expected))
-    candidates = []
-    for delimiter in (*delimiters, _NO_DELIMITER):
-        rows = [
-            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in lines[:_HEADER_WITHIN]
-        ]
-        for index, cells in enumerate(rows):
-            filled = [cell for cell in cells if cell.strip()]
-            named = not keys.isdisjoint(map(column_key, cells))
-            later = [len(row) for row in rows[index + 1 :] if row]
-            fits = not later or 2 * later.count(len(cells)) >= len(later)
-            # A row of data may hold a likely name too. It cannot be the header if a full row stands above it.
-            covered = len(filled) > 1 and any(sum(map(bool, row)) >= len(cells) == len(row) for row in rows[:index])
-            if filled and not covered and (len(cells) > 1) == (delimiter != _NO_DELIMITER):
-                merit = named, fits, len(filled) > 1, -index, len(cells), delimiter
-                candidates.append((merit, (index, delimiter)))
-    return max(candidates)[1] if candidates else (0, ",")
-
-
-def _note_swallowed_rows(path: str, rows: list[Row], delimiter: str) -> None:
-    """Two stray quotes make one cell of the rows between them."""
-    spans = []
-    for number, cells in rows:
-        inner = [line for cell in cells for line in cell.split("\n")[1:]]
-        if inner and all(line.count(delimiter) == len(cells) - 1 for line in inner):
-            spans.append(f"{number} to {number + len(inner)}")
-    if spans:
-        note(f"{path}: quotes join the lines {some(spans)}, which look like rows of their own. Check those quotes.")
-
-
-def _rows(path: str, lines: list[str], first_line: int, delimiter: str) -> list[Row]:
-    if delimiter not in ("\t", _NO_DELIMITER):
-        rows = _split_rows(path, lines, first_line, delimiter, quoted=True)
-        _note_swallowed_rows(path, rows, delimiter)
-        return rows
-    # In many TSV files quotes are plain characters, and reading them as quoting would merge rows in silence.
-    plain = _split_rows(path, lines, first_line, delimiter, quoted=False)
-    try:
-        quoted = _split_rows(path, lines, first_line, delimiter, quoted=True)
-    except InputError:
-        return plain
-    is_regular = [len({len(cells) for _, cells in rows}) == 1 for rows in (plain, quoted)]
-    if delimiter == _NO_DELIMITER and sum("\n" in cells[0] for _, cells in quoted):
-        note(f"{path}: lines inside one pair of quotes are read as one text.")
-    merges = len(quoted) < len(plain) and delimiter == "\t"
-    if not (is_regular[0] and (merges or not is_regular[1])):
-        return quoted
-    if merges and is_regular[1]:
-        line = next(number for number, cells in quoted if any("\n" in cell for cell in cells))
-        note(f"{path}, line {line}: quotes are read as plain characters, so each line is a row of its own.")
-    return plain
-
-
-def _delimited_table(source: Source, lines: list[str], expected: Collection[str]) -> Table:
-    index, delimiter = _find_header(lines, expected, source.delimiter or _DELIMITERS)
-    if any(line.strip(delimiter + " ") for line in lines[:index]):
-        note(f"{source.name}: the header is on line {index + 1}. The lines above it are skipped.")
-    (_, header), *rows = _rows(source.name, lines[index:], index + 1, delimiter) or [(0, [])]
-    width = _filled_width(header)
-    for number, cells in rows:
-        if len(cells) < width or _filled_width(cells) > len(header):
-            raise InputError(
-                f"{source.place(number)}: {len(cells)} cells, but the header has {width}. "
-                "Mend the row, quote any cell that holds the separator, or name the `delimiter`."
-            )
-    width = max([width, *(_filled_width(cells) for _, cells in rows)])
-    rows = [(number, (cells + [""] * width)[:width]) for number, cells in rows]
-    return Table(source, [name.strip() for name in header[:width]], rows, delimiter.replace(_NO_DELIMITER, ","))
-
-
-def _filled_width(cells: list[str]) -> int:
-    return max((at + 1 for at, cell in enumerate(cells) if cell.strip()), default=0)
-
-
-def _parquet_rows(content: io.BytesIO) -> list[Record]:
-    import pyarrow.parquet
-
-    return pyarrow.parquet.read_table(content).to_pylist()
-
-
-def _sheet_lines(content: io.BytesIO) -> list[str]:
-    """The one sheet that has cells, as CSV, with the values that its formulas last had."""
-    import openpyxl
-
-    sheets = {sheet.title: list(sheet.values) for sheet in openpyxl.load_workbook(content, data_only=True).worksheets}
-    filled = [title for title, rows in sheets.items() if any(map(any, rows))]
-    if len(filled) > 1:
-        note(f"Reading the sheet {filled[0]!r}, and not {some(filled[1:])}.")
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(sheets[filled[0]] if filled else [])
-    return text.getvalue().split("\n")
-
-
-def _opened(source: Source, read: Callable[[io.BytesIO], list]) -> list:
-    content = io.BytesIO(files.read_bytes(source.name))
-    try:
-        return read(content)
+        yield
+    except (InputError, FileNotFoundError, PermissionError):
+        raise
     except Exception as error:  # Each library has its own.
         raise InputError(f"{source.name} is truncated, or is not what its name says ({error}).") from None
 
 
-@shared_by_threads
-def _cells_of_any_size() -> Iterator[None]:
-    limit = csv.field_size_limit(2**31 - 1)
-    yield
-    csv.field_size_limit(limit)
+def _of_parquet(source: Source) -> Stream:
+    import pyarrow.parquet
+
+    def records() -> Iterator[Fields]:
+        with _unpacking(source), files.open_binary(source.name) as file:
+            batches = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20).iter_batches(1024, use_threads=False)
+            rows = (zip(*(column.to_pylist() for column in batch.columns), strict=True) for batch in batches)
+            for number, cells in enumerate(chain.from_iterable(rows), 1):
+                yield Fields(number, names, cells)
+
+    with _unpacking(source), files.open_binary(source.name) as file:
+        schema = pyarrow.parquet.read_schema(file)
+        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features")
+    names = tuple(schema.names)
+    described = replace(source, unit="row", class_names=class_names_in(features))
+    return Stream(described, records(), types=dict(zip(names, schema.types, strict=True)))
 
 
-def read_table(source: Source, expected: Collection[str]) -> Table:
+def _filled_width(cells: Sequence[str]) -> int:
+    return max((at + 1 for at, cell in enumerate(cells) if cell.strip()), default=0)
+
+
+def _under_header(source: Source, lines: Iterator[Line]) -> Iterator[Fields]:
+    with _unpacking(source):
+        names = tuple(name.strip() for name in next(lines, (0, []))[1])
+        width = _filled_width(names)
+        for number, cells in lines:
+            if len(cells) < width or _filled_width(cells[len(names) :]):
+                raise InputError(
+                    f"{source.place(number)}: {len(cells)} cells, but the header has {width}. "
+                    "Mend the row, quote any cell that holds the separator, or name the `delimiter`."
+                )
+            yield Fields(number, names, (cells + [""] * len(names))[: len(names)])
+
+
+def stream_table(source: Source, expected: Collection[str] = ()) -> Stream:
     """`expected` holds likely column names, which help to find a header that has a title above it."""
     if source.rows is not None:
-        table = _table_of(source, list(enumerate(source.rows)))
-    elif source.name.lower().endswith(".parquet"):
-        table = _table_of(source, list(enumerate(rows_of(_opened(source, _parquet_rows), source.name), 1)))
-    elif source.name.lower().endswith((".xlsx", ".xlsm")):
-        table = _delimited_table(dataclasses.replace(source, delimiter=","), _opened(source, _sheet_lines), expected)
-    elif is_json(text := source.text()):
-        table = _table_of(source, json_records(text, source))
-    else:
-        with _cells_of_any_size():
-            table = _delimited_table(source, text.split("\n"), expected)
-    if not table.rows:
+        return _of_objects(source, source.rows, 0)
+    if source.name.lower().endswith(".parquet"):
+        return _of_parquet(source)
+    if source.name.lower().endswith(WORKBOOKS):
+        from data_prep.io.workbooks import sheet_lines  # Its library is slow to import.
+
+        source = replace(source, unit="row")
+        return Stream(source, _under_header(source, sheet_lines(source, expected)), ",")
+    if is_json(source.name):
+        return _of_json(source)
+    lines, delimiter = delimited_lines(source, expected)
+    return Stream(source, _under_header(source, lines), delimiter)
+
+
+def read_table(source: Source, expected: Collection[str] = ()) -> Table:
+    source, stream, delimiter, _ = stream_table(source, expected)
+    if not (records := list(stream)):
         raise InputError(f"{source.name} holds no rows.")
-    return table
-
-
-def unrounded(cells: Iterable[Any]) -> list[Any]:
-    """The user's own cells. A delimited table rounds any other float to float32's digits."""
-    return [_Exact(cell) if isinstance(cell, float) else cell for cell in cells]
-
-
-def _as_text(cell: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False, default=str)
-    if isinstance(cell, float) and not isinstance(cell, _Exact):
-        return f"{cell:.7g}"
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-
-
-def table_lines(header: Sequence[str] | None, rows: Iterable[Sequence[Any]], delimiter: str | None) -> Iterator[str]:
-    """With no delimiter, JSON Lines."""
     if delimiter is None:
-        for row in rows:
-            yield json.dumps(dict(zip(header or (), row, strict=True)), ensure_ascii=False, default=str) + "\n"
-        return
-    # The writer quotes only the line ends that it uses itself. So it uses both, and we keep one.
-    writer = csv.writer(SimpleNamespace(write=lambda line: f"{line[:-2]}\n"), delimiter=delimiter)
-    for row in chain([header] if header else [], rows):
-        yield writer.writerow(map(_as_text, row))
-
-
-def write_table(
-    path: str, header: Sequence[str] | None, rows: Iterable[Sequence[Any]], delimiter: str | None = "\t"
-) -> None:
-    atomic.write_text(path, "".join(table_lines(header, rows, delimiter)))
+        return Table.of(source, [(number, dict(zip(names, cells, strict=True))) for number, names, cells in records])
+    width = _filled_width(records[0].names)  # Spreadsheets save empty columns at the end.
+    width += max(_filled_width(cells[width:]) for _, _, cells in records)
+    rows = [(number, list(cells[:width])) for number, _, cells in records]
+    return Table(source, list(records[0].names[:width]), rows, delimiter)

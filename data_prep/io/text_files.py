@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -17,6 +18,7 @@ _SAMPLE_BYTES = 4_000_000
 # With more to choose from, a short Western file is taken for a Central European one.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _CERTAIN = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 @contextlib.contextmanager
@@ -36,21 +38,23 @@ def open_decompressed(path: str) -> Iterator[IO[bytes]]:
             raise InputError(f"{path} is truncated or corrupt ({error}). Fetch it again.") from None
 
 
+def _around(match: re.Match[str]) -> str:
+    return repr(_STRAY_BYTE.sub("\ufffd", match.string[max(match.start() - 30, 0) : match.end() + 30]))
+
+
 def decode_lines(
     stream: Any, name: str, encoding: str | None = None, max_chars: int = MAX_LINE_CHARS, quiet: bool = False
 ) -> Iterator[str]:
     """Streams the lines, without their ends. Only LF, CRLF and CR end a line."""
     buffered = io.BufferedReader(stream, _SAMPLE_BYTES)
+    owes_warning = False
     if encoding is None:
         found = chardet.detect(buffered.peek(), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
         if not (encoding := found["encoding"]):
             raise InputError(f"{name} is not a text file. Unpack it, or if it is text, name its `encoding`.")
         encoding = "utf-8" if encoding == "ascii" else encoding  # Only the sample is known to be ASCII.
-        if encoding.lower() not in _CERTAIN and not quiet:
-            warn(
-                f"{name} is not valid UTF-8. Guessing {encoding} for all of it. If that is wrong, name its `encoding`."
-            )
-    text = io.TextIOWrapper(buffered, encoding)
+        owes_warning = encoding.lower() not in _CERTAIN and not quiet
+    text = io.TextIOWrapper(buffered, encoding, errors="surrogateescape")
     try:
         for number, line in enumerate(iter(lambda: text.readline(max_chars + 1), ""), 1):
             line = line.removesuffix("\n")
@@ -59,12 +63,18 @@ def decode_lines(
                     f"{name}, line {number}: longer than the limit of {max_chars:,} characters. "
                     "Break it into shorter lines."
                 )
+            if not line.isascii() and (stray := _STRAY_BYTE.search(line)):
+                raise InputError(
+                    f"{name} is not all {encoding}: line {number} reads {_around(stray)}. "
+                    "Name its `encoding`, or save it as UTF-8."
+                )
+            if owes_warning and (odd := re.search(r"[^\x00-\x7f]", line)):
+                owes_warning = False
+                warn(
+                    f"{name} is not valid UTF-8. Guessing {encoding} for all of it, so line {number} reads "
+                    f"{_around(odd)}. If that is wrong, name its `encoding`, or save it as UTF-8."
+                )
             yield line.removeprefix("\ufeff") if number == 1 else line
-    except UnicodeDecodeError as error:
-        near = error.object[max(error.start - 30, 0) : error.end + 10]
-        raise InputError(
-            f"{name} is not all {encoding}: see {near!r}. Name its `encoding`, or save it as UTF-8."
-        ) from None
     except UnicodeError as error:
         raise InputError(f"{name} is not {encoding} ({error}). Name its `encoding`.") from None
 

@@ -1,0 +1,125 @@
+"""Writes tables. Users' text stays text in them, also when a spreadsheet opens them."""
+
+import csv
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from types import SimpleNamespace
+from typing import IO, Any
+
+from data_prep.io import atomic
+from data_prep.io.console import InputError
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
+_PARQUET_ROWS = 4096
+_SHEET_ROWS, _CELL_CHARS = 1_048_576, 32_767
+# What XML cannot hold, and an underscore that would read as the start of such an escape.
+_NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+Rows = Iterable[Sequence[Any]]
+
+
+class _Exact(float):
+    pass
+
+
+def unrounded(cells: Iterable[Any]) -> list[Any]:
+    """The user's own cells. A delimited table rounds any other float to float32's digits."""
+    return [_Exact(cell) if isinstance(cell, float) else cell for cell in cells]
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    if isinstance(cell, float) and not isinstance(cell, _Exact):
+        return f"{cell:.7g}"
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def distinct_names(header: Sequence[str]) -> list[str]:
+    """For formats whose columns must differ in name. A blank or repeated one gets its column's number."""
+    names: list[str] = []
+    for number, name in enumerate(header, 1):
+        is_free = name and name not in names
+        while not is_free:
+            name = f"{name or 'column'}_{number}"
+            is_free = name not in names and name not in header
+        names.append(name)
+    return names
+
+
+def json_line(header: Sequence[str], cells: Sequence[Any]) -> str:
+    cells = [None if isinstance(cell, float) and cell != cell else cell for cell in cells]  # JSON has no NaN.
+    return json.dumps(dict(zip(distinct_names(header), cells, strict=True)), ensure_ascii=False, default=str) + "\n"
+
+
+def table_lines(header: Sequence[str] | None, rows: Iterable[Sequence[Any]], delimiter: str | None) -> Iterator[str]:
+    """With no delimiter, JSON Lines."""
+    if delimiter is None:
+        for row in rows:
+            yield json_line(header or (), row)
+        return
+    # The writer quotes only the line ends that it uses itself. So it uses both, and we keep one.
+    writer = csv.writer(SimpleNamespace(write=lambda line: f"{line[:-2]}\n"), delimiter=delimiter)
+    for row in chain([header] if header else [], rows):
+        yield writer.writerow(map(_as_text, row))
+
+
+def write_table(
+    path: str, header: Sequence[str] | None, rows: Iterable[Sequence[Any]], delimiter: str | None = "\t"
+) -> None:
+    atomic.write_text(path, "".join(table_lines(header, rows, delimiter)))
+
+
+def write_parquet(file: IO[bytes], header: Sequence[str], rows: Rows, types: dict[str, Any]) -> None:
+    """`types` are those known beforehand. The others follow from all rows, so the parts wait on the disk till then."""
+    import pyarrow.parquet
+
+    names, rows = distinct_names(header), iter(rows)
+    schemas: list[Any] = []
+    with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
+        try:
+            while part := list(islice(rows, _PARQUET_ROWS)):
+                columns = zip(names, zip(*part, strict=True), strict=True)
+                table = pyarrow.table({name: pyarrow.array(cells, types.get(name)) for name, cells in columns})
+                pyarrow.parquet.write_table(table, Path(scratch, str(len(schemas))))
+                schemas.append(table.schema)
+            schema = pyarrow.unify_schemas(schemas, promote_options="permissive")
+        except (pyarrow.ArrowException, OverflowError, UnicodeError) as error:
+            raise InputError(f"Parquet needs one type for each column ({error}). Write JSON Lines instead.") from None
+        with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+            for index in range(len(schemas)):
+                writer.write_table(pyarrow.parquet.read_table(Path(scratch, str(index))).cast(schema))
+
+
+def write_workbook(file: IO[bytes], header: Sequence[str], rows: Rows) -> None:
+    import openpyxl
+
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell_of(given: Any) -> Any:
+        value = getattr(given, "value", given)  # A cell from a workbook is written as it was.
+        is_text = isinstance(value, str | list | dict | bytes) or getattr(value, "tzinfo", None)
+        if is_text or (isinstance(value, int) and abs(value) >= 10**15 and value is given):  # Excel keeps 15 digits.
+            value = _as_text(value) if isinstance(value, list | dict) else str(value)
+            value = _NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
+            if len(value) > _CELL_CHARS:
+                raise InputError(f"A workbook's cell holds at most {_CELL_CHARS:,} characters. Write another format.")
+        cell = openpyxl.cell.WriteOnlyCell(sheet, value)
+        cell.data_type = "s" if isinstance(value, str) else cell.data_type  # Never a formula.
+        cell.number_format = getattr(given, "number_format", None) or cell.number_format
+        return cell
+
+    try:
+        for number, row in enumerate(chain([header], rows), 1):
+            if number > _SHEET_ROWS:
+                raise InputError(f"A sheet holds at most {_SHEET_ROWS:,} rows. Write another format.")
+            sheet.append(list(map(cell_of, row)))
+    finally:
+        book.save(file)  # Also after a fault, since only this removes the library's own temporary file.

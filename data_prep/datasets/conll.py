@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data_prep.io.console import InputError, note, warn
+from data_prep.datasets.cells import class_key, unpacked, usual_spellings
+from data_prep.datasets.fields import Account
+from data_prep.io.console import InputError, note, some, warn
 from data_prep.io.sources import Source
-from data_prep.io.tables import read_table
+from data_prep.io.tables import Table
 from data_prep.text.sequences import Features
 from data_prep.text.tokenizer import Tokenizer
 from data_prep.text.windows import best_windows, window_starts
@@ -66,17 +68,12 @@ def as_iob2(tags: Sequence[str]) -> list[str]:
     return converted
 
 
-def _sentences_of_rows(source: Source, labelled: bool) -> list[Sentence]:
+def sentences_of_rows(table: Table, words_at: int, tags_at: int | None, document_at: int | None) -> list[Sentence]:
     """A row has a list of words, a list of tags, and perhaps the name of its document."""
-    table = read_table(source, ())
-    words_at, tags_at, document_at = map(
-        table.find, (("words", "tokens"), ("tags", "ner_tags", "labels"), ("document",))
-    )
-    if words_at is None or (labelled and tags_at is None):
-        raise InputError(f'{source.name} needs the lists "words" and "tags". It has: {", ".join(table.columns)}.')
+    source, labelled = table.source, tags_at is not None
     sentences, documents = [], {}  # type: ignore[var-annotated]
     for number, cells in table.rows:
-        words, tags = cells[words_at], cells[tags_at] if labelled and tags_at is not None else None
+        words, tags = unpacked(cells[words_at]), None if tags_at is None else unpacked(cells[tags_at])
         if not isinstance(words, list) or (labelled and not (isinstance(tags, list) and len(tags) == len(words))):
             raise InputError(f"{source.place(number)}: expected a list of words, and a list with a tag for each.")
         if wrong := [tag for tag in tags or () if not _TAG.fullmatch(str(tag))]:
@@ -157,10 +154,8 @@ def _tag_column(rows: list[list[str]], word_column: int, name: str) -> int:
 
 def read_conll(
     source: Source, labelled: bool, word_column: int | None = None, tag_column: int | None = None
-) -> list[Sentence]:
+) -> tuple[list[Sentence], Account]:
     """Blank lines end sentences. The columns count from 1, and are settled once for the file unless given."""
-    if source.rows is not None:
-        return _sentences_of_rows(source, labelled)
     blocks = list(_blocks(source))
     if not blocks:
         raise InputError(f"{source.name} holds no words.")
@@ -179,7 +174,12 @@ def read_conll(
                 )
         tags = as_iob2([_tag_in(row[tag_at]) for row in rows]) if labelled else None
         sentences.append(Sentence([row[word_at] for row in rows], tags, line, document))
-    return sentences
+    columns = [f"column {number}" for number in range(1, len(blocks[0][2][0]) + 1)]
+    used = [columns[word_at], columns[tag_at]] if labelled else []
+    unused = [column for column in columns if column not in used]
+    if labelled and unused:
+        note(f"{source.name}: not using {some(unused, 30)}.")
+    return sentences, Account(used, unused)
 
 
 def how_words_are_cut(sentences: Iterable[Sentence]) -> dict[str, bool]:
@@ -187,6 +187,14 @@ def how_words_are_cut(sentences: Iterable[Sentence]) -> dict[str, bool]:
     unspaced = [len(word) == 1 for word in words if UNSPACED.search(word)]
     joined = sum(bool(re.search(r"\w-\w", word)) for word in words)
     return {"cuts_marks": joined < 0.05 * words.count("-"), "cuts_unspaced": sum(unspaced) > 0.9 * len(unspaced)}
+
+
+def with_usual_spellings(sentences: list[Sentence], known: Sequence[str]) -> list[Sentence]:
+    """Spellings of one type, such as PER and per, become that of the `known` tags, or else the commonest."""
+    tags = [tag for sentence in sentences for tag in sentence.tags or () if tag != OUTSIDE]
+    usual = usual_spellings(tag[2:] for tag in tags) | {class_key(tag[2:]): tag[2:] for tag in known}
+    spelled = {tag: tag if tag in known else tag[:2] + usual[class_key(tag[2:])] for tag in set(tags)}
+    return [each._replace(tags=each.tags and [spelled.get(tag, tag) for tag in each.tags]) for each in sentences]
 
 
 def labels_of(sentences: Iterable[Sentence]) -> tuple[str, ...]:
@@ -200,12 +208,12 @@ def label_ids(labels: Sequence[str]) -> dict[str, int]:
     return {f"B-{label[2:]}": index for label, index in ids.items() if label.startswith("I-")} | ids
 
 
-def check_tags(sentences: Iterable[Sentence], labels: Sequence[str], source: Source) -> None:
+def check_tags(sentences: Iterable[Sentence], labels: Sequence[str], source: Source, one_word_a_line: bool) -> None:
     known = label_ids(labels)
     for sentence in sentences:
         for line, tag in enumerate(sentence.tags or (), sentence.line):
             if tag not in known:
-                place = source.place(line if source.rows is None else sentence.line)
+                place = source.place(line if one_word_a_line else sentence.line)
                 raise InputError(f"{place}: the tag {tag} was not seen in training, which had: {', '.join(labels)}.")
 
 

@@ -1,18 +1,20 @@
 """SQuAD v1.1 and v2.0 files to questions, and questions to windows of features."""
 
-import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count, groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from data_prep.datasets.cells import unpacked
+from data_prep.datasets.fields import Selection, is_descriptive
+from data_prep.datasets.offsets import Claim, find_unit, located
 from data_prep.io.console import InputError, note, some, warn
 from data_prep.io.sources import Record, Source
-from data_prep.io.tables import json_records, read_table
-from data_prep.io.text_files import parse_json_object
+from data_prep.io.tables import Table, read_table
 from data_prep.text.sequences import Features
 from data_prep.text.tokenizer import Tokenizer
 from data_prep.text.windows import window_starts
@@ -21,6 +23,12 @@ from data_prep.text.wordpiece import Encoding
 _FIRST_UNIQUE_ID = 1_000_000_000
 _WINDOWS_PER_SLAB = 2048
 _NEAR = 5
+_PARAGRAPH, _NO_QUESTION = "(paragraph)", "(no question)"  # Fields of our own, which keep a nested file's paragraphs.
+_FIELDS = {
+    **{name: (name,) for name in ("context", "question", "id", "answers", "is_impossible", _PARAGRAPH, _NO_QUESTION)},
+    "answer_text": ("answers.text", "answer_text", "answer"),
+    "answer_start": ("answers.answer_start", "answer_start"),
+}
 
 
 class Question(NamedTuple):
@@ -62,93 +70,147 @@ def _text(value: Any) -> str:
     return value
 
 
-def _span(context: str, answer: dict[str, Any]) -> tuple[int, int] | None:
-    """Where the answer is, if `answer_start` is right. Spaces around the answer's text do not count."""
-    text, start = answer["text"].strip(), int(answer["answer_start"])
-    for at in (start + len(answer["text"]) - len(answer["text"].lstrip()), start):
-        if text and at >= 0 and context.startswith(text, at):
-            return at, at + len(text)
-    return None
-
-
-def _nearby_span(context: str, answer: dict[str, Any]) -> tuple[int, int] | None:
-    """Where the answer's text is, if it occurs just once within a few characters of `answer_start`."""
-    text, start = answer["text"].strip(), int(answer["answer_start"])
-    found = [at for at in range(max(start - _NEAR, 0), start + _NEAR + 1) if text and context.startswith(text, at)]
-    return (found[0], found[0] + len(text)) if len(found) == 1 else None
-
-
-def _question(entry: dict[str, Any], context: str, for_training: bool, moved: list[str]) -> Question:
-    answers = [] if entry.get("is_impossible") else entry["answers"] if for_training else entry.get("answers")
-    texts = None if answers is None else tuple(_text(answer["text"]) for answer in answers)
-    span = _span(context, answers[0]) if for_training and answers else None
-    if for_training and answers and not span and (span := _nearby_span(context, answers[0])):
-        moved.append(str(entry["id"]))
-    return Question(str(entry["id"]), _text(entry["question"]), texts, span)
-
-
-def _entry(number: int, row: Record) -> Record:
-    """A flat row as SQuAD's own. Hugging Face's data sets keep the answers as two parallel lists."""
-    entry = row | {"id": number if row.get("id") is None else row["id"]}
-    if isinstance(answers := row.get("answers"), dict):
-        pairs = zip(answers["text"], answers["answer_start"], strict=True)
-        entry["answers"] = [{"text": text, "answer_start": start} for text, start in pairs]
-    return entry
-
-
-def _paragraph_entries(source: Source) -> Iterator[Record]:
-    """From SQuAD's own nesting, from a list of its paragraphs, or from one row for each question."""
-    if source.rows is not None or source.name.endswith(".parquet"):
-        rows = [row for _, row in read_table(source, ()).records()]
-    elif re.match(r"\s*\[|\s*\{.*\}[ \t]*\n\s*\{", text := source.text()):
-        rows = [row for _, row in json_records(text, source)]
-    else:
-        rows = [parse_json_object(text, source.name)]
-    for key in ("data", "paragraphs"):
-        rows = [inner for row in rows for inner in row.get(key, [row])]
-    if rows and "question" in rows[0]:
-        rows = [{"context": context, "qas": list(qas)} for context, qas in groupby(rows, lambda row: row["context"])]
-    numbers = count()
-    for row in rows:
-        yield {"context": row["context"], "qas": [_entry(next(numbers), qa) for qa in row["qas"]]}
-
-
-def read_squad(source: Source, with_negatives: bool, for_training: bool) -> list[Paragraph]:
-    path, paragraphs, marked_impossible = source.name, [], False
-    moved: list[str] = []
+def question_rows(table: Table) -> Table:
+    """SQuAD's nesting, or a list of its paragraphs, as a row for each question. Any other table stays as it is."""
+    if not {"data", "paragraphs", "qas"} & set(table.columns) or table.find(["question"]) is not None:
+        return table
+    entries, records = [record for _, record in table.records()], list[Record]()
+    index = 0
     try:
-        for entry in _paragraph_entries(source):
-            context = _text(entry["context"])
-            paragraphs.append(Paragraph(context, [_question(qa, context, for_training, moved) for qa in entry["qas"]]))
-            marked_impossible |= any(qa.get("is_impossible") for qa in entry["qas"])
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        for key in ("data", "paragraphs"):
+            entries = [_without(outer, key) | inner for outer in entries for inner in outer.get(key) or [outer]]
+        for index, entry in enumerate(entries):
+            shared = _without(entry, "qas") | {"context": entry["context"], _PARAGRAPH: index}
+            records += [shared | qa for qa in entry["qas"]] or [shared | {_NO_QUESTION: True}]
+    except (KeyError, TypeError, AttributeError) as error:
         fault = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} is not in SQuAD's format: in paragraph {len(paragraphs) + 1}, {fault}.") from None
+        raise InputError(f"{table.source.name} is not in SQuAD's format: in paragraph {index + 1}, {fault}.") from None
+    return Table.of(replace(table.source, unit="question"), list(enumerate(records, 1)))
 
-    questions = [question for paragraph in paragraphs for question in paragraph.questions]
-    if not questions:
-        raise InputError(f"{path} holds no questions.")
-    if not (for_training or marked_impossible or any(question.answers for question in questions)):
+
+def _without(record: Record, key: str) -> Record:
+    return {name: value for name, value in record.items() if name != key}
+
+
+def question_columns(table: Table) -> dict[str, int]:
+    if table.find([_NO_QUESTION]) is not None and table.find(["question"]) is None:
+        raise InputError(f"{table.source.name} holds no questions.")
+    for name in ("context", "question"):
+        table.require(name, "It is not in SQuAD's format, and has no row for each question.")
+    return {field: at for field, names in _FIELDS.items() if (at := table.find(names)) is not None}
+
+
+def _answers(row: Record) -> list[Record] | None:
+    """From a list of objects, or from texts and starts that stand apart, as in Hugging Face's data sets."""
+    if str(row.get("is_impossible")).lower() in ("true", "1"):
+        return []
+    answers = unpacked(row.get("answers") or None) if isinstance(row.get("answers"), str) else row.get("answers")
+    if answers is None and row.get("answer_text") is not None:
+        texts, starts = row["answer_text"], unpacked(row.get("answer_start"))
+        answers = {"text": unpacked(texts) if isinstance(starts, list) else texts, "answer_start": starts}
+    if not isinstance(answers, dict):
+        return answers
+    texts, starts = answers["text"], answers.get("answer_start")
+    if not isinstance(texts, list):
+        return [{"text": texts, "answer_start": starts}] if texts else []
+    return [
+        {"text": text, "answer_start": start} for text, start in zip(texts, starts or [None] * len(texts), strict=True)
+    ]
+
+
+def _span(claim: Claim, unit: str) -> tuple[tuple[int, int] | None, bool]:
+    """Where the answer is, and whether that is a few characters from its start. Spaces around it do not count."""
+    stated, start = claim.stated or "", located(claim, unit)[0]
+    text = stated.strip()
+    for at in (start + len(stated) - len(stated.lstrip()), start):
+        if text and at >= 0 and claim.text.startswith(text, at):
+            return (at, at + len(text)), False
+    near = [at for at in range(max(start - _NEAR, 0), start + _NEAR + 1) if text and claim.text.startswith(text, at)]
+    return ((near[0], near[0] + len(text)), True) if len(near) == 1 else (None, False)
+
+
+def _questions(table: Table, for_training: bool, selection: Selection) -> list[Question | None]:
+    """One for each row, but None for a paragraph with no questions."""
+    columns, source = question_columns(table), table.source
+    questions: list[Question | None] = []
+    claims, unknown, numbers = {}, set[str](), count()
+    for number, cells in table.rows:
+        row = {field: cells[at] for field, at in columns.items()}
+        try:
+            answers, context = _answers(row), _text(row["context"])
+            if row.get(_NO_QUESTION):
+                questions.append(None)
+                continue
+            if for_training and answers is None:
+                raise KeyError("answers")
+            if for_training and answers:
+                claims[len(questions)] = Claim(
+                    context, int(answers[0]["answer_start"]), None, _text(answers[0]["text"])
+                )
+            unknown.update(key for answer in answers or () for key in answer if not is_descriptive(key))
+            texts = None if answers is None else tuple(_text(answer["text"]) for answer in answers)
+            position = next(numbers)
+            questions.append(
+                Question(str(position if row.get("id") is None else row["id"]), _text(row["question"]), texts)
+            )
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            fault = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise InputError(f"{source.place(number)} is not in SQuAD's format: {fault}.") from None
+    if for_training and (unknown := unknown - {"text", "answer_start", "answer_end", *selection.ignored}):
+        warn(
+            f"{source.name}: its answers also hold {some(sorted(unknown), 8)}, which is not used, "
+            "but may change what they mean. If it does not, name such keys in `ignore_columns`."
+        )
+    unit, moved = selection.offset_unit or find_unit(list(claims.values()), source.name), []
+    for at, claim in claims.items():
+        span, was_moved = _span(claim, unit)
+        if question := questions[at]:
+            questions[at] = question._replace(span=span)
+            moved += [question.id] * was_moved
+    if moved:
+        note(f"{source.name}: moved {len(moved):,} answers whose answer_start was a few characters off: {some(moved)}.")
+    return questions
+
+
+def paragraphs_of(
+    table: Table, with_negatives: bool, for_training: bool, selection: Selection
+) -> tuple[Table, list[Paragraph]]:
+    """The table that comes back has the first row of each paragraph."""
+    path, columns = table.source.name, question_columns(table)
+    found, firsts, paragraphs = _questions(table, for_training, selection), [], []
+    keys = [columns[name] for name in ("context", _PARAGRAPH) if name in columns]
+    for (context, *_), group in groupby(
+        zip(table.rows, found, strict=True), lambda pair: [pair[0][1][at] for at in keys]
+    ):
+        rows, own = zip(*group, strict=True)
+        firsts.append(rows[0])
+        paragraphs.append(Paragraph(context, list(filter(None, own))))
+    questions = list(filter(None, found))
+    marked = "is_impossible" in columns and any(cell is True for _, cell in table.column(columns["is_impossible"]))
+    if not (for_training or marked or any(question.answers for question in questions)):
         # Test files often have `"answers": []` throughout.
         paragraphs = [Paragraph(p.context, [q._replace(answers=None) for q in p.questions]) for p in paragraphs]
     elif not with_negatives and any(question.answers == () for question in questions):
         raise InputError(f"{path} has questions with no answer, as SQuAD v2.0 does. Add `version_2_with_negative`.")
-    if moved:
-        note(f"{path}: moved {len(moved):,} answers whose answer_start was a few characters off: {some(moved)}.")
     if for_training:
-        return _without_misplaced_answers(paragraphs, path)
-    if repeated := [id for id, times in Counter(question.id for question in questions).items() if times > 1]:
+        paragraphs = _without_misplaced_answers(paragraphs, path)
+    elif repeated := [id for id, times in Counter(question.id for question in questions).items() if times > 1]:
         raise InputError(f"{path} repeats question ids, which predictions are stored under: {some(repeated)}.")
-    return paragraphs
+    return table._replace(rows=firsts), paragraphs
+
+
+def read_squad(source: Source, with_negatives: bool, for_training: bool) -> list[Paragraph]:
+    table = question_rows(read_table(source)).flattened()
+    return paragraphs_of(table, with_negatives, for_training, Selection())[1]
 
 
 def _without_misplaced_answers(paragraphs: list[Paragraph], path: str) -> list[Paragraph]:
     wrong = [q.id for paragraph in paragraphs for q in paragraph.questions if q.answers and not q.span]
     kept = [Paragraph(p.context, [q for q in p.questions if q.span or not q.answers]) for p in paragraphs]
     if not any(paragraph.questions for paragraph in kept):
-        raise InputError(f"{path}: no answer_start points at its answer's text. It must count characters, from 0.")
+        raise InputError(
+            f"{path}: no answer_start points at its answer's text. It must count from 0. Check `offset_unit`."
+        )
     if wrong:
         warn(f"{path}: skipping {len(wrong):,} questions whose answer_start misses the answer's text: {some(wrong)}.")
     return kept

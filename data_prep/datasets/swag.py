@@ -1,17 +1,17 @@
 """SWAG's CSV files, and rows with a `context` and a list of `choices`."""
 
+from data_prep.datasets.cells import unpacked
 from data_prep.datasets.texts import Choices
 from data_prep.io.console import InputError
-from data_prep.io.sources import Source
-from data_prep.io.tables import Table, read_table
+from data_prep.io.tables import Table
 
-_SWAG_COLUMNS = ["sent1", "sent2", *(f"ending{index}" for index in range(4))]
+SWAG_COLUMNS = ["sent1", "sent2", *(f"ending{index}" for index in range(4))]
 
 
 def _swag_rows(table: Table) -> list[Choices]:
     """The context is `sent1`. Each choice is the start of the next sentence, `sent2`, with one ending."""
-    columns = [table.require(name) for name in _SWAG_COLUMNS]
-    for name, at in zip(_SWAG_COLUMNS, columns, strict=True):
+    columns = [table.require(name) for name in SWAG_COLUMNS]
+    for name, at in zip(SWAG_COLUMNS, columns, strict=True):
         if name != "sent2" and not any(str(cells[at] or "").strip() for _, cells in table.rows):
             raise InputError(
                 f"{table.source.name}: the column {name} is empty in every row. Fill it, or check the header."
@@ -22,17 +22,18 @@ def _swag_rows(table: Table) -> list[Choices]:
 
 def _listed_rows(table: Table) -> list[Choices]:
     context_at, choices_at = table.require("context"), table.require("choices")
-    first = table.rows[0][1][choices_at]
-    for number, cells in table.rows:
-        if not isinstance(cells[choices_at], list) or not 1 < len(cells[choices_at]) == len(first):
+    first = unpacked(table.rows[0][1][choices_at])
+    for number, cell in table.column(choices_at):
+        if not isinstance(choices := unpacked(cell), list) or not 1 < len(choices) == len(first):
             raise InputError(
                 f'{table.source.place(number)}: "choices" must list as many texts in every row, two or more.'
             )
-    return [Choices(str(cells[context_at] or ""), tuple(map(str, cells[choices_at]))) for _, cells in table.rows]
+    return [
+        Choices(str(cells[context_at] or ""), tuple(map(str, unpacked(cells[choices_at])))) for _, cells in table.rows
+    ]
 
 
-def read_swag(source: Source, labelled: bool) -> list[Choices]:
-    table = read_table(source, _SWAG_COLUMNS)
+def choices_of(table: Table, labelled: bool) -> list[Choices]:
     examples = _swag_rows(table) if table.find(["choices"]) is None else _listed_rows(table)
     if not labelled:
         return examples
@@ -41,5 +42,5 @@ def read_swag(source: Source, labelled: bool) -> list[Choices]:
     labels = [str(cells[column]).strip().removesuffix(".0") for _, cells in table.rows]
     for (number, _), label in zip(table.rows, labels, strict=True):
         if label not in indices:
-            raise InputError(f"{source.place(number)}: the label is {label!r}, but must be 0 to {indices[-1]}.")
+            raise InputError(f"{table.source.place(number)}: the label is {label!r}, but must be 0 to {indices[-1]}.")
     return [example._replace(label=int(label)) for example, label in zip(examples, labels, strict=True)]

@@ -2,15 +2,14 @@
 
 import contextlib
 import json
-import math
 import random
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from data_prep import options
+from data_prep.datasets.cells import SPREADSHEET_ERROR, class_key, number_in, text_of, unpacked, usual_spellings
 from data_prep.datasets.texts import Example
 from data_prep.io.console import InputError, note, some, warn
 from data_prep.io.sources import Source
@@ -32,10 +31,11 @@ _TEXT_NAMES = ["text", "sentence", "review", "comment", "content", "body", "mess
 _LABEL_NAMES = ["label", "labels", "gold_label", "class", "category", "target", "sentiment", "intent", "topic"]
 _LABEL_NAMES += ["is_duplicate", "score", "rating", "stars", "quality"]
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?)|NaN")
 _QUOTED = re.compile(r"""(?<!\w)(?:"(?:[^"\\]|\\.)*"|'[^']*')""")
 _NO_LABEL = {"n/a", "na", "nan", "null", "none", "-", "?"}
 _TOTALS = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
+_SEPARATORS = {"|": r"\|", ";": ";", "#": r"\w#\w"}
+_BITS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "0.": 0, "1.": 1, "false": 0, "true": 1}
 _STRATA, _MOST_CODES = 10, 50
 
 
@@ -48,15 +48,22 @@ class ColumnNames(options.Options):
         None, "Its label. Or several columns, separated by commas: of 0 and 1, or of numbers to predict."
     )
 
+    @property
+    def named(self) -> list[str]:
+        return list(self.given(*ColumnNames.declared()).values())
+
 
 class LabelCell(NamedTuple):
     text: str
     where: str
 
 
+def likely_columns(names: ColumnNames) -> list[str]:
+    return [*names.named, *_TEXT_NAMES, *_LABEL_NAMES, *(name for pair in _PAIR_NAMES for name in pair)]
+
+
 def open_table(source: Source, names: ColumnNames) -> Table:
-    given = [name for name in ColumnNames.of(names).to_dict().values() if name]
-    return read_table(source, [*given, *_TEXT_NAMES, *_LABEL_NAMES, *(name for pair in _PAIR_NAMES for name in pair)])
+    return read_table(source, likely_columns(names)).flattened()
 
 
 def find_columns(table: Table, names: ColumnNames, labelled: bool) -> ColumnNames:
@@ -73,6 +80,8 @@ def find_columns(table: Table, names: ColumnNames, labelled: bool) -> ColumnName
     text = text or first(_TEXT_NAMES)
     taken = [first([name]) for name in (text, pair, label, *(label or "").split(",")) if name]
     others = [name for name in table.columns if name and name not in taken]
+    if not text and len(nested := [name for name in others if name.startswith("data.")]) == 1:
+        text = nested[0]  # Label Studio's projects choose their own key.
     if len(others) == 1 and label and not text and not re.search(r"(^|\W|_)(id|index)$", others[0].lower()):
         text = others[0]
     for option, name in (("text_column", text), ("label_column", label if labelled else "unused")):
@@ -89,7 +98,7 @@ def _cell_text(cell: Any, where: str, stripped: bool = True) -> str:
         raise InputError(
             f"{where}: a cell holds a list or object, not one text or label. For labels, pass `multi_label`."
         )
-    return "" if cell is None or cell != cell else str(cell).strip(None if stripped else "")
+    return cell if isinstance(cell, str) and not stripped else text_of(cell)
 
 
 def texts_of(table: Table, names: ColumnNames, stripped: bool = True) -> list[Example]:
@@ -104,32 +113,27 @@ def texts_of(table: Table, names: ColumnNames, stripped: bool = True) -> list[Ex
     return [Example(*texts) for texts in rows]
 
 
+def _label_cell(cell: Any, where: str) -> LabelCell:
+    if isinstance(cell, list) and len(cell) < 2:  # Annotation tools put even one label in a list.
+        cell = cell[0] if cell else None
+    return LabelCell(_cell_text(cell, where), where)
+
+
 def label_cells(table: Table, names: ColumnNames) -> list[LabelCell]:
     column = table.require(names.label_column or "label", "Check `label_column`.")
-    places = [(cells[column], table.source.place(line)) for line, cells in table.rows]
-    labels = [LabelCell(_cell_text(cell, where), where) for cell, where in places]
-    for line, cells in table.rows:
-        if [str(cell).strip() for cell in cells] == table.columns:
-            raise InputError(f"{table.source.place(line)}: the header is repeated. Remove that row.")
-    if missing := [cell.where for cell in labels if not cell.text or _SPREADSHEET_ERROR.fullmatch(cell.text)]:
+    labels = [_label_cell(cell, table.source.place(number)) for number, cell in table.column(column)]
+    if missing := [cell.where for cell in labels if not cell.text or SPREADSHEET_ERROR.fullmatch(cell.text)]:
         others = f" (nor do {len(missing) - 1:,} more rows)" if len(missing) > 1 else ""
         raise InputError(f"{missing[0]}: the row has no label{others}. Label it or remove it.")
     counts = Counter(label.text for label in labels)
-    for (_, cells), (label, where) in zip(table.rows[-3:], labels[-3:], strict=True):
-        if counts[label] == 1 and _number(label) is not None and any(_TOTALS.fullmatch(str(c).strip()) for c in cells):
+    for (_, cells), (label, where) in zip(table.rows[-3:], labels[-3:], strict=True) if table.delimiter else ():
+        if (
+            counts[label] == 1
+            and number_in(label) is not None
+            and any(_TOTALS.fullmatch(str(c).strip()) for c in cells)
+        ):
             raise InputError(f"{where}: this looks like a row of totals. Remove it, or if it is data, move it up.")
     return labels
-
-
-def _number(text: str) -> float | None:
-    """Takes a decimal comma, and where both marks appear, the last as the decimal one."""
-    text = re.sub(r"(?<=\d)\s(?=\d{3})", "", text.replace("\u2212", "-"))
-    is_decimal_comma = text.count(",") == 1 and text.rfind(",") > text.rfind(".")
-    text = text.replace(".", "").replace(",", ".") if is_decimal_comma else text.replace(",", "")
-    try:
-        return float(text) if math.isfinite(float(text)) and "_" not in text else None
-    except ValueError:
-        return None
 
 
 def _check_commas_part_no_classes(cells: list[LabelCell]) -> None:
@@ -147,7 +151,7 @@ def _check_commas_part_no_classes(cells: list[LabelCell]) -> None:
 
 def looks_like_regression(cells: list[LabelCell]) -> bool:
     """Most labels are numbers, and some have a fraction."""
-    numbers = {cell: number for cell in cells if (number := _number(cell.text)) is not None}
+    numbers = {cell: number for cell in cells if (number := number_in(cell.text)) is not None}
     if len(numbers) <= 0.5 * len(cells) or not any(number % 1 for number in numbers.values()):
         return False
     spellings = {cell.text for cell in numbers}
@@ -166,40 +170,55 @@ def targets_of(cells: list[LabelCell]) -> list[float]:
         raise InputError(f"{where}: the comma in {text} could mark thousands or decimals. Write numbers as 1234.5.")
     targets = []
     for text, where in cells:
-        if (number := _number(text)) is None:
+        if (number := number_in(text)) is None:
             raise InputError(f"{where}: the label {text!r} is not a number. For classes, pass `regression=false`.")
         targets.append(number)
     return targets
 
 
-def _class_key(text: str) -> tuple[float, str]:
-    """Equal for spellings of one class, such as `Positive` and `positive` or `1` and `1.0`. Numbers sort by value."""
-    if re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.0+|,00?)?", text):
-        return int(re.split("[.,]", text)[0]), ""
-    return math.inf, " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+def _joined_labels(cells: list[LabelCell]) -> LabelCell | None:
+    """The first label that is made of others, as `billing|bug` is beside `billing`."""
+    firsts: dict[str, LabelCell] = {}
+    for cell in cells:
+        firsts.setdefault(cell.text.casefold(), cell)
+    labels = firsts.keys()
+    for text, cell in firsts.items():
+        parts = split_labels(text, _separator([text]))
+        if len(parts) > 1 and text[:1] + text[-1:] == "[]" and isinstance(unpacked(text), list):
+            return cell
+        if len(parts) > 1 and labels & set(parts) and all(number_in(part) is None for part in parts):
+            return cell
+        if len(parts := re.split(r"\s*[#\n]\s*", text)) > 1 and labels >= set(parts):
+            return cell
+    return None
 
 
 def check_labels_are_single(cells: list[LabelCell]) -> None:
-    """`billing|bug` beside `billing` is most likely two labels."""
     _check_commas_part_no_classes(cells)
-    labels = {cell.text.casefold() for cell in cells}
-    for text, where in cells:
-        parts = split_labels(text.casefold(), _separator([text]))
-        if len(parts) > 1 and labels & set(parts) and all(_number(part) is None for part in parts):
-            raise InputError(
-                f"{where}: the label {text} looks like several classes. Pass `multi_label`, or `multi_label=false` "
-                "to make each combination a class."
-            )
+    if cell := _joined_labels(cells):
+        raise InputError(
+            f"{cell.where}: the label {cell.text} looks like several classes. Pass `multi_label`, or "
+            "`multi_label=false` to make each combination a class."
+        )
 
 
-def warn_of_missing_labels(cells: list[LabelCell]) -> None:
+def check_labels_are_parted(cells: list[LabelCell]) -> None:
+    if cell := _joined_labels(cells):
+        raise InputError(
+            f"{cell.where}: the label {cell.text} looks like several. Name the `label_separator`, "
+            "and use only that one between labels."
+        )
+
+
+def warn_of_missing_labels(cells: list[LabelCell], can_skip: bool = True) -> None:
     """-1 is a class beside 0 and 1, as in sentiment. Beside 0, 1 and 2 it marks rows with no agreed label."""
     labels = {cell.text for cell in cells}
     marks = _NO_LABEL | ({"-1"} if {"0", "1", "2"} <= labels and "-2" not in labels else set())
     if found := [cell for cell in cells if cell.text.casefold() in marks]:
         names = ",".join(dict.fromkeys(cell.text for cell in found))
         places = some([found[0].where, *(cell.where.rpartition(" ")[2] for cell in found[1:])], 6)
-        warn(f"{places}: {names} may mean no label, but counts as a class. `skip_labels={names}` leaves such rows out.")
+        remedy = f"`skip_labels={names}` leaves such rows out." if can_skip else "If so, empty those cells."
+        warn(f"{places}: {names} may mean no label, but counts as a class. {remedy}")
 
 
 def without_labels(table: Table, names: ColumnNames, skipped: Sequence[str]) -> Table:
@@ -207,7 +226,7 @@ def without_labels(table: Table, names: ColumnNames, skipped: Sequence[str]) -> 
     rows = [
         (line, cells)
         for line, cells in table.rows
-        if _cell_text(cells[column], table.source.place(line)) not in skipped
+        if _label_cell(cells[column], table.source.place(line)).text not in skipped
     ]
     if not rows:
         raise InputError(f"`skip_labels` leaves no row of {table.source.name}.")
@@ -216,7 +235,9 @@ def without_labels(table: Table, names: ColumnNames, skipped: Sequence[str]) -> 
 
 
 def _separator(cells: Sequence[Any]) -> str:
-    return next((mark for mark in "|;" if any(isinstance(cell, str) and mark in cell for cell in cells)), ",")
+    """doccano's # stands between two labels, unlike that of C# or of a hashtag."""
+    texts = "\n".join(cell for cell in cells if isinstance(cell, str))
+    return next((mark for mark, pattern in _SEPARATORS.items() if re.search(pattern, texts)), ",")
 
 
 def split_labels(cell: Any, separator: str) -> list[str]:
@@ -224,7 +245,7 @@ def split_labels(cell: Any, separator: str) -> list[str]:
     if not isinstance(cell, list):
         text = "" if cell is None else str(cell).strip()
         if text[:1] + text[-1:] in ("[]", "{}") or re.fullmatch(r"\((['\"].*)?\)", text):
-            cell = list(map(_unquoted, _QUOTED.findall(text))) or text[1:-1].split(",")
+            cell = list(map(_unquoted, _QUOTED.findall(text))) or re.split(",|(?<=[\\d.])\\s+(?=\\d)", text[1:-1])
         else:
             cell = text.split(separator)
     return [label for part in cell if (label := str(part).strip())]
@@ -256,20 +277,30 @@ def column_targets(table: Table, columns: Sequence[str], binary: bool) -> list[t
     return list(zip(*targets, strict=True))
 
 
-def listed_labels(table: Table, names: ColumnNames) -> list[list[LabelCell]]:
-    column = table.require(names.label_column or "label", "Check `label_column`.")
-    separator = _separator([cells[column] for _, cells in table.rows])
-    return [
-        [LabelCell(text, table.source.place(line)) for text in split_labels(cells[column], separator)]
-        for line, cells in table.rows
-    ]
+def listed_labels(table: Table, names: ColumnNames, separator: str | None = None) -> list[list[LabelCell]]:
+    """Lists of 0 and 1, all of one length, give the positions of their ones."""
+    column = table.column(table.require(names.label_column or "label", "Check `label_column`."))
+    has_lists = any(isinstance(cell, list) for _, cell in column)
+    for number, cell in column:
+        if isinstance(cell, dict) or (has_lists and cell is None) or (isinstance(cell, list) and None in cell):
+            raise InputError(f"{table.source.place(number)}: a label is missing. For a row with none, write [].")
+    if table.source.rows is None and (absent := [str(number) for number, cell in column if cell is None]):
+        warn(f"{table.source.name}, {table.source.unit} {some(absent)}: no labels are stated, which counts as none.")
+    separator = separator or _separator([cell for _, cell in column])
+    rows = [split_labels(cell, separator) for _, cell in column]
+    if (
+        len(set(map(len, rows))) == 1
+        and len(rows[0]) > 1
+        and all(text.lower() in _BITS for row in rows for text in row)
+    ):
+        rows = [[str(at) for at, text in enumerate(row) if _BITS[text.lower()]] for row in rows]
+    places = (table.source.place(number) for number, _ in column)
+    return [[LabelCell(text, where) for text in row] for row, where in zip(rows, places, strict=True)]
 
 
 def classes_of(cells: list[LabelCell], path: str) -> tuple[str, ...]:
     """Each class in its commonest spelling."""
-    spellings = defaultdict(list)
-    for text, _ in Counter(cell.text for cell in cells).most_common():
-        spellings[_class_key(text)].append(text)
+    spellings = usual_spellings(cell.text for cell in cells)
     if len(spellings) < 2:
         raise InputError(f"{path}: every row has the label {cells[0].text!r}. A classifier needs at least two.")
     if len(spellings) > max(20, len(cells) / 2):
@@ -277,18 +308,18 @@ def classes_of(cells: list[LabelCell], path: str) -> tuple[str, ...]:
             f"{path} has {len(spellings):,} different labels in {len(cells):,} rows. Check `label_column`, "
             "or pass `regression` if they are quantities."
         )
-    return tuple(spellings[key][0] if key[1] else str(key[0]) for key in sorted(spellings))
+    return tuple(spellings.values())
 
 
 def class_names(cells: list[LabelCell], classes: Sequence[str]) -> list[str]:
-    known = {_class_key(name): name for name in classes}
-    known = {_class_key(name.removeprefix("LABEL_")): name for name in classes} | known  # A model with unnamed classes.
+    known = {class_key(name): name for name in classes}
+    known = {class_key(name.removeprefix("LABEL_")): name for name in classes} | known  # A model with unnamed classes.
     for text, where in cells:
-        if _class_key(text) not in known:
+        if class_key(text) not in known:
             raise InputError(
                 f"{where}: the label {text!r} was not seen in training, which had: {some(list(classes), 10)}."
             )
-    return [known[_class_key(cell.text)] for cell in cells]
+    return [known[class_key(cell.text)] for cell in cells]
 
 
 def held_out_rows(labels: Sequence[Any], fraction: float) -> set[int]:

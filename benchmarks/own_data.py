@@ -95,7 +95,7 @@ def spans() -> None:
         return {"text": " ".join(sentence.words), "label": [[end(a) + bool(a), end(b), kind] for kind, a, b in found]}
 
     paths = [str(DATA / "conll2003" / name) for name in ("eng.train", "eng.testa")]
-    rows = [list(map(as_spans, conll.read_conll(Source(path), True))) for path in paths]
+    rows = [list(map(as_spans, conll.read_conll(Source(path), True)[0])) for path in paths]
     for name, (train, held) in (("columns", paths), ("spans", rows)):
         print(f"CoNLL as {name}: F1 {_scores(train, held, task='entities', learning_rate=1e-4)['eval_f1']:.3f}")
 

@@ -18,9 +18,10 @@ from bert_tf.arguments import (
 )
 from bert_tf.keywords import keywords_of
 from bert_tf.tasks.options import Actions, FineTuning
+from bert_tf.tasks.reader import load_reader
 from bert_tf.training.options import Callback, Hardware, ProgressReport
 from bert_tf.weights.options import Named
-from bert_tf.weights.sources import open_vocab, settle_casing
+from bert_tf.weights.sources import open_vocab, resolve_casing
 from data_prep.io.console import InputError
 from data_prep.options import Data, PathLike
 from data_prep.pretraining.create import write_pretraining_records
@@ -105,12 +106,10 @@ def fine_tune(
     options["teacher"] = _stored(options.get("teacher"))
     hardware = Hardware(**{name: options[name] for name in Hardware.declared() if name in options})
     launch.start_tensorflow(hardware)
-    from bert_tf.tasks.loading import load_task
-
     actions = Actions(
         init_checkpoint=_stored(model), train_file=train, eval_file=eval, do_train=True, do_eval=eval is not None
     )
-    settings = _task_options(load_task(task).options, options)
+    settings = _task_options(load_reader(task).options_class, options)
     return _trained(launch.run_task(task, actions, settings, callbacks), history)
 
 
@@ -133,7 +132,7 @@ def pretrain(*, callbacks: Sequence[Callback] = (), **options: Any) -> "Predicto
 def write_records(options: DataOptions) -> list[str]:
     options.require("input_file", "output_file", "vocab_file")
     vocab, stated_casing = open_vocab(options.vocab_file)
-    return write_pretraining_records(options, vocab, settle_casing(options.do_lower_case, stated_casing, vocab))
+    return write_pretraining_records(options, vocab, resolve_casing(options.do_lower_case, stated_casing, vocab))
 
 
 @keywords_of(DataArguments)

@@ -62,7 +62,7 @@ class LoadArguments(LoadOptions, Verbosity, kw_only=False):
     model: PathLike
 
 
-class _AnyTask(ClassificationOptions, SquadOptions, EntityOptions, EmbeddingOptions, MaskedWordOptions):
+class AnyTask(ClassificationOptions, SquadOptions, EntityOptions, EmbeddingOptions, MaskedWordOptions):
     """Fine-tuning"""
 
     max_seq_length: int = like(FineTuning.max_seq_length)
@@ -82,7 +82,7 @@ class _Watched(Verbosity):
     callbacks: Sequence[Callback] = ()
 
 
-class FineTuneArguments(_AnyTask, _Watched, kw_only=False):
+class FineTuneArguments(AnyTask, _Watched, kw_only=False):
     model: Model | None
     train: Data
     eval: Data | None = None
@@ -101,7 +101,7 @@ class PretrainArguments(PreTraining, _Watched):
     do_eval: bool = like(PreTraining.do_eval, default=True)
 
 
-class EvaluateArguments(_AnyTask, kw_only=False):
+class EvaluateArguments(AnyTask, kw_only=False):
     self: Any
     data: Data
 

@@ -10,11 +10,12 @@ from bert_tf.serving.export import check_export_dir, export, format_module
 from bert_tf.serving.formats.ids import as_model
 from bert_tf.serving.options import Exporting
 from bert_tf.tasks.classification.settings import ClassifierSettings
-from bert_tf.tasks.comparison import report, standing
+from bert_tf.tasks.comparison import measure, report
 from bert_tf.tasks.evaluation import Evaluator, write_splits
 from bert_tf.tasks.loading import load_task
 from bert_tf.tasks.options import Actions
 from bert_tf.tasks.problem import Problem
+from bert_tf.tasks.reader import load_reader
 from bert_tf.weights.stored import StoredModel
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, quietly
@@ -27,7 +28,8 @@ def _problem(graph: ModelGraph, options: Exporting) -> Problem:
     if spec.settings(ClassifierSettings).long_texts == "windows" and options.format != "saved_model":
         raise InputError(f"`format={options.format}` pools no windows, so it cannot be scored. Leave out `eval_file`.")
     model = StoredModel(spec.with_text(text_pair=None) if graph.takes_either else spec, {}, "The model")
-    settings = task.options.of(options, eval_batch_size=_EVAL_BATCH_SIZE, distribution_strategy="default", xla=False)
+    group = load_reader(spec.head.task).options_class
+    settings = group.of(options, eval_batch_size=_EVAL_BATCH_SIZE, distribution_strategy="default", xla=False)
     actions = Actions(eval_file=options.eval_file, do_eval=True)
     return task.problem(spec.head.task, model, actions, settings).load()
 
@@ -53,6 +55,6 @@ def export_model(graph: ModelGraph, export_dir: str, options: Exporting) -> str:
             "float32 model": (graph.model, 4 * graph.model.count_params()),
             "this export": (servable.model if in_tensorflow else as_model(module.runner(local), servable), size),
         }
-        found = [standing(name, Evaluator(run.cluster, problem, m, records), n) for name, (m, n) in rivals.items()]
+        found = [measure(name, Evaluator(run.cluster, problem, m, records), n) for name, (m, n) in rivals.items()]
     report(found, problem.deciding_score, None)
     return folder

@@ -18,7 +18,9 @@ def main(actions: Actions, glue: GlueOptions, options: ClassificationOptions) ->
         raise InputError("Give --task_name with --data_dir, or your own --train_file, --eval_file or --predict_file.")
     if not glue.task_name:
         return finetuning.run("classification", actions, options)
-    for name in options.given("multi_label", "tune_thresholds", "class_weight", "skip_labels", "long_texts"):
+    for name in options.given(
+        "multi_label", "tune_thresholds", "class_weight", "skip_labels", "long_texts", "where", "label_separator"
+    ):
         raise InputError(f"--{name} is for your own table, not for --task_name.")
     finetuning.check_actions(actions, options)
     data_set = None if glue.task_name.lower() == "all" else find_data_set(glue.task_name)

@@ -15,6 +15,7 @@ COMMANDS = {
     "vocab": "Train a WordPiece vocabulary, or add words to a model",
     "create-pretraining-data": "Turn text into masked, sentence-paired TFRecords",
     "pretrain": "Pre-train on TFRecords",
+    "inspect": "Show what a run would read from your files",
     "classify": "Fine-tune on GLUE, XNLI or your own table",
     "squad": "Fine-tune for question answering",
     "swag": "Fine-tune for multiple choice",

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from bert_tf.paper import glue
+from bert_tf.paper.glue_reader import read_glue
 from bert_tf.paper.options import Ablation
 from bert_tf.tasks.finetuning import solve
 from bert_tf.tasks.options import Actions, FineTuning
@@ -22,7 +23,7 @@ from data_prep.datasets.glue import DataSet, find_data_set, find_subfolder
 from data_prep.datasets.squad import read_squad
 from data_prep.io.console import InputError, note
 from data_prep.io.sources import Source
-from data_prep.io.tables import write_table
+from data_prep.io.table_writing import write_table
 
 
 class Variant(NamedTuple):
@@ -61,7 +62,7 @@ Results = dict[tuple[str, str], list[float]]  # (variant, task) -> a score for e
 def _glue_column(data_dir: str, data_set: DataSet) -> Column:
     if not find_subfolder(data_dir, data_set):
         raise InputError(f"`data_dir`: {data_dir} has no {data_set.name} folder. Add it, or change `task_names`.")
-    splits = glue.read_glue(data_dir, data_set, Actions(do_train=True, do_eval=True), "zh")
+    splits = read_glue(data_dir, data_set, Actions(do_train=True, do_eval=True), "zh")
     metric = "accuracy" if data_set.name == "MRPC" else data_set.metrics[0]  # Table 5 differs from Table 1 here.
     return Column(
         data_set.name, f"eval_{metric}", 100, partial(glue.Glue, data_set, splits, actions=Actions(do_train=True))

@@ -4,75 +4,33 @@ import os
 import statistics
 
 from bert_tf import launch
+from bert_tf.paper.glue_reader import GlueReader, read_glue, tasks_under
 from bert_tf.tasks.classification.problem import Classification
-from bert_tf.tasks.classification.targets import (
-    Classes,
-    Number,
-)
 from bert_tf.tasks.finetuning import solve
 from bert_tf.tasks.options import Actions, FineTuning
-from bert_tf.tasks.problem import Split, Splits
+from bert_tf.tasks.reader import Split, Splits
 from bert_tf.training.reports import Scores
 from bert_tf.weights.stored import ModelSpec, StoredModel
-from data_prep.datasets.glue import GLUE, Columns, DataSet, SplitFile, find_subfolder, read_split
-from data_prep.io import files
-from data_prep.io.console import InputError, note, warn
-from data_prep.io.sources import Source
-from data_prep.io.tables import write_table
+from data_prep.datasets.glue import GLUE, DataSet
+from data_prep.io.console import note
+from data_prep.io.table_writing import write_table
 from data_prep.text.sequences import Features
 
 
-def read_glue(
-    data_dir: str, data_set: DataSet, actions: Actions, language: str = "", encoding: str | None = None
-) -> Splits:
-    """`data_dir` is the task's folder, or the folder above it."""
-    folder = find_subfolder(data_dir, data_set) or data_dir.rstrip("/")
-
-    def read(role: str, entries: tuple[SplitFile, ...], columns: Columns) -> list[Split]:
-        splits = []
-        for entry in entries:
-            name = entry.path.format(language=language)
-            path = os.path.join(folder, name)
-            if name.startswith("../") and not files.is_file(path):  # A store knows no `..`.
-                path = os.path.join(os.path.dirname(folder), name.removeprefix("../"))
-            if entry.optional and not files.is_file(path):
-                warn(f"Leaving out {path}, which does not exist.")
-            else:
-                splits.append(
-                    Split(
-                        role,
-                        read_split(Source(path, encoding=encoding), entry.columns or columns, data_set, language),
-                        entry.name,
-                    )
-                )
-        return splits
-
-    return Splits(
-        read("train", (data_set.train,), data_set.columns) if actions.do_train else [],
-        read("eval", data_set.dev, data_set.columns) if actions.do_eval else [],
-        read("predict", data_set.test, data_set.test_columns) if actions.do_predict else [],
-    )
-
-
-def tasks_under(data_dir: str) -> list[DataSet]:
-    found = [data_set for data_set in GLUE if find_subfolder(data_dir, data_set)]
-    if not found:
-        raise InputError(f"`data_dir`: {data_dir} holds none of GLUE's task folders, such as MRPC or SST-2.")
-    return found
-
-
 class Glue(Classification):
+    reader: GlueReader
+
     def __init__(
         self, data_set: DataSet, splits: Splits, source: StoredModel, actions: Actions, options: FineTuning
     ) -> None:
         self.data_set, self._splits, self.metrics = data_set, splits, data_set.metrics
-        self.target = Classes(data_set.labels) if data_set.labels else Number()
         super().__init__("classification", source, actions, options)
 
-    def read_splits(self) -> Splits:
-        return self._splits
+    def new_reader(self) -> GlueReader:
+        return GlueReader(self.data_set, self._splits, self.actions, self.options)
 
     def describe(self) -> ModelSpec:
+        self.target = self.reader.target
         return self.spec_with(self.data_set.labels, text_pair=self.data_set.columns.text_pair is not None)
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:

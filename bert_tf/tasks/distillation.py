@@ -12,8 +12,9 @@ import tensorflow as tf
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.loading import initial_model
-from bert_tf.tasks.problem import TEACHER, Problem, Split
-from bert_tf.training.gradients import Objective
+from bert_tf.tasks.problem import TEACHER, Problem
+from bert_tf.tasks.reader import Split
+from bert_tf.training.objective import Objective
 from bert_tf.training.run import Run
 from bert_tf.training.settings import weights_checksum
 from bert_tf.weights.heads import ClassifierHead
@@ -43,13 +44,13 @@ def _check_labels(own: tuple[str, ...], source: StoredModel) -> None:
 def _teachers_spec(problem: Problem, source: StoredModel) -> ModelSpec:
     """The teacher reads as much of each text as the student does."""
     own, theirs = problem.spec, source.spec
-    if not problem.taught:
+    if not problem.distilled_outputs:
         raise InputError("This task has no `teacher`.")
     if theirs.head.task != own.head.task or theirs.head_as(ClassifierHead).output != own.head_as(ClassifierHead).output:
         raise InputError(f"`teacher`: {source.origin} was not trained for this task. Fine-tune it first.")
     _check_labels(own.head.labels, source)
     tokenizers = {(spec.required_vocab().sha256, spec.do_lower_case) for spec in (own, theirs)}
-    if problem.teaches_tokens and len(tokenizers) > 1:
+    if problem.distills_each_token and len(tokenizers) > 1:
         raise InputError("This task has an output for each token, so `teacher` needs the student's vocabulary.")
     theirs.check_length(problem.length)
     if own.text.text_pair is not None and theirs.text.text_pair not in (None, own.text.text_pair):
@@ -68,7 +69,7 @@ class Teacher:
         self.folder, self.checksum = run.path(FOLDER), weights_checksum(source)
         examples = list(student.train[0].examples)
         if options.unlabelled_file is not None:
-            examples += student.read_unlabelled(Source.of(options.unlabelled_file, "unlabelled_file", options))
+            examples += student.reader.read_unlabelled(Source.of(options.unlabelled_file, "unlabelled_file", options))
         self.split = Split("train", examples)
         self.model = initial_model(run, self.problem.spec, source, False, options.random_seed)
         self._forward = tf.function(lambda rows: self.model(rows, mode=Mode()), autograph=False, reduce_retracing=True)
@@ -84,7 +85,9 @@ class Teacher:
 
         def losses(batch: Tensors, outputs: Tensors) -> Tensors:
             of_label = tf.transpose(tf.transpose(own.losses(batch, outputs)["loss"]) * batch["is_labelled"][:, 0])
-            targets = {name: tf.reshape(batch[TEACHER + name], tf.shape(outputs[name])) for name in problem.taught}
+            targets = {
+                name: tf.reshape(batch[TEACHER + name], tf.shape(outputs[name])) for name in problem.distilled_outputs
+            }
             return {"loss": of_label + problem.teacher_losses(targets, outputs)}
 
         return own if own.joint else own._replace(losses=losses)  # A joint loss finds the outputs in the batch.
@@ -114,5 +117,7 @@ class Teacher:
                 self._forward({name: values[at : at + _ROWS_AT_ONCE] for name, values in inputs.items()})
                 for at in range(0, len(inputs["input_ids"]), _ROWS_AT_ONCE)
             ]
-            write_tensors(path, {name: np.concatenate([part[name] for part in parts]) for name in self.student.taught})
+            write_tensors(
+                path, {name: np.concatenate([part[name] for part in parts]) for name in self.student.distilled_outputs}
+            )
         return {TEACHER + name: values.reshape(len(values), -1) for name, values in read_tensors(path).items()}

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from bert_tf.tasks.distillation import Teacher
-from bert_tf.tasks.problem import Problem, Split
+from bert_tf.tasks.problem import Problem
+from bert_tf.tasks.reader import Split
 from bert_tf.training.batches import Examples
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.inference import Inference

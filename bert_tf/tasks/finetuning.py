@@ -3,16 +3,17 @@
 import dataclasses
 import math
 
-from bert_tf.tasks.comparison import report, standing
+from bert_tf.tasks.comparison import measure, report
 from bert_tf.tasks.distillation import FOLDER, Teacher
 from bert_tf.tasks.evaluation import Evaluator, Records, write_splits
 from bert_tf.tasks.loading import initial_model
 from bert_tf.tasks.options import FineTuning
+from bert_tf.tasks.overview import warn_of_repeats
 from bert_tf.tasks.problem import Problem
 from bert_tf.tasks.search import search
 from bert_tf.training.loop import Phase, Plan
 from bert_tf.training.options import Schedule, Updates
-from bert_tf.training.reports import merit, summary, write_scores
+from bert_tf.training.reports import signed_score, summary, write_scores
 from bert_tf.training.run import Run
 from bert_tf.training.settings import Settings, check_settings, model_settings, read_settings, write_settings
 from bert_tf.training.train import Result, train
@@ -83,7 +84,7 @@ def _score_before_training(run: Run, evaluator: Evaluator) -> None:
     if run.has_begun or not problem.evals or not (problem.scores_start or problem.options.best_metric):
         return
     scores = evaluator.scores()
-    merit(scores, problem.deciding_score)
+    signed_score(scores, problem.deciding_score)
     if problem.scores_start and run.cluster.is_chief:
         note(f"Before training: {summary(scores)}.")
     evaluator.forget()
@@ -104,7 +105,7 @@ def _best_of_search(run: Run, problem: Problem, teacher: Teacher | None) -> tupl
     def score_trial(child: Run, options: FineTuning) -> float:
         evaluator = _start(child, problem, options, teacher, records)
         _train(child, evaluator, options, teacher)
-        return merit(evaluator.scores(), problem.deciding_score)
+        return signed_score(evaluator.scores(), problem.deciding_score)
 
     search(run, problem.options, problem.deciding_score, score_trial)
     best = read_folder(run.model_folder)
@@ -133,9 +134,9 @@ def _compare(run: Run, teacher: Teacher, student: Evaluator) -> None:
     with quietly():
         records = write_splits(run.child(FOLDER), teacher.problem)
     evaluators = {"teacher": Evaluator(run.cluster, teacher.problem, teacher.model, records), "student": student}
-    standings = [standing(name, each, 4 * each.model.count_params()) for name, each in evaluators.items()]
+    measurements = [measure(name, each, 4 * each.model.count_params()) for name, each in evaluators.items()]
     if run.cluster.is_chief:
-        report(standings, student.problem.deciding_score, run.path("teacher.tsv") if run.writes_reports else None)
+        report(measurements, student.problem.deciding_score, run.path("teacher.tsv") if run.writes_reports else None)
 
 
 def _use_as_it_is(run: Run, problem: Problem) -> Result:
@@ -162,4 +163,6 @@ def _fine_tune(run: Run, problem: Problem) -> Result:
 def solve(run: Run, problem: Problem) -> Result:
     """Reads the data, trains if there is any to train on, and then evaluates and predicts."""
     problem.load(read_settings(run) if problem.actions.do_train else None)
+    for overview in problem.overviews if run.cluster.is_chief else ():
+        warn_of_repeats(overview)
     return _fine_tune(run, problem) if problem.train else _use_as_it_is(run, problem)

@@ -8,6 +8,7 @@ from bert_tf.training.options import Cadence, Hardware, Updates
 from bert_tf.weights.heads import HEADLESS, HEADS, public_name
 from bert_tf.weights.options import SOURCES, ModelChanges, ModelDetails
 from bert_tf.weights.stored import StoredModel
+from data_prep.datasets.fields import Selection
 from data_prep.io.console import InputError
 from data_prep.io.sources import Reading
 from data_prep.options import Accepts, Data, Options, Path, PathLike, count, data, number, path, share, switch, text
@@ -75,7 +76,7 @@ class Distillation(Options):
             raise InputError("`unlabelled_file` needs a `teacher`.")
 
 
-class FineTuning(Outputs, Reading, ModelChanges, Updates, Search, Distillation, Cadence, Hardware):
+class FineTuning(Outputs, Reading, Selection, ModelChanges, Updates, Search, Distillation, Cadence, Hardware):
     """Fine-tuning"""
 
     max_seq_length: int = count(
@@ -84,6 +85,7 @@ class FineTuning(Outputs, Reading, ModelChanges, Updates, Search, Distillation, 
     num_train_epochs: float = number(3.0, "Passes over the training records.", low=1e-9)
     max_steps: int | None = count(None, "Shortens a run that those passes would make longer than this.")
     warmup_proportion: float = share(0.1, "The share of the steps over which the rate rises.")
+    eval_fraction: float = share(0.1, "With no `eval_file`, the share of `train_file` to hold out for evaluation.")
     eval_batch_size: int = count(8, "Examples in one evaluation batch.")
     predict_batch_size: int = count(8, "Examples in one prediction batch.")
     bilstm_layers: int = count(0, "BiLSTM layers between the encoder and the head.", low=0)

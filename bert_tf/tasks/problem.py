@@ -2,11 +2,9 @@
 
 import copy
 import dataclasses
-import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +14,9 @@ from bert_tf.model.heads import SEQUENCE_INPUTS, TaskModel
 from bert_tf.model.kernels import Tensors
 from bert_tf.serving.pipeline import Pipeline
 from bert_tf.tasks.options import Actions, FineTuning
-from bert_tf.training.gradients import Objective
+from bert_tf.tasks.overview import Overview, overviews
+from bert_tf.tasks.reader import Reader, Split, Splits, load_reader
+from bert_tf.training.objective import Objective, softened_divergence
 from bert_tf.training.reports import Scores
 from bert_tf.training.run import Run
 from bert_tf.training.settings import Settings
@@ -24,56 +24,27 @@ from bert_tf.training.train import Result
 from bert_tf.weights.heads import new_head
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings
 from data_prep.io.console import InputError, note
-from data_prep.io.sources import Source
 from data_prep.text.sequences import Features
 
-ROLES = ("train", "eval", "predict")
 TEACHER = "teacher_"  # Starts the name of a teacher's output in a record.
-_TEMPERATURE = 2.0
 
 
 class Task(NamedTuple):
     model: type[TaskModel]
     problem: type["Problem"]
     pipeline: type[Pipeline]
-    options: type[FineTuning] = FineTuning
-
-
-@dataclass(frozen=True, eq=False)
-class Split:
-    """The examples of one input. `variant` tells several of a role apart."""
-
-    role: str
-    examples: Sequence[Any]
-    variant: str = ""
-
-    @property
-    def name(self) -> str:
-        return f"{self.role}_{self.variant}" if self.variant else self.role
-
-    @cached_property
-    def digest(self) -> str:
-        digest = hashlib.sha256()
-        for example in self.examples:
-            digest.update(ascii(tuple(example)).encode())
-        return digest.hexdigest()[:24]
-
-
-class Splits(NamedTuple):
-    train: list[Split]  # One or none.
-    evals: list[Split]
-    predicts: list[Split]
 
 
 class Problem(ABC):
     """A model to build, its data, and how to score it. Outputs have one row for each record of their split."""
 
+    reader: Reader
     objective: Objective
     headline: str  # The score that picks the best model.
     follows_prompt = False
     scores_start = False  # Whether the model that training starts from has a score worth showing.
-    taught: tuple[str, ...] = ()  # The outputs that a student learns from a teacher.
-    teaches_tokens = False  # Whether they are one for each token.
+    distilled_outputs: tuple[str, ...] = ()  # The outputs that a student learns from a teacher.
+    distills_each_token = False  # Whether they are one for each token.
 
     def __init__(self, task: str, source: StoredModel, actions: Actions, options: FineTuning) -> None:
         self.task, self.source, self.actions, self.options = task, source, actions, options
@@ -83,11 +54,19 @@ class Problem(ABC):
     def load(self, begun_with: Settings | None = None) -> Self:
         """Reads the data, and describes the model that it needs. `begun_with` is the settings of a run to resume."""
         self._begun_with = begun_with or {}
-        self.train, self.evals, self.predicts = self.read_splits()
+        self.reader = self.new_reader()
+        self.train, self.evals, self.predicts = self.reader.read_splits()
         self.spec = self.describe()
         self.tokenizer = self.spec.tokenizer()
         self.length: int = self.spec.text.max_seq_length or 0
         return self
+
+    def new_reader(self) -> Reader:
+        return load_reader(self.task)(self.actions, self.options, self.source)
+
+    @cached_property
+    def overviews(self) -> list[Overview]:
+        return overviews(self.reader, Splits(self.train, self.evals, []), self.tokenizer.encode)
 
     def for_teacher(self, source: StoredModel, spec: ModelSpec) -> Self:
         """The same evaluation, for a teacher that is used as `spec` says."""
@@ -99,26 +78,6 @@ class Problem(ABC):
     @property
     def deciding_score(self) -> str:
         return self.options.best_metric or self.headline
-
-    def input(self, role: str) -> Source:
-        data = getattr(self.actions, f"{role}_file")
-        if data is None:
-            raise InputError(f"`do_{role}` needs `{role}_file`.")
-        return Source.of(data, role, self.options)
-
-    def read_splits(self) -> Splits:
-        splits: dict[str, list[Split]] = {role: [] for role in ROLES}
-        for role in ROLES:
-            if getattr(self.actions, f"do_{role}"):
-                splits[role].append(Split(role, self.read(self.input(role), role)))
-        return Splits(*splits.values())
-
-    def read(self, source: Source, role: str) -> Sequence[Any]:
-        """The examples, each a tuple."""
-        raise NotImplementedError
-
-    def read_unlabelled(self, source: Source) -> Sequence[Any]:
-        return self.read(source, "predict")
 
     def describe(self) -> ModelSpec:
         return self.spec_with()
@@ -160,13 +119,9 @@ class Problem(ABC):
                 note(f"Keeping `{name}={str(value).lower()}`, as the model was trained.")
         return kept | given
 
-    def require_trained_head(self, kind: str) -> None:
-        if not self.actions.do_train and self.source.spec.head.task != self.task:
-            raise InputError(f"{self.source.origin} has no trained {kind} head. Train it first with `do_train`.")
-
     @property
     def evaluates_each_epoch(self) -> bool:
-        return self.actions.do_eval
+        return self.actions.do_eval or self.reader.always_evaluates or bool(self.options.given("eval_fraction"))
 
     @property
     def record_settings(self) -> dict[str, Any]:
@@ -214,19 +169,6 @@ class Problem(ABC):
     def finish(self, run: Run, result: Result) -> Result:
         """A last change to the model, from its scores."""
         return result
-
-
-def one_weight_each(batch: Tensors) -> Tensors:
-    return {"loss": tf.ones(tf.shape(batch["input_ids"])[:1])}
-
-
-def softened_divergence(targets: Tensors, outputs: Tensors) -> tf.Tensor:
-    """The KL divergence from a teacher's probabilities at a raised temperature (Hinton et al., 2015)."""
-    total = 0.0
-    for name, theirs in targets.items():
-        wanted, found = (tf.nn.log_softmax(logits / _TEMPERATURE) for logits in (theirs, outputs[name]))
-        total += tf.reduce_sum(tf.exp(wanted) * (wanted - found), axis=-1)
-    return total * _TEMPERATURE**2 / len(targets)
 
 
 def in_rows_of(batch: Features, length: int) -> Features:

@@ -1,6 +1,6 @@
 from bert_tf.tasks.options import FineTuning
 from data_prep.datasets.user_data import ColumnNames
-from data_prep.options import count, share, switch, text
+from data_prep.options import count, switch, text
 
 
 class ClassificationOptions(ColumnNames, FineTuning):
@@ -10,6 +10,7 @@ class ClassificationOptions(ColumnNames, FineTuning):
     multi_label: bool | None = switch(
         None, "A row has any number of labels: a list, a cell with | ; or commas, or columns of 0 and 1."
     )
+    label_separator: str | None = text(None, "What stands between a cell's labels. Default: | ; # or else a comma.")
     tune_thresholds: bool = switch(False, "Give each of those labels the threshold with its best F1 on the evaluation.")
     class_weight: str | None = text(None, "Weighs each class against how common it is.", ["balanced"])
     skip_labels: str | None = text(None, "Leaves out the rows with these labels, separated by commas.")
@@ -19,4 +20,3 @@ class ClassificationOptions(ColumnNames, FineTuning):
         ["head", "head_tail", "windows"],
     )
     max_windows: int = count(16, "The most windows that are read of one text.")
-    eval_fraction: float = share(0.1, "With no `eval_file`, the share of `train_file` to hold out.")

@@ -2,8 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -15,25 +14,24 @@ from bert_tf.tasks.classification.targets import (
     Classes,
     Target,
 )
-from bert_tf.tasks.problem import Problem, Split
-from bert_tf.training.gradients import Objective
+from bert_tf.tasks.problem import Problem
+from bert_tf.tasks.reader import Split
+from bert_tf.training.objective import Objective
 from bert_tf.training.reports import Scores, new_figure, save_figure, write_label_table
-from data_prep.datasets import user_data
 from data_prep.datasets.texts import classification_features
-from data_prep.io.console import InputError, note
-from data_prep.io.sources import Source
-from data_prep.io.tables import write_table
+from data_prep.io.console import note
+from data_prep.io.table_writing import write_table
 from data_prep.text.sequences import Features
 
 _MOST_CLASSES_DRAWN = 40
 
 
 class Classification(Problem):
-    """A subclass reads the examples, and sets the `target` and its `metrics`. The first of those is the headline."""
+    """A subclass sets the `target` and its `metrics`. The first of those is the headline."""
 
     target: Target
     metrics: tuple[str, ...]
-    taught = ("logits",)
+    distilled_outputs = ("logits",)
 
     @property
     def objective(self) -> Objective:  # type: ignore[override]
@@ -50,14 +48,6 @@ class Classification(Problem):
     @property
     def labels(self) -> tuple[str, ...]:
         return self.spec.head.labels
-
-    def read_unlabelled(self, source: Source) -> Sequence[Any]:
-        names = user_data.ColumnNames(**self.settings.columns or {})
-        table = user_data.open_table(source, names)
-        columns = user_data.find_columns(table, names, labelled=False)
-        if bool(columns.text_pair_column) != self.spec.text.text_pair:
-            raise InputError(f"{source.name} must have as many columns of text as the training data.")
-        return [example._replace(label=self.target.blank) for example in user_data.texts_of(table, columns)]
 
     def teacher_losses(self, targets: Tensors, outputs: Tensors) -> tf.Tensor:
         return self.target.teacher_losses(targets["logits"], outputs["logits"])

@@ -7,15 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-import scipy.special
-import tensorflow as tf
-from keras import ops
 
-from bert_tf.model.kernels import Tensor, Tensors
+from bert_tf.lazy import ops, special, tf
 from bert_tf.tasks.classification.metrics import best_threshold, metric
 from bert_tf.tasks.classification.options import ClassificationOptions
-from bert_tf.tasks.problem import one_weight_each, softened_divergence
-from bert_tf.training.gradients import Objective
+from bert_tf.training.objective import Objective, Tensor, Tensors, one_weight_each, softened_divergence
 from bert_tf.weights.heads import ClassifierHead
 from data_prep.datasets import user_data
 from data_prep.datasets.user_data import ColumnNames
@@ -39,7 +35,11 @@ class Target(ABC):
         return None
 
     @abstractmethod
-    def labels_in(self, table: Table, columns: ColumnNames) -> Sequence[Any]: ...
+    def labels_in(self, table: Table, columns: ColumnNames, separator: str | None = None) -> Sequence[Any]: ...
+
+    def shown(self, label: Any) -> tuple[str | float, ...]:
+        """A row's label as a person would read it."""
+        return label if isinstance(label, tuple) else (label,)
 
     def true(self, batch: Tensors) -> Tensor:
         return batch["label_ids"][:, 0]
@@ -110,7 +110,7 @@ class Classes(Categorical):
     def __str__(self) -> str:
         return f"{len(self.names)} classes ({some(list(self.names), 6)})"
 
-    def labels_in(self, table: Table, columns: ColumnNames) -> Sequence[Any]:
+    def labels_in(self, table: Table, columns: ColumnNames, separator: str | None = None) -> Sequence[Any]:
         return user_data.class_names(user_data.label_cells(table, columns), self.names)
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
@@ -126,7 +126,7 @@ class Classes(Categorical):
         return softened_divergence({"logits": theirs}, {"logits": own})
 
     def values(self, logits: np.ndarray) -> np.ndarray:
-        return scipy.special.softmax(logits, axis=1)
+        return special.softmax(logits, axis=1)
 
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         return logits.argmax(axis=1)
@@ -157,14 +157,19 @@ class SeveralLabels(Categorical):
     def blank(self) -> Any:
         return (0.0,) * len(self.names)
 
-    def labels_in(self, table: Table, columns: ColumnNames) -> Sequence[Any]:
+    def labels_in(self, table: Table, columns: ColumnNames, separator: str | None = None) -> Sequence[Any]:
         if all(table.find([name]) is not None for name in self.names):
             return user_data.column_targets(table, self.names, binary=True)
-        rows = (user_data.class_names(cells, self.names) for cells in user_data.listed_labels(table, columns))
+        rows = (
+            user_data.class_names(cells, self.names) for cells in user_data.listed_labels(table, columns, separator)
+        )
         return [tuple(float(name in row) for name in self.names) for row in rows]
 
     def true(self, batch: Tensors) -> Tensor:
         return batch["label_ids"]
+
+    def shown(self, label: Any) -> tuple[str | float, ...]:
+        return tuple(name for name, given in zip(self.names, label, strict=True) if given)
 
     def losses(self, batch: Tensors, outputs: Tensors, positive_weights: Any = 1.0) -> Tensors:
         each = tf.nn.weighted_cross_entropy_with_logits(self.true(batch), outputs["logits"], positive_weights)
@@ -179,7 +184,7 @@ class SeveralLabels(Categorical):
         return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tf.sigmoid(theirs), own), axis=1)
 
     def values(self, logits: np.ndarray) -> np.ndarray:
-        return scipy.special.expit(logits).astype(np.float64)
+        return special.expit(logits).astype(np.float64)
 
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         return self.values(logits) > np.array(self.thresholds or 0.5)
@@ -209,14 +214,14 @@ class Number(Target):
     def __str__(self) -> str:
         return "a number"
 
-    def labels_in(self, table: Table, columns: ColumnNames) -> Sequence[Any]:
+    def labels_in(self, table: Table, columns: ColumnNames, separator: str | None = None) -> Sequence[Any]:
         return user_data.targets_of(user_data.label_cells(table, columns))
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {"loss": tf.square(outputs["logits"][:, 0] - self.true(batch))}
 
     def values(self, logits: np.ndarray) -> np.ndarray:
-        return scipy.special.expit(logits) if self.output else logits
+        return special.expit(logits) if self.output else logits
 
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         return self.values(logits)[:, 0]
@@ -242,7 +247,7 @@ class SeveralNumbers(Target):
     def blank(self) -> Any:
         return (0.0,) * len(self.names)
 
-    def labels_in(self, table: Table, columns: ColumnNames) -> Sequence[Any]:
+    def labels_in(self, table: Table, columns: ColumnNames, separator: str | None = None) -> Sequence[Any]:
         return user_data.column_targets(table, self.names, binary=False)
 
     def true(self, batch: Tensors) -> Tensor:
@@ -278,10 +283,15 @@ def learn_target(table: Table, columns: ColumnNames, options: ClassificationOpti
             raise InputError("`label_column` names several columns. Add `multi_label` for 0 and 1, or `regression`.")
         return SeveralLabels(several) if options.multi_label else SeveralNumbers(several)
     if options.multi_label:
-        cells = [cell for row in user_data.listed_labels(table, columns) for cell in row]
+        cells = [cell for row in user_data.listed_labels(table, columns, options.label_separator) for cell in row]
         if not cells:
             raise InputError(f"{table.source.name}: no row has a label. Check `label_column`.")
+        if options.label_separator is None:
+            user_data.check_labels_are_parted(cells)
+        user_data.warn_of_missing_labels(cells, can_skip=False)
         return SeveralLabels(user_data.classes_of(cells, table.source.name))
+    if options.label_separator:
+        raise InputError("`label_separator` needs `multi_label`.")
     cells = user_data.label_cells(table, columns)
     if options.multi_label is None and options.regression is None:
         user_data.check_labels_are_single(cells)

@@ -5,9 +5,8 @@ from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import SequenceClassifier, one_by_one
 from bert_tf.model.kernels import Tensors
 from bert_tf.serving import limits
-from bert_tf.serving.pipeline import Pipeline, Row, Segment, slide
+from bert_tf.serving.pipeline import Pipeline, Segment, slide
 from bert_tf.serving.text.tokens import count_by, spread
-from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import (
     Target,
@@ -18,6 +17,7 @@ from bert_tf.tasks.problem import Task
 from bert_tf.weights.heads import ClassifierHead
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.texts import head_size, window_stride
+from data_prep.io.sources import Record
 from data_prep.options import Options
 
 
@@ -89,8 +89,8 @@ class Classifier(Pipeline):
         return self.target.answers(self._logits(self.prompted(text), text_pair))
 
     @classmethod
-    def unpadded(cls, row: Row) -> Row:
+    def unpadded(cls, row: Record) -> Record:
         return row | {"labels": list(filter(None, row["labels"]))} if "labels" in row else row
 
 
-TASK = Task(TextClassifier, UserTable, Classifier, ClassificationOptions)
+TASK = Task(TextClassifier, UserTable, Classifier)

@@ -8,41 +8,28 @@ second pass takes those gradients through the model, a micro-batch at a time.
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.embedding.options import EmbeddingOptions
-from bert_tf.tasks.problem import TEACHER, Problem, Split, in_rows_of, one_weight_each
-from bert_tf.training.gradients import Objective
+from bert_tf.tasks.problem import TEACHER, Problem, in_rows_of
+from bert_tf.tasks.reader import Split
+from bert_tf.training.objective import Objective, one_weight_each
 from bert_tf.training.reports import Scores
 from bert_tf.weights.heads import SentenceHead
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.texts import encode_texts
-from data_prep.io.console import InputError, some, warn
-from data_prep.io.sources import Source
-from data_prep.io.tables import read_table
+from data_prep.io.console import InputError
 from data_prep.text.sequences import Features
 
 _SCALE = 20.0  # Of cosines, as in sentence-transformers.
-_COLUMNS = {
-    "anchor": ("anchor", "query", "question"),
-    "positive": ("positive", "passage", "context", "answer"),
-    "negative": ("negative", "hard_negative", "negative_1"),
-}
 _ROWS_PER_SLAB = 1024
 
 
-class Triple(NamedTuple):
-    anchor: str
-    positive: str
-    negative: str = ""
-
-
 def _log_probabilities(vectors: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
-    """[rows, 2 or 3, size] -> [rows, candidates]. `ids` [rows, 2 or 3] are equal for equal texts, and 0 for none."""
+    """[rows, texts, size] -> [rows, candidates]. `ids` [rows, texts] are equal for equal texts, and 0 for none."""
     vectors, rows = tf.math.l2_normalize(vectors, axis=-1), ids.shape[0]
     candidates, candidate_ids = (tf.concat(tf.unstack(each[:, 1:], axis=1), 0) for each in (vectors, ids))
     # No text that is a positive of this anchor, in any row, counts against it.
@@ -82,32 +69,8 @@ class Retrieval(Problem):
     options: EmbeddingOptions
     objective = Objective(one_weight_each, _losses, _cached_gradients)
     headline = "eval_mrr"
-    taught = ("embedding",)
+    distilled_outputs = ("embedding",)
     scores_start = follows_prompt = True
-
-    def read(self, source: Source, role: str) -> list[Triple]:
-        table = read_table(source, [name for names in _COLUMNS.values() for name in names])
-        columns = [table.find(names) for names in _COLUMNS.values()]
-        if None in columns[:2]:
-            raise InputError(
-                f"{source.name} needs the columns anchor and positive. It has: {', '.join(table.columns)}."
-            )
-        if table.find(["label", "score"]) is not None and role == "train":
-            raise InputError(
-                f"{source.name} has labels or scores, but every pair counts as a match. "
-                "Keep only the matches, and drop that column."
-            )
-        if unread := [
-            name for at, name in enumerate(table.columns) if at not in columns and "negative" in name.lower()
-        ]:
-            warn(f"{source.name}: {some(unread)} is not read. Give each negative a row, in the column negative.")
-        triples = []
-        for number, cells in table.rows:
-            texts = ["" if at is None or cells[at] is None else cells[at] for at in columns]
-            if not all(isinstance(text, str) for text in texts) or not all(map(str.strip, texts[:2])):
-                raise InputError(f"{source.place(number)}: the anchor and the positive must each be one text.")
-            triples.append(Triple(*texts[: 3 if role == "train" else 2]))
-        return triples
 
     def describe(self) -> ModelSpec:
         """A sentence encoder keeps its pooling, its length and its prompts. Any other model pools by the mean."""
@@ -128,10 +91,11 @@ class Retrieval(Problem):
         return super().record_settings | {"prompt": self.spec.text.prompt}
 
     def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
-        width = 3 if any(triple.negative for triple in split.examples) else 2
+        width = max(len(list(filter(None, pair))) for pair in split.examples) if split.role == "train" else 2
         ids = {"": 0}
         for at in range(0, len(split.examples), _ROWS_PER_SLAB):
-            texts = [text for triple in split.examples[at : at + _ROWS_PER_SLAB] for text in triple[:width]]
+            filled_up = ((*pair, *[""] * width)[:width] for pair in split.examples[at : at + _ROWS_PER_SLAB])
+            texts = [text for pair in filled_up for text in pair]
             features = encode_texts(
                 ((self.spec.text.prompt + text, None) for text in texts), self.tokenizer, self.length, counts
             )

@@ -8,7 +8,6 @@ from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel, one_by_one
 from bert_tf.model.kernels import Tensor, Tensors
 from bert_tf.serving.pipeline import Pipeline
-from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.embedding.problem import Retrieval, with_prompt_tokens
 from bert_tf.tasks.problem import Task
 from bert_tf.weights.heads import SentenceHead
@@ -76,4 +75,4 @@ class Embedder(Pipeline):
         return self.run(self.truncated(self.leading(self.prompted(text))))
 
 
-TASK = Task(SentenceEmbedder, Retrieval, Embedder, EmbeddingOptions)
+TASK = Task(SentenceEmbedder, Retrieval, Embedder)

@@ -1,6 +1,6 @@
 from bert_tf.model.config import FROZEN_FEATURES
-from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.options import FineTuning
+from data_prep.datasets.user_data import ColumnNames
 from data_prep.options import count, like, switch, text
 
 
@@ -11,7 +11,10 @@ class EntityOptions(FineTuning):
         None, "The column of the words, counted from 1. Default: the first that is no counter."
     )
     tag_column: int | None = count(None, "The column of the tags. Default: the last that holds tags.")
-    eval_fraction: float = like(ClassificationOptions.eval_fraction)
+    text_column: str | None = like(
+        ColumnNames.text_column, help="A table's text or words. Default: a column with an obvious name."
+    )
+    label_column: str | None = text(None, "Its spans or its tags. Default: a column with an obvious name.")
     document_context: bool = switch(False, "Read each word with its document around it, not just its sentence.")
     frozen_features: str | None = text(
         None, "Freeze the encoder, and train a two-layer BiLSTM on these layers.", [*FROZEN_FEATURES]

@@ -1,7 +1,6 @@
 """Named entities: a tag on each word's first piece, scored by whole entities."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -11,17 +10,17 @@ import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.entities.options import EntityOptions
+from bert_tf.tasks.entities.reader import EntityReader, is_table
 from bert_tf.tasks.entities.settings import EntitySettings
-from bert_tf.tasks.problem import Problem, Split, Splits
-from bert_tf.training.gradients import Objective
+from bert_tf.tasks.problem import Problem
+from bert_tf.tasks.reader import Split
+from bert_tf.training.objective import Objective
 from bert_tf.training.reports import Scores, write_label_table
 from bert_tf.weights.stored import ModelSpec
-from data_prep.datasets import conll, spans
-from data_prep.datasets.user_data import held_out_rows
+from data_prep.datasets import conll
 from data_prep.io import atomic
-from data_prep.io.console import InputError, note, warn
-from data_prep.io.sources import Record, Source
-from data_prep.io.tables import read_table, write_table
+from data_prep.io.console import note
+from data_prep.io.table_writing import write_table
 from data_prep.text.sequences import Features
 
 
@@ -37,86 +36,25 @@ def _precision_recall_f1(hits: int, predicted: int, true: int) -> tuple[float, f
     return hits / max(predicted, 1), hits / max(true, 1), 2 * hits / max(predicted + true, 1)
 
 
-def _is_word_list(cell: Any) -> bool:
-    """Prodigy has "tokens" too, as objects."""
-    return isinstance(cell, list) and all(isinstance(word, str) for word in cell)
-
-
 class Entities(Problem):
     objective = Objective(_weights, _losses)
     headline = "eval_f1"
     options: EntityOptions
-    _reading: dict[str, Any]  # The settings that the training data implies.
-    taught, teaches_tokens = ("logits",), True
-
-    def _json_rows(self, source: Source) -> list[tuple[int, Record]] | None:
-        if (
-            source.rows is None
-            and not source.name.endswith(".parquet")
-            and not re.match(r'\s*(\{\s*"|\[\s*(\{|$))', next(filter(str.strip, source.lines(quiet=True)), ""))
-        ):
-            return None
-        return read_table(source, ()).records()
-
-    def read(self, source: Source, role: str) -> list[conll.Sentence]:
-        labelled, options, rows = role != "predict", self.options, self._json_rows(source)
-        if rows and not any(_is_word_list(rows[0][1].get(key)) for key in ("words", "tokens")):
-            if role == "train":  # Each text is read whole, line breaks and all.
-                cuts_marks = spans.needs_marks_cut(source, rows)
-                self._reading = {"cuts_marks": cuts_marks, "cuts_unspaced": True, "document_context": None}
-            cuts_marks = self._reading.get("cuts_marks", bool(self.source.spec.settings(EntitySettings).cuts_marks))
-            sentences = spans.read_spans(source, rows, labelled, cuts_marks)
-        else:
-            listed = source if rows is None else Source(source.name, [row for _, row in rows])
-            sentences = conll.read_conll(listed, labelled, options.word_column, options.tag_column)
-            if role == "train":
-                self._reading = conll.how_words_are_cut(sentences)
-        if role == "train":
-            self.labels = conll.labels_of(sentences)
-            if len(self.labels) < 2:
-                raise InputError(f"{source.name} marks no entities: every tag is {conll.OUTSIDE}.")
-            if options.document_context and not sentences[-1].document:
-                warn(f"{source.name} has no -DOCSTART- lines, so all of it counts as one document.")
-        elif role == "eval":
-            conll.check_tags(sentences, self.labels, source)
-        return sentences
-
-    def read_splits(self) -> Splits:
-        """Asked to evaluate with no data for it, or given a fraction, training holds out some of its own."""
-        self.require_trained_head("entity")
-        self.labels, self._reading, actions = self.source.spec.head.labels, {}, self.actions
-        wanted = actions.do_eval or self.options.given("eval_fraction")
-        if not (actions.do_train and actions.eval_file is None and wanted and self.options.eval_fraction):
-            return super().read_splits()
-        sentences = self.read(self.input("train"), "train")
-        units = [each.document if self.options.document_context else index for index, each in enumerate(sentences)]
-        distinct = sorted(set(units))
-        held = {distinct[at] for at in held_out_rows([""] * len(distinct), self.options.eval_fraction)}
-        if not held:
-            raise InputError("The training data is too small to hold out a part. Pass `eval_file`.")
-        parts = [
-            [each for each, unit in zip(sentences, units, strict=True) if (unit in held) == side]
-            for side in (False, True)
-        ]
-        note(f"Holding out {len(parts[1]):,} of the {len(sentences):,} sentences for evaluation.")
-        predicts = [Split("predict", self.read(self.input("predict"), "predict"))] if actions.do_predict else []
-        return Splits([Split("train", parts[0])], [Split("eval", parts[1])], predicts)
-
-    def read_unlabelled(self, source: Source) -> list[conll.Sentence]:
-        """Numbered apart, so that no window holds both labelled words and these."""
-        return [each._replace(document=-1 - each.document) for each in self.read(source, "predict")]
+    reader: EntityReader
+    distilled_outputs, distills_each_token = ("logits",), True
 
     def describe(self) -> ModelSpec:
+        self.labels = self.reader.labels
         spec, options = self.spec_with(self.labels), self.options
         if self.actions.do_train:
             spec = spec.with_settings(EntitySettings, document_context=False)
             spec = spec.with_head(frozen_features=options.frozen_features)
             if options.frozen_features and not options.given("bilstm_layers"):
                 spec = spec.with_head(bilstm_layers=2)
-        if "document_context" not in self._reading:
+        if "document_context" not in self.reader.cutting:
             own = self.source.spec.settings(EntitySettings)
             spec = spec.with_settings(EntitySettings, **self.given_or_kept(document_context=own.document_context))
-        return spec.with_settings(EntitySettings, **self._reading)
+        return spec.with_settings(EntitySettings, **self.reader.cutting)
 
     @property
     def document_context(self) -> bool | None:
@@ -163,8 +101,8 @@ class Entities(Problem):
         write_label_table(os.path.join(folder, "per_type.tsv"), "type", rows)
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
-        """The input's lines, each word's with its IOB2 tag as one more column. For JSON, each text's words and tags."""
-        if self._json_rows(self.input("predict")) is not None:
+        """The input's lines, with each word's IOB2 tag as one more column. For a table, its words and tags."""
+        if is_table(source := self.reader.input("predict"), self.options):
             tagged = zip(
                 (sentence.words for sentence in split.examples), self._predicted_tags(split, outputs), strict=True
             )
@@ -172,7 +110,7 @@ class Entities(Problem):
             return note(
                 f"Wrote {os.path.join(folder, 'predictions.jsonl')}. For character spans, use `bert-tf predict`."
             )
-        lines = list(self.input("predict").lines(quiet=True))
+        lines = list(source.lines(quiet=True))
         for sentence, tags in zip(split.examples, self._predicted_tags(split, outputs), strict=True):
             for at, tag in enumerate(tags, sentence.line - 1):
                 lines[at] = lines[at].rstrip(" \t") + ("\t" if "\t" in lines[at] else " ") + tag

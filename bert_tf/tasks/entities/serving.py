@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors
 from bert_tf.serving import limits
-from bert_tf.serving.pipeline import Pipeline, Row, slide
+from bert_tf.serving.pipeline import Pipeline, slide
 from bert_tf.serving.text.tokens import (
     Tokens,
     after,
@@ -23,6 +23,7 @@ from bert_tf.serving.text.wordpiece import PlainTokenizer
 from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, split_tag
+from data_prep.io.sources import Record
 from data_prep.options import Options
 from data_prep.text.vocab import Specials, Vocab
 from data_prep.text.wordpiece import UNSPACED_RANGES
@@ -69,7 +70,7 @@ class EntityFinder(Pipeline):
         return self.spec.settings(EntitySettings)
 
     @classmethod
-    def unpadded(cls, row: Row) -> Row:
+    def unpadded(cls, row: Record) -> Record:
         # An export of format version 1 has no score.
         names = [name for name in ("type", "text", "start", "end", "score") if name in row]
         found = [dict(zip(names, values, strict=True)) for values in zip(*map(row.__getitem__, names), strict=True)]

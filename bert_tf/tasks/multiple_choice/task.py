@@ -17,11 +17,10 @@ from bert_tf.tasks.classification.problem import Classification
 from bert_tf.tasks.classification.targets import (
     Classes,
 )
-from bert_tf.tasks.problem import Split, Task, in_rows_of
+from bert_tf.tasks.problem import Task, in_rows_of
+from bert_tf.tasks.reader import Split
 from bert_tf.weights.stored import ModelSpec
-from data_prep.datasets.swag import read_swag
-from data_prep.datasets.texts import Choices, choice_features
-from data_prep.io.sources import Source
+from data_prep.datasets.texts import choice_features
 from data_prep.text.sequences import Features
 
 _NO_CHOICE = -1e4
@@ -37,12 +36,6 @@ class MultipleChoiceModel(SequenceClassifier):
 class MultipleChoice(Classification):
     target = Classes()
     metrics = ("accuracy",)
-
-    def read(self, source: Source, role: str) -> list[Choices]:
-        return read_swag(source, labelled=role != "predict")
-
-    def read_unlabelled(self, source: Source) -> list[Choices]:
-        return self.read(source, "predict")
 
     def describe(self) -> ModelSpec:
         return self.spec_with(text_pair=True)

@@ -27,8 +27,8 @@ from bert_tf.weights.transfer import assign_tensors, tensors_of
 from data_prep.io.console import InputError, note, warn
 from data_prep.pretraining.masking import Masking, mask
 from data_prep.records.reader import RecordSet, find_record_files
-from data_prep.text.defined import DefinedVocab, parse_definition
 from data_prep.text.sequences import Features
+from data_prep.text.tokenizer_json import JsonVocab, parse_definition
 from data_prep.text.vocab import Vocab
 
 _EVALUATION_MASK_SEED = 0  # Fixed, so that runs are scored on the same masks.
@@ -135,9 +135,7 @@ def _open_source(run: Run, records: dict[str, RecordSet], options: PreTraining) 
     """A new model takes its vocabulary from the records."""
     main = records["input_file"]
     tokens, definition, origin = _stated(main, "vocab"), _stated(main, "tokenizer"), f"the one of {main.paths[0]}"
-    vocab = (
-        DefinedVocab(parse_definition(definition, origin), origin) if definition else tokens and Vocab(tokens, origin)
-    )
+    vocab = JsonVocab(parse_definition(definition, origin), origin) if definition else tokens and Vocab(tokens, origin)
     fallback = vocab, _stated(main, "do_lower_case")
     source = open_model(run.model_to_use(options.init_checkpoint, options.do_train), options, fallback)
     for each in records.values():

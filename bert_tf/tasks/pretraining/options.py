@@ -2,6 +2,7 @@ from bert_tf.tasks.options import Actions, FineTuning, Outputs
 from bert_tf.training.options import Cadence, Hardware, Schedule
 from bert_tf.weights.options import ModelChanges
 from bert_tf.weights.stored import StoredModel
+from data_prep.datasets.user_data import ColumnNames
 from data_prep.options import Accepts, Path, PathLike, count, like, number, path, share, switch, text
 from data_prep.pretraining.masking import Masking
 
@@ -22,6 +23,8 @@ class LateMasking(Masking):
 
 class MaskedWordOptions(LateMasking, FineTuning):
     """Masked words"""
+
+    text_column: str | None = like(ColumnNames.text_column)
 
 
 class PreTraining(Outputs, ModelChanges, Schedule, LateMasking, Cadence, Hardware):

@@ -8,11 +8,12 @@ import tensorflow as tf
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
 from bert_tf.serving import limits
-from bert_tf.serving.pipeline import Pipeline, Row, Segment
+from bert_tf.serving.pipeline import Pipeline, Segment
 from bert_tf.serving.text.tokens import at, spread
 from bert_tf.weights.stored import ModelSpec
+from data_prep.io.sources import Record
 from data_prep.options import Options
-from data_prep.text.defined import DefinedVocab
+from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Specials
 
 _TOP_TOKENS = 5
@@ -34,7 +35,7 @@ class MaskFiller(Pipeline):
         return super().token_example() | {"masked_lm_positions": np.ones((1, 2), np.int32)}
 
     @classmethod
-    def unpadded(cls, row: Row) -> Row:
+    def unpadded(cls, row: Record) -> Record:
         masks = sum(any(probabilities) for probabilities in row["probabilities"])
         return {name: row[name][:masks] for name in ("tokens", "probabilities")}
 
@@ -45,7 +46,7 @@ class MaskFiller(Pipeline):
     def __call__(self, text: tf.Tensor) -> Tensors:
         mask, mask_id = self.vocab.specials.mask, self.vocab.mask_id
         # Tokenizing would split [MASK] in three. So tokenize around it, and put a mask after every stretch.
-        takes_spaces = isinstance(self.vocab, DefinedVocab) and self.vocab.mask_takes_spaces
+        takes_spaces = isinstance(self.vocab, JsonVocab) and self.vocab.mask_takes_spaces
         either = "|".join(map(re.escape, (mask, Specials().mask)))  # BERT's spelling works for every family.
         text = tf.strings.regex_replace(text, (r"\s*" if takes_spaces else "") + f"(?:{either})", mask)
         stretches = tf.strings.split(text, mask)

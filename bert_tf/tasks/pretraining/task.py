@@ -4,7 +4,6 @@ from bert_tf.model import kernels
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensors
-from bert_tf.tasks.pretraining.options import MaskedWordOptions
 from bert_tf.tasks.pretraining.serving import MaskFiller
 from bert_tf.tasks.pretraining.texts import MaskedWords
 from bert_tf.tasks.problem import Task
@@ -51,4 +50,4 @@ class PreTrainingModel(TaskModel):
         return outputs
 
 
-TASK = Task(PreTrainingModel, MaskedWords, MaskFiller, MaskedWordOptions)
+TASK = Task(PreTrainingModel, MaskedWords, MaskFiller)

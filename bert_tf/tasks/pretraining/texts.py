@@ -8,12 +8,10 @@ from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.pretraining import objective
 from bert_tf.tasks.pretraining.objective import unused_weights
 from bert_tf.tasks.pretraining.options import MaskedWordOptions
-from bert_tf.tasks.problem import Problem, Split
+from bert_tf.tasks.problem import Problem
+from bert_tf.tasks.reader import Split
 from bert_tf.training.reports import Scores
 from bert_tf.weights.stored import Arrays, ModelSpec
-from data_prep.datasets import user_data
-from data_prep.datasets.texts import Example
-from data_prep.io.sources import Source
 from data_prep.pretraining.masking import mask
 from data_prep.text.sequences import Features
 
@@ -26,10 +24,6 @@ class MaskedWords(Problem):
     options: MaskedWordOptions
     objective = objective.OBJECTIVE
     headline = "masked_lm_accuracy"
-
-    def read(self, source: Source, role: str) -> list[Example]:
-        table = user_data.open_table(source, user_data.ColumnNames())
-        return user_data.texts_of(table, user_data.find_columns(table, user_data.ColumnNames(), labelled=False))
 
     def describe(self) -> ModelSpec:
         return self.spec_with().with_head(next_sentence=False)

@@ -11,21 +11,22 @@ import tensorflow as tf
 from official.nlp.tools import squad_evaluate_v1_1, squad_evaluate_v2_0
 
 from bert_tf.model.kernels import Tensors
-from bert_tf.tasks.problem import Problem, Split, Splits, one_weight_each
+from bert_tf.tasks.problem import Problem
 from bert_tf.tasks.question_answering.answers import Answers, character_scores, find_answers
 from bert_tf.tasks.question_answering.options import SquadOptions
+from bert_tf.tasks.question_answering.reader import QuestionReader
 from bert_tf.tasks.question_answering.settings import QuestionSettings
-from bert_tf.training.gradients import Objective
+from bert_tf.tasks.reader import Split
+from bert_tf.training.objective import Objective, one_weight_each
 from bert_tf.training.reports import Scores
 from bert_tf.training.run import Run
 from bert_tf.training.train import Result
 from bert_tf.weights.folder import stored_text_settings
 from bert_tf.weights.locate import MODEL_FOLDER
 from bert_tf.weights.stored import ModelSpec
-from data_prep.datasets.squad import Paragraph, Question, Windowing, read_squad, squad_features, windows_of
+from data_prep.datasets.squad import Question, Windowing, squad_features, windows_of
 from data_prep.io import atomic
-from data_prep.io.console import InputError, note
-from data_prep.io.sources import Source
+from data_prep.io.console import note
 from data_prep.text.sequences import Features
 
 _PARTS = {"HasAns": "has_answer", "NoAns": "no_answer"}
@@ -64,44 +65,13 @@ def _official_scores(answers: dict[Question, Answers], threshold: float | None) 
     return result | {"best_exact_match": sweep["final_exact"], "best_f1": sweep["final_f1"], "best_threshold": best}
 
 
-def _has_answers(split: Split) -> bool:
-    return all(question.answers is not None for paragraph in split.examples for question in paragraph.questions)
-
-
 class Squad(Problem):
     options: SquadOptions
+    reader: QuestionReader
     objective = Objective(one_weight_each, _losses)
     headline = "f1"
-    taught, teaches_tokens = ("start_logits", "end_logits"), True
+    distilled_outputs, distills_each_token = ("start_logits", "end_logits"), True
     _decoded: tuple[Features | None, dict[Question, Answers]] = None, {}
-
-    @property
-    def has_negatives(self) -> bool:
-        if self.options.version_2_with_negative is not None:
-            return self.options.version_2_with_negative
-        own = self.source.spec.settings(QuestionSettings)
-        return self.uses_trained_head and own.null_score_diff_threshold is not None
-
-    def read(self, source: Source, role: str) -> list[Paragraph]:
-        return read_squad(source, self.has_negatives, for_training=role == "train")
-
-    def read_splits(self) -> Splits:
-        actions = self.actions
-        if actions.eval_file is not None or not (actions.do_eval or actions.do_predict):
-            splits = super().read_splits()
-        else:  # As in the original, one file serves evaluation and prediction, and its records are eval.tf_record.
-            train = [Split("train", self.read(self.input("train"), "train"))] if actions.do_train else []
-            dev = Split("eval", self.read(self.input("predict"), "predict"))
-            splits = Splits(
-                train, [dev] if actions.do_eval or _has_answers(dev) else [], [dev] if actions.do_predict else []
-            )
-        if not all(map(_has_answers, splits.evals)):
-            raise InputError("Scoring needs answers, but some of the questions to score have none.")
-        if self.options.store_best_threshold and not (splits.evals and self.has_negatives):
-            raise InputError(
-                "`store_best_threshold` needs `version_2_with_negative`, and questions with answers to score."
-            )
-        return splits
 
     def describe(self) -> ModelSpec:
         spec = self.spec_with(text_pair=True)
@@ -115,7 +85,7 @@ class Squad(Problem):
             # A finished run that is repeated keeps the threshold that was stored with it.
             stored = stored_text_settings(os.path.join(self.options.output_dir, MODEL_FOLDER))
             threshold = stored.get("null_score_diff_threshold") or threshold
-        threshold = (threshold or 0.0) if self.has_negatives else None
+        threshold = (threshold or 0.0) if self.reader.has_negatives else None
         return spec.with_settings(QuestionSettings, null_score_diff_threshold=threshold)
 
     def finish(self, run: Run, result: Result) -> Result:

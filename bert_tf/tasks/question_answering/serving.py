@@ -4,11 +4,12 @@ import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors
 from bert_tf.serving import limits
-from bert_tf.serving.pipeline import Pipeline, Row, slide
+from bert_tf.serving.pipeline import Pipeline, slide
 from bert_tf.serving.text.tokens import at, substrings
 from bert_tf.tasks.question_answering.options import Answering
 from bert_tf.tasks.question_answering.settings import QuestionSettings
 from bert_tf.weights.stored import ModelSpec
+from data_prep.io.sources import Record
 from data_prep.options import Options
 
 _NO_SPAN = -1e30
@@ -30,7 +31,7 @@ class QuestionAnswerer(Pipeline):
         return spec.with_settings(QuestionSettings, **options.given(*Answering.declared()))
 
     @classmethod
-    def unpadded(cls, row: Row) -> Row:
+    def unpadded(cls, row: Record) -> Record:
         return {name: row[name] for name in ("answer", "start", "end", "score")}
 
     @property

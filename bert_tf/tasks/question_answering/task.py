@@ -4,7 +4,6 @@ from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.problem import Task
-from bert_tf.tasks.question_answering.options import SquadOptions
 from bert_tf.tasks.question_answering.problem import Squad
 from bert_tf.tasks.question_answering.serving import QuestionAnswerer
 
@@ -20,4 +19,4 @@ class SpanExtractor(TaskModel):
         return {"start_logits": logits[:, :, 0], "end_logits": logits[:, :, 1]}
 
 
-TASK = Task(SpanExtractor, Squad, QuestionAnswerer, SquadOptions)
+TASK = Task(SpanExtractor, Squad, QuestionAnswerer)

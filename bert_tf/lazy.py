@@ -1,0 +1,17 @@
+"""TensorFlow and Keras for modules that must also load without them. Each is imported when it is first used."""
+
+import importlib
+from typing import Any
+
+
+class _LazyModule:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(importlib.import_module(self._name), attribute)
+
+
+tf: Any = _LazyModule("tensorflow")
+ops: Any = _LazyModule("keras.ops")
+special: Any = _LazyModule("scipy.special")

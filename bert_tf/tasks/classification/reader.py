@@ -1,0 +1,127 @@
+"""Texts or pairs of texts with their labels, from the user's own table."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from bert_tf.tasks.classification.options import ClassificationOptions
+from bert_tf.tasks.classification.settings import ClassifierSettings
+from bert_tf.tasks.classification.targets import Categorical, SeveralLabels, Target, learn_target, target_of
+from bert_tf.tasks.reader import Item, Reader, Split, Splits
+from bert_tf.weights.heads import ClassifierHead
+from data_prep.datasets import user_data
+from data_prep.datasets.fields import account_for
+from data_prep.datasets.texts import Example
+from data_prep.datasets.user_data import ColumnNames
+from data_prep.io.console import InputError, note, some, warn
+from data_prep.io.sources import Source
+from data_prep.io.tables import Table, read_table
+from data_prep.text.tokenizer_json import JsonVocab
+
+
+class TableReader(Reader):
+    """The first file settles the `columns` and the `target` for all."""
+
+    options: ClassificationOptions
+    options_class = ClassificationOptions
+    always_evaluates = True
+    columns: ColumnNames
+    target: Target
+
+    def read_splits(self) -> Splits:
+        actions, options = self.actions, self.options
+        if not (actions.do_train or actions.do_eval or actions.do_predict):
+            raise InputError(
+                "Pass `do_train`, `do_eval` or `do_predict`. To only export a model, use `bert-tf export`."
+            )
+        if options.skip_labels and options.multi_label:
+            raise InputError("`skip_labels` is for rows with one label, not for `multi_label`.")
+        if not actions.do_train:
+            own = self.trained_spec("classification", "classifier")
+            self.target = target_of(own.head_as(ClassifierHead), own.settings(ClassifierSettings).thresholds)
+        splits = super().read_splits()
+        if options.tune_thresholds and not (isinstance(self.target, SeveralLabels) and splits.evals):
+            raise InputError("`tune_thresholds` needs `multi_label`, and rows to evaluate.")
+        return splits
+
+    def read(self, source: Source, role: str) -> Split:
+        options = self.options
+        as_it_came = read_table(source, user_data.likely_columns(options))
+        table = self.chosen(as_it_came, role, options.named)
+        if not hasattr(self, "columns"):
+            self._find_columns(table, labelled=role != "predict")
+        if role == "predict":
+            return Split(role, self._examples(table, [self.target.blank] * len(table.rows)), table=as_it_came)
+        table = table.with_class_names() if self._takes_class_names else table
+        if options.skip_labels:
+            skipped = [label.strip() for label in options.skip_labels.split(",")]
+            table = user_data.without_labels(table, self.columns, skipped)
+        if role == "train" and self.actions.do_train:
+            self.target = learn_target(table, self.columns, options)
+            texts = " and ".join(repr(name) for name in self._text_columns)
+            note(f"Learning {self.columns.label_column!r}, {self.target}, from {texts}.")
+        labels = self.target.labels_in(table, self.columns, options.label_separator)
+        examples = self._examples(table, labels)
+        names = self.target.names if self._has_label_columns(table) else user_data.label_columns(table, self.columns)
+        used = [table.find([name]) for name in (*self._text_columns, *names)]
+        # Beside a gold label, as in MNLI, the single annotators' votes say nothing more.
+        votes = [f"label{number}" for number in range(1, 10)] if self.columns.label_column == "gold_label" else []
+        return Split(role, examples, table=table, account=account_for(table, used, options, used[-1], votes))
+
+    def read_unlabelled(self, source: Source) -> Sequence[Any]:
+        table = user_data.open_table(source, self.columns)
+        return self._examples(table, [self.target.blank] * len(table.rows))
+
+    def items(self, example: Example) -> Iterable[Item]:
+        texts = (example.text,) if example.text_pair is None else (example.text, example.text_pair)
+        return [Item(texts, self.target.shown(example.label))]
+
+    def stratum(self, example: Example) -> Any:
+        return example.label
+
+    @property
+    def _text_columns(self) -> list[str]:
+        return [name for name in (self.columns.text_column, self.columns.text_pair_column) if name]
+
+    @property
+    def _takes_class_names(self) -> bool:
+        """A model that learned the classes' numbers is scored on those."""
+        if self.actions.do_train:
+            return not self.options.regression
+        numbered = all(name.removeprefix("LABEL_").isdigit() for name in self.target.names)
+        return isinstance(self.target, Categorical) and not numbered
+
+    @property
+    def _strips(self) -> bool:
+        """Spaces around a text are kept for a tokenizer that may read them, as `predict` keeps them."""
+        return not (self.model and isinstance(self.model.spec.vocab, JsonVocab))
+
+    def _has_label_columns(self, table: Table) -> bool:
+        """Whether each of several labels or numbers has a column of its own."""
+        target = getattr(self, "target", None)
+        return bool(target and target.blank) and all(table.find([name]) is not None for name in self.target.names)
+
+    def _find_columns(self, table: Table, labelled: bool) -> None:
+        """A model that is used as it is looks first for the columns that it trained on."""
+        own = None if self.actions.do_train or not self.model else self.model.spec
+        trained = (own and own.settings(ClassifierSettings).columns) or {}
+        present = {option: name for option, name in trained.items() if table.find([name]) is not None}
+        if self.options.given("text_column") or not present.keys() >= trained.keys() - {"label_column"}:
+            present = {option: name for option, name in present.items() if option == "label_column"}
+        names = ColumnNames(**present | self.options.given(*ColumnNames.declared()))
+        self.columns = user_data.find_columns(table, names, labelled and not self._has_label_columns(table))
+        is_pair = self.columns.text_pair_column is not None
+        if self.model and own and own.text.text_pair not in (None, is_pair):
+            trained_on = "single texts" if is_pair else "pairs of texts"
+            raise InputError(
+                f"{self.model.origin} was trained on {trained_on}. Check `text_column` and `text_pair_column`."
+            )
+
+    def _examples(self, table: Table, labels: Sequence[Any]) -> list[Example]:
+        examples, source = user_data.texts_of(table, self.columns, self._strips), table.source
+        rows = zip(table.rows, examples, strict=True)
+        if empty := [str(number) for (number, _), each in rows if not (each.text + (each.text_pair or "")).strip()]:
+            warn(f"{source.name}: the text is empty on {source.unit} {some(empty)}. Such rows are kept.")
+        return [example._replace(label=label) for example, label in zip(examples, labels, strict=True)]
+
+
+READER = TableReader

@@ -1,0 +1,41 @@
+from collections.abc import Hashable, Iterable, Sequence
+
+from bert_tf.tasks.embedding.options import EmbeddingOptions
+from bert_tf.tasks.reader import Item, Reader, Split
+from data_prep.datasets.fields import account_for
+from data_prep.datasets.pairs import ANCHORS, POSITIVES, Pair, pair_columns, pairs_of
+from data_prep.io.console import InputError
+from data_prep.io.sources import Source
+
+
+class PairReader(Reader):
+    options_class = EmbeddingOptions
+    example_name = "pairs"
+
+    def read(self, source: Source, role: str) -> Split:
+        table = self.table(source, role, [*ANCHORS, *POSITIVES])
+        columns, graded = pair_columns(table), table.find(["label", "score"])
+        name = None if graded is None else table.columns[graded]
+        if role == "train" and name not in (None, *table.followed, *self.options.ignored):
+            raise InputError(
+                f"{source.name} has labels or scores, but every pair counts as a match. "
+                f"Keep only the matches, as with `where={name}=1`."
+            )
+        used = columns if role == "train" else columns[:2]  # The scores rank the positives alone.
+        negatives = [table.columns[at] for at in columns[2:]]
+        account = None if role == "predict" else account_for(table, used, self.options, known=negatives)
+        table, pairs = pairs_of(table, used)
+        return Split(role, pairs, table=table, account=account)
+
+    def items(self, example: Pair) -> Iterable[Item]:
+        anchor, positive, *negatives = example
+        return [
+            Item((anchor, positive), ("match",)),
+            *(Item((anchor, text), ("no match",)) for text in negatives if text),
+        ]
+
+    def groups(self, examples: Sequence[Pair]) -> Sequence[Hashable]:
+        return [anchor for anchor, *_ in examples]
+
+
+READER = PairReader

@@ -1,0 +1,114 @@
+"""What a run read, summed up for a person: for `bert-tf inspect`, for warnings, and for the report."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bert_tf.tasks.reader import Item, Reader, Split, Splits
+from data_prep.datasets.fields import Account
+from data_prep.io.console import some, warn
+
+_SAMPLES, _MEASURED = 5, 2000
+
+
+class Placed(NamedTuple):
+    place: str  # Such as "line 4".
+    item: Item
+
+
+class Spread(NamedTuple):
+    least: float
+    median: float
+    high: float  # The 95th percentile.
+    most: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Spread":
+        return cls(*np.percentile(values, [0, 50, 95, 100], method="nearest").tolist())
+
+
+class Overview(NamedTuple):
+    """Of one labelled split. `lengths` are in `length_unit`, and `numbers` are the labels that are quantities."""
+
+    name: str
+    source: str
+    count: int  # type: ignore[assignment]
+    account: Account | None
+    samples: list[Placed]
+    label_counts: list[tuple[str, int]]
+    numbers: Spread | None
+    lengths: Spread
+    length_unit: str
+    conflicts: list[list[Placed]]  # Each is one text's different labels.
+    also_in_training: list[Placed]
+
+
+def _evenly(entries: list[Placed], count: int) -> list[Placed]:
+    return [entries[at] for at in sorted(set(np.linspace(0, len(entries) - 1, count).round().astype(int)))]
+
+
+def _key(item: Item) -> tuple[str, ...]:
+    return tuple(" ".join(text.split()) for text in item.texts)
+
+
+def _placed(reader: Reader, split: Split) -> list[Placed]:
+    table = split.table
+    numbers = [number for number, _ in table.rows] if table else range(1, len(split.examples) + 1)
+    unit = table.source.unit if table else "example"
+    return [
+        Placed(f"{unit} {number + (at if unit == 'question' else 0)}", item)
+        for number, example in zip(numbers, split.examples, strict=True)
+        for at, item in enumerate(reader.items(example))
+    ]
+
+
+def _conflicts(entries: list[Placed]) -> list[list[Placed]]:
+    by_text: dict[tuple[str, ...], dict[object, Placed]] = defaultdict(dict)
+    for entry in entries:
+        texts, labels, spans = entry.item
+        marked = tuple((texts[-1][start:end], label) for start, end, label in spans)
+        by_text[_key(entry.item)].setdefault((labels, marked), entry)
+    return [list(versions.values()) for versions in by_text.values() if len(versions) > 1]
+
+
+def overviews(reader: Reader, splits: Splits, tokenize: Callable[[str], Sequence[int]] | None = None) -> list[Overview]:
+    """Lengths are measured on a sample of the rows, in tokens if there is a way to `tokenize`, and else in words."""
+    found, trained_on = [], set()  # type: ignore[var-annotated]
+    for split in (*splits.train, *splits.evals):
+        if not (entries := _placed(reader, split)):
+            continue
+        labels = [label for _, item in entries for label in (*item.labels, *(span[2] for span in item.spans))]
+        numbers = [label for label in labels if not isinstance(label, str)]
+        lengths = [
+            sum(len((tokenize or str.split)(text)) for text in item.texts) for _, item in _evenly(entries, _MEASURED)
+        ]
+        overview = Overview(
+            name=split.name,
+            source=split.table.source.name if split.table else split.name,
+            count=len(entries),
+            account=split.account,
+            samples=_evenly(entries, _SAMPLES),
+            label_counts=Counter(label for label in labels if isinstance(label, str)).most_common(),
+            numbers=Spread.of(numbers) if numbers else None,
+            lengths=Spread.of(lengths),
+            length_unit="tokens" if tokenize else "words",
+            conflicts=_conflicts(entries),
+            also_in_training=[entry for entry in entries if trained_on and _key(entry.item) in trained_on],
+        )
+        found.append(overview)
+        if split.role == "train":
+            trained_on = {_key(item) for _, item in entries}
+    return found
+
+
+def warn_of_repeats(overview: Overview) -> None:
+    if conflicts := overview.conflicts:
+        places = some([" and ".join(place for place, _ in versions[:2]) for versions in conflicts])
+        warn(f"{overview.source}: {len(conflicts):,} texts have different labels in different rows ({places}).")
+    if shared := overview.also_in_training:
+        warn(
+            f"{overview.source}: {len(shared):,} of the {overview.count:,} examples to score are also trained on "
+            f"({some([place for place, _ in shared])}), so the scores may be too high."
+        )

@@ -1,0 +1,26 @@
+from collections.abc import Iterable
+
+from bert_tf.tasks.pretraining.options import MaskedWordOptions
+from bert_tf.tasks.reader import Item, Reader, Split
+from data_prep.datasets import user_data
+from data_prep.datasets.fields import account_for
+from data_prep.datasets.texts import Example
+from data_prep.io.sources import Source
+
+
+class TextReader(Reader):
+    options_class = MaskedWordOptions
+
+    def read(self, source: Source, role: str) -> Split:
+        names = user_data.ColumnNames.of(self.options)
+        table = self.table(source, role, user_data.likely_columns(names), names.named)
+        columns = user_data.find_columns(table, names, labelled=False)
+        # A label says nothing about which words are in a text.
+        account = account_for(table, [table.find([columns.text_column or ""])], self.options, known=columns.named)
+        return Split(role, user_data.texts_of(table, columns), table=table, account=account)
+
+    def items(self, example: Example) -> Iterable[Item]:
+        return [Item((example.text,))]
+
+
+READER = TextReader

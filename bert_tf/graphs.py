@@ -1,5 +1,6 @@
 """Answers rows of text from a model or from its export. Both run the same graph, so they give the same answers."""
 
+import math
 import os
 import re
 from abc import ABC, abstractmethod
@@ -14,8 +15,9 @@ from google.protobuf.message import DecodeError
 from bert_tf.runtime import require_tensorflow_backend, silenced
 from bert_tf.serving import int8
 from bert_tf.serving.export import DESCRIPTION, FORMAT_VERSION, format_in, versions_in
+from bert_tf.serving.inputs import input_columns, with_nested_keys
 from bert_tf.serving.options import TEXT_SIGNATURE
-from bert_tf.serving.pipeline import Row, Servable
+from bert_tf.serving.pipeline import Servable
 from bert_tf.serving.signatures import text_signature
 from bert_tf.tasks.embedding.options import Pooling
 from bert_tf.tasks.loading import load_model, load_task
@@ -24,6 +26,7 @@ from bert_tf.weights.heads import HEADLESS, public_name, stored_name
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError
+from data_prep.io.sources import Record
 from data_prep.io.text_files import read_json_object
 from data_prep.records.manifest import check_format_version
 
@@ -33,6 +36,8 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 def _utf8(text: Any, name: str) -> bytes:
     if isinstance(text, bytes):
         return text
+    if text is None or (isinstance(text, float) and math.isnan(text)):
+        raise InputError(f'"{name}" is missing.')
     if not isinstance(text, str):
         raise InputError(f'"{name}" must be text, not {type(text).__name__}.')
     return _LONE_SURROGATE.sub("\ufffd", text).encode()  # One character for one, so offsets still hold.
@@ -50,12 +55,12 @@ def _plain(values: Any) -> Any:
     return values.decode() if isinstance(values, bytes) else values
 
 
-def _shape(request: Row) -> list[tuple[str, int]]:
+def _shape(request: Record) -> list[tuple[str, int]]:
     """Requests of one shape can share a batch."""
     return [(name, len(value) if isinstance(value, list) else 0) for name, value in request.items()]
 
 
-def _size(request: Row) -> int:
+def _size(request: Record) -> int:
     return sum(map(len, request.values()))
 
 
@@ -81,6 +86,7 @@ class Graph(ABC):
     """`columns` maps an input to the column that the model trained on."""
 
     needs_pair = False
+    _last_columns: tuple[tuple[str, ...] | None, dict[str, str]] = None, {}
 
     def __init__(self, task: str, labels: Sequence[str], columns: dict[str, str] | None) -> None:
         trained = (columns or {}).items()
@@ -96,10 +102,20 @@ class Graph(ABC):
         specs = self._function(wants_pair).structured_input_signature[1]
         return {name: specs[name].shape.rank > 1 for name in sorted(specs)}
 
-    def request(self, row: Row) -> Row:
+    def columns_for(self, names: tuple[str, ...]) -> dict[str, str]:
+        """Which of these names holds each input."""
+        last = self._last_columns
+        if last[0] != names:  # Rows mostly have the same names as the one before.
+            last = self._last_columns = names, input_columns(names, self.inputs(wants_pair=False), self.columns)
+        return last[1]
+
+    def request(self, row: Record) -> Record:
         """The inputs that the graph takes, checked and encoded. Other keys are ignored."""
-        if row.keys() >= set(self.columns.values()):
-            row = row | {name: row[column] for name, column in self.columns.items()}
+        row = with_nested_keys(row)
+        return self.checked({name: row[column] for name, column in self.columns_for(tuple(row)).items()})
+
+    def checked(self, row: Record) -> Record:
+        """From the inputs under their own names."""
         wants_pair = row.get("text_pair") not in (None, "")
         inputs = self.inputs(wants_pair)
         if self.needs_pair and "text" in row and "text_pair" not in row:
@@ -110,16 +126,16 @@ class Graph(ABC):
             raise InputError(f'This {self.task} model takes no "text_pair", only: {", ".join(inputs)}.')
         return {name: (_utf8_list if is_list else _utf8)(row[name], name) for name, is_list in inputs.items()}
 
-    def answer(self, requests: list[Row], batch_size: int = 32) -> list[Row]:
+    def answer(self, requests: list[Record], batch_size: int = 32) -> list[Record]:
         """Texts of like length share a batch, since attention computes on the longest one's grid."""
         order = sorted(range(len(requests)), key=lambda at: (_shape(requests[at]), _size(requests[at])))
-        answers: dict[int, Row] = {}
+        answers: dict[int, Record] = {}
         for _, group in groupby(order, lambda at: _shape(requests[at])):
             while batch := list(islice(group, batch_size)):
                 answers.update(zip(batch, self._answer_batch([requests[at] for at in batch]), strict=True))
         return [answers[at] for at in range(len(requests))]
 
-    def _answer_batch(self, batch: list[Row]) -> list[Row]:
+    def _answer_batch(self, batch: list[Record]) -> list[Record]:
         function = self._function("text_pair" in batch[0])
         try:
             outputs = function(**{name: tf.constant([row[name] for row in batch]) for name in batch[0]})

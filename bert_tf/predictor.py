@@ -19,10 +19,9 @@ from bert_tf.model.encoder import BertEncoder
 from bert_tf.model.names import ENCODER, POOLER
 from bert_tf.serving.inputs import rows_of_columns, rows_of_inputs
 from bert_tf.serving.options import Exporting
-from bert_tf.serving.pipeline import Row
-from bert_tf.tasks.loading import load_task
 from bert_tf.tasks.options import Actions, Serving
 from bert_tf.tasks.pretraining.options import PreTraining
+from bert_tf.tasks.reader import load_reader
 from bert_tf.training.options import ProgressReport
 from bert_tf.training.reports import Scores, read_scores
 from bert_tf.training.train import Result
@@ -34,8 +33,19 @@ from bert_tf.weights.transfer import assign_tensors, tensors_of
 from data_prep.datasets.texts import encode_texts
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note, quietly
+from data_prep.io.sources import Record
 from data_prep.options import Data, PathLike, unknown_option
 from data_prep.records.reader import holds_records
+
+
+def _requests(graph: Graph, rows: list[Record], many: bool) -> list[Record]:
+    requests = []
+    for number, row in enumerate(rows):
+        try:
+            requests.append(graph.request(row))
+        except InputError as error:
+            raise InputError(f"Row {number}: {error}" if many else str(error)) from None
+    return requests
 
 
 class Predictor:
@@ -130,18 +140,16 @@ class Predictor:
         if unknown := columns.keys() - names:
             raise InputError(f'This {self.task} model takes no "{min(unknown)}", only: {", ".join(taken)}.')
         rows, many = (
-            rows_of_columns(columns, lists)
-            if columns
-            else rows_of_inputs(inputs, {*names, *self.graph.columns.values()}, lists)
+            rows_of_columns(columns, lists) if columns else rows_of_inputs(inputs, self.graph.columns_for, lists)
         )
-        answers = self.graph.answer([self.request(row) for row in rows], batch_size)
+        answers = self.graph.answer(_requests(self.graph, rows, many), batch_size)
         return answers if many else answers[0]
 
-    def request(self, row: Row) -> Row:
+    def request(self, row: Record) -> Record:
         """One example's inputs, checked and encoded for `answer`."""
         return self.graph.request(row)
 
-    def answer(self, requests: list[Row]) -> list[Row]:
+    def answer(self, requests: list[Record]) -> list[Record]:
         return self.graph.answer(requests)
 
     @runtime.quiet_loggers()
@@ -155,9 +163,9 @@ class Predictor:
         Example:
             cosine = model.embed("A fine film.") @ model.embed("A good movie.")  # If the model normalizes.
         """
-        rows, many = rows_of_inputs(texts, ["text"], ())
         graph = self._embedder(prompt_name)
-        answers = graph.answer([graph.request(row) for row in rows or [{"text": ""}]])
+        rows, many = rows_of_inputs(texts, graph.columns_for, ())
+        answers = graph.answer(_requests(graph, rows or [{"text": ""}], many))
         vectors = np.array([answer["embedding"] for answer in answers], np.float32)[: len(rows)]
         return vectors if many else vectors[0]
 
@@ -204,7 +212,7 @@ class Predictor:
                     PreTraining(init_checkpoint=model, input_file=data, do_eval=True, **options)
                 ).scores
             actions = Actions(init_checkpoint=model, eval_file=data, do_eval=True)
-            return launch.run_task(self.task, actions, load_task(self.task).options(**options)).scores
+            return launch.run_task(self.task, actions, load_reader(self.task).options_class(**options)).scores
 
     def encoder(
         self,

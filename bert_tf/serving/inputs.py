@@ -1,12 +1,44 @@
 """The many ways in which a caller may hand over examples, as one list of rows."""
 
-from collections.abc import Collection, Mapping
+import contextlib
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from bert_tf.serving.pipeline import Row
+from data_prep.datasets.user_data import ColumnNames, find_columns
 from data_prep.io.console import InputError
+from data_prep.io.sources import Record, Source
+from data_prep.io.tables import Table
+
+ColumnsFor = Callable[[tuple[str, ...]], dict[str, str]]
+
+
+def with_nested_keys(row: Mapping[Any, Any]) -> Record:
+    """The row, and each value of its objects under a name such as data.sentence."""
+    flat = {str(name): value for name, value in row.items()}
+    for name, value in row.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{name}.{key}": inner for key, inner in with_nested_keys(value).items()}
+    return flat
+
+
+def input_columns(names: Sequence[str], inputs: Collection[str], trained: Mapping[str, str]) -> dict[str, str]:
+    """Each input's column: as the model was `trained`, or else by its own name, or else as training would find it."""
+    table = Table(Source("The input"), list(names), [])
+
+    def find(name: str) -> str | None:
+        at = names.index(name) if name in names else table.find([name])
+        return None if at is None else names[at]
+
+    found = {name: column for name in (*inputs, "text_pair") if (column := find(name))}
+    if trained and all(map(find, trained.values())):
+        return found | {name: find(column) or column for name, column in trained.items()}
+    if "text" in inputs and "text" not in found:
+        with contextlib.suppress(InputError):  # The caller says what is missing.
+            usual = find_columns(table, ColumnNames(), labelled=False).given("text_column", "text_pair_column")
+            return found | {option.removesuffix("_column"): column for option, column in usual.items()}
+    return found
 
 
 def _is_text(value: Any) -> bool:
@@ -18,7 +50,7 @@ def _is_column(value: Any, takes_list: bool) -> bool:
     return np.iterable(value) and not _is_text(value) and not (takes_list and any(map(_is_text, value)))
 
 
-def rows_of_columns(columns: Mapping[str, Any], list_inputs: Collection[str]) -> tuple[list[Row], bool]:
+def rows_of_columns(columns: Mapping[str, Any], list_inputs: Collection[str]) -> tuple[list[Record], bool]:
     """The rows, and whether they were given as many. A single value goes to every row."""
     lists = {name: list(value) for name, value in columns.items() if _is_column(value, name in list_inputs)}
     sizes = {len(values) for values in lists.values()}
@@ -28,7 +60,7 @@ def rows_of_columns(columns: Mapping[str, Any], list_inputs: Collection[str]) ->
     return rows, bool(lists)
 
 
-def _row(example: Any) -> Row:
+def _row(example: Any) -> Record:
     if isinstance(example, Mapping):
         return dict(example)
     if isinstance(example, tuple | list) and len(example) == 2:
@@ -36,12 +68,13 @@ def _row(example: Any) -> Row:
     return {"text": example}
 
 
-def rows_of_inputs(inputs: Any, names: Collection[str], list_inputs: Collection[str]) -> tuple[list[Row], bool]:
-    """From a text, a dict, a data frame, or an iterable of texts, pairs or dicts. Only keys among `names` count."""
+def rows_of_inputs(inputs: Any, columns_for: ColumnsFor, list_inputs: Collection[str]) -> tuple[list[Record], bool]:
+    """From a text, a dict, a data frame, or an iterable of texts, pairs or dicts."""
     if hasattr(inputs, "columns"):  # Iterating over a data frame would give its column names.
         inputs = {name: inputs[name] for name in inputs.columns}
     if isinstance(inputs, Mapping):
-        return rows_of_columns({name: value for name, value in inputs.items() if name in names}, list_inputs)
+        columns = with_nested_keys(inputs)
+        return rows_of_columns({name: columns[name] for name in columns_for(tuple(columns)).values()}, list_inputs)
     if _is_text(inputs) or not np.iterable(inputs):
         return [_row(inputs)], False
     return list(map(_row, inputs)), True

@@ -1,5 +1,6 @@
 """The options of exporting."""
 
+from data_prep.datasets.fields import Selection
 from data_prep.io.console import InputError
 from data_prep.io.sources import Reading
 from data_prep.options import Accepts, Data, data, text
@@ -7,7 +8,7 @@ from data_prep.options import Accepts, Data, data, text
 TEXT_SIGNATURE, TOKENS_SIGNATURE = "serving_default", "tokens"
 
 
-class Exporting(Reading):
+class Exporting(Reading, Selection):
     """Export"""
 
     signatures: str = text(f"{TEXT_SIGNATURE},{TOKENS_SIGNATURE}", "tokens alone needs only TensorFlow's core ops.")

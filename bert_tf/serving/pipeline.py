@@ -1,7 +1,7 @@
 """What every task's graph shares: tokens to model inputs, sliding windows, and running the model in slabs."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -9,16 +9,15 @@ import tensorflow as tf
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensors
-from bert_tf.serving.text.defined import DefinedGraphTokenizer
+from bert_tf.serving.text.tokenizer_json import JsonGraphTokenizer
 from bert_tf.serving.text.tokens import GraphTokenizer, Tokens, at, spread
 from bert_tf.serving.text.wordpiece import PlainTokenizer
 from bert_tf.weights.stored import ModelSpec
+from data_prep.io.sources import Record
 from data_prep.options import Options
-from data_prep.text.defined import DefinedVocab
 from data_prep.text.sequences import fit_pair
+from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Vocab
-
-Row = dict[str, Any]
 
 _ROWS_PER_SLAB = 64
 
@@ -43,7 +42,7 @@ class Windows(NamedTuple):
 
 
 def graph_tokenizer(vocab: Vocab, do_lower_case: bool) -> GraphTokenizer:
-    return DefinedGraphTokenizer(vocab) if isinstance(vocab, DefinedVocab) else PlainTokenizer(vocab, do_lower_case)
+    return JsonGraphTokenizer(vocab) if isinstance(vocab, JsonVocab) else PlainTokenizer(vocab, do_lower_case)
 
 
 def slide(tokens: Tokens | Segment, room: tf.Tensor, stride: int) -> Windows:
@@ -106,7 +105,7 @@ class Pipeline:
         return model(features, mode=Mode())
 
     @classmethod
-    def unpadded(cls, row: Row) -> Row:
+    def unpadded(cls, row: Record) -> Record:
         """One example's outputs as Python callers get them."""
         return row
 

@@ -1,0 +1,192 @@
+"""Answers every row of a file or a pipe, as it streams by, and keeps the row's own columns."""
+
+import contextlib
+import os
+import pathlib
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
+
+from bert_tf.arguments import Batching
+from bert_tf.serving.inputs import with_nested_keys
+from data_prep.datasets.cells import unpacked
+from data_prep.datasets.user_data import ColumnNames, likely_columns
+from data_prep.io import atomic, files, table_writing
+from data_prep.io.console import InputError, muted_context, progress, some, warn
+from data_prep.io.sources import Reading, Record, Source
+from data_prep.io.tables import Fields, Stream, Table, json_lines, stream_table
+from data_prep.io.text_files import decode_lines
+from data_prep.io.workers import ready_batches
+from data_prep.options import Path, path, text
+
+if TYPE_CHECKING:
+    from bert_tf.graphs import Graph
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_TABLES = (*_DELIMITERS, ".parquet", ".xlsx")
+
+
+class Files(Reading, Batching):
+    """Input and output"""
+
+    input_file: Path = path("Any table that training reads. Default: JSON Lines on standard input.")
+    output_file: Path = path(
+        "A .csv, .tsv, .xlsx, .parquet or JSON Lines file. Default: JSON Lines on standard output."
+    )
+    text_column: str | None = text(None, "A table's text. Default: the column that the model trained on.")
+    text_pair_column: str | None = text(None, "Its second text.")
+
+    @property
+    def extension(self) -> str:
+        return os.path.splitext(self.output_file or "")[1].lower()
+
+    def check(self) -> None:
+        super().check()
+        if self.output_file:
+            files.check_outputs([self.output_file], [self.input_file or ""])
+        if self.extension in (".xls", ".xlsm"):
+            raise InputError(f"`output_file` cannot be {self.extension}. Name it .xlsx.")
+
+
+class _Request(NamedTuple):
+    fields: Fields
+    inputs: Record
+
+
+class _Answered(NamedTuple):
+    fields: Fields
+    answer: Record
+
+
+def _inputs(fields: Fields, stream: Stream, given: Files, graph: "Graph") -> Record:
+    """The flags name the columns, or else the model finds them."""
+    row, takes = with_nested_keys(dict(zip(fields.names, fields.cells, strict=True))), graph.inputs(wants_pair=False)
+    names = tuple(row) if len(row) >= len(fields.names) else fields.names  # A repeated name must be seen.
+    if named := given.given("text_column", "text_pair_column"):
+        if "text" not in takes:
+            raise InputError(f"This model takes no text, but the columns {', '.join(takes)}.")
+        table = Table(Source("It"), list(names), [])
+        columns = {} if given.text_column else dict(graph.columns_for(tuple(names)))
+        columns |= {option.removesuffix("_column"): names[table.require(name)] for option, name in named.items()}
+    else:
+        columns = graph.columns_for(tuple(names))
+    if "text" in takes and "text" not in columns:
+        raise InputError(
+            f'"text" is missing. Name its column with `text_column`. The row has: {some(list(names), 12)}.'
+        )
+    if repeated := [column for column in columns.values() if names.count(column) > 1]:
+        raise InputError(f"Several columns are named {repeated[0]}. Rename all but one.")
+    inputs = {name: row[column] for name, column in columns.items()}
+    if stream.delimiter or stream.source.unit == "row":  # A table's cell may be empty, or a number, or a list as text.
+        for name, cell in inputs.items():
+            is_plain = cell is None or isinstance(cell, int | float)
+            inputs[name] = (
+                unpacked(cell) if takes.get(name) else ("" if cell is None else str(cell)) if is_plain else cell
+            )
+    return graph.checked(inputs)
+
+
+def _requests(stream: Stream, given: Files, graph: "Graph") -> Iterator[_Request]:
+    for fields in stream.records:
+        try:
+            yield _Request(fields, _inputs(fields, stream, given, graph))
+        except InputError as error:
+            raise InputError(f"{stream.source.place(fields.number)}: {error}") from None
+
+
+def _survey(stream: Stream, given: Files, graph: "Graph") -> tuple[int, Sequence[str]]:
+    """Checks a whole file before its first answer. Gives its count of rows, and the columns of all of them."""
+    count, empty, headers = 0, [], {}  # type: ignore[var-annotated]
+    for fields, inputs in _requests(stream, given, graph):
+        count += 1
+        headers[fields.names] = None
+        if not any(isinstance(value, list) or value.strip() for value in inputs.values()):
+            empty.append(str(fields.number))
+    source = stream.source
+    if empty:
+        warn(f"{source.name}: the text is empty on {source.unit} {some(empty)}. Such rows are answered all the same.")
+    return count, next(iter(headers)) if len(headers) == 1 else list(dict.fromkeys(chain.from_iterable(headers)))
+
+
+def _answers(batch: list[_Request], source: Source, graph: "Graph") -> Iterator[_Answered]:
+    try:
+        answers = graph.answer([request.inputs for request in batch], len(batch))
+    except InputError as error:
+        if len(batch) == 1:
+            raise InputError(f"{source.place(batch[0].fields.number)}: {error}") from None
+        for request in batch:  # One by one, to find the row at fault.
+            yield from _answers([request], source, graph)
+        return
+    yield from (_Answered(request.fields, answer) for request, answer in zip(batch, answers, strict=True))
+
+
+def _header(names: Sequence[str], answer: Record) -> list[str]:
+    """The answer keeps its names. A column of the same name, such as the true label, becomes input_label."""
+
+    def giving_way(name: str) -> str:
+        while name in answer or name in names:
+            name = f"input_{name}"
+        return name
+
+    return [*(giving_way(name) if name in answer else name for name in names), *answer]
+
+
+def _cells(answered: _Answered, names: Sequence[str]) -> list[Any]:
+    (_, own_names, cells), answer = answered
+    if own_names != names:
+        record = dict(zip(own_names, cells, strict=True))
+        if extra := record.keys() - set(names):
+            raise InputError(f'A later row has "{min(extra)}", which the first lacks. Write JSON Lines instead.')
+        cells = [record.get(name) for name in names]
+    return [*table_writing.unrounded(cells), *answer.values()]
+
+
+def _write(rows: Iterator[_Answered], names: Sequence[str], stream: Stream, extension: str, output: IO[bytes]) -> None:
+    lines: Iterable[str] = (
+        table_writing.json_line(_header(fields.names, answer), [*fields.cells, *answer.values()])
+        for fields, answer in rows
+    )
+    if extension in _TABLES and (first := next(rows, None)):
+        names = names or first.fields.names
+        header, cells = _header(names, first.answer), (_cells(row, names) for row in chain([first], rows))
+        if extension == ".parquet":
+            types = dict(zip(header, map((stream.types or {}).get, names), strict=False))
+            return table_writing.write_parquet(output, header, cells, types)
+        if extension == ".xlsx":
+            return table_writing.write_workbook(output, header, cells)
+        lines = table_writing.table_lines(header, cells, _DELIMITERS[extension])
+    for line in lines:
+        output.write(line.encode(errors="backslashreplace"))
+        if output is sys.stdout.buffer:
+            output.flush()
+
+
+def predict_file(graph: "Graph", given: Files) -> None:
+    file = None if given.input_file == "-" else given.input_file
+    total, context = None, None
+    names: Sequence[str] = ()
+    if not file or pathlib.Path(file).is_fifo():
+        source = Source(file or "standard input")
+        # Not through sys.stdin, whose lock a waiting thread would still hold when Python exits.
+        pipe = open(file or os.dup(0), "rb", buffering=0)  # noqa: SIM115
+        stream = Stream(source, json_lines(decode_lines(pipe, source.name, given.encoding), source))
+    else:
+        source = Source.of(file, "input_file", given)
+        expected = [*likely_columns(ColumnNames.of(given)), *graph.columns.values(), *graph.inputs(wants_pair=False)]
+        total, names = _survey(stream_table(source, expected), given, graph)
+        if not total and given.extension in _TABLES:
+            raise InputError(f"{file} holds no rows.")
+        context = muted_context()
+        stream = context.run(stream_table, source, expected)
+    target = atomic.new_file(given.output_file) if given.output_file else contextlib.nullcontext(sys.stdout.buffer)
+    shows_answers = sys.stdout.isatty() and not given.output_file
+    with target as output, progress("Predicting", total, " examples", disable=shows_answers) as bar:
+
+        def answered() -> Iterator[_Answered]:
+            # Whatever has arrived is answered, so a program can send one request and wait for its answer.
+            for batch in ready_batches(_requests(stream, given, graph), given.batch_size, context):
+                yield from _answers(batch, stream.source, graph)
+                bar.update(len(batch))
+
+        _write(answered(), names, stream, given.extension, output)

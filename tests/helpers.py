@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 from bert_tf.cli.main import main
+from bert_tf.tasks.options import Actions
+from bert_tf.tasks.reader import load_reader
 from bert_tf.weights.hub import fetch
 from bert_tf.weights.tensor_files import read_tensors
 from data_prep.io.console import InputError
@@ -200,3 +202,18 @@ def write_squad(path, *paragraphs):
         for p, (context, qas) in enumerate(paragraphs)
     ]
     return write(path, json.dumps({"data": [{"paragraphs": content}]}))
+
+
+def read(data, task="classification", **options):
+    """The reader and the training split of a run on this file or these rows. A bare name is in `fixtures/inputs`."""
+    kind = load_reader(task)
+    actions = Actions(train_file=INPUTS / data if isinstance(data, str) else data, do_train=True)
+    reader = kind(actions, kind.options_class(**{"eval_fraction": 0} | options))
+    return reader, reader.read_splits().train[0]
+
+
+def marked(data, task="entities", **options):
+    """Each span's text and label, as such a run reads them."""
+    reader, split = read(data, task, **options)
+    items = [item for example in split.examples for item in reader.items(example)]
+    return [(item.texts[-1][start:end], label) for item in items for start, end, label in item.spans]

@@ -247,7 +247,7 @@ def test_formulas_tabs_and_newlines_stay_one_cell_in_a_runs_tables(classifier):
 
 def test_iob1_and_iob2_files_give_the_same_entities(tmp_path):
     for text in ("a/I-PER b/I-PER c/B-PER d/O e/I-LOC", "a/B-PER b/I-PER c/B-PER d/O e/B-LOC"):
-        (sentence,) = conll.read_conll(Source(str(write_conll(tmp_path / "c", [text]))), True)
+        (sentence,) = conll.read_conll(Source(str(write_conll(tmp_path / "c", [text]))), True)[0]
         assert sentence.tags == ["B-PER", "I-PER", "B-PER", "O", "B-LOC"]
 
 

@@ -14,7 +14,8 @@ from samples import DOCUMENTS, ROWS, write_csv, write_task
 
 import bert_tf
 from data_prep.datasets import conll
-from data_prep.io.sources import Source, rows_of
+from data_prep.io.sources import Reading, Source
+from data_prep.io.tables import read_table
 
 TASKS = {
     "classes": "classification",
@@ -40,7 +41,7 @@ def in_memory(task, path):
             for qa in paragraph["qas"]
         ]
     if task == "ner":
-        return [{"tokens": s.words, "ner_tags": s.tags} for s in conll.read_conll(Source(str(path)), True)]
+        return [{"tokens": s.words, "ner_tags": s.tags} for s in conll.read_conll(Source(str(path)), True)[0]]
     return pandas.read_csv(path)
 
 
@@ -183,7 +184,8 @@ def test_a_data_sets_class_numbers_become_their_names():
     class DataSet(list):
         features = {"label": Names, "tags": type("Sequence", (), {"feature": Names})}  # noqa: RUF012
 
-    assert rows_of(DataSet([{"label": 1, "tags": [0, 1]}]), "train") == [{"label": "B-PER", "tags": ["O", "B-PER"]}]
+    table = read_table(Source.of(DataSet([{"label": 1, "tags": [0, 1]}]), "train", Reading())).with_class_names()
+    assert table.records() == [(0, {"label": "B-PER", "tags": ["O", "B-PER"]})]
 
 
 def test_encoding_and_delimiter_overrule_the_guess(cli, served, trained, tmp_path):

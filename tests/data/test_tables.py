@@ -1,17 +1,16 @@
 import json
 
+import helpers
 import pytest
 from helpers import write
 from samples import read_csv, write_csv
 
-from bert_tf.tasks.classification.options import ClassificationOptions
-from bert_tf.tasks.classification.targets import learn_target
 from data_prep.datasets import user_data
 from data_prep.datasets.texts import Example
 from data_prep.datasets.user_data import ColumnNames
 from data_prep.io.console import InputError
 from data_prep.io.sources import Source
-from data_prep.io.tables import write_table
+from data_prep.io.table_writing import write_table
 
 ROWS = [
     ("Good, très good", "positive"),
@@ -24,10 +23,7 @@ CLEAN = 'text,label\n"Good, très good",positive\n"A ""bad"" one; sad",negative\
 
 def read(tmp_path, content, **names):
     (tmp_path / "t").write_bytes(content if isinstance(content, bytes) else content.encode())
-    table = user_data.open_table(Source(str(tmp_path / "t")), ColumnNames(**names))
-    columns = user_data.find_columns(table, ColumnNames(**names), labelled=True)
-    labels = learn_target(table, columns, ClassificationOptions()).labels_in(table, columns)
-    return [(example.text, label) for example, label in zip(user_data.texts_of(table, columns), labels, strict=True)]
+    return [(example.text, example.label) for example in helpers.read(tmp_path / "t", **names)[1].examples]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +83,7 @@ def test_a_text_that_only_sounds_like_totals_is_kept(tmp_path):
         ('text,label\na,news\nb,"news, sport"\nc,sport\n', "line 3: the label news, sport looks like several"),
         ("text,label\na,1\nb,0\nc,1\nTotal,2\n", "line 5: this looks like a row of totals"),
         ("id,text,score\n1,a,0.5\n2,b,2\nSum:,,2.5\n", "line 4: this looks like a row of totals"),
-        ('{"text": "a", "label": ["x"]}', "list or object"),
+        ('{"text": "a", "label": ["x", "y"]}', "list or object"),
     ],
 )
 def test_faults_are_named_by_line(tmp_path, content, message):

@@ -6,16 +6,14 @@ import re
 import openpyxl
 import pandas
 import pytest
-from helpers import INPUTS, TF1, read_records, write
+from helpers import INPUTS, TF1, marked, read, read_records, write
 from samples import ROWS
 
-from bert_tf.tasks.classification.options import ClassificationOptions
-from bert_tf.tasks.classification.targets import learn_target
 from bert_tf.tasks.question_answering.answers import character_scores
-from data_prep.datasets import conll, spans, user_data
+from data_prep.datasets import conll, spans
 from data_prep.datasets.squad import read_squad
 from data_prep.io.console import InputError
-from data_prep.io.sources import Source, rows_of
+from data_prep.io.sources import Source
 from data_prep.io.tables import read_table
 
 
@@ -24,7 +22,7 @@ def source(name):
 
 
 def sentences(name, **columns):
-    return conll.read_conll(source(name), True, **columns)
+    return conll.read_conll(source(name), True, **columns)[0]
 
 
 def entities(found):
@@ -65,37 +63,35 @@ def test_bare_tags_mark_entities():
     assert [text for text, _ in entities(sentences("bare-bio-tags.tsv"))][2:] == ["heart failure", "gout"]
 
 
-def span_rows(*rows):
-    return spans.read_spans(Source("rows", list(rows)), list(enumerate(rows)), True)
-
-
 def test_spans_of_each_tool_are_read():
-    found = spans.read_spans(source("spans.jsonl"), read_table(source("spans.jsonl"), ()).records(), True)
-    assert entities(found) == [("Ada", "PER"), ("Oslo", "LOC"), ("Kenya", "LOC"), ("Peru", "LOC")]
+    assert marked("spans.jsonl") == [("Ada", "PER"), ("Oslo", "LOC"), ("Kenya", "LOC"), ("Peru", "LOC")]
     text = "🙂 Ada ran"
     doccano = {"text": text, "entities": [{"id": 1, "label": "PER", "start_offset": 2, "end_offset": 5}]}
     prodigy = {"text": text, "spans": [{"start": 2, "end": 5, "label": "PER"}], "answer": "accept"}
     result = [{"value": {"start": 2, "end": 5, "labels": ["PER"]}}, {"type": "relation"}]
     label_studio = {"data": {"text": text}, "annotations": [{"result": [], "was_cancelled": True}, {"result": result}]}
-    skipped = prodigy | {"answer": "reject"}, label_studio | {"annotations": []}
-    assert len(span_rows(doccano | {"answer": None}, *skipped)) == 1
-    assert entities(span_rows(doccano, prodigy, label_studio)) == [("Ada", "PER")] * 3
+    for rows in (
+        [doccano | {"answer": None}],
+        [prodigy, prodigy | {"answer": "reject"}],
+        [label_studio, label_studio | {"annotations": []}],
+    ):
+        assert marked(rows) == [("Ada", "PER")] and len(read(rows, "entities")[1].examples) == 1
 
 
 def test_marks_inside_words_cut_them_only_where_spans_need_it():
     text = "(Jean-Paul's U.S. trip, 3.5 km)"
     assert " ".join(text[a:b] for a, b in spans.word_spans(text, False)) == "( Jean-Paul ' s U.S. trip , 3.5 km )"
     for end, needs in ((10, False), (5, True)):
-        assert spans.needs_marks_cut(Source("rows"), [(0, {"text": text, "label": [[1, end, "PER"]]})]) == needs
+        assert spans.needs_marks_cut([spans.Marked(0, text, [(1, end, "PER")])]) == needs
 
 
 def test_faulty_spans_are_reported(capsys):
     overlap, cut = ({"text": "New Yorkers", "label": each} for each in ([[0, 3, "A"], [0, 11, "B"]], [[4, 8, "B"]]))
-    assert entities(span_rows(overlap, cut)) == [("New Yorkers", "B"), ("Yorkers", "B")]
+    assert marked([overlap, cut]) == [("New Yorkers", "B"), ("Yorkers", "B")]
     log = capsys.readouterr().err
     assert "row 0: spans overlap" in log and "row 1: spans cut through" in log
     with pytest.raises(InputError, match=r"row 0: .* 11 characters"):
-        span_rows({"text": "New Yorkers", "label": [[4, 12, "B"]]})
+        marked([{"text": "New Yorkers", "label": [[4, 12, "B"]]}])
 
 
 @pytest.mark.parametrize(
@@ -121,11 +117,8 @@ def test_unspaced_answers_are_also_scored_by_characters():
 
 
 def labels(data, **given):
-    options = ClassificationOptions(**given)
-    table = user_data.open_table(data if isinstance(data, Source) else source(data), options)
-    columns = user_data.find_columns(table, options, labelled=True)
-    kind = learn_target(table, columns, options)
-    return kind.names, list(kind.labels_in(table, columns))
+    reader, split = read(data, **given)
+    return reader.target.names, [example.label for example in split.examples]
 
 
 def test_several_labels_need_their_option(tmp_path):
@@ -151,12 +144,12 @@ def test_several_labels_need_their_option(tmp_path):
 )
 def test_several_labels_in_any_spelling(cells):
     columns = cells if isinstance(cells, dict) else {"label": cells}
-    rows = Source("train", rows_of({"text": list("xyz"), **columns}, "train"))
+    rows = {"text": list("xyz"), **columns}
     assert labels(rows, multi_label=True, label_column=list(columns)) == (("a", "b"), [(1, 0), (1, 1), (0, 0)])
 
 
 def test_a_columns_separator_is_settled_once():
-    rows = Source("train", [{"text": "x", "label": label} for label in ("Food, Drink", "Food, Drink|Travel")])
+    rows = [{"text": "x", "label": label} for label in ("Food, Drink", "Food, Drink|Travel")]
     assert labels(rows, multi_label=True)[0] == ("Food, Drink", "Travel")
 
 
@@ -216,7 +209,7 @@ def test_spreadsheets_parquet_and_json_arrays_are_read(tmp_path):
 )
 def test_faults_in_memory_are_named(data, message):
     with pytest.raises(InputError, match=message):
-        labels(Source("train", rows_of(data, "train")))
+        labels(data)
 
 
 @pytest.fixture

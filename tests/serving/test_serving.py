@@ -19,9 +19,10 @@ from bert_tf.serving.pipeline import slide
 from bert_tf.serving.text.tokens import Tokens
 from data_prep.datasets import conll
 from data_prep.datasets.squad import read_squad
-from data_prep.datasets.swag import read_swag
+from data_prep.datasets.swag import choices_of
 from data_prep.io.console import InputError
 from data_prep.io.sources import Source
+from data_prep.io.tables import read_table
 from data_prep.text.windows import best_windows, window_starts
 
 TASKS = ["classes", "regression", "swag", "squad", "ner"]
@@ -47,7 +48,7 @@ def requests_and_runner_answers(task, run):
         return [({"question": q.text, "context": context}, {"answer": predictions[q.id]}) for context, q in questions]
     if task == "ner":
         cases = []
-        for words, tags, *_ in conll.read_conll(Source(str(run / "predictions.conll")), True):
+        for words, tags, *_ in conll.read_conll(Source(str(run / "predictions.conll")), True)[0]:
             spans = [
                 (e.type, " ".join(words[e.first : e.end]), len(" ".join([*words[: e.first], ""])))
                 for e in conll.entities_of(tags)
@@ -59,7 +60,11 @@ def requests_and_runner_answers(task, run):
             cases.append(({"text": " ".join(words)}, {"entities": entities}))
         return cases
     if task == "swag":
-        rows = zip(read_swag(Source(str(run / "data.csv")), True), np.loadtxt(run / "test_results.tsv"), strict=True)
+        rows = zip(
+            choices_of(read_table(Source(str(run / "data.csv"))), True),
+            np.loadtxt(run / "test_results.tsv"),
+            strict=True,
+        )
         return [
             (
                 {"context": e.context, "choices": e.choices},

@@ -58,14 +58,16 @@ def test_the_multi_label_loss_is_pytorchs_on_any_number_of_replicas(tmp_path):
     assert largest_difference(gradients, split_gradients) < 1e-6
 
 
-def test_the_contrastive_loss_is_sentence_transformers_however_the_batch_is_split(tmp_path):
-    batch = {name: values.reshape(8, 3, -1) for name, values in bert_tf.load(TF1).tokenize(TEXTS).items()}
-    batch["text_ids"] = np.arange(1, 25, dtype=np.int32).reshape(8, 3)
+@pytest.mark.parametrize("width", [3, 5])
+def test_the_contrastive_loss_is_sentence_transformers_however_the_batch_is_split(tmp_path, width):
+    texts = [f"{TEXTS[at % 24]} {TEXTS[at // 24]}" for at in range(8 * width)]
+    batch = {name: values.reshape(8, width, -1) for name, values in bert_tf.load(TF1).tokenize(texts).items()}
+    batch["text_ids"] = np.arange(1, 8 * width + 1, dtype=np.int32).reshape(8, width)
     work = SentenceHead(pooling="mean"), Retrieval.objective, batch
     model, loss, gradients = one_step(*work)
     write_folder(str(tmp_path), model.spec, model.tensors)
     encoder = SentenceTransformer(str(tmp_path)).eval()
-    theirs = MultipleNegativesRankingLoss(encoder)([encoder.preprocess(TEXTS[at::3]) for at in range(3)], None)
+    theirs = MultipleNegativesRankingLoss(encoder)([encoder.preprocess(texts[at::width]) for at in range(width)], None)
     theirs.backward()
     words = encoder[0].auto_model.embeddings.word_embeddings.weight.grad.numpy()
     assert np.allclose(10 * gradients["bert.embeddings.word_embeddings.weight.adam_m"], words, atol=1e-6)

@@ -192,3 +192,11 @@ def test_further_training_keeps_the_length_and_the_way_of_reading(cli, tmp_path)
         cli("classify", **flags, output_dir=tmp_path / "c")
     assert text_settings("c") == [128, None, None]
     assert "already finished" in cli("classify", **flags, output_dir=tmp_path / "c")
+
+
+def test_a_run_warns_of_conflicting_labels_and_of_rows_that_it_also_scores(cli, tmp_path):
+    train = write_csv(tmp_path / "t.csv", ["text", "label"], [*ROWS, (ROWS[0][0], "bees")])
+    test = write_csv(tmp_path / "e.csv", ["text", "label"], [("snow", "bees"), ROWS[3]])
+    log = cli("classify", train_file=train, eval_file=test, **SMALL, max_steps=1, do_train=True, output_dir=tmp_path)
+    assert "1 texts have different labels in different rows (line 2 and line 20)" in log
+    assert "1 of the 2 examples to score are also trained on (line 3)" in log

@@ -9,8 +9,9 @@ from samples import ROWS, TAGGED, read_csv, write_conll, write_csv, write_swag
 
 import bert_tf
 from data_prep.datasets import conll, glue
-from data_prep.datasets.swag import read_swag
+from data_prep.datasets.swag import choices_of
 from data_prep.io.sources import Source
+from data_prep.io.tables import read_table
 from data_prep.text.wordpiece import FullTokenizer
 
 ROW_COUNTS = {
@@ -44,9 +45,11 @@ def test_every_real_glue_row_is_read(name):
 
 
 def test_real_swag_and_conll_rows_are_read():
-    assert [len(read_swag(Source(str(data(f"swag/{name}.csv"))), True)) for name in ("rebuilt", "val")] == [1001, 91]
+    assert [
+        len(choices_of(read_table(Source(str(data(f"swag/{name}.csv")))), True)) for name in ("rebuilt", "val")
+    ] == [1001, 91]
     iob1, iob2 = (
-        conll.read_conll(Source(str(data(f"conll2003/{name}"))), True) for name in ("eng.testa", "iob2/valid.txt")
+        conll.read_conll(Source(str(data(f"conll2003/{name}"))), True)[0] for name in ("eng.testa", "iob2/valid.txt")
     )
     assert [s.tags for s in iob1] == [s.tags for s in iob2] and len({s.document for s in iob1}) == 216
     assert (len(iob1), sum(len(s.words) for s in iob1), sum(len(conll.entities_of(s.tags)) for s in iob1)) == (
@@ -197,7 +200,7 @@ def test_swag_learns_and_permuting_endings_permutes_scores(cli, trained, tmp_pat
 
 def test_conll_words_may_follow_a_counter_or_hold_a_space(tmp_path):
     path = write(tmp_path / "c", "1\tNew York\tB-LOC\n2\tsleeps\tO\n\n1\tYes\tO\n")
-    assert [s.words for s in conll.read_conll(Source(str(path)), True)] == [["New York", "sleeps"], ["Yes"]]
+    assert [s.words for s in conll.read_conll(Source(str(path)), True)[0]] == [["New York", "sleeps"], ["Yes"]]
 
 
 def test_tag_schemes_give_the_same_entities():

@@ -16,8 +16,9 @@ from bert_tf.tasks.loading import load_model
 from bert_tf.tasks.pretraining import objective as masked_lm
 from bert_tf.tasks.question_answering import problem as squad
 from bert_tf.training.cluster import Cluster
-from bert_tf.training.gradients import Execution, Gradients, Objective
+from bert_tf.training.gradients import Execution, Gradients
 from bert_tf.training.inference import Inference
+from bert_tf.training.objective import Objective
 from bert_tf.training.optimizers import Optimizer, learning_rate_at
 from bert_tf.training.options import Hardware, Schedule
 from bert_tf.training.step import Counters, Stepper

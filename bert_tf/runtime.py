@@ -33,18 +33,17 @@ def silenced() -> Iterator[None]:
 
     Some lines are written by C++ whatever the settings, so only the file descriptor can stop them.
     """
-    if _wants_log():
+    with contextlib.ExitStack() as undo:
+        if not logging.root.handlers:  # Else absl would add a handler of its own, for good.
+            logging.root.addHandler(placeholder := logging.NullHandler())
+            undo.callback(logging.root.removeHandler, placeholder)
+        if not _wants_log():
+            sys.stderr.flush()
+            undo.callback(os.close, stderr := os.dup(2))
+            undo.callback(os.dup2, stderr, 2)
+            with open(os.devnull, "wb") as sink:
+                os.dup2(sink.fileno(), 2)
         yield
-        return
-    sys.stderr.flush()
-    stderr = os.dup(2)
-    with open(os.devnull, "wb") as sink:
-        os.dup2(sink.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
 
 
 def _is_error(record: logging.LogRecord) -> bool:
@@ -58,9 +57,6 @@ def quiet_loggers() -> Iterator[None]:
         for logger in () if _wants_log() else (logging.getLogger("tensorflow"), absl.logging.get_absl_logger()):
             logger.addFilter(_is_error)
             undo.callback(logger.removeFilter, _is_error)
-        if not logging.root.handlers:  # Else absl would add a handler of its own, for good.
-            logging.root.addHandler(placeholder := logging.NullHandler())
-            undo.callback(logging.root.removeHandler, placeholder)
         yield
 
 

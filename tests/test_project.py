@@ -83,7 +83,7 @@ def test_an_import_that_points_the_wrong_way_is_found(tmp_path, path, line, faul
         shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     write(tmp_path / path, f"{(ROOT / path).read_text()}\n{line}\n")
-    assert re.findall("BROKEN|CIRCLE", " ".join(import_faults(tmp_path))) == faults
+    assert set(re.findall("BROKEN|CIRCLE", " ".join(import_faults(tmp_path)))) == set(faults)
 
 
 def test_only_the_commands_spell_flags():

@@ -166,7 +166,7 @@ class Trainer:
                 feed.order(self._steps_to_pause(state.step + transfer.steps, phase, pace))
                 report = stepper.run(transfer)
                 # All processes must agree on the next pause, and on stopping.
-                seconds = cluster.gather(time.perf_counter() - started).max()
+                seconds = float(cluster.gather(time.perf_counter() - started).max())
                 stop_signal = self._agreed_signal(signals)
                 # The pace grows gently, so that reading the next steps never takes longer than running these.
                 wanted = min(int(transfer.steps * _LOOP_SECONDS / seconds), schedule.num_train_steps // 25)

@@ -92,6 +92,7 @@ class _Console(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         others = [*LOGGER.handlers, *(logging.root.handlers if LOGGER.propagate else ())]
+        others = [getattr(each, "python_handler", each) for each in others]  # absl's wraps the one that writes.
         consoles = [each for each in others if getattr(each, "stream", None) in (sys.stderr, sys.stdout)]
         if any(console.level <= record.levelno for console in consoles):
             return

@@ -5,6 +5,7 @@ import os
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
+from bert_tf.runtime import silenced
 from bert_tf.serving import batching, signatures
 from bert_tf.serving.options import TEXT_SIGNATURE, TOKENS_SIGNATURE, Exporting
 from bert_tf.serving.pipeline import Servable
@@ -31,7 +32,8 @@ def write(servable: Servable, folder: str, options: Exporting) -> str:
     module = tf.Module()
     used = {variable.ref(): variable for each in built.values() for variable in each.function.variables}
     module.weights = list(used.values())
-    tf.saved_model.save(module, folder, {name: signature.function for name, signature in built.items()})
+    with silenced():
+        tf.saved_model.save(module, folder, {name: signature.function for name, signature in built.items()})
     atomic.write_text(os.path.join(folder, batching.PARAMETERS_FILE), batching.PARAMETERS)
     os.makedirs(os.path.dirname(path := os.path.join(folder, _WARM_UP)), exist_ok=True)
     _write_warm_up(path, built)

@@ -1,6 +1,7 @@
 """Answers every row of a file or a pipe, as it streams by, and keeps the row's own columns."""
 
 import contextlib
+import dataclasses
 import os
 import pathlib
 import sys
@@ -10,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from bert_tf.arguments import Batching
 from bert_tf.serving.inputs import with_nested_keys
-from data_prep.datasets.cells import unpacked
+from data_prep.datasets.cells import text_of, unpacked
 from data_prep.datasets.user_data import ColumnNames, likely_columns
 from data_prep.io import atomic, files, table_writing
 from data_prep.io.console import InputError, muted_context, progress, some, warn
@@ -80,10 +81,10 @@ def _inputs(fields: Fields, stream: Stream, given: Files, graph: "Graph") -> Rec
     inputs = {name: row[column] for name, column in columns.items()}
     if stream.delimiter or stream.source.unit == "row":  # A table's cell may be empty, or a number, or a list as text.
         for name, cell in inputs.items():
-            is_plain = cell is None or isinstance(cell, int | float)
-            inputs[name] = (
-                unpacked(cell) if takes.get(name) else ("" if cell is None else str(cell)) if is_plain else cell
-            )
+            if takes.get(name):
+                inputs[name] = unpacked(cell)
+            elif cell is None or isinstance(cell, int | float):
+                inputs[name] = text_of(cell)
     return graph.checked(inputs)
 
 
@@ -172,7 +173,7 @@ def predict_file(graph: "Graph", given: Files) -> None:
         pipe = open(file or os.dup(0), "rb", buffering=0)  # noqa: SIM115
         stream = Stream(source, json_lines(decode_lines(pipe, source.name, given.encoding), source))
     else:
-        source = Source.of(file, "input_file", given)
+        source = dataclasses.replace(Source.of(file, "input_file", given), keeps_spaces=True)
         expected = [*likely_columns(ColumnNames.of(given)), *graph.columns.values(), *graph.inputs(wants_pair=False)]
         total, names = _survey(stream_table(source, expected), given, graph)
         if not total and given.extension in _TABLES:

@@ -1,5 +1,6 @@
 """`bert-tf inspect`"""
 
+import sys
 import textwrap
 from collections.abc import Iterator
 
@@ -68,8 +69,8 @@ def _lines(overview: Overview) -> Iterator[str]:
 
 def _reader(task: str, actions: Actions, glue: GlueOptions, given: FineTuning) -> Reader:
     kind = load_reader(task)
-    for name in given.given(*given.declared().keys() - kind.options_class.declared().keys()):
-        raise InputError(f"--{name} is not for --task={task}.")
+    if foreign := given.given(*given.declared().keys() - kind.options_class.declared().keys()):
+        raise InputError(f"--{min(foreign)} is not for --task={task}.")
     options = kind.options_class.of(given)
     if glue.task_name and glue.data_dir:
         data_set, actions = find_data_set(glue.task_name), Actions(do_train=True, do_eval=True)
@@ -94,4 +95,5 @@ def main(task: Task, actions: Actions, glue: GlueOptions, options: AnyTask) -> N
         vocab, stated_casing = open_vocab(model)
         tokenize = tokenizer_for(vocab, resolve_casing(options.do_lower_case, stated_casing, vocab)).encode
     for overview in overviews(reader, reader.read_splits(), tokenize):
-        print("\n".join(_lines(overview)))
+        encoding = sys.stdout.encoding or "utf-8"
+        print("\n".join(_lines(overview)).encode(encoding, "backslashreplace").decode(encoding))

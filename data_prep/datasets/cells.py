@@ -11,19 +11,24 @@ from collections.abc import Iterable
 from typing import Any
 
 SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)|NaN")
+_NUMPY_ENTRY = r""" '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" | -?\d[\d.]*+ """.replace(" ", "")
+_NUMPY_LIST = re.compile(rf"\[\s*(?:(?:{_NUMPY_ENTRY})\s*)++\]")
 
 
 def text_of(cell: Any) -> str:
+    cell = getattr(cell, "value", cell) if isinstance(cell, str) else cell  # A workbook's 15% is 0.15.
     return "" if cell is None or cell != cell else str(cell).strip()
 
 
 def unpacked(cell: Any) -> Any:
     """A list or an object that a table holds as JSON, or as Python prints it. Any other cell stays as it is."""
     if isinstance(cell, str) and cell.strip()[:1] + cell.strip()[-1:] in ("[]", "{}"):
-        # NumPy prints no commas, and Python would join its strings into one.
-        for parse in (json.loads,) if re.search(r"'\s+'", cell) else (json.loads, ast.literal_eval):
+        text = cell.strip()
+        if _NUMPY_LIST.fullmatch(text):  # It has no commas, and Python would join its strings into one.
+            text = f"[{', '.join(re.findall(_NUMPY_ENTRY, text))}]"
+        for parse in (json.loads, ast.literal_eval):
             with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(cell.strip())
+                return parse(text)
     return cell
 
 

@@ -1,8 +1,9 @@
 """CoNLL column files to tagged words, and words to windows of features."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ ABBREVIATIONS = ("Inc", "Corp", "Co", "Ltd", "Plc", "Bros", "Jr", "Sr", "St", "M
 _DOCUMENT_MARK = "-DOCSTART-"
 _TAG = re.compile(r"[OBI]|[BIMESLU]-.+")
 _UNTYPED = "ENTITY"
-_WINDOWS_PER_SLAB = 2048
+_WINDOWS_PER_SLAB, _LONGEST_SENTENCE = 2048, 200
 
 
 class Sentence(NamedTuple):
@@ -52,12 +53,15 @@ def entities_of(tags: Sequence[str]) -> list[Entity]:
     entities: list[Entity] = []
     open_type = None
     for at, tag in enumerate(tags):
+        if tag == OUTSIDE:
+            open_type = None
+            continue
         prefix, kind = split_tag(tag)
         if kind == open_type and prefix in "IEL":
             entities[-1] = entities[-1]._replace(end=at + 1)
-        elif tag != OUTSIDE:
+        else:
             entities.append(Entity(kind, at, at + 1))
-        open_type = kind if tag != OUTSIDE and prefix in "BI" else None
+        open_type = kind if prefix in "BI" else None
     return entities
 
 
@@ -69,10 +73,10 @@ def as_iob2(tags: Sequence[str]) -> list[str]:
 
 
 def sentences_of_rows(table: Table, words_at: int, tags_at: int | None, document_at: int | None) -> list[Sentence]:
-    """A row has a list of words, a list of tags, and perhaps the name of its document."""
+    """A row has a list of words, a list of tags, and perhaps the name of its document. `line` is the row's index."""
     source, labelled = table.source, tags_at is not None
     sentences, documents = [], {}  # type: ignore[var-annotated]
-    for number, cells in table.rows:
+    for index, (number, cells) in enumerate(table.rows):
         words, tags = unpacked(cells[words_at]), None if tags_at is None else unpacked(cells[tags_at])
         if not isinstance(words, list) or (labelled and not (isinstance(tags, list) and len(tags) == len(words))):
             raise InputError(f"{source.place(number)}: expected a list of words, and a list with a tag for each.")
@@ -80,7 +84,7 @@ def sentences_of_rows(table: Table, words_at: int, tags_at: int | None, document
             raise InputError(f"{source.place(number)}: {wrong[0]!r} is not a tag such as O, B-PER or I-PER.")
         document = documents.setdefault(None if document_at is None else cells[document_at], len(documents))
         if words:
-            sentences.append(Sentence(list(map(str, words)), tags and as_iob2(tags), number, document))
+            sentences.append(Sentence(list(map(str, words)), tags and as_iob2(tags), index, document))
     return sentences
 
 
@@ -136,10 +140,9 @@ def _tag_column(rows: list[list[str]], word_column: int, name: str) -> int:
     """Counted from the end. The last column that holds tags."""
     found = []
     for column in range(-1, word_column - min(map(len, rows)), -1):
-        tags = [_tag_in(row[column]) for row in rows]
-        if sum(bool(_TAG.fullmatch(tag)) for tag in tags) > 0.9 * len(tags) and (
-            set(tags) != {OUTSIDE} or rows[0][column] == OUTSIDE
-        ):
+        cells = Counter(row[column] for row in rows)
+        tagged = sum(count for cell, count in cells.items() if _TAG.fullmatch(_tag_in(cell)))
+        if tagged > 0.9 * len(rows) and (set(map(_tag_in, cells)) != {OUTSIDE} or rows[0][column] == OUTSIDE):
             found.append(column)
     # The chunk tags of CoNLL-2003 are no entities.
     found = [column for column in found if all(row[column] not in ("B-NP", "I-NP") for row in rows)] or [-1]
@@ -170,10 +173,19 @@ def read_conll(
                 raise InputError(f"{source.place(number)}: column {word_at + 1} holds no word.")
             if labelled and (len(row) <= max(tag_at, 1) or not _TAG.fullmatch(_tag_in(row[tag_at]))):
                 raise InputError(
-                    f"{source.place(number)}: expected a word and a tag such as O or B-PER. Check `tag_column`."
+                    f"{source.place(number)}: expected a word and a tag such as O or B-PER, parted by spaces or tabs, "
+                    "and a blank line after each sentence. Convert the file to that, or check `tag_column`."
                 )
         tags = as_iob2([_tag_in(row[tag_at]) for row in rows]) if labelled else None
         sentences.append(Sentence([row[word_at] for row in rows], tags, line, document))
+    pairs = [pair for sentence in sentences for pair in pairwise(sentence.words)]
+    if len(pairs) > 5 and not word_column and sum(first == second for first, second in pairs) > len(pairs) / 2:
+        raise InputError(
+            f"{source.name}: column {word_at + 1} mostly repeats itself, as a sentence's number would. "
+            "Name the `word_column`, and put a blank line after each sentence."
+        )
+    if len(sentences) == 1 and len(pairs) > _LONGEST_SENTENCE:
+        warn(f"{source.name} has no blank lines, so all of its words count as one sentence.")
     columns = [f"column {number}" for number in range(1, len(blocks[0][2][0]) + 1)]
     used = [columns[word_at], columns[tag_at]] if labelled else []
     unused = [column for column in columns if column not in used]
@@ -194,6 +206,8 @@ def with_usual_spellings(sentences: list[Sentence], known: Sequence[str]) -> lis
     tags = [tag for sentence in sentences for tag in sentence.tags or () if tag != OUTSIDE]
     usual = usual_spellings(tag[2:] for tag in tags) | {class_key(tag[2:]): tag[2:] for tag in known}
     spelled = {tag: tag if tag in known else tag[:2] + usual[class_key(tag[2:])] for tag in set(tags)}
+    if all(tag == usual_tag for tag, usual_tag in spelled.items()):
+        return sentences
     return [each._replace(tags=each.tags and [spelled.get(tag, tag) for tag in each.tags]) for each in sentences]
 
 
@@ -208,12 +222,12 @@ def label_ids(labels: Sequence[str]) -> dict[str, int]:
     return {f"B-{label[2:]}": index for label, index in ids.items() if label.startswith("I-")} | ids
 
 
-def check_tags(sentences: Iterable[Sentence], labels: Sequence[str], source: Source, one_word_a_line: bool) -> None:
+def check_tags(sentences: Iterable[Sentence], labels: Sequence[str], places: Table, one_word_a_line: bool) -> None:
     known = label_ids(labels)
-    for sentence in sentences:
-        for line, tag in enumerate(sentence.tags or (), sentence.line):
+    for sentence, (number, _) in zip(sentences, places.rows, strict=True):
+        for at, tag in enumerate(sentence.tags or ()):
             if tag not in known:
-                place = source.place(line if one_word_a_line else sentence.line)
+                place = places.source.place(number + at if one_word_a_line else number)
                 raise InputError(f"{place}: the tag {tag} was not seen in training, which had: {', '.join(labels)}.")
 
 

@@ -15,11 +15,13 @@ from data_prep.options import Options, text
 
 _CONDITION = re.compile(r"\s*([^<>=!]+?)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*")
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-# A field whose name has one of these words says which row it is, or where it came from, or what someone remarked.
+# A field with such a name says which row it is, or where it came from, or what someone remarked.
 _DESCRIPTIVE = """
-    id idx index ind qid uid uuid guid hash unnamed date datetime time timestamp year month day created updated note
-    comment remark title url file filename source genre author user annotator
+    id idx index ind qid uid uuid guid hash unnamed date datetime time timestamp year month day paragraph note comment
+    remark title url file filename source genre author user annotator
 """.split()
+_DESCRIPTIVE_STARTS = ("id", "unnamed", "date", "created", "updated", "note", "comment", "last")
+_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+")
 _FEW_VALUES, _HIGHEST_RATING, _FREE_TEXT_WORDS = 8, 10, 4
 
 
@@ -54,12 +56,12 @@ class Account(NamedTuple):
     unused: list[str]
 
 
-def _meets(cell: Any, comparison: str, value: str) -> bool:
+def _meets(cell: Any, comparison: str, values: Sequence[str]) -> bool:
     if comparison in _ORDERS:
         number = number_in(text_of(cell))
-        return number is not None and _ORDERS[comparison](number, number_in(value) or 0)
+        return number is not None and _ORDERS[comparison](number, number_in(values[0]) or 0)
     found = {class_key(text_of(each)) for each in (cell if isinstance(cell, list) else [cell])}
-    return found.isdisjoint(map(class_key, value.split("|"))) == (comparison == "!=")
+    return found.isdisjoint(map(class_key, values)) == (comparison == "!=")
 
 
 def selected(table: Table, selection: Selection, named: Collection[str] = (), strict: bool = True) -> Table:
@@ -76,7 +78,8 @@ def selected(table: Table, selection: Selection, named: Collection[str] = (), st
             warn(f"{table.source.name} has no column {name!r}, so that part of `where` does not apply to it.")
             continue
         at = table.require(name, "Check `where`.")
-        if not (rows := [row for row in table.rows if _meets(row[1][at], comparison, value)]):
+        wanted = table.with_class_numbers(at, value.split("|"))
+        if not (rows := [row for row in table.rows if _meets(row[1][at], comparison, wanted)]):
             values = some(list(dict.fromkeys(repr(text_of(cell)) for _, cell in table.column(at))), 6)
             raise InputError(f"`where` leaves no row of {table.source.name}, whose {name} is {values}.")
         note(f"{table.source.name}: keeping {len(rows):,} of {len(table.rows):,} rows, with {name}{comparison}{value}.")
@@ -85,26 +88,31 @@ def selected(table: Table, selection: Selection, named: Collection[str] = (), st
 
 
 def is_descriptive(name: str) -> bool:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    return name.startswith("_") or any(word.lower().removesuffix("s") in _DESCRIPTIVE for word in words)
+    """By its last word, as in user_id, or by its first, as in date_posted."""
+    words = [word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    return not words or words[-1] in _DESCRIPTIVE or words[0] in _DESCRIPTIVE_STARTS
 
 
-def _may_matter(cells: Sequence[Any], labels: Sequence[Any]) -> bool:
-    """Whether an unused field looks like a verdict, a flag or a rating, and is not just the label in other words."""
-    texts = [text_of(cell) for cell in cells]
+def _may_matter(texts: Sequence[str], labels: Sequence[str]) -> bool:
+    """Whether an unused field looks like a verdict, a flag or a rating."""
     values = set(texts)
-    if (
-        len(values) < 2
-        or len(set(zip(texts, labels, strict=False))) == len(values) == len(set(labels)) < len(texts) / 2
-    ):
+    restates_label = len(set(zip(texts, labels, strict=False))) == len(values) == len(set(labels)) < len(texts) / 2
+    is_free_text = 2 * sum(len(value.split()) > _FREE_TEXT_WORDS for value in values) > len(values - {""})
+    is_counter = len(texts) > 2 and any(texts == [str(first + at) for at in range(len(texts))] for first in (0, 1))
+    if len(values) < 2 or restates_label or is_free_text or is_counter or any(map(_DATE.match, values)):
         return False
-    if any(len(value.split()) > _FREE_TEXT_WORDS or re.match(r"\d+[-/.]\d+[-/.]\d+", value) for value in values):
-        return False
-    numbers = [number_in(value) for value in values - {""}]
-    if all(number is not None and abs(number) <= _HIGHEST_RATING for number in numbers):
-        is_counter = len(texts) > 2 and all(number_in(text) == at + (texts[0] == "1") for at, text in enumerate(texts))
-        return not is_counter
-    return len(values) <= _FEW_VALUES and (len(values) < len(texts) or (len(texts) == 2 and " " not in "".join(values)))
+    sizes = [abs(number) for value in values if (number := number_in(value)) is not None]
+    if len(sizes) == len(values - {""}) and (max(sizes) <= _HIGHEST_RATING or len(values) <= min(20, len(texts) / 2)):
+        return True
+    return len(values) <= min(_FEW_VALUES, max(len(texts) - 1, 2))
+
+
+def warn_of_inner_keys(name: str, kind: str, keys: set[str], selection: Selection) -> None:
+    if keys := keys - set(selection.ignored):
+        warn(
+            f"{name}: its {kind} also hold {some(sorted(keys), 8)}, which is not used, but may change what they mean. "
+            "If it does not, name such keys in `ignore_columns`."
+        )
 
 
 def account_for(
@@ -126,18 +134,25 @@ def account_for(
         if at in used:
             account.used.append(column)
             for number, cell in cells:
-                if isinstance(cell, str) and cell.startswith("#") and SPREADSHEET_ERROR.fullmatch(cell.strip()):
+                if (
+                    table.delimiter
+                    and isinstance(cell, str)
+                    and cell.startswith("#")
+                    and SPREADSHEET_ERROR.fullmatch(cell.strip())
+                ):
                     raise InputError(
                         f"{table.source.place(number)}: the row has no {column}, but {cell}. Mend or remove it."
                     )
         elif column not in table.followed:
             account.unused.append(column)
-            if at not in harmless and not is_descriptive(column) and _may_matter([cell for _, cell in cells], labels):
-                values = [value for value, _ in Counter(text_of(cell) for _, cell in cells).most_common()]
+            texts = [text_of(cell[0] if isinstance(cell, list) and len(cell) == 1 else cell) for _, cell in cells]
+            is_flag = any(isinstance(cell, bool) for _, cell in cells)
+            if at not in harmless and (is_flag or not is_descriptive(column)) and _may_matter(texts, labels):
+                values = [value for value, _ in Counter(texts).most_common()]
                 warn(
                     f"{name}: the field {column} ({some(list(map(repr, values)), 4)}) is not used, but may change what "
-                    f"the rows mean. `where={column}={values[0]}` keeps only such rows. If it does not matter, "
-                    f"pass `ignore_columns={column}`."
+                    f"the rows mean. `where={column}={values[0] or values[1]}` keeps only such rows. "
+                    f"If it does not matter, pass `ignore_columns={column}`."
                 )
     if account.unused:
         note(f"{name}: not using {some(account.unused, 30)}.")

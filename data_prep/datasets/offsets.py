@@ -53,8 +53,9 @@ def located(claim: Claim, unit: str) -> tuple[int, int]:
 
 
 def says_the_same(found: str, stated: str) -> bool:
-    """But for white space. Label Studio spells a line break in a span's text as a backslash and an n."""
-    return "".join(found.replace("\\n", "").split()) == "".join(stated.replace("\\n", "").split())
+    """But for case and white space. Label Studio spells a line break in a span's text as a backslash and an n."""
+    first, second = ("".join(each.replace("\\n", "").casefold().split()) for each in (found, stated))
+    return first == second
 
 
 def _fits(claim: Claim, start: int, end: int) -> bool:
@@ -80,8 +81,8 @@ def find_unit(claims: Sequence[Claim], name: str) -> str:
     best = max(UNITS, key=fits.__getitem__)
     if best != "characters" and fits[best] >= _CLEAR_SHARE * len(claims):
         note(
-            f"{name}: {fits[best]:,} of the {len(claims):,} spans that could show it fit `offset_unit={best}`, and "
-            f"{fits['characters']:,} fit characters. Reading the offsets so."
+            f"{name}: reading with `offset_unit={best}`. Of {len(claims):,} spans where the unit may matter, "
+            f"{fits[best]:,} fit that, and {fits['characters']:,} fit characters."
         )
         return best
     if rivals := [unit for unit in UNITS if fits[unit] >= fits["characters"] and places[unit] != places["characters"]]:

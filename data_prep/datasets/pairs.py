@@ -8,7 +8,7 @@ from data_prep.io.delimited import column_key
 from data_prep.io.tables import Table
 
 ANCHORS = ("anchor", "query", "question")
-POSITIVES = ("positive", "pos", "positives", "passage", "context", "answer")
+POSITIVES = ("positive", "passage", "context", "answer", "positives", "pos")
 _NEGATIVE = re.compile(r"(hard)?neg(ative)?s?\d*")
 
 Pair = tuple[str, ...]  # The anchor, the positive, and the negatives. With none of those, one empty text.

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from data_prep.datasets.cells import text_of, unpacked
 from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, Sentence
-from data_prep.datasets.fields import Selection, is_descriptive
+from data_prep.datasets.fields import Selection, is_descriptive, warn_of_inner_keys
 from data_prep.datasets.offsets import Claim, find_unit, located, says_the_same
 from data_prep.datasets.tools import VERDICTS
 from data_prep.io.console import InputError, note, some, warn
 from data_prep.io.delimited import column_key
-from data_prep.io.sources import Record, Source
+from data_prep.io.sources import Source
 from data_prep.io.tables import Table
 from data_prep.text.wordpiece import UNSPACED, is_punctuation
 
@@ -23,14 +23,13 @@ _JOINED = re.compile(
 )
 _RARE = 0.005
 
-# The names of each part of a span.
-_PARTS = {
-    "start": ("start", "startoffset", "begin"),
-    "end": ("end", "endoffset"),
-    "label": ("label", "labels", "type", "entity", "entitygroup", "tag"),
-    "text": ("text", "word"),
-    "other": ("answer", "tokenstart", "tokenend"),
-}
+# What tools call a span's start, end, label and text.
+_PARTS = (
+    ("start", "startoffset", "begin"),
+    ("end", "endoffset"),
+    ("label", "labels", "type", "entity", "entitygroup", "tag"),
+    ("text", "word"),
+)
 
 Span = tuple[int, int, str]
 
@@ -74,29 +73,24 @@ def _tags(text: str, words: list[tuple[int, int]], spans: list[Span], faults: se
     return tags
 
 
-def _span_parts(entry: Any, unknown: set[str]) -> Record:
-    """From an object, or from a list of start, end and label. Adds what else it holds to `unknown`."""
+def _claim(text: str, entry: Any, unknown: set[str]) -> tuple[Claim, str] | None:
+    """A span and its label, from an object or a list, unless it was rejected. Adds its other keys to `unknown`."""
     if not isinstance(entry, dict):
         entry = dict(zip(("start", "end", "label", "a fourth value"), entry, strict=False))
-    values = {column_key(name): value for name, value in entry.items() if value is not None}
-    keys = {part: next((name for name in names if name in values), "") for part, names in _PARTS.items()}
-    known = {*keys.values(), *_PARTS["other"]} - (
-        {"answer"} if values.get("answer", "accept") not in VERDICTS else set()
-    )
-    unknown.update(name for name in entry if column_key(name) in values.keys() - known and not is_descriptive(name))
-    label = values[keys["label"] or "label"]
-    if isinstance(label, list):
-        unknown.update(["a second label"] * (len(label) > 1))
-        label = label[0]
-    start, end = (int(values[keys[part] or part]) for part in ("start", "end"))
-    is_rejected = values.get("answer") in ("reject", "ignore")
-    return {
-        "start": start,
-        "end": end,
-        "label": text_of(label),
-        "text": values.get(keys["text"]),
-        "rejected": is_rejected,
-    }
+    rest = {column_key(name): name for name, value in entry.items() if value is not None}
+
+    def take(*names: str) -> Any:
+        return next((entry[rest.pop(name)] for name in names if name in rest), None)
+
+    start, end, label, stated = (take(*names) for names in _PARTS)
+    if isinstance(label, list) and len(label) > 1:
+        unknown.add("a second label")
+    is_rejected = entry.get("answer") in VERDICTS and take("answer") != "accept"
+    unknown.update(name for name in rest.values() if not (is_descriptive(name) or name.startswith("token_")))
+    label = text_of(label[0] if isinstance(label, list) else label)
+    if None in (start, end) or not label:
+        raise ValueError("one of them is missing")
+    return None if is_rejected else (Claim(text, int(start), int(end), stated and str(stated)), label)
 
 
 def _lists_spans(cell: Any) -> bool:
@@ -116,30 +110,28 @@ def span_columns(table: Table) -> list[int]:
 
 
 def marked_texts(table: Table, text_at: int, span_columns: list[int], selection: Selection) -> list[Marked]:
-    """A row's spans are those in all of the `span_columns`."""
-    source, rows, unknown, unstated = table.source, [], set[str](), []
+    """A row's spans are in the first of the `span_columns` that it fills."""
+    source, rows, unknown, unstated, doubled = table.source, [], set[str](), [], []
     for number, cells in table.rows:
         if not isinstance(text := cells[text_at], str):
             raise InputError(f"{source.place(number)}: no {table.columns[text_at]!r} text. Fill it, or remove the row.")
         stated = [unpacked(cells[at]) for at in span_columns if cells[at] not in (None, "")]
-        unstated += [str(number)] * (not stated)
+        filled = list(filter(None, stated))
+        if not stated:
+            unstated.append(str(number))
+        if len(filled) > 1:
+            doubled.append(str(number))
         try:
-            parts = [_span_parts(entry, unknown) for entries in stated for entry in entries]
-        except (KeyError, IndexError, OverflowError, TypeError, ValueError) as error:
+            claims = [_claim(text, entry, unknown) for entry in (filled[0] if filled else ())]
+        except (IndexError, OverflowError, TypeError, ValueError) as error:
             raise InputError(f"{source.place(number)}: a span needs a start, an end and a label ({error}).") from None
-        claims = [
-            (Claim(text, p["start"], p["end"], p["text"] and str(p["text"])), p["label"])
-            for p in parts
-            if not p["rejected"]
-        ]
-        rows.append((number, text, claims))
+        rows.append((number, text, list(filter(None, claims))))
+    if doubled:
+        names = " and ".join(table.columns[at] for at in span_columns)
+        warn(f"{source.name}, {source.unit} {some(doubled)}: of {names}, the first is read. `label_column` picks one.")
     if unstated:
         warn(f"{source.name}, {source.unit} {some(unstated)}: no spans are stated, which counts as no entities.")
-    if unknown := unknown - set(selection.ignored):
-        warn(
-            f"{source.name}: its spans also hold {some(sorted(unknown), 8)}, which is not used, but may change what "
-            "they mean. Every span is taught. If that is right, name such keys in `ignore_columns`."
-        )
+    warn_of_inner_keys(source.name, "spans", unknown, selection)
     unit = selection.offset_unit or find_unit([claim for *_, claims in rows for claim, _ in claims], source.name)
 
     def placed(number: int, claim: Claim, label: str) -> Span:
@@ -149,8 +141,6 @@ def marked_texts(table: Table, text_at: int, span_columns: list[int], selection:
                 f"{source.place(number)}: a span says {claim.stated[:60]!r}, but its offsets "
                 f"{claim.start} to {claim.end} hold {claim.text[start:end][:60]!r}. Mend it, or check `offset_unit`."
             )
-        if not label:
-            raise InputError(f"{source.place(number)}: a span has an empty label.")
         return start, end, label
 
     return [Marked(number, text, [placed(number, *each) for each in claims]) for number, text, claims in rows]

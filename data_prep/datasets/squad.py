@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data_prep.datasets.cells import unpacked
-from data_prep.datasets.fields import Selection, is_descriptive
+from data_prep.datasets.fields import Selection, is_descriptive, warn_of_inner_keys
 from data_prep.datasets.offsets import Claim, find_unit, located
 from data_prep.io.console import InputError, note, some, warn
 from data_prep.io.sources import Record, Source
@@ -78,9 +78,9 @@ def question_rows(table: Table) -> Table:
     index = 0
     try:
         for key in ("data", "paragraphs"):
-            entries = [_without(outer, key) | inner for outer in entries for inner in outer.get(key) or [outer]]
+            entries = [_without(outer, key) | inner for outer in entries for inner in outer.get(key, [outer])]
         for index, entry in enumerate(entries):
-            shared = _without(entry, "qas") | {"context": entry["context"], _PARAGRAPH: index}
+            shared = _without(_without(entry, "qas"), "id") | {"context": entry["context"], _PARAGRAPH: index}
             records += [shared | qa for qa in entry["qas"]] or [shared | {_NO_QUESTION: True}]
     except (KeyError, TypeError, AttributeError) as error:
         fault = f"{error} is missing" if isinstance(error, KeyError) else error
@@ -112,7 +112,7 @@ def _answers(row: Record) -> list[Record] | None:
         return answers
     texts, starts = answers["text"], answers.get("answer_start")
     if not isinstance(texts, list):
-        return [{"text": texts, "answer_start": starts}] if texts else []
+        return [{"text": str(texts), "answer_start": starts}] if texts != "" else []
     return [
         {"text": text, "answer_start": start} for text, start in zip(texts, starts or [None] * len(texts), strict=True)
     ]
@@ -145,7 +145,7 @@ def _questions(table: Table, for_training: bool, selection: Selection) -> list[Q
                 raise KeyError("answers")
             if for_training and answers:
                 claims[len(questions)] = Claim(
-                    context, int(answers[0]["answer_start"]), None, _text(answers[0]["text"])
+                    context, int(float(answers[0]["answer_start"])), None, _text(answers[0]["text"])
                 )
             unknown.update(key for answer in answers or () for key in answer if not is_descriptive(key))
             texts = None if answers is None else tuple(_text(answer["text"]) for answer in answers)
@@ -156,17 +156,15 @@ def _questions(table: Table, for_training: bool, selection: Selection) -> list[Q
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             fault = f"{error} is missing" if isinstance(error, KeyError) else error
             raise InputError(f"{source.place(number)} is not in SQuAD's format: {fault}.") from None
-    if for_training and (unknown := unknown - {"text", "answer_start", "answer_end", *selection.ignored}):
-        warn(
-            f"{source.name}: its answers also hold {some(sorted(unknown), 8)}, which is not used, "
-            "but may change what they mean. If it does not, name such keys in `ignore_columns`."
-        )
+    if for_training:
+        warn_of_inner_keys(source.name, "answers", unknown - {"text", "answer_start", "answer_end"}, selection)
     unit, moved = selection.offset_unit or find_unit(list(claims.values()), source.name), []
     for at, claim in claims.items():
         span, was_moved = _span(claim, unit)
         if question := questions[at]:
             questions[at] = question._replace(span=span)
-            moved += [question.id] * was_moved
+            if was_moved:
+                moved.append(question.id)
     if moved:
         note(f"{source.name}: moved {len(moved):,} answers whose answer_start was a few characters off: {some(moved)}.")
     return questions

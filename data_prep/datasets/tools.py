@@ -35,9 +35,11 @@ def _fields_of_results(results: list[Record]) -> Record:
             spans[result.get("id", at), value["start"], name] = dict(value)
         elif "start" not in value:
             fields[name] = next(iter(value.values()), "stated")
-    for result in (each for each in results if {"start", "labels"} & (each.get("value") or {}).keys() == {"start"}):
-        for span in (span for span in spans.values() if span["start"] == result["value"]["start"]):
-            span[result.get("from_name", "choices")] = result["value"].get(result.get("type"))
+    for result in results:
+        value = result.get("value") or {}
+        for span in spans.values() if "labels" not in value else ():
+            if span["start"] == value.get("start"):
+                span[result.get("from_name", "choices")] = value.get(result.get("type"))
     return fields | ({"spans": sorted(spans.values(), key=lambda span: span["start"])} if spans else {})
 
 
@@ -56,11 +58,12 @@ def _label_studio(table: Table, named: Collection[str]) -> Table:
         records.append((number, task | fields))
     if disputed:
         warn(f"{table.source.name}, row {some(disputed)}: the annotators differ. Only the first is read.")
-    controls &= {name for _, record in records for name in record}
-    for name in controls | {"spans" for _, record in records if "spans" in record}:
-        column = "label" if controls == {name} and name not in named else name
+    present = {name for _, record in records for name in record}
+    controls &= present
+    for name in present & {*controls, "spans"}:
+        column = "label" if controls == {name} and name not in named else name  # The one control of choices.
         for _, record in records:
-            record[column] = record.pop(name, [])
+            record[column] = record.pop(name, [])  # An annotation with no such result chose none.
     return _rebuilt(table, records, "annotations", "not annotated")
 
 
@@ -99,7 +102,7 @@ def _prodigy(table: Table) -> Table:
             f"{table.source.name}: each row judges one span, so the rows of a text are merged. Words that none of "
             "them marks are taught as no entity, which is wrong if some entity was never asked about."
         )
-    return _rebuilt(table, records, "answer", "rejected or ignored" + ", or merged" * one_span_each)
+    return _rebuilt(table, records, "answer", "rejected, ignored or merged" if one_span_each else "rejected or ignored")
 
 
 def _doccano(table: Table, named: Collection[str]) -> Table:

@@ -32,9 +32,8 @@ _LABEL_NAMES = ["label", "labels", "gold_label", "class", "category", "target", 
 _LABEL_NAMES += ["is_duplicate", "score", "rating", "stars", "quality"]
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _QUOTED = re.compile(r"""(?<!\w)(?:"(?:[^"\\]|\\.)*"|'[^']*')""")
-_NO_LABEL = {"n/a", "na", "nan", "null", "none", "-", "?"}
+_NO_LABEL = {"#n/a", "n/a", "na", "nan", "null", "none", "-", "?"}
 _TOTALS = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
-_SEPARATORS = {"|": r"\|", ";": ";", "#": r"\w#\w"}
 _BITS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "0.": 0, "1.": 1, "false": 0, "true": 1}
 _STRATA, _MOST_CODES = 10, 50
 
@@ -74,6 +73,8 @@ def find_columns(table: Table, names: ColumnNames, labelled: bool) -> ColumnName
         return None if index is None else table.columns[index]
 
     text, pair, label = names.text_column, names.text_pair_column, names.label_column or first(_LABEL_NAMES)
+    if not names.label_column and "annotations" in table.followed and (label or "").startswith("data."):
+        label = None  # Label Studio imported that one, and its annotators gave other fields.
     if not text and not pair:
         pairs = ((first([a]), first([b])) for a, b in _PAIR_NAMES)
         text, pair = next(filter(all, pairs), (None, None))
@@ -88,7 +89,8 @@ def find_columns(table: Table, names: ColumnNames, labelled: bool) -> ColumnName
         if not name:
             raise InputError(
                 f"{table.source.name}: cannot tell which column to use. Name it with `{option}`. "
-                f"The header was read as: {some([repr(column[:30]) for column in table.columns], 12)}."
+                f"The header was read as: {some([repr(column[:30]) for column in table.columns], 12)}. "
+                "If that is a row of data, add a header above it."
             )
     return ColumnNames(text_column=text, text_pair_column=pair, label_column=label)
 
@@ -223,6 +225,7 @@ def warn_of_missing_labels(cells: list[LabelCell], can_skip: bool = True) -> Non
 
 def without_labels(table: Table, names: ColumnNames, skipped: Sequence[str]) -> Table:
     column = table.require(names.label_column or "label", "Check `label_column`.")
+    skipped = table.with_class_numbers(column, skipped)
     rows = [
         (line, cells)
         for line, cells in table.rows
@@ -235,9 +238,10 @@ def without_labels(table: Table, names: ColumnNames, skipped: Sequence[str]) -> 
 
 
 def _separator(cells: Sequence[Any]) -> str:
-    """doccano's # stands between two labels, unlike that of C# or of a hashtag."""
-    texts = "\n".join(cell for cell in cells if isinstance(cell, str))
-    return next((mark for mark, pattern in _SEPARATORS.items() if re.search(pattern, texts)), ",")
+    """doccano's # stands between labels that also occur alone, unlike that of C#, or of FOOD#QUALITY."""
+    texts = {cell.strip() for cell in cells if isinstance(cell, str)}
+    has_hashes = any(re.search(r"\w#\w", text) and texts & set(text.split("#")) for text in texts)
+    return next((mark for mark in "|;" if any(mark in text for text in texts)), "#" if has_hashes else ",")
 
 
 def split_labels(cell: Any, separator: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -87,7 +87,7 @@ def _reads_quotes(name: str, plain: Iterator[Line], quoted: Iterator[Line], deli
     return len(plain_widths) > 1 or (len(quoted_widths) == 1 and not joined_line)
 
 
-def _noting_swallowed_rows(name: str, rows: Iterator[Line], delimiter: str) -> Iterator[Line]:
+def _noting_swallowed_rows(name: str, rows: Iterator[Line], delimiter: str) -> Generator[Line, None, None]:
     """Two stray quotes make one cell of the rows between them."""
     spans = []
     with _cells_of_any_size():
@@ -101,15 +101,16 @@ def _noting_swallowed_rows(name: str, rows: Iterator[Line], delimiter: str) -> I
 
 
 @_cells_of_any_size()
-def delimited_lines(source: Source, expected: Collection[str]) -> tuple[Iterator[Line], str]:
+def delimited_lines(source: Source, expected: Collection[str]) -> tuple[Generator[Line, None, None], str]:
     """Streams the header and the rows. Also gives the delimiter."""
     head = list(islice(source.lines(quiet=True), HEADER_WITHIN)) or [""]
     index, delimiter = _find_header(head, expected, source.delimiter or _DELIMITERS)
     if any(line.strip(delimiter + " ") for line in head[:index]):
         note(f"{source.name}: the header is on line {index + 1}. The lines above it are skipped.")
-    # A space after the delimiter is the file's style if the header or a quoted cell has one. Else it is text.
-    spaced = f"{delimiter} " in head[index] or any(
-        re.search(rf'(^|{re.escape(delimiter)}) +"\w', line) for line in head
+    # Spaces after the delimiter are the file's style, unless a caller wants them and nothing shows that they are.
+    opens_quote = re.compile(rf'{re.escape(delimiter)} +"')
+    spaced = (
+        not source.keeps_spaces or f"{delimiter} " in head[index] or any(map(opens_quote.search, source.lines(True)))
     )
 
     def rows(quoted: bool, quiet: bool = True) -> Iterator[Line]:

@@ -51,6 +51,7 @@ class Source:
     delimiter: str | None = None
     sheet: str | None = None
     class_names: dict[str, list[str]] = field(default_factory=dict)
+    keeps_spaces: bool = False  # At the start of a cell with no quotes.
     unit: str = "line"  # What a place in it is called. Lines and a file's rows count from 1, and rows in memory from 0.
 
     @classmethod

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -102,6 +102,11 @@ class Table(NamedTuple):
                 return self._replace(columns=columns, rows=rows).flattened()
         return self
 
+    def with_class_numbers(self, column: int, values: Sequence[str]) -> list[str]:
+        """The values, and the number of each that is the name of one of the column's classes."""
+        names = self.source.class_names.get(self.columns[column], [])
+        return [*values, *(str(names.index(value)) for value in values if value in names)]
+
     def with_class_names(self) -> "Table":
         """Class numbers become the names that the source has for them. A number with no name is no label."""
 
@@ -119,7 +124,7 @@ class Table(NamedTuple):
 def is_json(path: str) -> bool:
     with open_decompressed(path) as file:
         start = file.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff")  # In any Unicode encoding.
-    return bool(re.match(rb"""\s*(\{\s*["'}]|\[\s*[{\]])""", start))
+    return path.endswith(".jsonl") or bool(re.match(rb"""\s*(\{\s*["'}]|\[\s*[{\]])""", start))
 
 
 def json_lines(lines: Iterable[str], source: Source) -> Iterator[Fields]:
@@ -139,12 +144,12 @@ def _of_objects(source: Source, rows: list[Any], first: int) -> Stream:
 def _of_json(source: Source) -> Stream:
     """JSON Lines, an array, or one object."""
     lines = read_lines(source.name, source.encoding, MAX_LINE_CHARS if ".jsonl" in source.name else _MAX_JSON_CHARS)
-    head = []
+    head: list[str] = []
     for line in lines:
         head.append(line)
         if line.strip():
             break
-    if re.fullmatch(r"\s*\{.*\}\s*", head[-1]):
+    if not "".join(head).strip() or re.fullmatch(r"\s*\{.*\}\s*", head[-1]):
         return Stream(source, json_lines(chain(head, lines), source))
     document = parse_json("\n".join(chain(head, lines)), source.name)
     return _of_objects(source, document if isinstance(document, list) else [document], 1)
@@ -182,8 +187,8 @@ def _filled_width(cells: Sequence[str]) -> int:
     return max((at + 1 for at, cell in enumerate(cells) if cell.strip()), default=0)
 
 
-def _under_header(source: Source, lines: Iterator[Line]) -> Iterator[Fields]:
-    with _unpacking(source):
+def _under_header(source: Source, lines: Generator[Line, None, None]) -> Iterator[Fields]:
+    with _unpacking(source), contextlib.closing(lines):
         names = tuple(name.strip() for name in next(lines, (0, []))[1])
         width = _filled_width(names)
         for number, cells in lines:

@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -10,7 +10,7 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from data_prep.io import files
-from data_prep.io.console import InputError, some, warn
+from data_prep.io.console import InputError, note, some, warn
 from data_prep.io.delimited import HEADER_WITHIN, Line, header_index
 from data_prep.io.process_state import without_python_warnings
 from data_prep.io.sources import Source
@@ -47,10 +47,11 @@ def _filled_rows(values: Any, formulas: Any) -> Iterator[Line]:
             yield number, [_shown(cell, each is not None) for cell, each in zip(cells, written, strict=True)]
 
 
-def sheet_lines(source: Source, expected: Collection[str]) -> Iterator[Line]:
+def sheet_lines(source: Source, expected: Collection[str]) -> Generator[Line, None, None]:
     """Streams the header and the rows."""
-    with files.open_binary(source.name) as file, without_python_warnings():
-        values, formulas = (openpyxl.load_workbook(file, read_only=True, data_only=each) for each in (True, False))
+    with files.open_binary(source.name) as file:
+        with without_python_warnings():
+            values, formulas = (openpyxl.load_workbook(file, read_only=True, data_only=each) for each in (True, False))
         titles = [sheet.title for sheet in values.worksheets]
         if source.sheet not in (None, *titles):
             raise InputError(f"{source.name} has no sheet {source.sheet!r}. `sheet` may be one of: {some(titles, 12)}.")
@@ -63,5 +64,7 @@ def sheet_lines(source: Source, expected: Collection[str]) -> Iterator[Line]:
             head = list(islice(rows, HEADER_WITHIN))
             width = max(len(cells) for _, cells in head)
             start = header_index([cells + [""] * (width - len(cells)) for _, cells in head], expected)
+            if start:
+                note(f"{source.name}: the header is on row {head[start][0]}. The rows above it are skipped.")
             for number, cells in chain(head[start:], rows):
                 yield number, cells + [""] * (width - len(cells))

@@ -5,6 +5,7 @@ import json
 import shutil
 import tracemalloc
 
+import openpyxl
 import pandas
 import pytest
 import tokenizers
@@ -176,7 +177,7 @@ def test_spaces_around_a_text_stay_for_a_tokenizer_that_reads_them(tmp_path):
     tokenizer.post_processor = tokenizers.processors.RobertaProcessing(("</s>", 1), ("<s>", 0))
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "vocab.txt").unlink()
-    kind, table = load_reader("classification"), write(tmp_path / "t.csv", "label,text\nx, a \ny,a\n")
+    kind, table = load_reader("classification"), write(tmp_path / "t.csv", 'label,text\nx," a "\ny,a\n')
     reader = kind(
         Actions(train_file=table, do_train=True), kind.options_class(eval_fraction=0), open_model(str(folder))
     )
@@ -246,3 +247,57 @@ assert not {"tensorflow", "keras"} & sys.modules.keys()
         "'🎉🎉 [Mira](PER) is in [Lisbon](LOC) for",
     ):
         assert part in output
+
+
+def test_a_file_that_was_read_rightly_gives_the_same_examples_as_before(tmp_path):
+    """A run resumes only on the very examples that it began with."""
+    lines = '{"words": ["Ada"], "tags": ["B-PER"]}\n\n{"words": ["ran"], "tags": ["O"]}'
+    assert [each.line for each in read(write(tmp_path / "t.jsonl", lines), "entities")[1].examples] == [0, 1]
+    assert read(write(tmp_path / "t.csv", "query,pos,passage\nq,1, Ada did"), "embedding")[1].examples == [
+        ("q", "Ada did", "")
+    ]
+
+
+def test_a_percentage_is_a_number_and_a_hash_may_be_part_of_a_label(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["text", "score"], ["a", 0.1], ["b", 0.25]):
+        book.active.append(row)
+        book.active.cell(book.active.max_row, 2).number_format = "0%"
+    book.save(tmp_path / "t.xlsx")
+    assert labelled(tmp_path / "t.xlsx") == {"a": (0.1,), "b": (0.25,)}
+    assert labelled({"text": ["a", "b"], "label": ["FOOD#QUALITY", "FOOD#PRICE"]}, multi_label=True)["a"] == (
+        "FOOD#QUALITY",
+    )
+
+
+def test_a_class_of_a_parquet_file_is_known_by_its_name_and_by_its_number():
+    for where in ("label=SPORT", "label=0", "label!=MONEY"):
+        assert len(read("class-names.parquet", "fill_mask", where=where)[1].examples) == 6
+
+
+def test_an_imported_label_is_never_taken_for_the_annotators():
+    result = [{"from_name": "stars", "type": "rating", "value": {"rating": 4}}]
+    with pytest.raises(InputError, match="`label_column`"):
+        read([{"data": {"text": "Fine.", "label": "old"}, "annotations": [{"result": result}]}])
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("user_rating", (0, 1)), ("_deleted", (True, False)), ("grade", range(0, 100, 10))]
+)
+def test_one_harmless_word_does_not_hide_a_field(name, values, capsys):
+    read([{"text": f"t{at}", name: values[at % len(values)]} for at in range(30)], "fill_mask")
+    assert f"the field {name} " in capsys.readouterr().err
+
+
+def test_lists_as_numpy_prints_them_are_lists(tmp_path):
+    pairs = write(tmp_path / "p.csv", """anchor,positive,negatives\nq,p,"['Cats purr.'\n ""It's so.""]"\n""")
+    assert read(pairs, "embedding")[1].examples == [("q", "p", "Cats purr.", "It's so.")]
+    assert marked(write(tmp_path / "w.csv", "tokens,ner_tags\n['Ada' 'ran'],['B-PER' 'O']\n")) == [("Ada", "PER")]
+    with pytest.raises(InputError, match="`multi_label`"):
+        read(write(tmp_path / "l.csv", "text,label\na,['x' 'y']\nb,['z']\n"))
+
+
+def test_sentence_numbers_are_never_taken_for_words(tmp_path):
+    lines = [f"{1 + at // 5}\tw{at}\tNN\t{'O' if at % 5 else 'B-PER'}\n" for at in range(15)]
+    with pytest.raises(InputError, match="column 1 mostly repeats itself"):
+        marked(write(tmp_path / "t.tsv", "".join(lines)))

@@ -5,7 +5,15 @@ from typing import Any
 
 from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.classification.settings import ClassifierSettings
-from bert_tf.tasks.classification.targets import Categorical, SeveralLabels, Target, learn_target, target_of
+from bert_tf.tasks.classification.targets import (
+    Categorical,
+    Number,
+    SeveralLabels,
+    SeveralNumbers,
+    Target,
+    learn_target,
+    target_of,
+)
 from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from bert_tf.weights.heads import ClassifierHead
 from data_prep.datasets import user_data
@@ -25,7 +33,7 @@ class TableReader(Reader):
     options_class = ClassificationOptions
     always_evaluates = True
     columns: ColumnNames
-    target: Target
+    target: Target = Number()
 
     def read_splits(self) -> Splits:
         actions, options = self.actions, self.options
@@ -46,15 +54,15 @@ class TableReader(Reader):
     def read(self, source: Source, role: str) -> Split:
         options = self.options
         as_it_came = read_table(source, user_data.likely_columns(options))
-        table = self.chosen(as_it_came, role, options.named)
+        table = self.chosen(as_it_came, role, [*options.named, *self._trained_columns.values()])
         if not hasattr(self, "columns"):
             self._find_columns(table, labelled=role != "predict")
         if role == "predict":
             return Split(role, self._examples(table, [self.target.blank] * len(table.rows)), table=as_it_came)
-        table = table.with_class_names() if self._takes_class_names else table
         if options.skip_labels:
             skipped = [label.strip() for label in options.skip_labels.split(",")]
             table = user_data.without_labels(table, self.columns, skipped)
+        table = table.with_class_names() if self._takes_class_names else table
         if role == "train" and self.actions.do_train:
             self.target = learn_target(table, self.columns, options)
             texts = " and ".join(repr(name) for name in self._text_columns)
@@ -95,22 +103,27 @@ class TableReader(Reader):
         """Spaces around a text are kept for a tokenizer that may read them, as `predict` keeps them."""
         return not (self.model and isinstance(self.model.spec.vocab, JsonVocab))
 
+    @property
+    def _trained_columns(self) -> dict[str, str]:
+        if self.actions.do_train or not self.model:
+            return {}
+        return self.model.spec.settings(ClassifierSettings).columns or {}
+
     def _has_label_columns(self, table: Table) -> bool:
         """Whether each of several labels or numbers has a column of its own."""
-        target = getattr(self, "target", None)
-        return bool(target and target.blank) and all(table.find([name]) is not None for name in self.target.names)
+        has_several = isinstance(self.target, SeveralLabels | SeveralNumbers)
+        return has_several and all(table.find([name]) is not None for name in self.target.names)
 
     def _find_columns(self, table: Table, labelled: bool) -> None:
         """A model that is used as it is looks first for the columns that it trained on."""
-        own = None if self.actions.do_train or not self.model else self.model.spec
-        trained = (own and own.settings(ClassifierSettings).columns) or {}
+        trained = self._trained_columns
         present = {option: name for option, name in trained.items() if table.find([name]) is not None}
         if self.options.given("text_column") or not present.keys() >= trained.keys() - {"label_column"}:
             present = {option: name for option, name in present.items() if option == "label_column"}
         names = ColumnNames(**present | self.options.given(*ColumnNames.declared()))
         self.columns = user_data.find_columns(table, names, labelled and not self._has_label_columns(table))
         is_pair = self.columns.text_pair_column is not None
-        if self.model and own and own.text.text_pair not in (None, is_pair):
+        if self.model and not self.actions.do_train and self.model.spec.text.text_pair not in (None, is_pair):
             trained_on = "single texts" if is_pair else "pairs of texts"
             raise InputError(
                 f"{self.model.origin} was trained on {trained_on}. Check `text_column` and `text_pair_column`."

@@ -286,7 +286,10 @@ def learn_target(table: Table, columns: ColumnNames, options: ClassificationOpti
         cells = [cell for row in user_data.listed_labels(table, columns, options.label_separator) for cell in row]
         if not cells:
             raise InputError(f"{table.source.name}: no row has a label. Check `label_column`.")
-        if options.label_separator is None:
+        lists = [
+            cell for _, cell in table.column(table.require(columns.label_column or "label")) if isinstance(cell, list)
+        ]
+        if options.label_separator is None and not lists:
             user_data.check_labels_are_parted(cells)
         user_data.warn_of_missing_labels(cells, can_skip=False)
         return SeveralLabels(user_data.classes_of(cells, table.source.name))

@@ -1,5 +1,6 @@
 """Tagged words, from CoNLL's columns, from lists of words and tags, or from texts with spans."""
 
+import dataclasses
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import accumulate, islice
@@ -11,7 +12,7 @@ from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from data_prep.datasets import conll, spans, user_data
 from data_prep.datasets.cells import unpacked
 from data_prep.datasets.conll import Sentence
-from data_prep.datasets.fields import Account, account_for
+from data_prep.datasets.fields import account_for
 from data_prep.io.console import InputError, some, warn
 from data_prep.io.delimited import HEADER_WITHIN
 from data_prep.io.sources import Source
@@ -24,15 +25,19 @@ def is_table(source: Source, options: EntityOptions) -> bool:
     """Else it is in CoNLL's columns, which hold no lists."""
     if source.rows is not None or source.name.lower().endswith((".parquet", *WORKBOOKS)) or is_json(source.name):
         return True
-    lines = list(islice(source.lines(quiet=True), HEADER_WITHIN))
+    lines = [line for line in islice(source.lines(quiet=True), HEADER_WITHIN) if not line.startswith("# ")]
     has_lists = any(re.search(r"""\[\s*([\[{]\s*["'\d]|["'].*["'].*\])""", line) and "," in line for line in lines)
     is_one_column = source.name.lower().endswith(".csv") and lines[:1] == ["text"]
     return has_lists or is_one_column or bool(options.text_column)
 
 
-def _holds_words(table: Table, column: int | None) -> bool:
+def _lines_of(source: Source, sentences: list[Sentence]) -> Table:
+    return Table(source, [], [(sentence.line, []) for sentence in sentences])
+
+
+def _holds_words(table: Table, column: int) -> bool:
     """Prodigy has tokens too, as objects."""
-    cell = None if column is None else unpacked(table.rows[0][1][column])
+    cell = unpacked(table.rows[0][1][column])
     return isinstance(cell, list) and all(isinstance(word, str) for word in cell)
 
 
@@ -51,65 +56,68 @@ class EntityReader(Reader):
         return super().read_splits()
 
     def read(self, source: Source, role: str) -> Split:
-        options, learns, in_columns = (
-            self.options,
-            role == "train" and self.actions.do_train,
-            not is_table(source, self.options),
-        )
-        account: Account | None
-        if in_columns:
-            if role != "predict" and options.given("where", "label_column"):
-                raise InputError(f"{source.name} has CoNLL's columns, which `where` and `label_column` cannot name.")
-            sentences, account = conll.read_conll(source, role != "predict", options.word_column, options.tag_column)
-        else:
-            table = self.table(source, role, ["text", *_WORDS], user_data.ColumnNames.of(options).named)
-            source, (sentences, account) = table.source, self._of_table(table.with_class_names(), role, learns)
-        sentences = conll.with_usual_spellings(sentences, self.labels)
+        learns = role == "train" and self.actions.do_train
+        in_columns = not is_table(source, self.options)
+        split = self._of_columns(source, role) if in_columns else self._of_table(source, role, learns)
+        sentences = conll.with_usual_spellings(list(split.examples), self.labels)
         if learns:
             self.labels, self.cutting = conll.labels_of(sentences), self.cutting or conll.how_words_are_cut(sentences)
             if len(self.labels) < 2:
                 raise InputError(f"{source.name} marks no entities: every tag is {conll.OUTSIDE}.")
             if self._reads_documents and not sentences[-1].document:
                 warn(f"{source.name} has no -DOCSTART- lines, so all of it counts as one document.")
-        elif role != "predict":
-            conll.check_tags(sentences, self.labels, source, in_columns)
-        places = Table(source, [], [(sentence.line, []) for sentence in sentences])
-        return Split(role, sentences, table=places, account=account)
+        elif role != "predict" and split.table:
+            conll.check_tags(sentences, self.labels, split.table, in_columns)
+        return dataclasses.replace(split, examples=sentences)
 
-    def _of_table(self, table: Table, role: str, learns: bool) -> tuple[list[Sentence], Account | None]:
+    def _of_columns(self, source: Source, role: str) -> Split:
         options, labelled = self.options, role != "predict"
-        words_at = table.find([options.text_column] if options.text_column else _WORDS)
-        given = (
-            [table.require(options.label_column, "Check `label_column`.")] if options.label_column and labelled else []
-        )
-        if words_at is not None and _holds_words(table, words_at):
-            tags_at = (given[0] if given else table.find(_TAGS)) if labelled else None
-            if labelled and tags_at is None:
-                raise InputError(
-                    f'{table.source.name} needs the lists "words" and "tags". It has: {some(table.columns, 12)}.'
-                )
-            used = [words_at, tags_at, table.find(["document"])]
-            account = account_for(table, used, options) if labelled else None
-            return conll.sentences_of_rows(table, words_at, tags_at, used[2]), account
+        if labelled and options.given("where", "label_column"):
+            raise InputError(f"{source.name} has CoNLL's columns, which `where` and `label_column` cannot name.")
+        sentences, account = conll.read_conll(source, labelled, options.word_column, options.tag_column)
+        return Split(role, sentences, table=_lines_of(source, sentences), account=account)
 
-        names = user_data.find_columns(table, user_data.ColumnNames(text_column=options.text_column), labelled=False)
-        text_at = table.require(names.text_column or "text", "Check `text_column`.")
-        if not labelled:
-            texts = user_data.texts_of(table, user_data.ColumnNames(text_column=names.text_column), stripped=False)
-            marked = [
-                spans.Marked(number, each.text, None) for (number, _), each in zip(table.rows, texts, strict=True)
-            ]
-            return spans.tagged_words(table.source, marked, self._cuts_marks), None
-        span_columns = given or spans.span_columns(table)
-        account = account_for(table, [text_at, *span_columns], options)
-        marked = spans.marked_texts(table, text_at, span_columns, options)
+    def _of_table(self, source: Source, role: str, learns: bool) -> Split:
+        options = self.options
+        named = user_data.ColumnNames.of(options).named
+        table = self.table(source, role, ["text", *_WORDS], named).with_class_names()
+        label_at = None
+        if options.label_column and role != "predict":
+            label_at = table.require(options.label_column, "Check `label_column`.")
+        words_at = table.find([options.text_column] if options.text_column else _WORDS)
+        if words_at is not None and _holds_words(table, words_at):
+            return self._of_word_lists(table, role, words_at, table.find(_TAGS) if label_at is None else label_at)
+        return self._of_spans(table, role, label_at, learns)
+
+    def _of_word_lists(self, table: Table, role: str, words_at: int, tags_at: int | None) -> Split:
+        account, document_at = None, table.find(["document"])
+        if role == "predict":
+            tags_at = None
+        elif tags_at is None:
+            raise InputError(
+                f'{table.source.name} needs the lists "words" and "tags". It has: {some(table.columns, 12)}.'
+            )
+        else:
+            account = account_for(table, [words_at, tags_at, document_at], self.options)
+        sentences = conll.sentences_of_rows(table, words_at, tags_at, document_at)
+        table = table._replace(rows=[table.rows[sentence.line] for sentence in sentences])
+        return Split(role, sentences, table=table, account=account)
+
+    def _of_spans(self, table: Table, role: str, spans_at: int | None, learns: bool) -> Split:
+        given = user_data.ColumnNames(text_column=self.options.text_column)
+        name, account = user_data.find_columns(table, given, labelled=False).text_column or "text", None
+        text_at = table.require(name, "Check `text_column`.")
+        if role == "predict":
+            marked = [spans.Marked(number, str(text or ""), None) for number, text in table.column(text_at)]
+        else:
+            span_columns = spans.span_columns(table) if spans_at is None else [spans_at]
+            account = account_for(table, [text_at, *span_columns], self.options)
+            marked = spans.marked_texts(table, text_at, span_columns, self.options)
         if learns:  # Each text is read whole, line breaks and all.
-            self.cutting = {
-                "cuts_marks": spans.needs_marks_cut(marked),
-                "cuts_unspaced": True,
-                "document_context": None,
-            }
-        return spans.tagged_words(table.source, marked, self._cuts_marks), account
+            cuts_marks = spans.needs_marks_cut(marked)
+            self.cutting = {"cuts_marks": cuts_marks, "cuts_unspaced": True, "document_context": None}
+        sentences = spans.tagged_words(table.source, marked, self._cuts_marks)
+        return Split(role, sentences, table=_lines_of(table.source, sentences), account=account)
 
     @property
     def _own(self) -> EntitySettings:
@@ -130,13 +138,8 @@ class EntityReader(Reader):
     def items(self, example: Sentence) -> Iterable[Item]:
         starts = [0, *accumulate(len(word) + 1 for word in example.words)]
         entities = conll.entities_of(example.tags or ())
-        return [
-            Item(
-                (" ".join(example.words),),
-                (),
-                tuple((starts[first], starts[end] - 1, kind) for kind, first, end in entities),
-            )
-        ]
+        found = tuple((starts[first], starts[end] - 1, kind) for kind, first, end in entities)
+        return [Item((" ".join(example.words),), (), found)]
 
     def groups(self, examples: Sequence[Sentence]) -> Sequence[Hashable]:
         return [each.document for each in examples] if self._reads_documents else range(len(examples))

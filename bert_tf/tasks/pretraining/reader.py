@@ -15,7 +15,7 @@ class TextReader(Reader):
         names = user_data.ColumnNames.of(self.options)
         table = self.table(source, role, user_data.likely_columns(names), names.named)
         columns = user_data.find_columns(table, names, labelled=False)
-        # A label says nothing about which words are in a text.
+        # Masked words are learned from any text, whatever its label, so that column gets no warning.
         account = account_for(table, [table.find([columns.text_column or ""])], self.options, known=columns.named)
         return Split(role, user_data.texts_of(table, columns), table=table, account=account)
 

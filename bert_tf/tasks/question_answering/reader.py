@@ -41,7 +41,8 @@ class QuestionReader(Reader):
 
     def read_splits(self) -> Splits:
         actions = self.actions
-        if actions.eval_file is None and actions.predict_file is not None and (actions.do_eval or actions.do_predict):
+        has_own_evaluation = actions.eval_file is not None or self.options.given("eval_fraction").get("eval_fraction")
+        if not has_own_evaluation and actions.predict_file is not None and (actions.do_eval or actions.do_predict):
             # As in the original, one file serves evaluation and prediction, and its records are eval.tf_record.
             train = [self.read(self.input("train"), "train")] if actions.do_train else []
             dev = dataclasses.replace(self.read(self.input("predict"), "predict"), role="eval")

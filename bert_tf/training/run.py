@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.options import Callback
 from bert_tf.weights.folder import CONFIG, WEIGHTS, write_config, write_folder
-from bert_tf.weights.locate import CHECKPOINTS_FOLDER, MODEL_FOLDER, checkpoint_steps, locate_in
+from bert_tf.weights.locate import CHECKPOINTS_FOLDER, KEPT_STATE, MODEL_FOLDER, checkpoint_steps, locate_in, state_file
 from bert_tf.weights.stored import StoredModel
 from bert_tf.weights.tokenizer_files import TOKENIZER_CONFIG
 from data_prep.io import atomic, files
@@ -99,6 +99,8 @@ class Run:
         write_folder(self.model_folder, model.spec, model.tensors)
 
     def discard_checkpoints(self) -> None:
-        """For a finished run among many, whose checkpoints would fill the disk."""
+        """For a finished run among many, whose checkpoints would fill the disk. Its curves stay, for reports."""
         if self.cluster.is_chief:
+            if files.is_file(state := state_file(self.folder)):
+                atomic.write_bytes(self.path(KEPT_STATE), files.read_bytes(state))
             files.remove(self.path(CHECKPOINTS_FOLDER))

@@ -4,11 +4,12 @@ import os
 import re
 from typing import NamedTuple
 
-from bert_tf.weights.folder import CONFIG
+from bert_tf.weights.folder import CONFIG, STATE
 from data_prep.io import files
 from data_prep.io.console import InputError, note
 
 MODEL_FOLDER, CHECKPOINTS_FOLDER = "model", "checkpoints"
+KEPT_STATE = "last_state.json"  # Of a run that has discarded its checkpoints.
 
 
 class Location(NamedTuple):
@@ -28,6 +29,14 @@ def checkpoint_steps(run_folder: str) -> list[int]:
     names = files.names_in(os.path.join(run_folder, CHECKPOINTS_FOLDER))
     steps = sorted(int(name[5:]) for name in names if re.fullmatch(r"step-\d+", name))
     return [step for step in steps if files.is_file(os.path.join(checkpoint_folder(run_folder, step), CONFIG))]
+
+
+def state_file(run_folder: str) -> str:
+    """The newest checkpoint's state, or the copy that a run keeps when it discards its checkpoints."""
+    steps = checkpoint_steps(run_folder)
+    if not steps:
+        return os.path.join(run_folder, KEPT_STATE)
+    return os.path.join(checkpoint_folder(run_folder, steps[-1]), STATE)
 
 
 def _newest_prefix(folder: str) -> str | None:

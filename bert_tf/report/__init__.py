@@ -1,0 +1,1 @@
+"""The report of a run as one HTML file, and its short form for a notebook."""

@@ -1,0 +1,102 @@
+"""What a report holds. Every text here is plain, and is escaped when the page is made."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+MISTAKES_SHOWN = 25
+
+Point = tuple[float, float]
+Span = tuple[int, int, str]  # A start, an end and a label.
+LabelScores = tuple[str, float, float, float, int]  # A label's precision, recall, F1 and count.
+
+
+class Series(NamedTuple):
+    """`style` is "line", "dots", or "guide" for a dashed line to compare with."""
+
+    name: str
+    points: Sequence[Point]
+    style: str = "line"
+
+
+class Chart(NamedTuple):
+    """An axis whose values are all of type int gets whole numbers as its ticks."""
+
+    title: str
+    x_name: str
+    y_name: str
+    series: Sequence[Series]
+
+
+class Section(NamedTuple):
+    title: str
+    text: str
+    charts: Sequence[Chart]
+
+
+class Mistake(NamedTuple):
+    """Where the answers are spans, the `passage` is shown twice: with the true ones, and with the predicted ones."""
+
+    place: str
+    texts: Sequence[str]
+    true: str
+    predicted: str
+    measure: float
+    passage: str = ""
+    true_spans: Sequence[Span] = ()
+    predicted_spans: Sequence[Span] = ()
+
+
+class Mistakes(NamedTuple):
+    """`worst` are the first `MISTAKES_SHOWN`, in the order of their measure."""
+
+    title: str
+    summary: str
+    measure_name: str
+    worst: Sequence[Mistake]
+
+
+class Confusion(NamedTuple):
+    labels: Sequence[str]
+    counts: Counter[tuple[str, str]]  # By the true label and the predicted one.
+
+
+class Findings(NamedTuple):
+    """What a task can say of its evaluation, beyond the scores."""
+
+    mistakes: Mistakes | None = None
+    label_scores: Sequence[LabelScores] = ()
+    confusion: Confusion | None = None
+
+
+class Trial(NamedTuple):
+    """One run of a search."""
+
+    learning_rate: float
+    seed: int
+    score: float
+    is_kept: bool
+
+
+class Search(NamedTuple):
+    score_name: str
+    trials: Sequence[Trial]
+    diverged: Sequence[str]  # The names of those runs' folders.
+    charts: Sequence[Chart]
+
+
+@dataclass(frozen=True)
+class Report:
+    """A part that is empty is left out of the page."""
+
+    title: str
+    summary: str = ""
+    scores: Mapping[str, float] = field(default_factory=dict)
+    curves: Sequence[Chart] = ()
+    search: Search | None = None
+    sections: Sequence[Section] = ()
+    findings: Findings = Findings()
+    overviews: Sequence[Any] = ()  # Each is an Overview of `tasks/overview.py`, which only the template reads.
+    records: Mapping[str, str] = field(default_factory=dict)  # For data that has no overview.
+    settings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # In groups, each under its heading.

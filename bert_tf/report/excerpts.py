@@ -1,0 +1,43 @@
+"""Cuts a text into plain and marked pieces, and shortens a long one around its marks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bert_tf.report.content import Span
+
+_WHOLE = 400  # The most characters that are shown in one piece.
+_AROUND = 100  # The characters that a longer text keeps on each side of a mark.
+_MOST_MARKS = 12  # In a longer text.
+
+
+class Piece(NamedTuple):
+    """`label` is None for plain text."""
+
+    text: str
+    label: str | None = None
+    is_disputed: bool = False
+
+
+def _shortened(text: str, head: int, tail: int) -> str:
+    if len(text) <= head + tail:
+        return text
+    return f"{text[:head]}…{text[len(text) - tail :]}"
+
+
+def excerpt(text: str, spans: Sequence[Span] = (), rivals: Sequence[Span] | None = None) -> list[Piece]:
+    """`rivals` are another opinion's spans. Those that it does not share are disputed."""
+    if not spans:
+        return [Piece(_shortened(text, _WHOLE, 0))]
+    disputed = set() if rivals is None else set(spans) - set(rivals)
+    around = len(text)
+    if len(text) > _WHOLE:
+        around = _AROUND
+        spans = sorted(spans, key=lambda span: span not in disputed)[:_MOST_MARKS]
+    pieces: list[Piece] = []
+    done = 0
+    for span in sorted(spans):
+        start, end, label = span
+        pieces.append(Piece(_shortened(text[done:start], around if pieces else 0, around)))
+        pieces.append(Piece(_shortened(text[max(start, done) : end], _WHOLE, 0), label, span in disputed))
+        done = max(done, end)
+    return [*pieces, Piece(_shortened(text[done:], around, 0))]

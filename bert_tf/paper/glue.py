@@ -5,6 +5,8 @@ import statistics
 
 from bert_tf import launch
 from bert_tf.paper.glue_reader import GlueReader, read_glue, tasks_under
+from bert_tf.report.content import Report
+from bert_tf.report.page import write_page
 from bert_tf.tasks.classification.problem import Classification
 from bert_tf.tasks.finetuning import solve
 from bert_tf.tasks.options import Actions, FineTuning
@@ -81,4 +83,6 @@ def report_table(path: str, results: dict[DataSet, Scores]) -> None:
         cells["Average"] = statistics.mean(averaged)
     row = [f"{score:.1f}" for score in cells.values()]
     write_table(path, list(cells), [row])
+    summary = "The scores on the dev sets, times 100. Each task's folder holds its own report."
+    write_page(os.path.dirname(path), Report("GLUE", summary, scores=cells))
     print("\n".join("".join(f"{cell:>9}" for cell in line) for line in (cells, row)))

@@ -10,6 +10,7 @@ from bert_tf.tasks.loading import initial_model
 from bert_tf.tasks.options import FineTuning
 from bert_tf.tasks.overview import warn_of_repeats
 from bert_tf.tasks.problem import Problem
+from bert_tf.tasks.reporting import report_fine_tuning
 from bert_tf.tasks.search import search
 from bert_tf.training.loop import Phase, Plan
 from bert_tf.training.options import Schedule, Updates
@@ -124,6 +125,7 @@ def _report(run: Run, evaluator: Evaluator, step: int) -> Result:
             problem.write_report(split, evaluator.outputs(split), run.folder)
         for split, outputs in predictions.items():
             problem.write_predictions(split, outputs, run.folder)
+        report_fine_tuning(run, evaluator, scores)
     spec = dataclasses.replace(problem.spec, global_step=step)
     return problem.finish(
         run, Result(StoredModel(spec, problem.untrained_weights | tensors_of(evaluator.model), "The model"), scores)

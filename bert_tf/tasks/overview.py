@@ -53,13 +53,18 @@ def _key(item: Item) -> tuple[str, ...]:
     return tuple(" ".join(text.split()) for text in item.texts)
 
 
+def place_of(split: Split, row: int, at: int = 0) -> str:
+    """Of the item `at` of the example `row`."""
+    if not split.table:
+        return f"example {row + 1}"
+    unit, number = split.table.source.unit, split.table.rows[row][0]
+    return f"{unit} {number + (at if unit == 'question' else 0)}"
+
+
 def _placed(reader: Reader, split: Split) -> list[Placed]:
-    table = split.table
-    numbers = [number for number, _ in table.rows] if table else range(1, len(split.examples) + 1)
-    unit = table.source.unit if table else "example"
     return [
-        Placed(f"{unit} {number + (at if unit == 'question' else 0)}", item)
-        for number, example in zip(numbers, split.examples, strict=True)
+        Placed(place_of(split, row, at), item)
+        for row, example in enumerate(split.examples)
         for at, item in enumerate(reader.items(example))
     ]
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from bert_tf.model.heads import SEQUENCE_INPUTS, TaskModel
 from bert_tf.model.kernels import Tensors
+from bert_tf.report.content import Findings, Section
 from bert_tf.serving.pipeline import Pipeline
 from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.overview import Overview, overviews
@@ -162,6 +163,14 @@ class Problem(ABC):
 
     def write_report(self, split: Split, outputs: Features, folder: str) -> None:  # noqa: B027
         """Tables and plots beyond the scores."""
+
+    def findings(self, split: Split, outputs: Features) -> Findings:
+        """For report.html: the worst mistakes, and how each label fares."""
+        return Findings()
+
+    def report_sections(self, split: Split, outputs: Features) -> list[Section]:
+        """More charts for report.html."""
+        return []
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         raise NotImplementedError

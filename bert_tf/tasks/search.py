@@ -13,6 +13,10 @@ from data_prep.io.console import InputError, note, warn
 from data_prep.io.table_writing import write_table
 
 
+def trial_folder(rate: float, seed: int) -> str:
+    return f"search/rate-{rate:g}-seed-{seed}"
+
+
 def search(run: Run, options: FineTuning, headline: str, score_trial: Callable[[Run, FineTuning], float]) -> None:
     """Each trial is a run under `search/`. The best one's model becomes this run's."""
     finished = run.finished
@@ -23,7 +27,7 @@ def search(run: Run, options: FineTuning, headline: str, score_trial: Callable[[
     rows, folders, sign = [], [], signed_score({headline: 1.0}, headline)
     for rate, seed in product(options.rates or [options.learning_rate], seeds):
         note(f"Search: learning rate {rate:g}, seed {seed}.")
-        child = run.child(f"search/rate-{rate:g}-seed-{seed}")
+        child = run.child(trial_folder(rate, seed))
         trial = options.changed(learning_rate=rate, random_seed=seed, learning_rates=None, num_restarts=1)
         try:
             rows.append((rate, seed, sign * score_trial(child, trial)))

@@ -1,6 +1,7 @@
 """Classification and regression, of one text or a pair."""
 
 import os
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
@@ -8,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors
+from bert_tf.report.content import Findings, Section
+from bert_tf.tasks.classification.findings import findings_of, label_scores, predicted_against_true
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import (
     Categorical,
@@ -82,17 +85,17 @@ class Classification(Problem):
             return
         from sklearn import metrics
 
-        true, predicted = outputs["targets"], self.target.predicted(outputs["logits"])
-        classes = range(len(self.labels))
-        columns = metrics.precision_recall_fscore_support(true, predicted, labels=classes, zero_division=0)
-        rows = [
-            (label, float(p), float(r), float(f), int(n))
-            for label, p, r, f, n in zip(self.labels, *columns, strict=True)
-        ]
-        write_label_table(os.path.join(folder, "per_class.tsv"), "label", rows)
+        write_label_table(os.path.join(folder, "per_class.tsv"), "label", label_scores(self.target, outputs))
         if isinstance(self.target, Classes):
-            matrix = metrics.confusion_matrix(true, predicted, labels=classes)
+            true, predicted = outputs["targets"], self.target.predicted(outputs["logits"])
+            matrix = metrics.confusion_matrix(true, predicted, labels=range(len(self.labels)))
             _draw_confusion(os.path.join(folder, "confusion_matrix.png"), matrix, self.labels)
+
+    def findings(self, split: Split, outputs: Features) -> Findings:
+        return findings_of(self.target, split, outputs)
+
+    def report_sections(self, split: Split, outputs: Features) -> list[Section]:
+        return [] if isinstance(self.target, Categorical) else [predicted_against_true(self.target, outputs)]
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         path = os.path.join(folder, f"test_results_{split.variant}.tsv" if split.variant else "test_results.tsv")
@@ -103,15 +106,19 @@ class Classification(Problem):
 def _draw_confusion(path: str, matrix: np.ndarray, labels: tuple[str, ...]) -> None:
     shown = np.sort(np.argsort(-matrix.sum(axis=1), kind="stable")[:_MOST_CLASSES_DRAWN])
     matrix = matrix[np.ix_(shown, shown)]
-    names = [" ".join(labels[index].split())[:24] for index in shown]
-    side = 3.5 + 0.35 * len(names)
+    wrapped = [textwrap.wrap(" ".join(labels[index].split()), 60, max_lines=4, placeholder="…") for index in shown]
+    names = ["\n".join(lines) for lines in wrapped]
+    # In inches. The figure grows with the names, so that they take no room from the cells.
+    margin = 0.11 * max((len(line) for lines in wrapped for line in lines), default=0)
+    cell = max(0.35, 0.25 * max(map(len, wrapped)))
+    side = max(3.5, 1.5 + margin) + cell * len(names)
     figure = new_figure(side, side)
     axes = figure.subplots()
     shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(matrix):
         axes.text(column, row, count, ha="center", va="center", color="white" if shares[row, column] > 0.5 else "black")
-    axes.set_xticks(range(len(names)), names, rotation=45, ha="right", parse_math=False)
+    axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
     axes.set_yticks(range(len(names)), names, parse_math=False)
     axes.set(
         xlabel="predicted", ylabel="true", title=f"The {len(names)} largest classes" if len(names) < len(labels) else ""

@@ -13,6 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors
+from bert_tf.report.content import Findings
+from bert_tf.tasks.embedding.findings import worst_ranked
 from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.problem import TEACHER, Problem, in_rows_of
 from bert_tf.tasks.reader import Split
@@ -108,7 +110,7 @@ class Retrieval(Problem):
     def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {"vectors": tf.math.l2_normalize(outputs["embedding"], axis=-1), "ids": batch["text_ids"]}
 
-    def score(self, split: Split, outputs: Features) -> Scores:
+    def _ranks(self, outputs: Features) -> np.ndarray:
         """Each row's rank among the distinct positives, without its anchor's other ones. A tie counts against it."""
         vectors, ids = outputs["vectors"], outputs["ids"]
         _, firsts, own = np.unique(ids[:, 1], return_index=True, return_inverse=True)
@@ -118,7 +120,13 @@ class Retrieval(Problem):
             rivals = cosines >= cosines[own[row]]
             rivals[own[ids[:, 0] == ids[row, 0]]] = False
             ranks.append(1 + rivals.sum())
-        found = np.array(ranks)
+        return np.array(ranks)
+
+    def findings(self, split: Split, outputs: Features) -> Findings:
+        return Findings(worst_ranked(split, outputs, self._ranks(outputs)))
+
+    def score(self, split: Split, outputs: Features) -> Scores:
+        found = self._ranks(outputs)
         recalls = {f"eval_recall_at_{top}": float((found <= top).mean()) for top in (1, 10)}
         return {"eval_mrr": float((1 / found).mean()), **recalls, "eval_examples": len(found)}
 

@@ -9,6 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors
+from bert_tf.report.content import Findings, LabelScores
+from bert_tf.tasks.entities.findings import confusion_of_types, wrong_sentences
 from bert_tf.tasks.entities.options import EntityOptions
 from bert_tf.tasks.entities.reader import EntityReader, is_table
 from bert_tf.tasks.entities.settings import EntitySettings
@@ -71,7 +73,8 @@ class Entities(Problem):
     def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:
         tags = tf.argmax(outputs["logits"], axis=-1, output_type=tf.int32)
         loss = tf.reduce_sum(_losses(batch, outputs)["loss"] * _weights(batch)["loss"], axis=1)
-        return {"tags": tf.where(batch["label_mask"] > 0, tags, -1), "loss": loss}
+        confidence = tf.reduce_max(tf.nn.softmax(outputs["logits"]), axis=-1)
+        return {"tags": tf.where(batch["label_mask"] > 0, tags, -1), "loss": loss, "confidence": confidence}
 
     def _predicted_tags(self, split: Split, outputs: Features) -> list[list[str]]:
         tags = (self.labels[index] for index in outputs["tags"][outputs["tags"] >= 0])
@@ -92,13 +95,20 @@ class Entities(Problem):
         scores = {"eval_f1": f1, "eval_precision": precision, "eval_recall": recall, "eval_loss": loss, "loss": loss}
         return scores | {"eval_examples": len(split.examples)}
 
-    def write_report(self, split: Split, outputs: Features, folder: str) -> None:
+    def _type_scores(self, split: Split, outputs: Features) -> list[LabelScores]:
         hits, predicted, true = self._counts(split, outputs)
-        rows = [
+        return [
             (kind, *_precision_recall_f1(hits[kind], predicted[kind], true[kind]), true[kind])
             for kind in sorted(predicted | true)
         ]
-        write_label_table(os.path.join(folder, "per_type.tsv"), "type", rows)
+
+    def write_report(self, split: Split, outputs: Features, folder: str) -> None:
+        write_label_table(os.path.join(folder, "per_type.tsv"), "type", self._type_scores(split, outputs))
+
+    def findings(self, split: Split, outputs: Features) -> Findings:
+        predicted = self._predicted_tags(split, outputs)
+        mistakes = wrong_sentences(self.reader, split, predicted, outputs)
+        return Findings(mistakes, self._type_scores(split, outputs), confusion_of_types(split, predicted))
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         """The input's lines, with each word's IOB2 tag as one more column. For a table, its words and tags."""

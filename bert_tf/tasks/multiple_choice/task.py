@@ -10,6 +10,7 @@ from keras import ops
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import SequenceClassifier, TaskModel, one_by_one
 from bert_tf.model.kernels import Tensors
+from bert_tf.report.content import Findings, Mistake
 from bert_tf.serving import limits
 from bert_tf.serving.batching import trailing
 from bert_tf.serving.pipeline import Pipeline
@@ -17,6 +18,8 @@ from bert_tf.tasks.classification.problem import Classification
 from bert_tf.tasks.classification.targets import (
     Classes,
 )
+from bert_tf.tasks.mistakes import most_confident
+from bert_tf.tasks.overview import place_of
 from bert_tf.tasks.problem import Task, in_rows_of
 from bert_tf.tasks.reader import Split
 from bert_tf.weights.stored import ModelSpec
@@ -45,6 +48,17 @@ class MultipleChoice(Classification):
 
     def prepare(self, batch: Features, position: int) -> Features:
         return in_rows_of(batch, self.length)
+
+    def findings(self, split: Split, outputs: Features) -> Findings:
+        predicted = self.target.predicted(outputs["logits"])
+        confidence = self.target.wrong_confidence(outputs["targets"], outputs["logits"])
+
+        def describe(row: int) -> Mistake:
+            example = split.examples[row]
+            true, chosen = example.choices[example.label], example.choices[predicted[row]]
+            return Mistake(place_of(split, row), [example.context], true, chosen, float(confidence[row]))
+
+        return Findings(most_confident(confidence, "examples", describe))
 
 
 class Chooser(Pipeline):

@@ -11,6 +11,7 @@ from bert_tf.tasks.loading import initial_model
 from bert_tf.tasks.pretraining import objective
 from bert_tf.tasks.pretraining.options import LateMasking, PreTraining
 from bert_tf.tasks.pretraining.start import looking_at_neighbours, word_shares
+from bert_tf.tasks.reporting import describe_start, report_pretraining
 from bert_tf.training.batches import Examples
 from bert_tf.training.inference import Inference
 from bert_tf.training.loop import Phase, Plan
@@ -191,6 +192,7 @@ def pretrain(run: Run, options: PreTraining) -> Result:
 
     model = initial_model(run, spec, source, options.do_train, options.random_seed)
     untrained, knows_words = objective.unused_weights(source), source.spec.head.task == spec.head.task
+    start = describe_start(source, options.do_train)
     del source
     inference = Inference(run.cluster, model, objective.collect)
 
@@ -225,4 +227,6 @@ def pretrain(run: Run, options: PreTraining) -> Result:
         write_scores(run.folder if run.writes_reports else None, scores)
         if options.do_train:
             note(f"The masked loss is {scores['masked_lm_loss']:.2f}. The corpus's unigram entropy is {entropy:.2f}.")
+    if run.writes_reports:
+        report_pretraining(run, spec, start, options, examples, scores, plan.plateau if options.do_train else None)
     return Result(StoredModel(spec, untrained | tensors_of(model), "The model"), scores)

@@ -15,6 +15,7 @@ class Candidate(NamedTuple):
     text: str
     start_logit: float
     end_logit: float
+    start: int = 0  # In the context's characters.
 
     @property
     def score(self) -> float:
@@ -60,7 +61,8 @@ def find_answers(windows: Windows, starts: np.ndarray, ends: np.ndarray, count: 
             if scores[at] > -np.inf:
                 first, extra = divmod(at, max_length)
                 span = encoding.starts[first_token + first], encoding.ends[first_token + first + extra]
-                found.append(Candidate(windows.context[slice(*span)], float(start[first]), float(end[first + extra])))
+                logits = float(start[first]), float(end[first + extra])
+                found.append(Candidate(windows.context[slice(*span)], *logits, start=int(span[0])))
     distinct: dict[str, Candidate] = {}
     for candidate in sorted(found, key=lambda candidate: -candidate.score):
         distinct.setdefault(candidate.text, candidate)

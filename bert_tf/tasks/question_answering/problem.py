@@ -11,8 +11,10 @@ import tensorflow as tf
 from official.nlp.tools import squad_evaluate_v1_1, squad_evaluate_v2_0
 
 from bert_tf.model.kernels import Tensors
+from bert_tf.report.content import Findings
 from bert_tf.tasks.problem import Problem
 from bert_tf.tasks.question_answering.answers import Answers, character_scores, find_answers
+from bert_tf.tasks.question_answering.findings import wrong_answers
 from bert_tf.tasks.question_answering.options import SquadOptions
 from bert_tf.tasks.question_answering.reader import QuestionReader
 from bert_tf.tasks.question_answering.settings import QuestionSettings
@@ -137,6 +139,9 @@ class Squad(Problem):
         given = [(found.text(self.threshold), question.answers or ("",)) for question, found in answers.items()]
         return _official_scores(answers, self.threshold) | character_scores(given)
 
+    def findings(self, split: Split, outputs: Features) -> Findings:
+        return Findings(wrong_answers(self.reader, split, self._answers(split, outputs), self.threshold))
+
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         answers = {question.id: found for question, found in self._answers(split, outputs).items()}
         contents: dict[str, dict[str, Any]] = {
@@ -157,5 +162,5 @@ class Squad(Problem):
         probabilities = scipy.special.softmax([candidate.score for candidate in candidates]).tolist()
         return [
             {"text": text, "probability": probability, "start_logit": start, "end_logit": end}
-            for (text, start, end), probability in zip(candidates, probabilities, strict=True)
+            for (text, start, end, _), probability in zip(candidates, probabilities, strict=True)
         ]

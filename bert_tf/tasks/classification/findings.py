@@ -1,0 +1,74 @@
+"""What a report shows of classes, labels and numbers."""
+
+from collections import Counter
+
+import numpy as np
+
+from bert_tf.report.content import Chart, Confusion, Findings, LabelScores, Mistake, Mistakes, Section, Series
+from bert_tf.tasks.classification.targets import Categorical, Classes, Target
+from bert_tf.tasks.mistakes import most_confident, worst_rows
+from bert_tf.tasks.overview import place_of
+from bert_tf.tasks.reader import Split
+from data_prep.text.sequences import Features
+
+_MOST_DOTS, _MOST_CHARTS = 500, 6
+
+
+def label_scores(target: Categorical, outputs: Features) -> list[LabelScores]:
+    from sklearn import metrics
+
+    true, predicted = outputs["targets"], target.predicted(outputs["logits"])
+    columns = metrics.precision_recall_fscore_support(true, predicted, labels=range(len(target.names)), zero_division=0)
+    return [
+        (label, float(p), float(r), float(f), int(n)) for label, p, r, f, n in zip(target.names, *columns, strict=True)
+    ]
+
+
+def _in_words(target: Target, answer: np.ndarray) -> str:
+    """`answer` is one row, in the form of the target's `true`."""
+    if isinstance(target, Classes):
+        return target.names[answer]
+    if isinstance(target, Categorical):
+        return "\n".join(map(str, target.shown(answer))) or "(no label)"
+    if target.names:
+        return "\n".join(f"{name}: {value:.5g}" for name, value in zip(target.names, answer, strict=True))
+    return f"{answer:.5g}"
+
+
+def findings_of(target: Target, split: Split, outputs: Features) -> Findings:
+    true, predicted = outputs["targets"], target.predicted(outputs["logits"])
+    if isinstance(target, Categorical):
+        measures = target.wrong_confidence(true, outputs["logits"])
+    else:
+        measures = np.abs(predicted - true).reshape(len(true), -1).max(axis=1)
+
+    def describe(row: int) -> Mistake:
+        example = split.examples[row]
+        texts = [text for text in (example.text, example.text_pair) if text is not None]
+        answers = _in_words(target, true[row]), _in_words(target, predicted[row])
+        return Mistake(place_of(split, row), texts, *answers, float(measures[row]))
+
+    if not isinstance(target, Categorical):
+        summary = f"Half of the {len(true):,} examples are off by no more than {np.median(measures):.3g}."
+        return Findings(Mistakes("Largest errors", summary, "Error", list(map(describe, worst_rows(measures)))))
+    confusion = None
+    if isinstance(target, Classes):
+        names = np.array(target.names, object)
+        confusion = Confusion(target.names, Counter(zip(names[true], names[predicted], strict=True)))
+    return Findings(most_confident(measures, "examples", describe), label_scores(target, outputs), confusion)
+
+
+def predicted_against_true(target: Target, outputs: Features) -> Section:
+    """For numbers."""
+    count = len(outputs["targets"])
+    rows = np.linspace(0, count - 1, min(count, _MOST_DOTS)).astype(int)
+    true = outputs["targets"].reshape(count, -1)[rows]
+    predicted = target.predicted(outputs["logits"]).reshape(count, -1)[rows]
+    charts = []
+    for column, name in enumerate(target.names[:_MOST_CHARTS] or ["The number"]):
+        xs, ys = true[:, column].tolist(), predicted[:, column].tolist()
+        dots = Series("examples", list(zip(xs, ys, strict=True)), "dots")
+        diagonal = Series("no error", [(min(xs), min(xs)), (max(xs), max(xs))], "guide")
+        charts.append(Chart(name, "true", "predicted", [dots, diagonal]))
+    text = "Each dot is an example." if len(rows) == count else f"The dots are {len(rows):,} of the {count:,} examples."
+    return Section("Predicted against true", text, charts)

@@ -17,6 +17,7 @@ from bert_tf.graphs import ExportGraph, Graph, ModelGraph, find_export
 from bert_tf.keywords import keywords_of
 from bert_tf.model.encoder import BertEncoder
 from bert_tf.model.names import ENCODER, POOLER
+from bert_tf.report.page import short_form
 from bert_tf.serving.inputs import rows_of_columns, rows_of_inputs
 from bert_tf.serving.options import Exporting
 from bert_tf.tasks.options import Actions, Serving
@@ -118,6 +119,9 @@ class Predictor:
 
     def __repr__(self) -> str:
         return f"Predictor(task={self.task!r}, labels={self.labels}, scores={self.scores})"
+
+    def _repr_html_(self) -> str:
+        return short_form(self.task, self.labels, self.scores, self.history)
 
     @runtime.quiet_loggers()
     def predict(self, inputs: Any = None, /, *, batch_size: int = Batching().batch_size, **columns: Any) -> Any:

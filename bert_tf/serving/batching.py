@@ -2,17 +2,20 @@
 
 import tensorflow as tf
 
+from bert_tf.serving.limits import MAX_REQUEST_TEXTS
 from data_prep.text.vocab import Vocab
 
 # The server reads this name in a version's folder, given `enable_per_model_batching_parameters`.
 PARAMETERS_FILE = "batching_params.pbtxt"
-PARAMETERS = """\
-# Raw text needs no padding, and the server's padding cannot always be told from data.
-pad_variable_length_inputs: false
-# Leave the splitting of large requests off: the server cannot join outputs of different widths.
-max_batch_size { value: 32 }
-batch_timeout_micros { value: 2000 }
-max_enqueued_batches { value: 100 }
+# The server splits a large request, pads `tokens` of different lengths, and joins each request's outputs again. It can
+# join only outputs of one width, so a model with others gets no such file, and is then not batched.
+PARAMETERS = f"""\
+max_batch_size {{ value: {MAX_REQUEST_TEXTS} }}
+enable_large_batch_splitting {{ value: true }}
+max_execution_batch_size {{ value: 32 }}
+pad_variable_length_inputs: true
+batch_timeout_micros {{ value: 2000 }}
+max_enqueued_batches {{ value: 10000 }}
 """
 
 

@@ -13,8 +13,6 @@ from bert_tf.serving.text.tokenizer_json import JsonGraphTokenizer
 from bert_tf.serving.text.tokens import GraphTokenizer, Tokens, at, spread
 from bert_tf.serving.text.wordpiece import PlainTokenizer
 from bert_tf.weights.stored import ModelSpec
-from data_prep.io.sources import Record
-from data_prep.options import Options
 from data_prep.text.sequences import fit_pair
 from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Vocab
@@ -63,9 +61,7 @@ def slide(tokens: Tokens | Segment, room: tf.Tensor, stride: int) -> Windows:
 
 
 class Pipeline:
-    """Raw text to answers. A subclass gives an `example` request, and `__call__` with those same names."""
-
-    usual_length = 512  # For a model that does not state its own.
+    """The graph's twin of a task's `Answerer`. A subclass gives an `example` request, and `__call__` to match."""
 
     def __init__(self, spec: ModelSpec, model: TaskModel) -> None:
         self.spec, self.model, self.vocab = spec, model, spec.required_vocab()
@@ -75,21 +71,6 @@ class Pipeline:
 
     def prompted(self, texts: tf.Tensor) -> tf.Tensor:
         return tf.strings.join([prompt, texts]) if (prompt := self.spec.text.prompt) else texts
-
-    @classmethod
-    def can_serve(cls, spec: ModelSpec) -> bool:
-        """Whether a model with this task's head can answer."""
-        return True
-
-    @classmethod
-    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
-        """The model as it is served. A subclass applies its task's options, and fills in what it needs to know."""
-        return spec
-
-    @classmethod
-    def reads_plainly(cls, spec: ModelSpec) -> bool:
-        """Whether the model's own tokenizer is all that a caller needs to make its inputs."""
-        return not spec.text.prompt
 
     @property
     def example(self) -> dict[str, list]:
@@ -103,11 +84,6 @@ class Pipeline:
     @classmethod
     def token_outputs(cls, model: TaskModel, features: Tensors) -> Tensors:
         return model(features, mode=Mode())
-
-    @classmethod
-    def unpadded(cls, row: Record) -> Record:
-        """One example's outputs as Python callers get them."""
-        return row
 
     def leading(self, texts: tf.Tensor) -> Segment:
         """Each text's first tokens: all that a sequence can hold, and perhaps more."""
@@ -140,8 +116,12 @@ class Pipeline:
         return self.lay_out(first._replace(counts=kept[0]), second._replace(counts=kept[1]), paired[:, None])
 
     def run(self, features: Tensors, call: Callable[..., Tensors] | None = None) -> Tensors:
+        with tf.device(None):  # The text steps around it are pinned to the CPU.
+            return self._in_slabs(features, call or self.model)
+
+    def _in_slabs(self, features: Tensors, call: Callable[..., Tensors]) -> Tensors:
         """The model's outputs. A few rows at a time, so that memory stays bounded however large the request."""
-        model = tf.function(lambda rows: (call or self.model)(rows, mode=Mode()), autograph=False)
+        model = tf.function(lambda rows: call(rows, mode=Mode()), autograph=False)
         forward = model.get_concrete_function({name: tf.TensorSpec([None, None], tf.int32) for name in features})
         shapes = {
             name: tf.TensorShape([None, *output.shape[1:]]) for name, output in forward.structured_outputs.items()

@@ -40,7 +40,12 @@ def _traced(function: Any, example: dict[str, np.ndarray], dtype: tf.DType) -> S
 
 def text_signature(servable: Servable) -> Signature:
     pipeline = servable.pipeline(servable.spec, servable.model)
-    return _traced(pipeline, {name: np.array(values, object) for name, values in pipeline.example.items()}, tf.string)
+
+    def answers(**texts: tf.Tensor) -> Tensors:
+        with tf.device("/cpu:0"):  # Some of these ops have no GPU kernel, and would be copied to and fro in loops.
+            return pipeline(**texts)  # type: ignore[operator]
+
+    return _traced(answers, {name: np.array(values, object) for name, values in pipeline.example.items()}, tf.string)
 
 
 def tokens_signature(servable: Servable) -> Signature:

@@ -4,6 +4,7 @@ import errno
 import functools
 import json
 import os
+import re
 import shutil
 
 import numpy as np
@@ -13,6 +14,7 @@ from helpers import TF1, finish, kill_before_renaming, spawn, write
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import ROWS, TAGGED, write_conll
+from tensorflow.core.protobuf import saved_model_pb2
 
 import bert_tf
 from bert_tf.serving.pipeline import graph_tokenizer
@@ -66,6 +68,74 @@ def test_token_requests_get_the_same_answers_when_the_server_pads_them(trained, 
                 assert merged[name].argmax() == alone.argmax()
 
 
+def server(folder, name, requests):
+    """As TF Serving answers these requests, all at once, under the manual's flags and the export's own file."""
+    function, path = loaded(folder).signatures[name], folder / "batching_params.pbtxt"
+    if not path.exists():
+        return [batched(function, [request])[0] for request in requests]
+    settings = {
+        name: json.loads(value) for name, value in re.findall(r"(?m)^(\w+)(?::| { value:) (\w+)", path.read_text())
+    }
+    splits = settings.get("enable_large_batch_splitting")
+    room = settings["max_execution_batch_size" if splits else "max_batch_size"]
+    batches, filled = [[]], 0
+    for number, request in enumerate(requests):
+        rows, start = len(next(iter(request.values()))), 0
+        assert rows <= settings["max_batch_size"], "The server rejects a request of so many rows."
+        while start < rows:
+            if filled == room or (not splits and filled + rows > room):
+                batches, filled = [*batches, []], 0
+            size = min(rows - start, room - filled)
+            batches[-1].append((number, {key: values[start : start + size] for key, values in request.items()}))
+            start, filled = start + size, filled + size
+    assert len(batches) <= settings["max_enqueued_batches"], "The server's queue is full."
+    parts = [[] for _ in requests]
+    for batch in batches:
+        numbers, tasks = zip(*batch, strict=True)
+        shapes = {tuple(values.shape[1:] for values in task.values()) for task in tasks}
+        assert settings["pad_variable_length_inputs"] or len(shapes) == 1, (
+            "Other dimensions differ, so the batch fails."
+        )
+        for number, outputs in zip(numbers, batched(function, tasks), strict=True):
+            parts[number].append(outputs)
+    return [{key: np.concatenate([part[key] for part in own]) for key in own[0]} for own in parts]
+
+
+@pytest.mark.parametrize("task", ["classes", "regression", "squad", "ner", "swag"])
+def test_every_request_that_the_manual_allows_succeeds_under_the_exports_own_batching(trained, task):
+    folder, texts = trained(task) / "export/1", ["the keeper walks", "a", ROWS[0][0]]
+    by_ids, by_text = [], []
+    for at, (text, rows) in enumerate(zip(texts, (1, 10_000 if task == "classes" else 70, 3), strict=True)):
+        by_ids.append({key: np.repeat(v, rows, axis=0) for key, v in ids_of(text, (task == "swag") * (at + 2)).items()})
+        inputs = signature(trained, task).structured_input_signature[1]
+        choices = [["She reads.", "No.", "Yes.", "Snow."][row % 2 :][: at + 1] for row in range(rows)]
+        by_text.append({key: np.array(choices if key == "choices" else [text] * rows, object) for key in inputs})
+    for name, requests in (("tokens", by_ids), ("serving_default", by_text)):
+        for request, found in zip(requests, server(folder, name, requests), strict=True):
+            for key, alone in batched(signature(trained, task, name), [request])[0].items():
+                assert np.array_equal(found[key], alone) or np.allclose(found[key], alone, atol=1e-4), (name, key)
+    assert (folder / "batching_params.pbtxt").exists() == (task in ("classes", "regression"))
+
+
+def test_the_text_steps_are_pinned_to_the_cpu_and_the_model_is_not(trained):
+    saved = saved_model_pb2.SavedModel.FromString((trained("squad") / "export/1/saved_model.pb").read_bytes())
+    nodes = [node for function in saved.meta_graphs[0].graph_def.library.function for node in function.node_def]
+    callers = {attr.func.name: node for node in nodes for attr in node.attr.values() if attr.func.name}
+    functions = saved.meta_graphs[0].graph_def.library.function
+
+    def devices(op):
+        def device(node, function):
+            if node.device or function.signature.name not in callers:
+                return node.device
+            caller = callers[function.signature.name]
+            return device(caller, next(each for each in functions if caller in each.node_def))
+
+        return {device(node, function) for function in functions for node in function.node_def if node.op == op}
+
+    assert devices("UnicodeDecode") == devices("FastWordpieceTokenizeWithOffsets") == {"/device:CPU:0"}
+    assert devices("BatchMatMulV2") == {""}
+
+
 def test_choices_that_the_server_added_get_no_share(trained):
     function = signature(trained, "swag")
     requests = [
@@ -74,7 +144,6 @@ def test_choices_that_the_server_added_get_no_share(trained):
     ]
     merged, alone = batched(function, requests)[0], batched(function, requests[:1])[0]
     assert np.allclose(merged["probabilities"], np.pad(alone["probabilities"], [(0, 0), (0, 2)]), atol=1e-6)
-    assert "pad_variable_length_inputs: false" in (trained("swag") / "export/1/batching_params.pbtxt").read_text()
 
 
 @functools.cache

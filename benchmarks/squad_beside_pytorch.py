@@ -14,7 +14,7 @@ from official.nlp.tools import squad_evaluate_v1_1
 
 from benchmarks.contestants.pytorch import adamw
 from benchmarks.measure import DATA, TINY, bert_tf
-from bert_tf.training.reports import mean_and_deviation, read_scores
+from bert_tf.training.scores import mean_and_deviation, read_scores
 
 _TRAIN, _DEV = DATA / "squad/train-v1.1.json", DATA / "squad/dev-v1.1.json"
 _RATE, _EPOCHS, _BATCH, _LENGTH, _LONGEST_ANSWER, _SEEDS = 2e-4, 2, 16, 384, 30, range(3)

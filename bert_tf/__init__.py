@@ -37,8 +37,6 @@ def __getattr__(name: str) -> Any:
     """Imports on first use, so that a command's help does not wait for TensorFlow."""
     if name not in __all__:
         raise AttributeError(f"module 'bert_tf' has no attribute {name!r}")
-    if name == "Predictor":
-        importlib.import_module("bert_tf.runtime").import_tensorflow()
     return getattr(importlib.import_module(_HOMES.get(name, "bert_tf.api")), name)
 
 

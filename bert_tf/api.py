@@ -4,7 +4,7 @@ import gc
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from bert_tf import devices, launch, runtime
+from bert_tf import launch
 from bert_tf.arguments import (
     TASK_OPTIONS,
     DataArguments,
@@ -17,8 +17,9 @@ from bert_tf.arguments import (
     PretrainArguments,
 )
 from bert_tf.keywords import keywords_of
+from bert_tf.predictor import Predictor
+from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions, FineTuning
-from bert_tf.tasks.reader import load_reader
 from bert_tf.training.options import Callback, Hardware, ProgressReport
 from bert_tf.weights.options import Named
 from bert_tf.weights.sources import open_vocab, resolve_casing
@@ -27,7 +28,6 @@ from data_prep.options import Data, PathLike
 from data_prep.pretraining.create import write_pretraining_records
 
 if TYPE_CHECKING:
-    from bert_tf.predictor import Predictor
     from bert_tf.training.train import Result
 
 
@@ -43,9 +43,7 @@ def _recording(callbacks: Sequence[Callback] | None) -> tuple[list[ProgressRepor
     return history, [history.append, *(callbacks or ())]
 
 
-def _trained(result: "Result", history: list[ProgressReport]) -> "Predictor":
-    from bert_tf.predictor import Predictor
-
+def _trained(result: "Result", history: list[ProgressReport]) -> Predictor:
     gc.collect()  # The run's graphs are circles of small objects, so Python would keep their large weights for long.
     return Predictor.trained(result, history)
 
@@ -58,7 +56,7 @@ def _task_options(group: type[FineTuning], options: dict[str, Any]) -> FineTunin
 
 
 @keywords_of(LoadArguments, init_checkpoint="model", do_train="fine_tune")
-def load(model: PathLike, **options: Any) -> "Predictor":
+def load(model: PathLike, **options: Any) -> Predictor:
     """Opens a model. Its task follows from its head, and task="embedding" gives sentence vectors from any model.
 
     Args:
@@ -70,10 +68,6 @@ def load(model: PathLike, **options: Any) -> "Predictor":
     """
     named, settings = Named(model=model), LoadOptions(**options)
     named.require("model")
-    runtime.import_tensorflow()
-    from bert_tf.predictor import Predictor
-
-    devices.warn_of_unusable_gpu()
     return Predictor.open(named.model, settings)
 
 
@@ -86,7 +80,7 @@ def fine_tune(
     task: str = "classification",
     callbacks: Sequence[Callback] = (),
     **options: Any,
-) -> "Predictor":
+) -> Predictor:
     """Trains a model for a task, and returns it with its scores.
 
     With an output_dir the run leaves its files there, and resumes when it is called again.
@@ -114,7 +108,7 @@ def fine_tune(
 
 
 @keywords_of(PretrainArguments)
-def pretrain(*, callbacks: Sequence[Callback] = (), **options: Any) -> "Predictor":
+def pretrain(*, callbacks: Sequence[Callback] = (), **options: Any) -> Predictor:
     """Pre-trains on the records of `create_pretraining_data`, and returns the model with its scores.
 
     Args:

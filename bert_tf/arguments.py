@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from bert_tf.keywords import Sections
-from bert_tf.serving.options import Exporting
+from bert_tf.serving.options import Exporting, Running
 from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.embedding.options import EmbeddingOptions, Pooling
 from bert_tf.tasks.entities.options import EntityOptions
@@ -36,14 +36,18 @@ class LoadedModel(Protocol):
 Model: TypeAlias = PathLike | LoadedModel
 
 
-class LoadOptions(Serving, Pooling, Answering):
+class ServingOptions(Serving, Pooling, Answering):
+    """Answers"""
+
+
+class LoadOptions(ServingOptions, Running):
     """Answers"""
 
 
 class Batching(Options):
     """Speed"""
 
-    batch_size: int = count(32, "Examples that the model reads at once. It changes no answer.")
+    batch_size: int | None = count(None, "Sequences that the model reads at once. Default: what suits its runtime.")
 
 
 class DataOptions(RecordOptions, Vocabulary):

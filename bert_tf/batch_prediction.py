@@ -7,9 +7,10 @@ import pathlib
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from bert_tf.arguments import Batching
+from bert_tf.engines.base import Engine
 from bert_tf.serving.inputs import with_nested_keys
 from data_prep.datasets.cells import text_of, unpacked
 from data_prep.datasets.user_data import ColumnNames, likely_columns
@@ -21,10 +22,8 @@ from data_prep.io.text_files import decode_lines
 from data_prep.io.workers import ready_batches
 from data_prep.options import Path, path, text
 
-if TYPE_CHECKING:
-    from bert_tf.graphs import Graph
-
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_ROWS_AT_ONCE = 256
 _TABLES = (*_DELIMITERS, ".parquet", ".xlsx")
 
 
@@ -60,18 +59,18 @@ class _Answered(NamedTuple):
     answer: Record
 
 
-def _inputs(fields: Fields, stream: Stream, given: Files, graph: "Graph") -> Record:
+def _inputs(fields: Fields, stream: Stream, given: Files, engine: Engine) -> Record:
     """The flags name the columns, or else the model finds them."""
-    row, takes = with_nested_keys(dict(zip(fields.names, fields.cells, strict=True))), graph.inputs(wants_pair=False)
+    row, takes = with_nested_keys(dict(zip(fields.names, fields.cells, strict=True))), engine.inputs(wants_pair=False)
     names = tuple(row) if len(row) >= len(fields.names) else fields.names  # A repeated name must be seen.
     if named := given.given("text_column", "text_pair_column"):
         if "text" not in takes:
             raise InputError(f"This model takes no text, but the columns {', '.join(takes)}.")
         table = Table(Source("It"), list(names), [])
-        columns = {} if given.text_column else dict(graph.columns_for(tuple(names)))
+        columns = {} if given.text_column else dict(engine.columns_for(tuple(names)))
         columns |= {option.removesuffix("_column"): names[table.require(name)] for option, name in named.items()}
     else:
-        columns = graph.columns_for(tuple(names))
+        columns = engine.columns_for(tuple(names))
     if "text" in takes and "text" not in columns:
         raise InputError(
             f'"text" is missing. Name its column with `text_column`. The row has: {some(list(names), 12)}.'
@@ -85,21 +84,21 @@ def _inputs(fields: Fields, stream: Stream, given: Files, graph: "Graph") -> Rec
                 inputs[name] = unpacked(cell)
             elif cell is None or isinstance(cell, int | float):
                 inputs[name] = text_of(cell)
-    return graph.checked(inputs)
+    return engine.checked(inputs)
 
 
-def _requests(stream: Stream, given: Files, graph: "Graph") -> Iterator[_Request]:
+def _requests(stream: Stream, given: Files, engine: Engine) -> Iterator[_Request]:
     for fields in stream.records:
         try:
-            yield _Request(fields, _inputs(fields, stream, given, graph))
+            yield _Request(fields, _inputs(fields, stream, given, engine))
         except InputError as error:
             raise InputError(f"{stream.source.place(fields.number)}: {error}") from None
 
 
-def _survey(stream: Stream, given: Files, graph: "Graph") -> tuple[int, Sequence[str]]:
+def _survey(stream: Stream, given: Files, engine: Engine) -> tuple[int, Sequence[str]]:
     """Checks a whole file before its first answer. Gives its count of rows, and the columns of all of them."""
     count, empty, headers = 0, [], {}  # type: ignore[var-annotated]
-    for fields, inputs in _requests(stream, given, graph):
+    for fields, inputs in _requests(stream, given, engine):
         count += 1
         headers[fields.names] = None
         if not any(isinstance(value, list) or value.strip() for value in inputs.values()):
@@ -110,14 +109,14 @@ def _survey(stream: Stream, given: Files, graph: "Graph") -> tuple[int, Sequence
     return count, next(iter(headers)) if len(headers) == 1 else list(dict.fromkeys(chain.from_iterable(headers)))
 
 
-def _answers(batch: list[_Request], source: Source, graph: "Graph") -> Iterator[_Answered]:
+def _answers(batch: list[_Request], source: Source, engine: Engine, batch_size: int | None) -> Iterator[_Answered]:
     try:
-        answers = graph.answer([request.inputs for request in batch], len(batch))
+        answers = engine.answer([request.inputs for request in batch], batch_size)
     except InputError as error:
         if len(batch) == 1:
             raise InputError(f"{source.place(batch[0].fields.number)}: {error}") from None
         for request in batch:  # One by one, to find the row at fault.
-            yield from _answers([request], source, graph)
+            yield from _answers([request], source, engine, batch_size)
         return
     yield from (_Answered(request.fields, answer) for request, answer in zip(batch, answers, strict=True))
 
@@ -163,7 +162,7 @@ def _write(rows: Iterator[_Answered], names: Sequence[str], stream: Stream, exte
             output.flush()
 
 
-def predict_file(graph: "Graph", given: Files) -> None:
+def predict_file(engine: Engine, given: Files) -> None:
     file = None if given.input_file == "-" else given.input_file
     total, context = None, None
     names: Sequence[str] = ()
@@ -174,8 +173,8 @@ def predict_file(graph: "Graph", given: Files) -> None:
         stream = Stream(source, json_lines(decode_lines(pipe, source.name, given.encoding), source))
     else:
         source = dataclasses.replace(Source.of(file, "input_file", given), keeps_spaces=True)
-        expected = [*likely_columns(ColumnNames.of(given)), *graph.columns.values(), *graph.inputs(wants_pair=False)]
-        total, names = _survey(stream_table(source, expected), given, graph)
+        expected = [*likely_columns(ColumnNames.of(given)), *engine.columns.values(), *engine.inputs(wants_pair=False)]
+        total, names = _survey(stream_table(source, expected), given, engine)
         if not total and given.extension in _TABLES:
             raise InputError(f"{file} holds no rows.")
         context = muted_context()
@@ -186,8 +185,10 @@ def predict_file(graph: "Graph", given: Files) -> None:
 
         def answered() -> Iterator[_Answered]:
             # Whatever has arrived is answered, so a program can send one request and wait for its answer.
-            for batch in ready_batches(_requests(stream, given, graph), given.batch_size, context):
-                yield from _answers(batch, stream.source, graph)
+            for batch in ready_batches(
+                _requests(stream, given, engine), max(given.batch_size or 0, _ROWS_AT_ONCE), context
+            ):
+                yield from _answers(batch, stream.source, engine, given.batch_size)
                 bar.update(len(batch))
 
         _write(answered(), names, stream, given.extension, output)

@@ -70,12 +70,12 @@ def start_run(
 
 def export_if_asked(run: "Run", model: StoredModel, export_dir: str | None) -> None:
     if export_dir and run.cluster.is_chief:
-        from bert_tf.graphs import ModelGraph
+        from bert_tf.engines.keras_model import KerasEngine
         from bert_tf.serving.export import export
 
         with quietly():
-            graph = ModelGraph(model, Serving())
-        export(graph.servable, export_dir, Exporting())
+            engine = KerasEngine(model, Serving())
+        export(engine.servable, export_dir, Exporting())
 
 
 def open_source(run: "Run", actions: Actions, options: FineTuning) -> StoredModel:

@@ -14,4 +14,3 @@ class _LazyModule:
 
 tf: Any = _LazyModule("tensorflow")
 ops: Any = _LazyModule("keras.ops")
-special: Any = _LazyModule("scipy.special")

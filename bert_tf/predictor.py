@@ -1,36 +1,31 @@
 """A model in use: it answers, scores, saves and exports."""
 
-import dataclasses
 import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
-import keras
 import numpy as np
 
-from bert_tf import launch, runtime
-from bert_tf.arguments import Batching, EvaluateArguments, ExportArguments
-from bert_tf.exporting import export_model
-from bert_tf.graphs import ExportGraph, Graph, ModelGraph, find_export
+from bert_tf import devices, launch, runtime
+from bert_tf.arguments import Batching, EvaluateArguments, ExportArguments, LoadOptions, ServingOptions
+from bert_tf.engines.base import Engine
+from bert_tf.engines.exports import open_export
 from bert_tf.keywords import keywords_of
-from bert_tf.model.encoder import BertEncoder
 from bert_tf.model.names import ENCODER, POOLER
-from bert_tf.report.page import short_form
 from bert_tf.serving.inputs import rows_of_columns, rows_of_inputs
-from bert_tf.serving.options import Exporting
+from bert_tf.serving.options import Exporting, Running
+from bert_tf.serving.versions import find_export
+from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions, Serving
 from bert_tf.tasks.pretraining.options import PreTraining
-from bert_tf.tasks.reader import load_reader
 from bert_tf.training.options import ProgressReport
-from bert_tf.training.reports import Scores, read_scores
-from bert_tf.training.train import Result
+from bert_tf.training.scores import Scores, read_scores
 from bert_tf.weights.folder import write_folder, write_model_files
-from bert_tf.weights.heads import HEADLESS, PreTrainingHead
+from bert_tf.weights.heads import HEADLESS
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import StoredModel
-from bert_tf.weights.transfer import assign_tensors, tensors_of
 from data_prep.datasets.texts import encode_texts
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note, quietly
@@ -38,12 +33,26 @@ from data_prep.io.sources import Record
 from data_prep.options import Data, PathLike, unknown_option
 from data_prep.records.reader import holds_records
 
+if TYPE_CHECKING:
+    import keras
 
-def _requests(graph: Graph, rows: list[Record], many: bool) -> list[Record]:
+    from bert_tf.engines.keras_model import KerasEngine
+    from bert_tf.model.encoder import BertEncoder
+    from bert_tf.training.train import Result
+
+
+def _keras_engine(source: StoredModel, options: Serving, quiet: bool = True) -> "KerasEngine":
+    from bert_tf.engines.keras_model import KerasEngine
+
+    with quietly(quiet):
+        return KerasEngine(source, options)
+
+
+def _requests(engine: Engine, rows: list[Record], many: bool) -> list[Record]:
     requests = []
     for number, row in enumerate(rows):
         try:
-            requests.append(graph.request(row))
+            requests.append(engine.request(row))
         except InputError as error:
             raise InputError(f"Row {number}: {error}" if many else str(error)) from None
     return requests
@@ -59,46 +68,37 @@ class Predictor:
         history: The progress reports of the call that trained it.
     """
 
-    __module__ = "bert_tf"  # Pickles name it so. That name is public, and starts TensorFlow quietly.
+    __module__ = "bert_tf"  # Pickles name it so, and that name is public.
 
-    def __init__(self, graph: Graph, source: StoredModel | None = None, scores: Scores | None = None) -> None:
-        self.graph, self.task, self.labels, self.scores = graph, graph.task, graph.labels, scores or {}
+    def __init__(self, engine: Engine, scores: Scores | None = None) -> None:
+        self.engine, self.task, self.labels, self.scores = engine, engine.task, engine.labels, scores or {}
         self.history: list[ProgressReport] = []
-        self._embedders: dict[str | None, Graph] = {None: graph} if graph.task == HEADLESS else {}
-        if source:  # Only what the graph's model does not hold stays in memory, such as an unused pooler.
-            used = self._model_graph.model.named_weights()
-            is_own_task = self._model_graph.spec.head.task == source.spec.head.task
-            kept = "" if is_own_task else POOLER  # Not another task's head.
-            unused = {
-                name: tensor for name, tensor in source.tensors.items() if name not in used and name.startswith(kept)
-            }
-            self._source = dataclasses.replace(
-                source, tensors=unused, length_is_known=self._model_graph.length_is_known
-            )
+        self._embedders: dict[str | None, Engine] = {None: engine} if engine.task == HEADLESS else {}
 
     @classmethod
-    def open(cls, name: str, options: Serving, quiet: bool = True) -> Self:
+    def open(cls, name: str, options: LoadOptions, quiet: bool = True) -> Self:
         folder = os.path.expanduser(name)
         if version := find_export(folder):
-            for option in options.given(*options.declared()):
+            for option in options.given(*ServingOptions.declared()):
                 raise InputError(f"{folder} is an export, whose settings are fixed. Export again with `{option}`.")
-            return cls(ExportGraph(version))
-        source = open_model(name, options)
-        with quietly(quiet):
-            return cls(ModelGraph(source, options), source, read_scores(folder))
+            return cls(open_export(version, options))
+        for option in options.given(*Running.declared()):
+            raise InputError(f"`{option}` is for an ONNX or LiteRT export, which {name} is not.")
+        runtime.import_tensorflow()
+        devices.warn_of_unusable_gpu()
+        return cls(_keras_engine(open_model(name, options), options, quiet), read_scores(folder))
 
     @classmethod
-    def trained(cls, result: Result, history: list[ProgressReport]) -> Self:
-        with quietly():
-            predictor = cls(ModelGraph(result.model, Serving()), result.model, result.scores)
+    def trained(cls, result: "Result", history: list[ProgressReport]) -> Self:
+        predictor = cls(_keras_engine(result.model, Serving()), result.scores)
         predictor.history = history
         return predictor
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the files of a model folder or an export, whose formats later versions still open."""
         with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
-            if isinstance(self.graph, ExportGraph):
-                folder = self.graph.folder
+            if self.engine.folder:
+                folder = self.engine.folder
             else:
                 folder, model = scratch, self.stored()
                 write_model_files(folder, model.spec, model.tensors)
@@ -110,9 +110,9 @@ class Predictor:
         for name, content in state["files"].items():
             atomic.write_bytes(os.path.join(scratch.name, name), content, durable=False)
         with runtime.quiet_loggers():
-            vars(self).update(vars(self.open(scratch.name, Serving())))
+            vars(self).update(vars(self.open(scratch.name, LoadOptions())))
         self.scores, self.history = state["scores"], state["history"]
-        if isinstance(self.graph, ExportGraph):
+        if self.engine.folder:
             self._scratch = scratch  # To be pickled again, it needs the files for as long as it lives.
         else:
             scratch.cleanup()
@@ -121,15 +121,17 @@ class Predictor:
         return f"Predictor(task={self.task!r}, labels={self.labels}, scores={self.scores})"
 
     def _repr_html_(self) -> str:
+        from bert_tf.report.page import short_form
+
         return short_form(self.task, self.labels, self.scores, self.history)
 
     @runtime.quiet_loggers()
-    def predict(self, inputs: Any = None, /, *, batch_size: int = Batching().batch_size, **columns: Any) -> Any:
+    def predict(self, inputs: Any = None, /, *, batch_size: int | None = None, **columns: Any) -> Any:
         """One dict of outputs for one example, and a list of them for many.
 
         Args:
             inputs: A text, a dict, a list of either, or a data frame. Keys that are no inputs are ignored.
-            batch_size: Examples that the model reads at once. It changes no answer.
+            batch_size: Sequences that the model reads at once. Default: what suits its runtime.
             columns: Or the inputs by name, each a single value or a list.
 
         Example:
@@ -139,22 +141,22 @@ class Predictor:
         batch_size = Batching(batch_size=batch_size).batch_size
         if (inputs is None) == (not columns):
             raise InputError("Give predict its inputs either by name or as one argument.")
-        taken = self.graph.inputs("text_pair" in columns)
+        taken = self.engine.inputs("text_pair" in columns)
         names, lists = {"text_pair", *taken}, [name for name, is_list in taken.items() if is_list]
         if unknown := columns.keys() - names:
             raise InputError(f'This {self.task} model takes no "{min(unknown)}", only: {", ".join(taken)}.')
         rows, many = (
-            rows_of_columns(columns, lists) if columns else rows_of_inputs(inputs, self.graph.columns_for, lists)
+            rows_of_columns(columns, lists) if columns else rows_of_inputs(inputs, self.engine.columns_for, lists)
         )
-        answers = self.graph.answer(_requests(self.graph, rows, many), batch_size)
+        answers = self.engine.answer(_requests(self.engine, rows, many), batch_size)
         return answers if many else answers[0]
 
     def request(self, row: Record) -> Record:
-        """One example's inputs, checked and encoded for `answer`."""
-        return self.graph.request(row)
+        """One example's inputs, checked for `answer`."""
+        return self.engine.request(row)
 
     def answer(self, requests: list[Record]) -> list[Record]:
-        return self.graph.answer(requests)
+        return self.engine.answer(requests)
 
     @runtime.quiet_loggers()
     def embed(self, texts: str | Iterable[str], prompt_name: str | None = None) -> np.ndarray:
@@ -167,9 +169,9 @@ class Predictor:
         Example:
             cosine = model.embed("A fine film.") @ model.embed("A good movie.")  # If the model normalizes.
         """
-        graph = self._embedder(prompt_name)
-        rows, many = rows_of_inputs(texts, graph.columns_for, ())
-        answers = graph.answer(_requests(graph, rows or [{"text": ""}], many))
+        engine = self._embedder(prompt_name)
+        rows, many = rows_of_inputs(texts, engine.columns_for, ())
+        answers = engine.answer(_requests(engine, rows or [{"text": ""}], many))
         vectors = np.array([answer["embedding"] for answer in answers], np.float32)[: len(rows)]
         return vectors if many else vectors[0]
 
@@ -185,7 +187,7 @@ class Predictor:
         Example:
             model.encoder()(model.tokenize(["A fine film."]))["pooled_output"]
         """
-        spec = self._model_graph.spec
+        spec = self._live.spec
         if hasattr(texts, "keys") and not hasattr(texts, "dtype"):  # Iterating would give its column names.
             raise InputError("tokenize takes texts, not a table. Pass one of its columns.")
         rows, _ = rows_of_columns({"text": texts, "text_pair": "" if text_pair is None else text_pair}, ())
@@ -227,7 +229,7 @@ class Predictor:
         name: str | None = None,
         dtype: "str | keras.DTypePolicy | None" = None,
         **layer_options: object,
-    ) -> BertEncoder:
+    ) -> "BertEncoder":
         """A new `BertEncoder` with this model's weights, for your own Keras model.
 
         Args:
@@ -239,6 +241,9 @@ class Predictor:
             outputs = model.encoder(trainable=False)(model.tokenize(["A fine film."]))
         """
         stored = self.stored()
+        from bert_tf.model.encoder import BertEncoder
+        from bert_tf.weights.transfer import assign_tensors
+
         has_pooler = f"{POOLER}dense.weight" in stored.tensors
         if with_pooler and not has_pooler:
             raise InputError("This model has no pooler. Leave out with_pooler.")
@@ -277,26 +282,22 @@ class Predictor:
         Example:
             model.export("export", quantize="int8", eval_file="test.csv")
         """
-        return export_model(self._model_graph, os.path.expanduser(export_dir), Exporting(**options))
+        engine = self._live
+        from bert_tf.exporting import export_model
+
+        return export_model(engine, os.path.expanduser(export_dir), Exporting(**options))
 
     def stored(self) -> StoredModel:
         """The weights, with the settings that they are served with."""
-        graph = self._model_graph
-        spec = graph.spec.with_text(text_pair=None) if graph.takes_either else graph.spec
-        if isinstance(spec.head, PreTrainingHead):  # It is served without its next-sentence head, but keeps it.
-            spec = dataclasses.replace(spec, head=self._source.spec.head)
-        return dataclasses.replace(self._source, spec=spec, tensors=self._source.tensors | tensors_of(graph.model))
+        return self._live.stored()
 
     @property
-    def _model_graph(self) -> ModelGraph:
-        if not isinstance(self.graph, ModelGraph):
+    def _live(self) -> "KerasEngine":
+        if self.engine.folder:
             raise InputError("An export only predicts: it holds no Keras layers. Load the model folder instead.")
-        return self.graph
+        return cast("KerasEngine", self.engine)
 
-    def _embedder(self, prompt_name: str | None) -> Graph:
+    def _embedder(self, prompt_name: str | None) -> Engine:
         if prompt_name not in self._embedders:
-            with quietly():
-                self._embedders[prompt_name] = ModelGraph(
-                    self.stored(), Serving(task=HEADLESS, prompt_name=prompt_name)
-                )
+            self._embedders[prompt_name] = _keras_engine(self.stored(), Serving(task=HEADLESS, prompt_name=prompt_name))
         return self._embedders[prompt_name]

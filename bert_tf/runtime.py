@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import gc
-import importlib
+import importlib.util
 import logging
 import os
 import platform
@@ -76,6 +76,8 @@ def disk_faults() -> Iterator[None]:
 
 def import_tensorflow() -> None:
     with _IMPORTING:
+        if "tensorflow" not in sys.modules and not importlib.util.find_spec("tensorflow"):
+            raise InputError("This needs TensorFlow. The light install answers only from ONNX and LiteRT exports.")
         if not ("tensorflow" in sys.modules and "keras" in sys.modules):
             _import_with_our_settings()
 

@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import io
 import os
 
@@ -15,7 +16,11 @@ from bert_tf.cli.main import main
 
 # The test models are tiny, so compiling them takes far longer than running them.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
+# Each worker has one core's worth of time, and threads that wait for work would spin on the other's.
+for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(name, "1")
 runtime.start()
+gc.set_threshold(100_000)  # Tracing makes many objects that live on, and the collector would scan them often.
 import tensorflow as tf  # noqa: E402
 
 tf.config.set_logical_device_configuration(
@@ -23,6 +28,10 @@ tf.config.set_logical_device_configuration(
 )
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # All that the tests import is there by now.
 
 
 def _run(command, words, flags):
@@ -83,8 +92,9 @@ def records(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def trained(cli, tmp_path_factory):
-    """The folder of a task's run that has learned its sample by heart, predicted it, and exported."""
+def trained(cli, tmp_path_factory, pytestconfig):
+    """The folder of a task's run that has learned its sample by heart, predicted it, and for slow tests exported."""
+    exports = pytestconfig.option.markexpr != "not slow"
 
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
@@ -92,14 +102,14 @@ def trained(cli, tmp_path_factory):
     def train(task):
         folder = shared / f"trained-{task}"
         with FileLock(f"{folder}.lock"):
-            if not (folder / "export/1").exists():
+            if not (folder / ("export/1" if exports else "eval_results.txt")).exists():
                 folder.mkdir(exist_ok=True)
                 command, files = write_task(task, folder)
                 actions = {
                     "do_train": True,
                     "do_eval": task != "squad",
                     "do_predict": True,
-                    "export_dir": folder / "export",
+                    "export_dir": folder / "export" if exports else None,
                 }
                 cli(command, **files, **actions, **FIT, **NEW_MODEL, output_dir=folder)
         return folder

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from bert_tf.cli.main import main
+from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions
-from bert_tf.tasks.reader import load_reader
 from bert_tf.weights.hub import fetch
 from bert_tf.weights.tensor_files import read_tensors
 from data_prep.io.console import InputError

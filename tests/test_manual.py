@@ -95,6 +95,7 @@ def test_the_keras_recipe_fits_on_raw_text_with_no_warning(tmp_path):
 def test_a_task_of_one_file_and_one_row_trains_scores_predicts_and_exports(tmp_path, monkeypatch):
     page = ROOT / "docs/architecture.md"
     write(tmp_path / "word_count/reader.py", python_in(page, "## Adding a task"))
+    write(tmp_path / "word_count/answerer.py", python_in(page, "so `answerer.py` beside it"))
     write(tmp_path / "word_count/task.py", python_in(page, "The rest is `task.py`"))
     row = eval(f"{{{python_in(page, 'one row of `HEADS`')}}}", vars(heads))
     monkeypatch.setattr(tasks, "__path__", [*tasks.__path__, str(tmp_path)])

@@ -98,7 +98,7 @@ def test_the_general_layers_name_no_task():
         path for layer in ("model", "weights", "training", "serving") for path in ROOT.glob(f"bert_tf/{layer}/**/*.py")
     ]
     naming, headless = set(), set()
-    for path in [*paths, ROOT / "bert_tf/predictor.py", ROOT / "bert_tf/graphs.py"]:
+    for path in [*paths, ROOT / "bert_tf/predictor.py", *ROOT.glob("bert_tf/engines/*.py")]:
         nodes = list(ast.walk(ast.parse(path.read_text())))
         strings = {node.value for node in nodes if isinstance(node, ast.Constant)}
         outputs = {"embedding"} if path.name == "predictor.py" else set()  # The output of that name.
@@ -107,7 +107,7 @@ def test_the_general_layers_name_no_task():
         if any(isinstance(node, ast.Name) and node.id == "HEADLESS" for node in nodes):
             headless.add(f"{path.parent.name}/{path.name}")
     assert naming == {"heads.py"}
-    assert headless == {"weights/heads.py", "bert_tf/predictor.py", "bert_tf/graphs.py"}
+    assert headless == {"weights/heads.py", "bert_tf/predictor.py", "engines/keras_model.py"}
 
 
 def test_data_prep_and_every_commands_flags_load_without_tensorflow():

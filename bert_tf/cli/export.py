@@ -1,7 +1,7 @@
 """`bert-tf export`"""
 
 from bert_tf import runtime
-from bert_tf.arguments import LoadOptions
+from bert_tf.arguments import ServingOptions
 from bert_tf.cli.flags import command
 from bert_tf.serving.options import Exporting
 from bert_tf.weights.options import Named
@@ -16,10 +16,10 @@ class Target(Named, Exporting):
 
 
 @command("model", "export_dir")
-def main(target: Target, options: LoadOptions) -> None:
+def main(target: Target, options: ServingOptions) -> None:
     """Writes a SavedModel for TF Serving that takes raw text and returns answers, or an ONNX or LiteRT model."""
     runtime.import_tensorflow()
+    from bert_tf.engines.keras_model import KerasEngine
     from bert_tf.exporting import export_model
-    from bert_tf.graphs import ModelGraph
 
-    export_model(ModelGraph(open_model(target.model, options), options), target.export_dir, target)
+    export_model(KerasEngine(open_model(target.model, options), options), target.export_dir, target)

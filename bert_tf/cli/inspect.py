@@ -8,9 +8,10 @@ from bert_tf.arguments import AnyTask
 from bert_tf.cli.flags import command
 from bert_tf.paper.glue_reader import GlueReader, read_glue
 from bert_tf.paper.options import GlueOptions
+from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.overview import Overview, Placed, Spread, overviews
-from bert_tf.tasks.reader import Reader, load_reader
+from bert_tf.tasks.reader import Reader
 from bert_tf.weights.heads import HEADS, public_name
 from bert_tf.weights.sources import open_vocab, resolve_casing
 from data_prep.datasets.glue import find_data_set

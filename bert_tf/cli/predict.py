@@ -1,17 +1,13 @@
 """`bert-tf predict`"""
 
-from bert_tf import devices, runtime
 from bert_tf.arguments import LoadOptions
 from bert_tf.batch_prediction import Files, predict_file
 from bert_tf.cli.flags import command
+from bert_tf.predictor import Predictor
 from bert_tf.weights.options import Named
 
 
 @command("model")
 def main(named: Named, given: Files, options: LoadOptions) -> None:
     """Answers each row from a model or an export, and keeps all of the row's own columns."""
-    runtime.import_tensorflow()
-    from bert_tf.predictor import Predictor
-
-    devices.warn_of_unusable_gpu()
-    predict_file(Predictor.open(named.model, options, quiet=False).graph, given)
+    predict_file(Predictor.open(named.model, options, quiet=False).engine, given)

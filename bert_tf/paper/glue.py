@@ -11,7 +11,7 @@ from bert_tf.tasks.classification.problem import Classification
 from bert_tf.tasks.finetuning import solve
 from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.reader import Split, Splits
-from bert_tf.training.reports import Scores
+from bert_tf.training.scores import Scores
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.datasets.glue import GLUE, DataSet
 from data_prep.io.console import note

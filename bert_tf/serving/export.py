@@ -1,37 +1,26 @@
-"""An export is a folder of numbered versions. Each format's module fills one."""
+"""Adds a version to an export. Each format's module fills it."""
 
-import importlib.util
+import importlib
 import os
 from typing import Any
 
 from bert_tf.runtime import disk_faults
 from bert_tf.serving.options import Exporting
 from bert_tf.serving.pipeline import Servable
-from bert_tf.weights.own_keys import text_keys
+from bert_tf.serving.text.tokenizer_json import refuse_unknown_steps
+from bert_tf.serving.versions import MODEL_FILES, format_in, require_packages, versions_in, write_description
+from bert_tf.weights.stored import ModelSpec
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note
+from data_prep.text.tokenizer_json import JsonVocab
 
-FORMAT_VERSION = 2
-DESCRIPTION = "assets.extra/bert_tf.json"
-MODEL_FILES = {"saved_model": "saved_model.pb", "onnx": "model.onnx", "litert": "model.tflite"}
 _PACKAGES = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert",)}
 
 
 def format_module(name: str) -> Any:
     """It has `write(servable, folder, options)`, which returns a summary of the inputs and outputs."""
-    if not all(map(importlib.util.find_spec, _PACKAGES.get(name, ()))):
-        raise InputError(f'`format={name}` needs more packages. In the bert-tf checkout, run: pip install ".[{name}]"')
+    require_packages(f"`format={name}`", name.removesuffix("_hf"), *_PACKAGES.get(name.removesuffix("_hf"), ()))
     return importlib.import_module(f"bert_tf.serving.formats.{name}")
-
-
-def versions_in(export_dir: str) -> list[int]:
-    """Without those whose upload was cut off."""
-    names = [name for name in files.names_in(export_dir) if name.isdecimal()]
-    return sorted(int(name) for name in names if atomic.is_taken(os.path.join(export_dir, name)))
-
-
-def format_in(folder: str) -> str | None:
-    return next((name for name, file in MODEL_FILES.items() if files.is_file(os.path.join(folder, file))), None)
 
 
 def _remove_unfinished(export_dir: str) -> None:
@@ -50,20 +39,21 @@ def check_export_dir(export_dir: str, format: str = "saved_model") -> None:
             raise InputError(f"`export_dir`: {export_dir} holds {old} exports. Choose another folder for {format}.")
 
 
+def check_raw_text_export(spec: ModelSpec) -> None:
+    """Refuses, before any training, a tokenizer that the graph lacks."""
+    if isinstance(vocab := spec.required_vocab(), JsonVocab):
+        refuse_unknown_steps(vocab)
+
+
 def export(servable: Servable, export_dir: str, options: Exporting) -> str:
     """Adds the next version to `export_dir`, and returns its folder."""
     check_export_dir(export_dir, options.format)
     spec, write = servable.spec, format_module(options.format).write
-    description = {"format_version": FORMAT_VERSION, "task": spec.head.task, "labels": spec.head.labels}
-    description |= text_keys(spec) | {
-        "text_pair": bool(spec.text.text_pair),
-        "quantize": options.quantize,
-    }
     with atomic.lock(export_dir, f"Another export is being written to {export_dir}. Wait for it.", name=None):
         _remove_unfinished(export_dir)
         folder = os.path.join(export_dir, str(max(versions_in(export_dir), default=0) + 1))
         with atomic.new_folder(folder, marker=MODEL_FILES[options.format]) as staged, disk_faults():
             summary = write(servable, staged, options)
-            atomic.write_json(os.path.join(staged, DESCRIPTION), description)
+            write_description(staged, spec, options)
     note(f"Exported {folder}: {summary}.")
     return folder

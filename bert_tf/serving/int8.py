@@ -9,8 +9,7 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels, op_def_library
 
 from bert_tf.model.heads import TaskModel
-from bert_tf.model.layers import Dense
-from bert_tf.weights.transfer import assign_tensors, new_model, tensors_of
+from bert_tf.serving.narrowing import narrowed
 from data_prep.io.console import InputError
 
 _OP = "_QuantizedMatMul"
@@ -68,25 +67,6 @@ class _Matrix:
         return tf.nn.bias_add(tf.reshape(operation.outputs[0], [-1, self.levels.shape[0]]) * scales, bias)
 
 
-class _Dense:
-    def __init__(self, dense: Dense) -> None:
-        self.matrix, self.bias = _Matrix(dense.kernel.numpy().T), dense.bias.value
-
-    def __call__(self, states: tf.Tensor, training: bool = False) -> tf.Tensor:
-        return self.matrix.product(states, self.bias)
-
-
 def quantized(original: TaskModel) -> TaskModel:
-    """A copy for graphs alone. Its word table and its blocks' dense layers are int8, and the small rest float32."""
     check_kernel()
-    model = new_model(type(original), original.config, original.head)
-    assign_tensors(model, tensors_of(original))
-    embeddings = model.encoder.embeddings
-    table = _Matrix(embeddings.words.numpy())
-    embeddings.word_vectors, embeddings.word_logits = table.rows, table.product  # type: ignore
-    for block in model.encoder.blocks:
-        for part in (block.attention, block.feed_forward):
-            for name, layer in list(vars(part).items()):
-                if isinstance(layer, Dense):
-                    setattr(part, name, _Dense(layer))
-    return model
+    return narrowed(original, _Matrix)

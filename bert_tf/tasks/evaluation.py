@@ -11,8 +11,8 @@ from bert_tf.tasks.reader import Split
 from bert_tf.training.batches import Examples
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.inference import Inference
-from bert_tf.training.reports import Scores
 from bert_tf.training.run import Run
+from bert_tf.training.scores import Scores
 from data_prep.code_version import code_version
 from data_prep.io.console import note, progress, warn
 from data_prep.records.manifest import finished_manifest

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+from bert_tf.serving.export import check_raw_text_export
 from bert_tf.tasks.comparison import measure, report
 from bert_tf.tasks.distillation import FOLDER, Teacher
 from bert_tf.tasks.evaluation import Evaluator, Records, write_splits
@@ -14,8 +15,8 @@ from bert_tf.tasks.reporting import report_fine_tuning
 from bert_tf.tasks.search import search
 from bert_tf.training.loop import Phase, Plan
 from bert_tf.training.options import Schedule, Updates
-from bert_tf.training.reports import signed_score, summary, write_scores
 from bert_tf.training.run import Run
+from bert_tf.training.scores import signed_score, summary, write_scores
 from bert_tf.training.settings import Settings, check_settings, model_settings, read_settings, write_settings
 from bert_tf.training.train import Result, train
 from bert_tf.weights.folder import read_folder
@@ -164,6 +165,8 @@ def _fine_tune(run: Run, problem: Problem) -> Result:
 
 def solve(run: Run, problem: Problem) -> Result:
     """Reads the data, trains if there is any to train on, and then evaluates and predicts."""
+    if problem.options.export_dir:
+        check_raw_text_export(problem.source.spec)
     problem.load(read_settings(run) if problem.actions.do_train else None)
     for overview in problem.overviews if run.cluster.is_chief else ():
         warn_of_repeats(overview)

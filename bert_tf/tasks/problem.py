@@ -14,12 +14,13 @@ from bert_tf.model.heads import SEQUENCE_INPUTS, TaskModel
 from bert_tf.model.kernels import Tensors
 from bert_tf.report.content import Findings, Section
 from bert_tf.serving.pipeline import Pipeline
+from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.overview import Overview, overviews
-from bert_tf.tasks.reader import Reader, Split, Splits, load_reader
+from bert_tf.tasks.reader import Reader, Split, Splits
 from bert_tf.training.objective import Objective, softened_divergence
-from bert_tf.training.reports import Scores
 from bert_tf.training.run import Run
+from bert_tf.training.scores import Scores
 from bert_tf.training.settings import Settings
 from bert_tf.training.train import Result
 from bert_tf.weights.heads import new_head

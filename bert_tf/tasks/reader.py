@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from bert_tf.tasks.options import Actions, FineTuning
-from bert_tf.weights.heads import stored_name
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.datasets.fields import Account, selected
 from data_prep.datasets.user_data import held_out_rows
@@ -139,7 +137,3 @@ class Reader(ABC):
             warn("They are new to the model only if it trained with this same `eval_fraction` and no `eval_file`.")
         kept = [at for at, group in enumerate(groups) if group not in held_groups]
         return whole.part("train", kept), whole.part("eval", held)
-
-
-def load_reader(task: str) -> type[Reader]:
-    return importlib.import_module(f"bert_tf.tasks.{stored_name(task)}.reader").READER

@@ -12,8 +12,9 @@ from bert_tf.tasks.evaluation import Evaluator
 from bert_tf.tasks.pretraining.options import PreTraining
 from bert_tf.tasks.search import trial_folder
 from bert_tf.training.batches import Examples
-from bert_tf.training.reports import Plateau, Scores, signed_score
+from bert_tf.training.reports import Plateau
 from bert_tf.training.run import Run
+from bert_tf.training.scores import Scores, signed_score
 from bert_tf.training.settings import Settings, read_settings
 from bert_tf.weights.heads import public_name
 from bert_tf.weights.stored import ModelSpec, StoredModel

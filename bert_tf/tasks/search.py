@@ -6,8 +6,8 @@ from itertools import product
 
 from bert_tf.tasks.options import FineTuning
 from bert_tf.training.loop import Diverged
-from bert_tf.training.reports import mean_and_deviation, signed_score
 from bert_tf.training.run import Run
+from bert_tf.training.scores import mean_and_deviation, signed_score
 from bert_tf.weights.folder import read_folder, write_folder
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.table_writing import write_table

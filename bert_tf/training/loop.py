@@ -19,8 +19,9 @@ from bert_tf.training.gradients import Execution, Gradients, choose_token_budget
 from bert_tf.training.objective import Objective
 from bert_tf.training.optimizers import Optimizer, learning_rate_at
 from bert_tf.training.options import Cadence, Schedule
-from bert_tf.training.reports import Monitor, Plateau, Scores, signed_score
+from bert_tf.training.reports import Monitor, Plateau
 from bert_tf.training.run import Run
+from bert_tf.training.scores import Scores, signed_score
 from bert_tf.training.step import Counters, Stepper
 from bert_tf.weights.stored import ModelSpec
 from bert_tf.weights.transfer import tensors_of

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import statistics
 import tempfile
 import time
 from typing import Any, NamedTuple, Self
@@ -11,15 +10,12 @@ import tensorflow as tf
 
 from bert_tf.training.checkpoints import State
 from bert_tf.training.run import Run
+from bert_tf.training.scores import Scores, summary
 from data_prep.io import atomic, files
-from data_prep.io.console import InputError, note, progress
+from data_prep.io.console import note, progress
 from data_prep.io.process_state import without_python_warnings
 from data_prep.io.table_writing import write_table
-from data_prep.io.text_files import read_lines
 
-Scores = dict[str, float]
-
-_SCORES = "eval_results.txt"
 _UPLOAD_SECONDS = 60
 
 
@@ -29,40 +25,6 @@ class Plateau(NamedTuple):
     loss: float
     name: str
     remedy: str
-
-
-def _number(value: float) -> str:
-    return str(value) if isinstance(value, int) else f"{value:.8g}"
-
-
-def mean_and_deviation(scores: list[float], decimals: int) -> str:
-    deviation = f" ± {statistics.stdev(scores):.{decimals}f}" if len(scores) > 1 else ""
-    return f"{statistics.mean(scores):.{decimals}f}{deviation}"
-
-
-def signed_score(scores: Scores, name: str) -> float:
-    """That score, with the sign that makes higher better."""
-    if name not in scores:
-        raise InputError(f"`best_metric` is {name}, but the scores are {', '.join(scores)}.")
-    return -scores[name] if name.endswith("loss") else scores[name]
-
-
-def summary(scores: Scores) -> str:
-    return ", ".join([f"{name} {value:.4f}" for name, value in scores.items() if not isinstance(value, int)][:5])
-
-
-def write_scores(folder: str | None, scores: Scores) -> None:
-    """Shows them, and with a folder, writes them there."""
-    lines = [f"{name} = {_number(value)}" for name, value in sorted(scores.items())]
-    if folder:
-        atomic.write_text(os.path.join(folder, _SCORES), "".join(f"{line}\n" for line in lines))
-    note("\n  ".join([f"Scores, also in {os.path.join(folder, _SCORES)}:" if folder else "Scores:", *lines]))
-
-
-def read_scores(folder: str) -> Scores:
-    path = os.path.join(folder, _SCORES)
-    lines = [line.partition(" = ") for line in read_lines(path)] if files.is_file(path) else []
-    return {name: int(value) if value.isdigit() else float(value) for name, equals, value in lines if equals}
 
 
 def write_label_table(path: str, kind: str, rows: list[tuple[str, float, float, float, int]]) -> None:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from bert_tf.model.heads import TaskModel
 from bert_tf.training.loop import Plan, Trainer
-from bert_tf.training.reports import Scores, plot_curves
+from bert_tf.training.reports import plot_curves
 from bert_tf.training.run import Run
+from bert_tf.training.scores import Scores
 from bert_tf.weights.folder import read_folder, write_folder
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel
 from bert_tf.weights.transfer import assign_tensors, tensors_of

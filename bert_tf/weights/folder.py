@@ -92,14 +92,19 @@ def stored_text_settings(folder: str) -> dict[str, Any]:
     return optional_json(folder, CONFIG).get("bert_tf", {}).get("text", {})
 
 
-def write_model_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
-    family = family_of(spec.family)
+def write_settings_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
+    """All of a model folder but its main weights."""
     if isinstance(spec.head, SentenceHead) and spec.head.has_known_pooling:
         sentence_files.write_modules(folder, spec, tensors)
-    main = {name: tensor for name, tensor in tensors.items() if not name.startswith(names.PROJECTION)}
-    write_tensors(os.path.join(folder, WEIGHTS), family.write_tensors(main, family.architecture(spec)))
     write_tokenizer_files(folder, spec)
     write_config(folder, spec)
+
+
+def write_model_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
+    family = family_of(spec.family)
+    main = {name: tensor for name, tensor in tensors.items() if not name.startswith(names.PROJECTION)}
+    write_tensors(os.path.join(folder, WEIGHTS), family.write_tensors(main, family.architecture(spec)))
+    write_settings_files(folder, spec, tensors)
 
 
 def write_folder(folder: str, spec: ModelSpec, tensors: Arrays) -> None:

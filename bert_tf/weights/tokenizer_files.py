@@ -148,11 +148,16 @@ def read_tokenizer(
 
 
 def write_tokenizer_definition(folder: str, spec: ModelSpec) -> None:
-    """A plain vocabulary as tokenizer.json too, which the `tokenizers` library opens in any language."""
-    if spec.vocab and not isinstance(spec.vocab, JsonVocab):
+    """A tokenizer.json that truncates to the model's length, which the `tokenizers` library opens in any language."""
+    if isinstance(spec.vocab, JsonVocab):
+        library = tokenizers.Tokenizer.from_str(spec.vocab.to_text())
+    elif spec.vocab:
         library = _wordpiece(spec.vocab, spec.vocab.specials, 1)
         library.normalizer = normalizers.BertNormalizer(lowercase=spec.do_lower_case)
-        atomic.write_text(os.path.join(folder, JsonVocab.file_name), library.to_str())
+    else:
+        return
+    library.enable_truncation(spec.text.max_seq_length or spec.config.max_length)
+    atomic.write_text(os.path.join(folder, JsonVocab.file_name), library.to_str())
 
 
 def write_tokenizer_files(folder: str, spec: ModelSpec) -> None:

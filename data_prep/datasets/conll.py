@@ -194,11 +194,16 @@ def read_conll(
     return sentences, Account(used, unused)
 
 
-def how_words_are_cut(sentences: Iterable[Sentence]) -> dict[str, bool]:
+def how_words_are_cut(sentences: Iterable[Sentence]) -> dict[str, bool | None]:
     words = [word for sentence in sentences for word in sentence.words]
     unspaced = [len(word) == 1 for word in words if UNSPACED.search(word)]
     joined = sum(bool(re.search(r"\w-\w", word)) for word in words)
-    return {"cuts_marks": joined < 0.05 * words.count("-"), "cuts_unspaced": sum(unspaced) > 0.9 * len(unspaced)}
+    # Where a line break is a word, as spaCy has it, a line is no sentence, and an entity may go on past one.
+    whole: dict[str, bool | None] = {"document_context": None} if any("\n" in word for word in words) else {}
+    return whole | {
+        "cuts_marks": joined < 0.05 * words.count("-"),
+        "cuts_unspaced": sum(unspaced) > 0.9 * len(unspaced),
+    }
 
 
 def with_usual_spellings(sentences: list[Sentence], known: Sequence[str]) -> list[Sentence]:
@@ -241,13 +246,8 @@ def _passages(sentences: list[Sentence], document_context: bool) -> Iterator[lis
     yield passage
 
 
-def _windows(
-    passage: list[Sentence], ids: dict[str, int], tokenizer: Tokenizer, room: int
-) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
-    """(tokens, positions of the words that this window tags, their labels). Windows overlap by half."""
-    unknown = [tokenizer.vocabulary.unknown_id]
-    pieces = [tokenizer.encode_word(word) or unknown for sentence in passage for word in sentence.words]
-    labels = np.array([ids[tag] if s.tags else 0 for s in passage for tag in s.tags or s.words])
+def word_windows(pieces: list[list[int]], room: int) -> Iterator[tuple[list[int], np.ndarray, slice]]:
+    """Windows that overlap by half: their tokens, the positions of the words that each tags, and those words."""
     tokens = list(chain.from_iterable(pieces))
     firsts = np.array([0, *accumulate(map(len, pieces))][:-1])
     starts = window_starts(len(tokens), room, room // 2)
@@ -255,7 +255,17 @@ def _windows(
     bounds = owners.searchsorted(np.arange(len(starts) + 1))
     for start, first, end in zip(starts, bounds, bounds[1:], strict=False):
         if first < end:
-            yield tokens[start : start + room], 1 + firsts[first:end] - start, labels[first:end]
+            yield tokens[start : start + room], 1 + firsts[first:end] - start, slice(first, end)
+
+
+def _windows(
+    passage: list[Sentence], ids: dict[str, int], tokenizer: Tokenizer, room: int
+) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
+    """With the labels of the words in each."""
+    unknown = [tokenizer.vocabulary.unknown_id]
+    pieces = [tokenizer.encode_word(word) or unknown for sentence in passage for word in sentence.words]
+    labels = np.array([ids[tag] if s.tags else 0 for s in passage for tag in s.tags or s.words])
+    return ((tokens, positions, labels[words]) for tokens, positions, words in word_windows(pieces, room))
 
 
 def conll_features(

@@ -41,14 +41,14 @@ def _target(label: object, ids: dict[object, int]) -> object:
     return label if isinstance(label, tuple) else ids[label]
 
 
-def encode_texts(
+def fitted_pairs(
     texts: Iterable[tuple[str, str | None]],
     tokenizer: Tokenizer,
     length: int,
     counts: Counter[str],
     keeps_tail: bool = False,
-) -> Features:
-    """Adds the number of `sequences`, and of those `truncated`, to `counts`. An empty second text is none."""
+) -> list[tuple[list[int], list[int] | None]]:
+    """The ids that fit. It counts the `sequences`, and those `truncated`. An empty second text is none."""
     pairs, template = [], tokenizer.vocabulary.template
     for text, text_pair in texts:
         first, second = tokenizer.encode(text), tokenizer.encode(text_pair or "")
@@ -60,7 +60,21 @@ def encode_texts(
             head = head_size(room) if keeps_tail else kept_first
             first, second = first[:head] + first[len(first) - kept_first + head :], second[:kept_second]
         pairs.append((first, second or None))
-    return template.lay_out(pairs, length)
+    return pairs
+
+
+def encode_texts(
+    texts: Iterable[tuple[str, str | None]],
+    tokenizer: Tokenizer,
+    length: int,
+    counts: Counter[str],
+    keeps_tail: bool = False,
+) -> Features:
+    return tokenizer.vocabulary.template.lay_out(fitted_pairs(texts, tokenizer, length, counts, keeps_tail), length)
+
+
+def text_windows(ids: list[int], room: int) -> list[list[int]]:
+    return [ids[start : start + room] for start in window_starts(len(ids), room, window_stride(room))]
 
 
 def encode_windows(
@@ -71,10 +85,10 @@ def encode_windows(
     room, pieces = template.room(length, 0), []
     places: list[int] = []
     for row, ids in enumerate(texts):
-        starts = window_starts(len(ids), room, window_stride(room))
-        counts.update(sequences=1, truncated=len(starts) > windows)
-        pieces += [(ids[start : start + room], None) for start in starts[:windows]]
-        places += range(row * windows, row * windows + len(starts[:windows]))
+        own = text_windows(ids, room)
+        counts.update(sequences=1, truncated=len(own) > windows)
+        pieces += [(window, None) for window in own[:windows]]
+        places += range(row * windows, row * windows + len(own[:windows]))
     features = {}
     for name, values in template.lay_out(pieces, length).items():
         grid = np.zeros((len(texts) * windows, length), values.dtype)

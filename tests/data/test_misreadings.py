@@ -11,8 +11,8 @@ import pytest
 import tokenizers
 from helpers import INPUTS, TF1, marked, read, run_fresh, write
 
+from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions
-from bert_tf.tasks.reader import load_reader
 from bert_tf.weights.sources import open_model
 from data_prep.io.console import InputError
 

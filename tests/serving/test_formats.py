@@ -12,7 +12,7 @@ from samples import DOCUMENTS, ROWS
 import bert_tf
 from bert_tf.model.encoder import Mode
 from bert_tf.serving import int8
-from bert_tf.serving.export import format_module
+from bert_tf.serving.runtimes import open_runtime
 
 TEXTS = [text for text, _ in ROWS]
 
@@ -26,7 +26,12 @@ def size(folder):
     [
         ("classes", {"quantize": "int8"}),
         ("squad", {"quantize": "int8"}),
+        ("classes", {"precision": "bfloat16"}),
+        ("ner", {"precision": "float16"}),
         ("swag", {"format": "onnx"}),
+        ("squad", {"format": "onnx", "precision": "float16"}),
+        ("classes", {"format": "onnx_hf", "precision": "bfloat16"}),
+        ("classes", {"format": "litert", "precision": "float16"}),
         ("ner", {"format": "onnx", "quantize": "int8"}),
         ("ner", {"format": "litert"}),
         ("squad", {"format": "litert", "quantize": "int8"}),
@@ -36,24 +41,25 @@ def test_an_export_is_scored_beside_the_float_model(cli, trained, tmp_path, task
     data = next(trained(task).glob("data.*"))
     log = cli("export", model=trained(task), export_dir=tmp_path, eval_file=data, **flags)
     before, after = (float(re.search(f"{name} +([\\d.]+)", log)[1]) for name in ("float32 model", "this export"))
-    assert before > 0.9 and after == pytest.approx(before, rel=0.06 if "quantize" in flags else 1e-4)
+    assert before > 0.9 and after == pytest.approx(
+        before, rel=0.06 if flags.keys() & {"quantize", "precision"} else 1e-4
+    )
 
 
 @pytest.mark.parametrize("format", ["onnx", "litert"])
 def test_other_runtimes_take_any_batch_and_length_from_the_tokenizer_beside_them(served, tmp_path, format):
     model = served("classes")
     folder = model.export(tmp_path, format=format)
-    run, tokenizer = format_module(format).runner(folder), tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
+    run, tokenizer = open_runtime(folder, format, {}).run, tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
     tokenizer.enable_padding()
     for texts in (["Snow."], ["the dog", "a boat in the harbour", ""]):
         rows = tokenizer.encode_batch(texts)
         fields = {"input_ids": "ids", "input_mask": "attention_mask", "segment_ids": "type_ids"}
         found = run({name: np.array([getattr(row, key) for row in rows], np.int32) for name, key in fields.items()})
-        assert np.allclose(found["logits"], model.graph.model(model.tokenize(texts), mode=Mode())["logits"], atol=1e-5)
+        assert np.allclose(found["logits"], model.engine.model(model.tokenize(texts), mode=Mode())["logits"], atol=1e-5)
     with pytest.raises(ValueError, match=f"holds {format} exports"):
         model.export(tmp_path)
-    with pytest.raises(ValueError, match="its own runtime"):
-        bert_tf.load(tmp_path)
+    assert len(tokenizer.encode("the dog " * 50).ids) == 24
 
 
 def test_onnx_runtime_fuses_every_layer_norm_and_gelu(tmp_path):
@@ -72,7 +78,7 @@ def test_onnx_runtime_fuses_every_layer_norm_and_gelu(tmp_path):
 def test_int8_is_small_close_and_blind_to_its_batch(tmp_path):
     model = bert_tf.load(hub(TINY), task="embedding", pooling="mean", normalize=True)
     model.export(tmp_path, quantize="int8", signatures="serving_default")
-    assert size(tmp_path / "1/variables") < 0.28 * 4 * model.graph.model.count_params()
+    assert size(tmp_path / "1/variables") < 0.28 * 4 * model.engine.model.count_params()
     export = bert_tf.load(tmp_path)
     together = export.embed([*TEXTS, " ".join(DOCUMENTS[0])])[:-1]
     assert 0.995 < (together * model.embed(TEXTS)).sum(axis=1).min() < 1 - 1e-6

@@ -17,7 +17,7 @@ from bert_tf.batch_prediction import Files, predict_file
 @pytest.fixture
 def predicted(served, tmp_path):
     def predict(source, output, task="classes", **options):
-        predict_file(served(task).graph, Files(input_file=INPUTS / source, output_file=tmp_path / output, **options))
+        predict_file(served(task).engine, Files(input_file=INPUTS / source, output_file=tmp_path / output, **options))
         return tmp_path / output
 
     return predict
@@ -62,7 +62,7 @@ def test_parquet_keeps_its_types_and_gets_vectors_as_lists(predicted, tmp_path, 
     found = pyarrow.parquet.read_table(predicted(tmp_path / "in.parquet", "out.parquet", "ner"))
     assert found.select(["n", "text"]).equals(table) and found["entities"].to_pylist()[1][0]["text"] == "keeper"
     model = bert_tf.load(TF1, task="embedding")
-    predict_file(model.graph, Files(input_file=tmp_path / "in.parquet", output_file=tmp_path / "v.parquet"))
+    predict_file(model.engine, Files(input_file=tmp_path / "in.parquet", output_file=tmp_path / "v.parquet"))
     vectors = pyarrow.parquet.read_table(tmp_path / "v.parquet")["embedding"].to_pylist()
     assert vectors[1] == pytest.approx(model.embed("the keeper walks").tolist(), abs=1e-5)
 

@@ -64,9 +64,9 @@ def test_mistakes_are_listed_with_their_columns_the_surest_first(cli, refused, t
 
 
 def test_the_trained_columns_count_only_together(trained):
-    graph = bert_tf.load(trained("regression") / "export").graph
+    graph = bert_tf.load(trained("regression") / "export").engine
     graph.columns = {"text": "title", "text_pair": "text"}
-    wanted = {"text": b"a", "text_pair": b"b"}
+    wanted = {"text": "a", "text_pair": "b"}
     assert graph.request({"title": "a", "text": "b"}) == graph.request({"text": "a", "text_pair": "b"}) == wanted
 
 

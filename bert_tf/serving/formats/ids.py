@@ -1,4 +1,4 @@
-"""What the formats share that take token ids and leave the tokenizing to their caller."""
+"""What the formats share whose model takes token ids, and has its tokenizer in files beside it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +9,7 @@ from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
 from bert_tf.serving.pipeline import Servable
 from bert_tf.weights.tokenizer_files import write_tokenizer_definition, write_tokenizer_files
-from data_prep.io.console import warn
 from data_prep.text.sequences import Features
-
-Runner = Callable[[Features], Features]
 
 
 def input_specs(servable: Servable) -> dict[str, tf.TensorSpec]:
@@ -35,12 +32,14 @@ def finish(servable: Servable, function: Any, folder: str) -> str:
     spec = servable.spec
     write_tokenizer_files(folder, spec)
     write_tokenizer_definition(folder, spec)
-    if not servable.pipeline.reads_plainly(spec):
-        warn("This export takes ids, so its caller must add the prompt, or cut long texts as the model learned them.")
-    return f"{', '.join(input_specs(servable))} -> {', '.join(function.get_concrete_function().structured_outputs)}"
+    inputs, outputs = (
+        (each.name for each in function.input_signature),
+        function.get_concrete_function().structured_outputs,
+    )
+    return f"{', '.join(inputs)} -> {', '.join(outputs)}"
 
 
-def as_model(runner: Runner, servable: Servable) -> Callable[..., Tensors]:
+def as_model(runner: Callable[[Features], Features], servable: Servable) -> Callable[..., Tensors]:
     """Stands in for the model, so that the real runtime can be scored."""
     specs = input_specs(servable)
 

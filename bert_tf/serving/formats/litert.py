@@ -3,14 +3,13 @@
 import os
 
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
 from tensorflow.lite.python.convert_phase import ConverterError
 
 from bert_tf.runtime import silenced
-from bert_tf.serving.export import MODEL_FILES
 from bert_tf.serving.formats import ids
 from bert_tf.serving.options import Exporting
 from bert_tf.serving.pipeline import Servable
+from bert_tf.serving.versions import MODEL_FILES
 from data_prep.io import atomic
 from data_prep.io.console import InputError
 
@@ -22,7 +21,9 @@ def write(servable: Servable, folder: str, options: Exporting) -> str:
     module = tf.Module()
     module.weights = list(function.get_concrete_function().variables)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function()], module)
-    converter.optimizations = [tf.lite.Optimize.DEFAULT] if options.quantize else []
+    converter.optimizations = [tf.lite.Optimize.DEFAULT] if options.quantize or options.precision == "float16" else []
+    if options.precision == "float16":
+        converter.target_spec.supported_types = [tf.float16]
     try:
         with silenced():
             content = converter.convert()
@@ -30,10 +31,3 @@ def write(servable: Servable, folder: str, options: Exporting) -> str:
         raise InputError("LiteRT's built-in ops cannot hold this model. Choose another `format`.") from error
     atomic.write_bytes(os.path.join(folder, MODEL_FILES["litert"]), content)
     return ids.finish(servable, function, folder)
-
-
-def runner(folder: str) -> ids.Runner:
-    with silenced():
-        interpreter = Interpreter(os.path.join(folder, MODEL_FILES["litert"]), num_threads=os.cpu_count())
-        signature = interpreter.get_signature_runner()
-    return lambda features: signature(**features)

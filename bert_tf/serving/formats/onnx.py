@@ -3,22 +3,22 @@
 import os
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
-import onnxruntime
 import tf2onnx
 from onnxruntime import quantization
+from onnxruntime.transformers import float16
 
 from bert_tf.runtime import silenced
-from bert_tf.serving.export import MODEL_FILES
 from bert_tf.serving.formats import ids
 from bert_tf.serving.options import Exporting
 from bert_tf.serving.pipeline import Servable
-from data_prep.io.console import InputError
-from data_prep.text.sequences import Features
+from bert_tf.serving.versions import MODEL_FILES
 
 _OPSET = 17
 _MOST_BYTES = 2e9  # Of one protobuf.
+_IN_FLOAT32 = [*float16.DEFAULT_OP_BLOCK_LIST, "Pow", "ReduceMean", "Sqrt"]  # A variance can overflow float16.
 
 
 def _respell(graph: onnx.GraphProto) -> None:
@@ -49,26 +49,52 @@ def _respell(graph: onnx.GraphProto) -> None:
             graph.node.remove(inverse)
 
 
-def write(servable: Servable, folder: str, options: Exporting) -> str:
-    if 4 * servable.model.count_params() > _MOST_BYTES:
-        raise InputError("`format=onnx` holds at most 2 GB of float weights, and this model has more.")
-    path, function = os.path.join(folder, MODEL_FILES["onnx"]), ids.head_function(servable, skip_padding=True)
+def _name_axes(graph: onnx.GraphProto) -> None:
+    has_choices = len(graph.input[0].type.tensor_type.shape.dim) == 3
+    for value in (*graph.input, *graph.output):
+        inner = ["num_choices"] * has_choices + ["masks" if value.name.startswith("masked_lm") else "sequence_length"]
+        for axis, name in zip(value.type.tensor_type.shape.dim, ["batch_size", *inner], strict=False):
+            if not axis.dim_value:
+                axis.dim_param = name
+
+
+def _store_in_bfloat16(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime has no such products on a CPU. So the graph stays float32, and a runtime that can narrows it."""
+    for weight in [
+        each for each in graph.initializer if len(each.dims) == 2 and each.data_type == onnx.TensorProto.FLOAT
+    ]:
+        name, values = weight.name, onnx.numpy_helper.to_array(weight).astype(ml_dtypes.bfloat16)
+        weight.CopyFrom(onnx.numpy_helper.from_array(values, f"{name}/bfloat16"))
+        graph.node.insert(0, onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT))
+
+
+def write_function(function: Any, folder: str, options: Exporting, parameters: int) -> None:
+    """Weights that one protobuf cannot hold go into a second file."""
+    path, is_large = os.path.join(folder, MODEL_FILES["onnx"]), 4 * parameters > _MOST_BYTES
     with silenced():
-        converted, _ = tf2onnx.convert.from_function(function, function.input_signature, _OPSET)
-        _respell(converted.graph)
-        onnx.save(converted, path)
+        model, apart = tf2onnx.convert.from_function(function, function.input_signature, _OPSET, large_model=is_large)
+        for weight in filter(onnx.external_data_helper.uses_external_data, model.graph.initializer):
+            weight.raw_data = apart.name_to_tensor_data.pop(weight.external_data[0].value)
+            weight.data_location = onnx.TensorProto.DEFAULT
+            del weight.external_data[:]
+        _respell(model.graph)
+        _name_axes(model.graph)
+        if options.precision == "bfloat16":
+            _store_in_bfloat16(model.graph)
+        if options.precision == "float16":
+            model = float16.convert_float_to_float16(
+                model, keep_io_types=True, op_block_list=_IN_FLOAT32, disable_shape_infer=is_large
+            )
         if options.quantize:
-            quantization.quantize_dynamic(path, path, ["MatMul", "Gather"], per_channel=True, reduce_range=True)
+            kinds = ["MatMul", "Gather"]
+            quantization.quantize_dynamic(
+                model, path, kinds, per_channel=True, reduce_range=True, use_external_data_format=is_large
+            )
+        else:
+            onnx.save(model, path, save_as_external_data=is_large, location="model.onnx_data")
+
+
+def write(servable: Servable, folder: str, options: Exporting) -> str:
+    function = ids.head_function(servable, skip_padding=True)
+    write_function(function, folder, options, servable.model.count_params())
     return ids.finish(servable, function, folder)
-
-
-def runner(folder: str) -> ids.Runner:
-    session = onnxruntime.InferenceSession(
-        os.path.join(folder, MODEL_FILES["onnx"]), providers=["CPUExecutionProvider"]
-    )
-    names = [output.name for output in session.get_outputs()]
-
-    def run(features: Features) -> Features:
-        return dict(zip(names, session.run(names, features), strict=True))
-
-    return run

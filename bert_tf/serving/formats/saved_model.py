@@ -10,6 +10,8 @@ from bert_tf.serving import batching, signatures
 from bert_tf.serving.options import TEXT_SIGNATURE, TOKENS_SIGNATURE, Exporting
 from bert_tf.serving.pipeline import Servable
 from bert_tf.serving.signatures import Signature
+from bert_tf.serving.versions import EXTRA
+from bert_tf.weights.tokenizer_files import write_tokenizer_files
 from data_prep.io import atomic
 
 _WARM_UP = "assets.extra/tf_serving_warmup_requests"
@@ -27,6 +29,12 @@ def _write_warm_up(path: str, built: dict[str, Signature]) -> None:
             writer.write(log.SerializeToString(deterministic=True))
 
 
+def _can_be_batched(servable: Servable, built: dict[str, Signature]) -> bool:
+    """With no vocabulary, the server's padding cannot be told from tokens."""
+    outputs = [output for signature in built.values() for output in signature.function.structured_outputs.values()]
+    return servable.spec.vocab is not None and all(output.shape[1:].is_fully_defined() for output in outputs)
+
+
 def write(servable: Servable, folder: str, options: Exporting) -> str:
     built = {name: _BUILDERS[name](servable) for name in options.signature_names}
     module = tf.Module()
@@ -34,7 +42,10 @@ def write(servable: Servable, folder: str, options: Exporting) -> str:
     module.weights = list(used.values())
     with silenced():
         tf.saved_model.save(module, folder, {name: signature.function for name, signature in built.items()})
-    atomic.write_text(os.path.join(folder, batching.PARAMETERS_FILE), batching.PARAMETERS)
+    if _can_be_batched(servable, built):
+        atomic.write_text(os.path.join(folder, batching.PARAMETERS_FILE), batching.PARAMETERS)
+    if TOKENS_SIGNATURE in built and servable.spec.vocab:  # For Python, which then needs none of the graph's limits.
+        write_tokenizer_files(os.path.join(folder, EXTRA), servable.spec)
     os.makedirs(os.path.dirname(path := os.path.join(folder, _WARM_UP)), exist_ok=True)
     _write_warm_up(path, built)
     return "; ".join(

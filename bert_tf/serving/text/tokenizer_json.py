@@ -58,7 +58,8 @@ class Symbols(NamedTuple):
         return (self.rows != before(self.rows, -1)) | added | before(added, False)
 
 
-def _refuse_unknown_steps(vocab: JsonVocab, normalizers: list[dict[str, Any]], splits: list[dict[str, Any]]) -> None:
+def refuse_unknown_steps(vocab: JsonVocab) -> None:
+    normalizers, splits = (steps_of(vocab.text_rules[part]) for part in ("normalizer", "pre_tokenizer"))
     model, last = vocab.text_rules["model"], splits[-1] if splits else {}
     lacks = [
         step["type"]
@@ -72,7 +73,10 @@ def _refuse_unknown_steps(vocab: JsonVocab, normalizers: list[dict[str, Any]], s
     if (model.get("continuing_subword_prefix") or "") != ("##" if vocab.kind == "WordPiece" else ""):
         lacks.append("its continuing_subword_prefix")
     if lacks:
-        raise InputError(f"{vocab.origin} uses {', '.join(lacks)}, which bert-tf cannot serve.")
+        raise InputError(
+            f"{vocab.origin} uses {', '.join(lacks)}, which a SavedModel cannot hold. Export with `signatures=tokens` "
+            "or `format=onnx`, from which bert-tf still answers raw text."
+        )
 
 
 def _joins_spaces(step: dict[str, Any]) -> bool:
@@ -87,7 +91,7 @@ class JsonGraphTokenizer(GraphTokenizer):
     def __init__(self, vocab: JsonVocab) -> None:
         rules, self._kind = vocab.text_rules, vocab.kind
         normalizers, self._splits = steps_of(rules["normalizer"]), steps_of(rules["pre_tokenizer"])
-        _refuse_unknown_steps(vocab, normalizers, self._splits)
+        refuse_unknown_steps(vocab)
         by_character = [step for step in normalizers if step["type"] in _BY_CHARACTER]
         table, composed = probing.probe(json.dumps(by_character), self._kind == "BPE")
         self._table = CharacterTable(*map(tf.constant, table))

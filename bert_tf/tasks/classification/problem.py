@@ -20,7 +20,8 @@ from bert_tf.tasks.classification.targets import (
 from bert_tf.tasks.problem import Problem
 from bert_tf.tasks.reader import Split
 from bert_tf.training.objective import Objective
-from bert_tf.training.reports import Scores, new_figure, save_figure, write_label_table
+from bert_tf.training.reports import new_figure, save_figure, write_label_table
+from bert_tf.training.scores import Scores
 from data_prep.datasets.texts import classification_features
 from data_prep.io.console import note
 from data_prep.io.table_writing import write_table

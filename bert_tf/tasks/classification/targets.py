@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bert_tf.lazy import ops, special, tf
+from bert_tf.lazy import ops, tf
+from bert_tf.serving.answerer import log_sum_exp, softmax
 from bert_tf.tasks.classification.metrics import best_threshold, metric
 from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.training.objective import Objective, Tensor, Tensors, one_weight_each, softened_divergence
@@ -16,9 +17,14 @@ from bert_tf.weights.heads import ClassifierHead
 from data_prep.datasets import user_data
 from data_prep.datasets.user_data import ColumnNames
 from data_prep.io.console import InputError, some
+from data_prep.io.sources import Record
 from data_prep.io.tables import Table
 
 Columns = dict[str, Sequence[Any]]
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,10 @@ class Target(ABC):
     def _pooled(self, logits: Tensor, weights: Tensor, count: Tensor) -> Tensor:
         return ops.sum(logits * weights, axis=1) / count
 
+    def pooled(self, logits: np.ndarray) -> np.ndarray:
+        """As `over_windows`, for one text: [windows, outputs] -> [outputs]"""
+        return logits.mean(axis=0)
+
     def values(self, logits: np.ndarray) -> np.ndarray:
         """The probabilities, or the numbers themselves."""
         return logits
@@ -78,8 +88,12 @@ class Target(ABC):
         """What a table of predictions gains."""
 
     @abstractmethod
+    def answer(self, logits: np.ndarray) -> Record:
+        """From one row's logits."""
+
+    @abstractmethod
     def answers(self, logits: Tensor) -> Tensors:
-        """The serving graph's outputs."""
+        """The same for all rows, in the serving graph."""
 
 
 class Categorical(Target):
@@ -88,6 +102,9 @@ class Categorical(Target):
     def _pooled(self, logits: Tensor, weights: Tensor, count: Tensor) -> Tensor:
         """A soft maximum, so that one sure window decides."""
         return ops.logsumexp(logits + (weights - 1) * 1e4, axis=1) - ops.log(count)
+
+    def pooled(self, logits: np.ndarray) -> np.ndarray:
+        return log_sum_exp(logits, axis=0) - np.log(len(logits), dtype=np.float32)
 
     def _probability_columns(self, logits: np.ndarray) -> Columns:
         columns = self.values(logits).T.tolist()
@@ -126,7 +143,7 @@ class Classes(Categorical):
         return softened_divergence({"logits": theirs}, {"logits": own})
 
     def values(self, logits: np.ndarray) -> np.ndarray:
-        return special.softmax(logits, axis=1)
+        return softmax(logits)
 
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         return logits.argmax(axis=1)
@@ -137,6 +154,9 @@ class Classes(Categorical):
     def answer_columns(self, logits: np.ndarray) -> Columns:
         labels = [self.names[index] for index in self.predicted(logits)]
         return {"predicted_label": labels, **self._probability_columns(logits)}
+
+    def answer(self, logits: np.ndarray) -> Record:
+        return {"label": self.names[logits.argmax()], "probabilities": self.values(logits).tolist()}
 
     def answers(self, logits: Tensor) -> Tensors:
         return {"label": tf.gather(self.names, tf.argmax(logits, axis=1)), "probabilities": tf.nn.softmax(logits)}
@@ -184,7 +204,7 @@ class SeveralLabels(Categorical):
         return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tf.sigmoid(theirs), own), axis=1)
 
     def values(self, logits: np.ndarray) -> np.ndarray:
-        return special.expit(logits).astype(np.float64)
+        return _sigmoid(logits).astype(np.float64)
 
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         return self.values(logits) > np.array(self.thresholds or 0.5)
@@ -199,6 +219,9 @@ class SeveralLabels(Categorical):
     def answer_columns(self, logits: np.ndarray) -> Columns:
         labels = ["|".join(np.array(self.names, object)[given]) for given in self.predicted(logits)]
         return {"predicted_labels": labels, **self._probability_columns(logits)}
+
+    def answer(self, logits: np.ndarray) -> Record:
+        return {"labels": list(self.shown(self.predicted(logits))), "probabilities": self.values(logits).tolist()}
 
     def answers(self, logits: Tensor) -> Tensors:
         probabilities = tf.sigmoid(logits)
@@ -221,13 +244,16 @@ class Number(Target):
         return {"loss": tf.square(outputs["logits"][:, 0] - self.true(batch))}
 
     def values(self, logits: np.ndarray) -> np.ndarray:
-        return special.expit(logits) if self.output else logits
+        return _sigmoid(logits) if self.output else logits
 
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         return self.values(logits)[:, 0]
 
     def answer_columns(self, logits: np.ndarray) -> Columns:
         return {"predicted_score": self.predicted(logits).tolist()}
+
+    def answer(self, logits: np.ndarray) -> Record:
+        return {"score": float(self.values(logits)[0])}
 
     def answers(self, logits: Tensor) -> Tensors:
         return {"score": (tf.sigmoid(logits) if self.output else logits)[:, 0]}
@@ -261,6 +287,9 @@ class SeveralNumbers(Target):
 
     def answer_columns(self, logits: np.ndarray) -> Columns:
         return {f"predicted_{name}": column for name, column in zip(self.names, logits.T.tolist(), strict=True)}
+
+    def answer(self, logits: np.ndarray) -> Record:
+        return {"scores": logits.tolist()}
 
     def answers(self, logits: Tensor) -> Tensors:
         return {"scores": logits}

@@ -15,10 +15,7 @@ from bert_tf.tasks.classification.targets import (
 from bert_tf.tasks.classification.user_table import UserTable
 from bert_tf.tasks.problem import Task
 from bert_tf.weights.heads import ClassifierHead
-from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.texts import head_size, window_stride
-from data_prep.io.sources import Record
-from data_prep.options import Options
 
 
 class TextClassifier(SequenceClassifier):
@@ -35,16 +32,6 @@ class TextClassifier(SequenceClassifier):
 
 
 class Classifier(Pipeline):
-    @classmethod
-    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
-        if spec.text.text_pair is None:  # A published model with one output is a reranker of a query and a passage.
-            spec = spec.with_text(text_pair=not spec.head.labels)
-        return spec
-
-    @classmethod
-    def reads_plainly(cls, spec: ModelSpec) -> bool:
-        return super().reads_plainly(spec) and spec.settings(ClassifierSettings).long_texts in (None, "head")
-
     @property
     def settings(self) -> ClassifierSettings:
         return self.spec.settings(ClassifierSettings)
@@ -87,10 +74,6 @@ class Classifier(Pipeline):
 
     def __call__(self, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Tensors:
         return self.target.answers(self._logits(self.prompted(text), text_pair))
-
-    @classmethod
-    def unpadded(cls, row: Record) -> Record:
-        return row | {"labels": list(filter(None, row["labels"]))} if "labels" in row else row
 
 
 TASK = Task(TextClassifier, UserTable, Classifier)

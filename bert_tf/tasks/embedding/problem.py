@@ -14,12 +14,13 @@ import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors
 from bert_tf.report.content import Findings
+from bert_tf.tasks.embedding.answerer import with_prompt_tokens
 from bert_tf.tasks.embedding.findings import worst_ranked
 from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.problem import TEACHER, Problem, in_rows_of
 from bert_tf.tasks.reader import Split
 from bert_tf.training.objective import Objective, one_weight_each
-from bert_tf.training.reports import Scores
+from bert_tf.training.scores import Scores
 from bert_tf.weights.heads import SentenceHead
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.texts import encode_texts
@@ -129,8 +130,3 @@ class Retrieval(Problem):
         found = self._ranks(outputs)
         recalls = {f"eval_recall_at_{top}": float((found <= top).mean()) for top in (1, 10)}
         return {"eval_mrr": float((1 / found).mean()), **recalls, "eval_examples": len(found)}
-
-
-def with_prompt_tokens(spec: ModelSpec) -> ModelSpec:
-    skips = spec.head_as(SentenceHead).skips_prompt and spec.text.prompt
-    return spec.with_head(prompt_tokens=1 + len(spec.tokenizer().encode(spec.text.prompt)) if skips else 0)

@@ -1,5 +1,3 @@
-import dataclasses
-
 import tensorflow as tf
 from keras import ops
 
@@ -8,12 +6,9 @@ from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel, one_by_one
 from bert_tf.model.kernels import Tensor, Tensors
 from bert_tf.serving.pipeline import Pipeline
-from bert_tf.tasks.embedding.problem import Retrieval, with_prompt_tokens
+from bert_tf.tasks.embedding.problem import Retrieval
 from bert_tf.tasks.problem import Task
 from bert_tf.weights.heads import SentenceHead
-from bert_tf.weights.stored import ModelSpec
-from data_prep.io.console import InputError
-from data_prep.options import Options
 
 
 def _pooled(mode: str, states: Tensor, mask: Tensor) -> Tensor:
@@ -39,19 +34,23 @@ class SentenceEmbedder(TaskModel):
             self.projections.append(self.dense(f"projection-{index}", width, units))
             width = units
 
-    def call(self, features: Tensors, *, mode: Mode) -> Tensors:
+    def call(self, features: Tensors, *, mode: Mode, with_states: bool = False) -> Tensors:
         """`embedding` [batch, size], or for features [batch, texts, length], [batch, texts, size]."""
+        if with_states:
+            states = self.token_states(features, mode)
+            return {"last_hidden_state": states, "embedding": self._vectors(features, mode, states)}
         if len(features["input_ids"].shape) == 2:
             return {"embedding": self._vectors(features, mode)}
         vectors = self._vectors(one_by_one(features), mode)
         return {"embedding": ops.reshape(vectors, [*ops.shape(features["input_ids"])[:2], vectors.shape[-1]])}
 
-    def _vectors(self, features: Tensors, mode: Mode) -> Tensor:
+    def _vectors(self, features: Tensors, mode: Mode, states: Tensor | None = None) -> Tensor:
         head = self.head
-        if head.pooling == "cls" and not head.prompt_tokens:
+        if states is None and head.pooling == "cls" and not head.prompt_tokens:
             vectors = self.encoder.states_at(features, mode, self.encoder.summary_positions(features))[:, 0]
         else:
-            states, real = ops.cast(self.token_states(features, mode), "float32"), features["input_mask"] != 0
+            states = ops.cast(self.token_states(features, mode) if states is None else states, "float32")
+            real = features["input_mask"] != 0
             past_prompt = ops.arange(ops.shape(real)[1]) >= head.prompt_tokens
             mask = ops.expand_dims(ops.cast(ops.logical_and(real, past_prompt), "float32"), 2)
             vectors = ops.concatenate([_pooled(name, states, mask) for name in head.pooling.split("+")], axis=1)
@@ -62,15 +61,6 @@ class SentenceEmbedder(TaskModel):
 
 
 class Embedder(Pipeline):
-    @classmethod
-    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
-        head = dataclasses.replace(spec.head_as(SentenceHead), **options.given("pooling", "normalize"))
-        if options.given("pooling") and head.projections:
-            raise InputError("`pooling` cannot change in a model whose Dense module was trained on its own.")
-        if not head.has_known_pooling:
-            raise InputError(f"The model pools by {head.pooling}, which bert-tf lacks. Pass `pooling=cls` or mean.")
-        return with_prompt_tokens(dataclasses.replace(spec, head=head))
-
     def __call__(self, text: tf.Tensor) -> Tensors:
         return self.run(self.truncated(self.leading(self.prompted(text))))
 

@@ -17,7 +17,8 @@ from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.tasks.problem import Problem
 from bert_tf.tasks.reader import Split
 from bert_tf.training.objective import Objective
-from bert_tf.training.reports import Scores, write_label_table
+from bert_tf.training.reports import write_label_table
+from bert_tf.training.scores import Scores
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets import conll
 from data_prep.io import atomic

@@ -1,4 +1,4 @@
-"""Named entities in raw text."""
+"""Named entities in raw text: the graph's twin of `answerer.py` and `words.py`."""
 
 from functools import cached_property
 
@@ -21,11 +21,8 @@ from bert_tf.serving.text.tokens import (
 )
 from bert_tf.serving.text.wordpiece import PlainTokenizer
 from bert_tf.tasks.entities.settings import EntitySettings
-from bert_tf.weights.stored import ModelSpec
+from bert_tf.tasks.entities.words import RULE_VOCAB
 from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, split_tag
-from data_prep.io.sources import Record
-from data_prep.options import Options
-from data_prep.text.vocab import Specials, Vocab
 from data_prep.text.wordpiece import UNSPACED_RANGES
 
 
@@ -59,22 +56,9 @@ def _with_unspaced_apart(
 class EntityFinder(Pipeline):
     """Outputs are [texts, entities], padded with empty strings and -1."""
 
-    @classmethod
-    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
-        if spec.text.max_seq_length is None:  # It was not fine-tuned here, so how it read its texts is unknown.
-            return spec.with_settings(EntitySettings, document_context=None)
-        return spec
-
     @property
     def settings(self) -> EntitySettings:
         return self.spec.settings(EntitySettings)
-
-    @classmethod
-    def unpadded(cls, row: Record) -> Record:
-        # An export of format version 1 has no score.
-        names = [name for name in ("type", "text", "start", "end", "score") if name in row]
-        found = [dict(zip(names, values, strict=True)) for values in zip(*map(row.__getitem__, names), strict=True)]
-        return {"entities": [entity for entity in found if entity["start"] >= 0]}
 
     def __call__(self, text: tf.Tensor) -> Tensors:
         text = limits.windowable(text, "text")
@@ -137,7 +121,7 @@ class EntityFinder(Pipeline):
         """Finds the words. For that it needs only the few tokens that the rules name."""
         if isinstance(self.tokenize, PlainTokenizer):
             return self.tokenize
-        return PlainTokenizer(Vocab([*Specials(), *ABBREVIATIONS, *"—/-.'’sS0123456789"]), do_lower_case=False)
+        return PlainTokenizer(RULE_VOCAB, do_lower_case=False)
 
     def _words(self, texts: tf.Tensor) -> tuple[Tokens, tf.Tensor]:
         """The model's tokens, and which of them begin a word."""

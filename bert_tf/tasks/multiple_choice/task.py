@@ -19,14 +19,13 @@ from bert_tf.tasks.classification.targets import (
     Classes,
 )
 from bert_tf.tasks.mistakes import most_confident
+from bert_tf.tasks.multiple_choice.answerer import NO_CHOICE
 from bert_tf.tasks.overview import place_of
 from bert_tf.tasks.problem import Task, in_rows_of
 from bert_tf.tasks.reader import Split
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.texts import choice_features
 from data_prep.text.sequences import Features
-
-_NO_CHOICE = -1e4
 
 
 class MultipleChoiceModel(SequenceClassifier):
@@ -73,7 +72,7 @@ class Chooser(Pipeline):
     @classmethod
     def token_outputs(cls, model: TaskModel, features: Tensors) -> Tensors:
         is_choice = tf.reduce_sum(features["input_mask"], axis=2) > 1  # One that the server added is down to one token.
-        return {"logits": tf.where(is_choice, super().token_outputs(model, features)["logits"], _NO_CHOICE)}
+        return {"logits": tf.where(is_choice, super().token_outputs(model, features)["logits"], NO_CHOICE)}
 
     def __call__(self, context: tf.Tensor, choices: tf.Tensor) -> Tensors:
         choices = limits.provided(tf.shape(choices)[1] > 0, "choices is empty.", choices)
@@ -86,7 +85,7 @@ class Chooser(Pipeline):
         logits = tf.reshape(self.run(features, score_rows)["logits"], tf.shape(choices))
         # A server pads a request with its first choice. So repeats of that choice at the end of a row get no share.
         padding = trailing(choices == choices[:, :1]) & (tf.range(tf.shape(choices)[1]) > 0)
-        logits = tf.where(padding, _NO_CHOICE, logits)
+        logits = tf.where(padding, NO_CHOICE, logits)
         return {"choice": tf.argmax(logits, axis=1, output_type=tf.int32), "probabilities": tf.nn.softmax(logits)}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import scipy.special
 
+from bert_tf.serving.export import check_raw_text_export
 from bert_tf.tasks.loading import initial_model
 from bert_tf.tasks.pretraining import objective
 from bert_tf.tasks.pretraining.options import LateMasking, PreTraining
@@ -16,8 +17,9 @@ from bert_tf.training.batches import Examples
 from bert_tf.training.inference import Inference
 from bert_tf.training.loop import Phase, Plan
 from bert_tf.training.options import Schedule
-from bert_tf.training.reports import Plateau, Scores, summary, write_scores
+from bert_tf.training.reports import Plateau
 from bert_tf.training.run import Run
+from bert_tf.training.scores import Scores, summary, write_scores
 from bert_tf.training.settings import Settings, check_settings, model_settings, write_settings
 from bert_tf.training.train import Result, train
 from bert_tf.weights.families import family_of
@@ -153,7 +155,7 @@ def _describe(own: ModelSpec, examples: Examples, options: PreTraining) -> Model
         has_head = options.do_train or _has_next_sentence(own)
         next_sentence = possible and has_head and family_of(own.family).has_next_sentence
     if options.export_dir:
-        own.required_vocab()
+        check_raw_text_export(own)
     return dataclasses.replace(
         own, head=PreTrainingHead(next_sentence=next_sentence), text=TextSettings(), task_settings={}
     )

@@ -6,7 +6,7 @@ import tensorflow as tf
 from bert_tf.model.kernels import Tensors
 from bert_tf.model.names import NEXT_SENTENCE, POOLER
 from bert_tf.training.objective import Objective
-from bert_tf.training.reports import Scores
+from bert_tf.training.scores import Scores
 from bert_tf.weights.stored import Arrays, StoredModel
 from data_prep.text.sequences import Features
 

@@ -1,7 +1,5 @@
 """The likeliest words for each mask in raw text."""
 
-import re
-
 import numpy as np
 import tensorflow as tf
 
@@ -10,34 +8,15 @@ from bert_tf.model.kernels import Tensors
 from bert_tf.serving import limits
 from bert_tf.serving.pipeline import Pipeline, Segment
 from bert_tf.serving.text.tokens import at, spread
-from bert_tf.weights.stored import ModelSpec
-from data_prep.io.sources import Record
-from data_prep.options import Options
-from data_prep.text.tokenizer_json import JsonVocab
-from data_prep.text.vocab import Specials
-
-_TOP_TOKENS = 5
+from bert_tf.tasks.pretraining.answerer import TOP_TOKENS, mask_past_limit, mask_pattern
 
 
 class MaskFiller(Pipeline):
     """Outputs are [texts, masks, 5], padded with empty tokens of probability 0."""
 
     @classmethod
-    def can_serve(cls, spec: ModelSpec) -> bool:
-        return not spec.config.causal
-
-    @classmethod
-    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
-        return spec.with_head(next_sentence=False)
-
-    @classmethod
     def token_example(cls) -> dict[str, np.ndarray]:
         return super().token_example() | {"masked_lm_positions": np.ones((1, 2), np.int32)}
-
-    @classmethod
-    def unpadded(cls, row: Record) -> Record:
-        masks = sum(any(probabilities) for probabilities in row["probabilities"])
-        return {name: row[name][:masks] for name in ("tokens", "probabilities")}
 
     @property
     def example(self) -> dict[str, list]:
@@ -46,12 +25,10 @@ class MaskFiller(Pipeline):
     def __call__(self, text: tf.Tensor) -> Tensors:
         mask, mask_id = self.vocab.specials.mask, self.vocab.mask_id
         # Tokenizing would split [MASK] in three. So tokenize around it, and put a mask after every stretch.
-        takes_spaces = isinstance(self.vocab, JsonVocab) and self.vocab.mask_takes_spaces
-        either = "|".join(map(re.escape, (mask, Specials().mask)))  # BERT's spelling works for every family.
-        text = tf.strings.regex_replace(text, (r"\s*" if takes_spaces else "") + f"(?:{either})", mask)
+        text = tf.strings.regex_replace(text, mask_pattern(self.vocab), mask)
         stretches = tf.strings.split(text, mask)
         masks = tf.cast(stretches.row_lengths(), tf.int32) - 1
-        message = f"A {mask} lies past the limit of {self.length} tokens. Shorten the text."
+        message = mask_past_limit(self.vocab, self.length)
         tokens = self.leading(limits.provided(tf.reduce_all(masks < self.length), message, stretches.flat_values))
         stretch, place = spread(tokens.counts + 1)
         ids = tf.where(
@@ -69,7 +46,7 @@ class MaskFiller(Pipeline):
 
         def top_words(rows: Tensors, *, mode: Mode) -> Tensors:
             logits = self.model(rows, mode=mode)["masked_lm_logits"][:, :, : len(self.vocab)]
-            top = tf.math.top_k(tf.nn.softmax(logits), _TOP_TOKENS)
+            top = tf.math.top_k(tf.nn.softmax(logits), TOP_TOKENS)
             return {"ids": tf.cast(top.indices, tf.float32), "probabilities": top.values}
 
         top = self.run(features | {"masked_lm_positions": positions}, top_words)

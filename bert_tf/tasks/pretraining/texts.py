@@ -10,7 +10,7 @@ from bert_tf.tasks.pretraining.objective import unused_weights
 from bert_tf.tasks.pretraining.options import MaskedWordOptions
 from bert_tf.tasks.problem import Problem
 from bert_tf.tasks.reader import Split
-from bert_tf.training.reports import Scores
+from bert_tf.training.scores import Scores
 from bert_tf.weights.stored import Arrays, ModelSpec
 from data_prep.pretraining.masking import mask
 from data_prep.text.sequences import Features

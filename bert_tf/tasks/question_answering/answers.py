@@ -15,7 +15,8 @@ class Candidate(NamedTuple):
     text: str
     start_logit: float
     end_logit: float
-    start: int = 0  # In the context's characters.
+    window: int = 0
+    span: tuple[int, int] = 0, 0  # In characters.
 
     @property
     def score(self) -> float:
@@ -36,8 +37,11 @@ class Answers(NamedTuple):
     def null_odds(self) -> float:
         return self.null.score - self.spans[0].score if self.spans else 1e6
 
+    def chosen(self, threshold: float | None) -> Candidate:
+        return self.null if not self.spans or (threshold is not None and self.null_odds > threshold) else self.spans[0]
+
     def text(self, threshold: float | None) -> str:
-        return "" if threshold is not None and self.null_odds > threshold else self.best_text
+        return self.chosen(threshold).text
 
 
 def find_answers(windows: Windows, starts: np.ndarray, ends: np.ndarray, count: int, max_length: int) -> Answers:
@@ -62,12 +66,13 @@ def find_answers(windows: Windows, starts: np.ndarray, ends: np.ndarray, count: 
                 first, extra = divmod(at, max_length)
                 span = encoding.starts[first_token + first], encoding.ends[first_token + first + extra]
                 logits = float(start[first]), float(end[first + extra])
-                found.append(Candidate(windows.context[slice(*span)], *logits, start=int(span[0])))
+                found.append(Candidate(windows.context[slice(*span)], *logits, index, span))
     distinct: dict[str, Candidate] = {}
     for candidate in sorted(found, key=lambda candidate: -candidate.score):
         distinct.setdefault(candidate.text, candidate)
     weakest = int((starts[:, 0] + ends[:, 0]).argmin())  # The window that is surest of holding an answer.
-    return Answers(list(distinct.values())[:count], Candidate("", float(starts[weakest, 0]), float(ends[weakest, 0])))
+    null = Candidate("", float(starts[weakest, 0]), float(ends[weakest, 0]), weakest)
+    return Answers(list(distinct.values())[:count], null)
 
 
 def _letters(text: str) -> str:

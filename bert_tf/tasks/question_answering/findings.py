@@ -43,7 +43,7 @@ def wrong_answers(reader: Reader, split: Split, answers: dict[Question, Answers]
     def describe(row: int) -> Mistake:
         place, question, item = asked[row]
         given = answers[question].text(threshold)
-        start = answers[question].spans[0].start if given else 0
+        start = answers[question].spans[0].span[0] if given else 0
         return Mistake(
             place=place,
             texts=[question.text],

@@ -20,8 +20,8 @@ from bert_tf.tasks.question_answering.reader import QuestionReader
 from bert_tf.tasks.question_answering.settings import QuestionSettings
 from bert_tf.tasks.reader import Split
 from bert_tf.training.objective import Objective, one_weight_each
-from bert_tf.training.reports import Scores
 from bert_tf.training.run import Run
+from bert_tf.training.scores import Scores
 from bert_tf.training.train import Result
 from bert_tf.weights.folder import stored_text_settings
 from bert_tf.weights.locate import MODEL_FOLDER
@@ -107,8 +107,7 @@ class Squad(Problem):
 
     @property
     def windowing(self) -> Windowing:
-        room = self.tokenizer.vocabulary.template.room(self.length, 1)
-        return Windowing(self.length, self.settings.doc_stride, self.settings.query_room(room))
+        return self.settings.windowing(self.length, self.tokenizer.vocabulary.template)
 
     @property
     def threshold(self) -> float | None:
@@ -162,5 +161,5 @@ class Squad(Problem):
         probabilities = scipy.special.softmax([candidate.score for candidate in candidates]).tolist()
         return [
             {"text": text, "probability": probability, "start_logit": start, "end_logit": end}
-            for (text, start, end, _), probability in zip(candidates, probabilities, strict=True)
+            for (text, start, end, *_), probability in zip(candidates, probabilities, strict=True)
         ]

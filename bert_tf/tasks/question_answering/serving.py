@@ -6,11 +6,7 @@ from bert_tf.model.kernels import Tensors
 from bert_tf.serving import limits
 from bert_tf.serving.pipeline import Pipeline, slide
 from bert_tf.serving.text.tokens import at, substrings
-from bert_tf.tasks.question_answering.options import Answering
 from bert_tf.tasks.question_answering.settings import QuestionSettings
-from bert_tf.weights.stored import ModelSpec
-from data_prep.io.sources import Record
-from data_prep.options import Options
 
 _NO_SPAN = -1e30
 
@@ -22,18 +18,6 @@ def _best_window(scores: tf.Tensor, texts: tf.Tensor, count: tf.Tensor) -> tf.Te
 
 
 class QuestionAnswerer(Pipeline):
-    """`score` is the span's probability within its window. The empty answer has `start` and `end` 0."""
-
-    usual_length = 384
-
-    @classmethod
-    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
-        return spec.with_settings(QuestionSettings, **options.given(*Answering.declared()))
-
-    @classmethod
-    def unpadded(cls, row: Record) -> Record:
-        return {name: row[name] for name in ("answer", "start", "end", "score")}
-
     @property
     def example(self) -> dict[str, list]:
         return {"question": ["What is short?"], "context": ["This text is short."]}

@@ -1,5 +1,8 @@
 from dataclasses import dataclass
 
+from data_prep.datasets.squad import Windowing
+from data_prep.text.sequences import Template
+
 
 @dataclass(frozen=True)
 class QuestionSettings:
@@ -13,3 +16,6 @@ class QuestionSettings:
     def query_room(self, room: int) -> int:
         """The most tokens that a question keeps, of the `room` that it shares with some context."""
         return min(self.max_query_length, room * 3 // 4)
+
+    def windowing(self, length: int, template: Template) -> Windowing:
+        return Windowing(length, self.doc_stride, self.query_room(template.room(length, 1)))

@@ -1,0 +1,90 @@
+"""Checks requests, and hands them to a task's `Answerer`."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bert_tf.serving.answerer import Answerer, Runtime
+from bert_tf.serving.inputs import input_columns, with_nested_keys
+from bert_tf.tasks.lookup import load_answerer
+from bert_tf.weights.heads import public_name, stored_name
+from bert_tf.weights.stored import ModelSpec
+from data_prep.io.console import InputError
+from data_prep.io.sources import Record
+
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_REQUESTS_AT_ONCE = 1024
+
+
+def _text(text: Any, name: str) -> str:
+    if isinstance(text, bytes):
+        return text.decode(errors="replace")
+    if text is None or (isinstance(text, float) and math.isnan(text)):
+        raise InputError(f'"{name}" is missing.')
+    if not isinstance(text, str):
+        raise InputError(f'"{name}" must be text, not {type(text).__name__}.')
+    return _LONE_SURROGATE.sub("\ufffd", text)  # One character for one, so offsets still hold.
+
+
+def _texts(texts: Any, name: str) -> list[str]:
+    if not isinstance(texts, list | tuple | np.ndarray) or not len(texts):
+        raise InputError(f'"{name}" must be a list of texts.')
+    return [_text(text, name) for text in texts]
+
+
+class Engine:
+    """`runtime` is asked for when it is first needed. `folder` is an export's version, and None for a live model."""
+
+    takes_either = False  # A published classifier does not say whether it reads pairs, so each request decides.
+    _last_columns: tuple[tuple[str, ...] | None, dict[str, str]] = None, {}
+
+    def __init__(self, spec: ModelSpec, runtime: Callable[[], Runtime], folder: str | None = None) -> None:
+        self.spec, self.folder, self._runtime = spec, folder, runtime
+        self.task, self.labels = public_name(stored_name(spec.head.task)), list(spec.head.labels)
+        self.kind = load_answerer(spec.head.task)
+        trained = (spec.task_settings.get("columns") or {}).items()
+        self.columns = {option.removesuffix("_column"): name for option, name in trained if option.startswith("text")}
+
+    @cached_property
+    def answerer(self) -> Answerer:
+        return self.kind(self.spec, self._runtime())
+
+    def inputs(self, wants_pair: bool) -> dict[str, bool]:
+        """Each input's name, and whether one example has a list of texts there."""
+        return self.kind.inputs(wants_pair if self.takes_either else bool(self.spec.text.text_pair))
+
+    def columns_for(self, names: tuple[str, ...]) -> dict[str, str]:
+        """Which of these names holds each input."""
+        last = self._last_columns
+        if last[0] != names:  # Rows mostly have the same names as the one before.
+            last = self._last_columns = names, input_columns(names, self.inputs(wants_pair=False), self.columns)
+        return last[1]
+
+    def request(self, row: Record) -> Record:
+        """The inputs that the model takes, checked. Other keys are ignored."""
+        row = with_nested_keys(row)
+        return self.checked({name: row[column] for name, column in self.columns_for(tuple(row)).items()})
+
+    def checked(self, row: Record) -> Record:
+        """From the inputs under their own names."""
+        wants_pair = row.get("text_pair") not in (None, "")
+        inputs = self.inputs(wants_pair)
+        if "text_pair" in self.kind.inputs(bool(self.spec.text.text_pair)) and "text" in row and "text_pair" not in row:
+            raise InputError('"text_pair" is missing. This model scores pairs, such as a query and a passage.')
+        if missing := [name for name in inputs if name not in row]:
+            raise InputError(f'"{missing[0]}" is missing. This {self.task} model takes: {", ".join(inputs)}.')
+        if wants_pair and "text_pair" not in inputs:
+            raise InputError(f'This {self.task} model takes no "text_pair", only: {", ".join(inputs)}.')
+        return {name: (_texts if is_list else _text)(row[name], name) for name, is_list in inputs.items()}
+
+    def answer(self, requests: list[Record], batch_size: int | None = None) -> list[Record]:
+        answers = []
+        for at in range(0, len(requests), _REQUESTS_AT_ONCE):
+            answers += self.answerer(
+                requests[at : at + _REQUESTS_AT_ONCE], batch_size or self.answerer.runtime.batch_size
+            )
+        return answers

@@ -1,0 +1,72 @@
+"""A model with its Keras layers, which can also be saved, trained further and exported."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from bert_tf.engines.base import Engine
+from bert_tf.model.encoder import Mode
+from bert_tf.model.names import POOLER
+from bert_tf.runtime import require_tensorflow_backend
+from bert_tf.serving.answerer import Runtime
+from bert_tf.serving.formats.ids import input_specs
+from bert_tf.serving.pipeline import Servable
+from bert_tf.tasks.embedding.options import Pooling
+from bert_tf.tasks.loading import load_model, load_task
+from bert_tf.tasks.lookup import load_answerer
+from bert_tf.tasks.options import Serving
+from bert_tf.weights.heads import HEADLESS, PreTrainingHead, stored_name
+from bert_tf.weights.stored import ModelSpec, StoredModel
+from bert_tf.weights.transfer import tensors_of
+from data_prep.io.console import InputError
+from data_prep.text.sequences import Features
+
+
+def serving_spec(source: StoredModel, options: Serving) -> ModelSpec:
+    """The options come first, then what the model states, then what is usual for its task."""
+    spec = source.spec
+    own_task = spec.head.task if load_answerer(spec.head.task).can_serve(spec) else HEADLESS
+    task = stored_name(options.task or own_task)
+    if task not in (own_task, HEADLESS):
+        raise InputError(f"{source.origin} has no trained head for {options.task}. Train one, or leave out `task`.")
+    answerer = load_answerer(task)
+    if task != HEADLESS and (given := options.given(*Pooling.declared())):
+        raise InputError(f"`{next(iter(given))}` shapes sentence vectors. Add `task={HEADLESS}`.")
+    spec = spec.with_text(**options.given("max_seq_length", "text_pair", "prompt_name"))
+    spec = answerer.for_serving(spec, options)
+    _ = spec.text.prompt  # Refuses an unknown name now.
+    length = spec.text.max_seq_length or min(answerer.usual_length, spec.config.max_length)
+    spec.check_length(length)
+    return spec.with_text(max_seq_length=length)
+
+
+class KerasEngine(Engine):
+    def __init__(self, source: StoredModel, options: Serving) -> None:
+        super().__init__(serving_spec(source, options), self._traced)
+        self.model = load_model(self.spec, source, will_train=False)
+        self.servable = Servable(self.spec, self.model, load_task(self.spec.head.task).pipeline)
+        self.takes_either = source.spec.text.text_pair is None and options.text_pair is None
+        # Only what the model does not hold stays in memory, such as an unused pooler. Another task's head does not.
+        used, kept = self.model.named_weights(), "" if self.spec.head.task == source.spec.head.task else POOLER
+        unused = {name: tensor for name, tensor in source.tensors.items() if name not in used and name.startswith(kept)}
+        length_is_known = bool(source.spec.text.max_seq_length or options.max_seq_length)
+        self._source = dataclasses.replace(source, tensors=unused, length_is_known=length_is_known)
+
+    def _traced(self) -> Runtime:
+        require_tensorflow_backend("Predicting from a model")
+        model = self.model
+        function = tf.function(lambda features: model(features, mode=Mode()), autograph=False)
+        traced = function.get_concrete_function(input_specs(self.servable))
+
+        def run(features: Features) -> Features:
+            outputs = traced({name: tf.constant(values) for name, values in features.items()})
+            return {name: values.numpy() for name, values in outputs.items()}
+
+        return Runtime(run, 32)
+
+    def stored(self) -> StoredModel:
+        """The weights, with the settings that they are served with."""
+        spec = self.spec.with_text(text_pair=None) if self.takes_either else self.spec
+        if isinstance(spec.head, PreTrainingHead):  # It is served without its next-sentence head, but keeps it.
+            spec = dataclasses.replace(spec, head=self._source.spec.head)
+        return dataclasses.replace(self._source, spec=spec, tensors=self._source.tensors | tensors_of(self.model))

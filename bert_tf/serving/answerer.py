@@ -1,0 +1,95 @@
+"""Raw text to answers in plain Python, around any model that takes arrays and gives arrays."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bert_tf.weights.stored import ModelSpec
+from data_prep.datasets.texts import fitted_pairs
+from data_prep.io.sources import Record
+from data_prep.options import Options
+from data_prep.text.sequences import Features
+
+Pieces = tuple[Any, Any | None]  # The ids of one sequence's first text, and of its second if it has one.
+
+_TOKENS_PER_BATCH = 8192  # This bounds the memory of a batch, however long its texts are.
+
+
+class Runtime(NamedTuple):
+    """A model behind any library. `batch_size` is the count of sequences that suits that library."""
+
+    run: Callable[[Features], Features]
+    batch_size: int
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    shares = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return shares / shares.sum(axis=-1, keepdims=True)
+
+
+def log_sum_exp(logits: np.ndarray, axis: int = -1) -> np.ndarray:
+    return np.logaddexp.reduce(logits, axis=axis)
+
+
+class Answerer:
+    """As it stands, it reads the start of each text and answers with the model's outputs. Most tasks do more."""
+
+    usual_length = 512  # For a model that does not state its own.
+
+    def __init__(self, spec: ModelSpec, runtime: Runtime) -> None:
+        self.spec, self.runtime, self.tokenizer = spec, runtime, spec.tokenizer()
+        self.template = self.tokenizer.vocabulary.template
+        self.length = spec.text.max_seq_length or spec.config.max_length
+
+    @classmethod
+    def can_serve(cls, spec: ModelSpec) -> bool:
+        """Whether a model with this task's head can answer."""
+        return True
+
+    @classmethod
+    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
+        """The model as it is served. A subclass applies its task's options, and fills in what it needs to know."""
+        return spec
+
+    @classmethod
+    def inputs(cls, text_pair: bool) -> dict[str, bool]:
+        """Each input's name, and whether one request has a list of texts there."""
+        return {"text": False}
+
+    @classmethod
+    def of_graph(cls, row: Record) -> Record:
+        """One row of a SavedModel's padded outputs, as this class would answer."""
+        return row
+
+    def __call__(self, requests: Sequence[Record], batch_size: int) -> list[Record]:
+        rows = self.outputs(self.truncated(requests), batch_size)
+        return [{name: row[name].tolist() for name in sorted(row)} for row in rows]
+
+    def truncated(self, requests: Sequence[Record], keeps_tail: bool = False) -> list[Pieces]:
+        texts = ((self.spec.text.prompt + request["text"], request.get("text_pair")) for request in requests)
+        return fitted_pairs(texts, self.tokenizer, self.length, Counter(), keeps_tail)
+
+    def batches(self, sequences: Sequence[Pieces], batch_size: int) -> Iterator[tuple[list[int], Features]]:
+        """Each batch's places among the sequences, and its features. Sequences of like length share a batch."""
+        sizes = [self.template.size(len(a), 0 if b is None else len(b), b is not None) for a, b in sequences]
+        order, start = sorted(range(len(sizes)), key=lambda at: -sizes[at]), 0
+        while start < len(order):
+            width = sizes[order[start]]
+            places = order[start : start + max(1, min(batch_size, _TOKENS_PER_BATCH // width))]
+            features = self.template.lay_out([sequences[at] for at in places], width)
+            yield places, {name: values.astype(np.int32) for name, values in features.items()}
+            start += len(places)
+
+    def run(self, features: Features) -> Features:
+        return self.runtime.run(features)
+
+    def outputs(self, sequences: Sequence[Pieces], batch_size: int) -> list[Features]:
+        """The model's outputs for each sequence. Those for each token may be longer than the sequence."""
+        rows: list[Features] = [{}] * len(sequences)
+        for places, features in self.batches(sequences, batch_size):
+            found = self.run(features)
+            for row, at in enumerate(places):
+                rows[at] = {name: values[row] for name, values in found.items()}
+        return rows

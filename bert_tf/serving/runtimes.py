@@ -1,0 +1,110 @@
+"""ONNX Runtime, OpenVINO and LiteRT, each as a function from arrays to arrays. None needs TensorFlow."""
+
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from bert_tf.runtime import silenced
+from bert_tf.serving.answerer import Runtime
+from bert_tf.serving.versions import MODEL_FILES, require_packages
+from data_prep.io.console import warn
+from data_prep.io.workers import usable_cores
+from data_prep.text.sequences import Features
+
+HF_INPUTS = {"input_ids": "input_ids", "input_mask": "attention_mask", "segment_ids": "token_type_ids"}
+
+Run = Callable[[Features], Features]
+
+
+def _one_at_a_time(run: Run) -> Run:
+    lock = threading.Lock()
+
+    def locked(features: Features) -> Features:
+        with lock:
+            return run(features)
+
+    return locked
+
+
+def _with_our_names(run: Run, inputs: Collection[str]) -> Run:
+    """For a model in the layout of Hugging Face's tools. Any other is run as it is."""
+
+    def renamed(features: Features) -> Features:
+        outputs = run({name: features[ours].astype(np.int64) for ours, name in HF_INPUTS.items() if name in inputs})
+        outputs.pop("last_hidden_state", None)
+        if "masked_lm_positions" not in features:
+            return outputs
+        return {
+            "masked_lm_logits": np.take_along_axis(outputs["logits"], features["masked_lm_positions"][..., None], 1)
+        }
+
+    return renamed if "attention_mask" in inputs else run
+
+
+def _onnx_runtime(path: str, description: dict[str, Any]) -> Runtime:
+    require_packages("An ONNX export", "onnx", "onnxruntime")
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level, settings.intra_op_num_threads = 4, usable_cores()
+    providers = [
+        name
+        for name in ("CUDAExecutionProvider", "CPUExecutionProvider")
+        if name in onnxruntime.get_available_providers()
+    ]
+    session = onnxruntime.InferenceSession(path, settings, providers)
+    names = [output.name for output in session.get_outputs()]
+
+    def run(features: Features) -> Features:
+        return dict(zip(names, session.run(names, features), strict=True))
+
+    # Its int8 has one scale for a whole batch, so only alone is a text's answer free of its neighbours.
+    return Runtime(
+        _with_our_names(run, [each.name for each in session.get_inputs()]), 1 if description.get("quantize") else 16
+    )
+
+
+def _openvino(path: str, description: dict[str, Any]) -> Runtime:
+    require_packages("`runtime=openvino`", "openvino", "openvino")
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # Else importing it reports to Intel.
+    import openvino
+
+    core = openvino.Core()
+    has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    precision = "bf16" if description.get("precision") == "bfloat16" and has_bfloat16 else "f32"
+    model = core.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": precision})
+    names = [output.any_name for output in model.outputs]
+
+    def run(features: Features) -> Features:
+        return dict(zip(names, model(features).to_tuple(), strict=True))
+
+    return Runtime(
+        _with_our_names(_one_at_a_time(run), [each.any_name for each in model.inputs]),
+        1 if description.get("quantize") else 16,
+    )
+
+
+def _litert(path: str) -> Runtime:
+    require_packages("A LiteRT export", "litert", "ai_edge_litert")
+    from ai_edge_litert.interpreter import Interpreter
+
+    with silenced():
+        signature = Interpreter(path, num_threads=usable_cores()).get_signature_runner()
+    return Runtime(_one_at_a_time(lambda features: signature(**features)), 4)  # It computes on padding.
+
+
+def open_runtime(folder: str, format: str, description: dict[str, Any], name: str | None = None) -> Runtime:
+    """`folder` is a local version of an ONNX or LiteRT export, and `name` the runtime that the caller wants."""
+    path = os.path.join(folder, MODEL_FILES[format])
+    if format == "litert":
+        return _litert(path)
+    if name is None and description.get("precision") == "bfloat16":
+        name = "openvino" if importlib.util.find_spec("openvino") else None
+        if name is None:
+            warn('ONNX Runtime computes a bfloat16 export in float32. For its speed, run: pip install ".[openvino]"')
+    return _openvino(path, description) if name == "openvino" else _onnx_runtime(path, description)

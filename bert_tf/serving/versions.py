@@ -1,0 +1,83 @@
+"""An export is a folder of numbered versions, each with a description of itself."""
+
+import importlib.util
+import os
+from typing import Any
+
+from bert_tf.model.config import BertConfig
+from bert_tf.serving.options import Exporting
+from bert_tf.weights import own_keys
+from bert_tf.weights.heads import new_head
+from bert_tf.weights.stored import ModelSpec
+from bert_tf.weights.tokenizer_files import read_tokenizer
+from data_prep.io import atomic, files
+from data_prep.io.console import InputError
+from data_prep.io.text_files import read_json_object
+from data_prep.records.manifest import check_format_version
+
+FORMAT_VERSION = 3
+EXTRA = "assets.extra"
+DESCRIPTION = f"{EXTRA}/bert_tf.json"
+MODEL_FILES = {"saved_model": "saved_model.pb", "onnx": "model.onnx", "onnx_hf": "model.onnx", "litert": "model.tflite"}
+_ABOUT_THE_EXPORT = ("format_version", "format", "task", "labels", "head", "quantize", "precision")
+
+
+def require_packages(purpose: str, extra: str, *packages: str) -> None:
+    if not all(map(importlib.util.find_spec, packages)):
+        raise InputError(f'{purpose} needs more packages. In the bert-tf checkout, run: pip install ".[{extra}]"')
+
+
+def versions_in(export_dir: str) -> list[int]:
+    """Without those whose upload was cut off."""
+    names = [name for name in files.names_in(export_dir) if name.isdecimal()]
+    return sorted(int(name) for name in names if atomic.is_taken(os.path.join(export_dir, name)))
+
+
+def format_in(folder: str) -> str | None:
+    found = next((name for name, file in MODEL_FILES.items() if files.is_file(os.path.join(folder, file))), None)
+    return "onnx_hf" if found == "onnx" and files.is_file(os.path.join(folder, "config.json")) else found
+
+
+def find_export(folder: str) -> str | None:
+    """The folder itself or its newest version, if that is an export."""
+    for candidate in (folder, *(os.path.join(folder, str(version)) for version in versions_in(folder)[-1:])):
+        is_described = files.is_file(os.path.join(candidate, DESCRIPTION))
+        if (kind := format_in(candidate)) == "saved_model" or (kind and is_described):
+            return candidate
+        if is_described:
+            raise InputError(f"{candidate} is an incomplete export: its model is missing. Copy or export it again.")
+    return None
+
+
+def write_description(folder: str, spec: ModelSpec, options: Exporting) -> None:
+    description = {
+        "format_version": FORMAT_VERSION,
+        "format": options.format,
+        "task": spec.head.task,
+        "labels": spec.head.labels,
+        "head": own_keys.head_keys(spec.head),
+        **own_keys.text_keys(spec),
+        "text_pair": bool(spec.text.text_pair),
+        "quantize": options.quantize,
+        "precision": options.precision,
+    }
+    atomic.write_json(os.path.join(folder, DESCRIPTION), description)
+
+
+def read_description(folder: str) -> dict[str, Any]:
+    path = os.path.join(folder, DESCRIPTION)
+    if not files.is_file(path):
+        raise InputError(f"{folder} is a SavedModel that bert-tf did not export.")
+    description = read_json_object(path)
+    check_format_version(description.get("format_version"), FORMAT_VERSION, path)
+    return description
+
+
+def exported_spec(description: dict[str, Any], tokenizer_folder: str) -> ModelSpec:
+    """All that answering needs to know. The encoder's shape is inside the export, so `config` says nothing."""
+    head = new_head(description["task"], labels=tuple(description["labels"]))
+    if "head" in description:
+        head = own_keys.read_head(description["head"])
+    text, settings = own_keys.read_text({key: description[key] for key in description.keys() - _ABOUT_THE_EXPORT})
+    vocab, lower = read_tokenizer(tokenizer_folder)
+    return ModelSpec(BertConfig(), head, vocab, lower is not False, text, task_settings=settings)

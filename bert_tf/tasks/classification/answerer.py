@@ -1,0 +1,45 @@
+from collections.abc import Sequence
+
+import numpy as np
+
+from bert_tf.serving.answerer import Answerer
+from bert_tf.tasks.classification.settings import ClassifierSettings
+from bert_tf.tasks.classification.targets import target_of
+from bert_tf.weights.heads import ClassifierHead
+from bert_tf.weights.stored import ModelSpec
+from data_prep.datasets.texts import text_windows
+from data_prep.io.sources import Record
+from data_prep.options import Options
+
+
+class ClassAnswerer(Answerer):
+    @classmethod
+    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
+        if spec.text.text_pair is None:  # A published model with one output is a reranker of a query and a passage.
+            spec = spec.with_text(text_pair=not spec.head.labels)
+        return spec
+
+    @classmethod
+    def inputs(cls, text_pair: bool) -> dict[str, bool]:
+        return {"text": False, "text_pair": False} if text_pair else {"text": False}
+
+    @classmethod
+    def of_graph(cls, row: Record) -> Record:
+        return row | {"labels": list(filter(None, row["labels"]))} if "labels" in row else row
+
+    def __call__(self, requests: Sequence[Record], batch_size: int) -> list[Record]:
+        settings = self.spec.settings(ClassifierSettings)
+        target = target_of(self.spec.head_as(ClassifierHead), settings.thresholds)
+        if settings.long_texts != "windows":
+            rows = self.outputs(self.truncated(requests, keeps_tail=settings.long_texts == "head_tail"), batch_size)
+            return [target.answer(row["logits"]) for row in rows]
+        room, prompt = self.template.room(self.length, 0), self.spec.text.prompt
+        windows = [
+            text_windows(self.tokenizer.encode(prompt + each["text"]), room)[: settings.max_windows or 1]
+            for each in requests
+        ]
+        found = iter(self.outputs([(ids, None) for own in windows for ids in own], batch_size))
+        return [target.answer(target.pooled(np.stack([next(found)["logits"] for _ in own]))) for own in windows]
+
+
+ANSWERER = ClassAnswerer

@@ -1,0 +1,26 @@
+import dataclasses
+
+from bert_tf.serving.answerer import Answerer
+from bert_tf.weights.heads import SentenceHead
+from bert_tf.weights.stored import ModelSpec
+from data_prep.io.console import InputError
+from data_prep.options import Options
+
+
+def with_prompt_tokens(spec: ModelSpec) -> ModelSpec:
+    skips = spec.head_as(SentenceHead).skips_prompt and spec.text.prompt
+    return spec.with_head(prompt_tokens=1 + len(spec.tokenizer().encode(spec.text.prompt)) if skips else 0)
+
+
+class VectorAnswerer(Answerer):
+    @classmethod
+    def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
+        head = dataclasses.replace(spec.head_as(SentenceHead), **options.given("pooling", "normalize"))
+        if options.given("pooling") and head.projections:
+            raise InputError("`pooling` cannot change in a model whose Dense module was trained on its own.")
+        if not head.has_known_pooling:
+            raise InputError(f"The model pools by {head.pooling}, which bert-tf lacks. Pass `pooling=cls` or mean.")
+        return with_prompt_tokens(dataclasses.replace(spec, head=head))
+
+
+ANSWERER = VectorAnswerer

@@ -1,0 +1,58 @@
+"""Cuts raw text into words as CoNLL cuts them, since only a word's first piece was trained."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from data_prep.datasets.conll import ABBREVIATIONS
+from data_prep.text.vocab import Specials, Vocab
+from data_prep.text.wordpiece import IDEOGRAPH, UNSPACED, Encoding, FullTokenizer, fold_case, is_punctuation
+
+# For a model with another kind of tokenizer, these few tokens are all that the rules need.
+RULE_VOCAB = Vocab([*Specials(), *ABBREVIATIONS, *"—/-.'’sS0123456789"])
+
+
+def _before(values: np.ndarray, fill: object = False) -> np.ndarray:
+    return np.append(np.array(fill, values.dtype), values[:-1])
+
+
+def _after(values: np.ndarray, fill: object = False) -> np.ndarray:
+    return np.append(values[1:], np.array(fill, values.dtype))
+
+
+def first_tokens(text: str, tokens: Encoding, cutter: FullTokenizer, cuts_marks: bool) -> list[int]:
+    """The tokens that begin a word.
+
+    Punctuation at the edge of a word, and a possessive, are words of their own. Punctuation inside a word
+    (`Jean-Paul`) and the full stop of an abbreviation (`U.S.`) are not, unless `cuts_marks`.
+    """
+    if not tokens.ids:
+        return []
+    ids, starts, ends = map(np.array, tokens)
+    fold = fold_case if cutter.do_lower_case else str
+    is_mark = np.array([is_punctuation(fold(text[start])[:1] or "a") for start in tokens.starts])
+    alone = np.array([bool(IDEOGRAPH.match(text, start)) for start in tokens.starts])
+
+    def is_one_of(*spellings: str) -> np.ndarray:
+        return np.isin(ids, [cutter.vocab.get(fold(spelling), -1) for spelling in spellings])
+
+    index = np.arange(len(ids))
+    is_dash = is_one_of("—", "/") | (is_one_of("-") & (ids == _after(ids, -1)))
+    parted = (index == 0) | (starts > _before(ends, 0)) | alone | _before(alone) | is_dash | _before(is_dash)
+    # A run lies between two partings. Each token learns where its run's letters begin and end.
+    run_starts, runs = np.flatnonzero(parted), np.cumsum(parted) - 1
+    first = np.minimum.reduceat(np.where(is_mark, len(ids), index), run_starts)[runs]
+    last = np.maximum.reduceat(np.where(is_mark, -2, index), run_starts)[runs]
+
+    is_stop = is_one_of(".")
+    is_initial = (ends - starts == 1) & ((index == first) | _before(is_stop)) & ~is_one_of(*"0123456789")
+    abbreviates = is_stop & _before(is_initial | is_one_of(*ABBREVIATIONS)) & (index - 1 == last)
+    possessive = is_one_of("'", "’") & _after(is_one_of("s", "S") & (index == last))
+    begins = parted | possessive | (((index <= first) | (index > last)) & ~abbreviates & ~_before(possessive))
+    return np.flatnonzero(begins | (is_mark | _before(is_mark)) & cuts_marks).tolist()
+
+
+def with_unspaced_apart(text: str, start: int, end: int) -> list[tuple[int, int]]:
+    """Each character of a script without spaces is a word of its own."""
+    cuts = {start, end, *(edge for match in UNSPACED.finditer(text, start, end) for edge in match.span())}
+    return list(pairwise(sorted(cuts)))

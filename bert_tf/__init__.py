@@ -5,19 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bert_tf.api import create_pretraining_data, fine_tune, load, pretrain
+    from bert_tf.estimator import TextClassifier
     from bert_tf.model.config import BertConfig
     from bert_tf.model.encoder import BertEncoder
     from bert_tf.predictor import Predictor
     from data_prep.io.console import InputError
     from data_prep.text.wordpiece import FullTokenizer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BertConfig",
     "BertEncoder",
     "FullTokenizer",
     "InputError",
     "Predictor",
+    "TextClassifier",
     "create_pretraining_data",
     "fine_tune",
     "load",
@@ -30,6 +32,7 @@ _HOMES = {
     "FullTokenizer": "data_prep.text.wordpiece",
     "InputError": "data_prep.io.console",
     "Predictor": "bert_tf.predictor",
+    "TextClassifier": "bert_tf.estimator",
 }
 
 

@@ -127,6 +127,11 @@ def data(help: str) -> Any:
     return Option(None, help, object, is_path=True)
 
 
+def anything(help: str) -> Any:
+    """Text on a command line. From Python any value, which its reader checks."""
+    return Option(None, help, object)
+
+
 def words(help: str) -> Any:
     """From Python, a list. On a command line, every argument that is not one of our flags."""
     return Option((), help, list)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import tensorflow as tf
 
 from bert_tf.engines.base import Engine
@@ -11,6 +12,7 @@ from bert_tf.runtime import require_tensorflow_backend
 from bert_tf.serving.answerer import Runtime
 from bert_tf.serving.formats.ids import input_specs
 from bert_tf.serving.pipeline import Servable
+from bert_tf.tasks.classification.label_names import zero_shot
 from bert_tf.tasks.embedding.options import Pooling
 from bert_tf.tasks.loading import load_model, load_task
 from bert_tf.tasks.lookup import load_answerer
@@ -18,7 +20,7 @@ from bert_tf.tasks.options import Serving
 from bert_tf.weights.heads import HEADLESS, PreTrainingHead, stored_name
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.transfer import tensors_of
-from data_prep.io.console import InputError
+from data_prep.io.console import InputError, quietly
 from data_prep.text.sequences import Features
 
 
@@ -40,8 +42,17 @@ def serving_spec(source: StoredModel, options: Serving) -> ModelSpec:
     return spec.with_text(max_seq_length=length)
 
 
+def _vectors(encoder: StoredModel, texts: list[str]) -> np.ndarray:
+    with quietly():
+        answers = KerasEngine(encoder, Serving()).answer([{"text": text} for text in texts])
+    return np.array([answer["embedding"] for answer in answers], np.float32)
+
+
 class KerasEngine(Engine):
     def __init__(self, source: StoredModel, options: Serving) -> None:
+        if options.labels is not None:
+            prompted = source.spec.with_text(**options.given("prompt_name"))
+            source = zero_shot(dataclasses.replace(source, spec=prompted), options.labels, _vectors)
         super().__init__(serving_spec(source, options), self._traced)
         self.model = load_model(self.spec, source, will_train=False)
         self.servable = Servable(self.spec, self.model, load_task(self.spec.head.task).pipeline)

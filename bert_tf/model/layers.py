@@ -49,8 +49,8 @@ class BertLayer(keras.layers.Layer):
         layer.build((None, inputs))
         return layer
 
-    def layer_norm(self, name: str, width: int | None = None) -> LayerNorm:
-        layer = LayerNorm(epsilon=self.config.layer_norm_eps, name=name, dtype=self.dtype_policy)
+    def layer_norm(self, name: str, width: int | None = None, epsilon: float | None = None) -> LayerNorm:
+        layer = LayerNorm(epsilon=epsilon or self.config.layer_norm_eps, name=name, dtype=self.dtype_policy)
         layer.build((None, width or self.config.hidden_size))
         return layer
 

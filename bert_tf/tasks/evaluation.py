@@ -22,7 +22,7 @@ from data_prep.text.sequences import Features
 Records = dict[Split, Examples]
 
 
-def _write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | None) -> Examples:
+def write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | None = None) -> Examples:
     spec, path = problem.spec, run.path(f"{split.name}.tf_record")
     vocab = spec.required_vocab()
     inputs = split.digest, vocab.sha256, spec.do_lower_case, spec.head.labels, problem.record_settings
@@ -49,7 +49,7 @@ def _write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | No
 def write_splits(run: Run, problem: Problem, teacher: Teacher | None = None) -> Records:
     """`train.tf_record` and its kin, reused while the examples, the settings and the code stay the same."""
     splits = dict.fromkeys([*problem.train, *problem.evals, *problem.predicts])
-    return {split: _write_split(run, problem, split, teacher if split in problem.train else None) for split in splits}
+    return {split: write_split(run, problem, split, teacher if split in problem.train else None) for split in splits}
 
 
 class Evaluator:

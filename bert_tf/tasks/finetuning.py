@@ -25,7 +25,7 @@ from bert_tf.weights.transfer import tensors_of
 from data_prep.io.console import InputError, note, quietly
 
 
-def _settings(problem: Problem, options: FineTuning, teacher: Teacher | None) -> Settings:
+def run_settings(problem: Problem, options: FineTuning, teacher: Teacher | None = None) -> Settings:
     picks_best = options.keep_best or options.searches
     own = ("num_train_epochs", "max_steps", "warmup_proportion", "keep_best", "num_restarts", "best_metric")
     return {
@@ -47,8 +47,7 @@ def _train(run: Run, evaluator: Evaluator, options: FineTuning, teacher: Teacher
     """Returns the step of the weights that it leaves in the evaluator's model."""
     problem, batch_size = evaluator.problem, options.train_batch_size
     examples = evaluator.records[problem.train[0]]
-    steps = max(1, int(examples.count / batch_size * options.num_train_epochs))
-    steps = min(steps, options.max_steps or steps)
+    steps = options.steps_for(examples.count)
     evaluates = problem.evals and (problem.evaluates_each_epoch or options.keep_best)
     plan = Plan(
         (teacher or problem).objective,
@@ -71,7 +70,7 @@ def _start(
     run: Run, problem: Problem, options: FineTuning, teacher: Teacher | None, records: Records | None
 ) -> Evaluator:
     """Checks that the run may begin or resume, and gives its first model. Records are written unless given."""
-    settings = _settings(problem, options, teacher)
+    settings = run_settings(problem, options, teacher)
     check_settings(run, settings)
     # Before the records, so that a model that does not fit is refused before any work.
     model = initial_model(run, problem.spec, problem.source, True, options.random_seed)
@@ -99,7 +98,7 @@ def _trained_once(run: Run, problem: Problem, teacher: Teacher | None) -> tuple[
 
 
 def _best_of_search(run: Run, problem: Problem, teacher: Teacher | None) -> tuple[Evaluator, int]:
-    settings = _settings(problem, problem.options, teacher)
+    settings = run_settings(problem, problem.options, teacher)
     check_settings(run, settings)
     records = write_splits(run, problem, teacher)
     write_settings(run, settings)
@@ -117,7 +116,8 @@ def _best_of_search(run: Run, problem: Problem, teacher: Teacher | None) -> tupl
 
 def _report(run: Run, evaluator: Evaluator, step: int) -> Result:
     problem = evaluator.problem
-    scores = evaluator.scores() | {"global_step": step} if problem.evals else {}
+    if scores := problem.conclude(run, evaluator):
+        scores |= {"global_step": step}
     predictions = {split: evaluator.outputs(split) for split in problem.predicts}
     if scores and run.cluster.is_chief:
         write_scores(run.folder if run.writes_reports else None, scores)
@@ -156,7 +156,8 @@ def _fine_tune(run: Run, problem: Problem) -> Result:
         raise InputError("Picking the best model needs evaluation data. Add `do_eval`.")
     run.cluster.check_batch_size(options.train_batch_size, "train_batch_size")
     teacher = None if options.teacher is None else Teacher(run, problem)
-    evaluator, step = (_best_of_search if options.searches else _trained_once)(run, problem, teacher)
+    usual_way = _best_of_search if options.searches else _trained_once
+    evaluator, step = problem.train_in_its_own_way(run) or usual_way(run, problem, teacher)
     result = _report(run, evaluator, step)
     if teacher and problem.evals:
         _compare(run, teacher, evaluator)

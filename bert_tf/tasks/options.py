@@ -1,8 +1,9 @@
 """The options that all tasks share, for fine-tuning and for answering."""
 
+from data_prep.options import anything
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bert_tf.training.options import Cadence, Hardware, Updates
 from bert_tf.weights.heads import HEADLESS, HEADS, public_name
@@ -11,7 +12,23 @@ from bert_tf.weights.stored import StoredModel
 from data_prep.datasets.fields import Selection
 from data_prep.io.console import InputError
 from data_prep.io.sources import Reading
-from data_prep.options import Accepts, Data, Options, Path, PathLike, count, data, number, path, share, switch, text
+from data_prep.options import (
+    Accepts,
+    Data,
+    Option,
+    Options,
+    Path,
+    PathLike,
+    count,
+    data,
+    number,
+    path,
+    share,
+    switch,
+    text,
+)
+
+Labels = PathLike | Sequence[str] | Mapping[str, str]
 
 
 class Outputs(Options):
@@ -91,11 +108,20 @@ class FineTuning(Outputs, Reading, Selection, ModelChanges, Updates, Search, Dis
     bilstm_layers: int = count(0, "BiLSTM layers between the encoder and the head.", low=0)
     bilstm_size: int = count(768, "Their width, both directions together.", low=2)
 
+    @property
+    def held_out_share(self) -> float:
+        return self.eval_fraction
+
+    def steps_for(self, records: int) -> int:
+        steps = max(1, int(records / self.train_batch_size * self.num_train_epochs))
+        return min(steps, self.max_steps or steps)
+
 
 class Serving(ModelDetails):
     """Answers (each follows the model unless given)"""
 
     task: str | None = text(None, f"One of {', '.join(map(public_name, HEADS))}. Any model can do {HEADLESS}.")
+    labels: Accepts[Labels] = anything("Classifies with no examples: by these names, or a dict or .json of descriptions.")
     text_pair: bool | None = switch(None, "The classifier reads text and text_pair.")
     prompt_name: str | None = text(None, "Which of a sentence-transformers model's prompts goes before each text.")
     max_seq_length: int | None = count(None, "Tokens in one sequence.", low=8)

@@ -4,12 +4,13 @@ import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import tensorflow as tf
 
+from bert_tf.model.config import BertConfig, Head
 from bert_tf.model.heads import SEQUENCE_INPUTS, TaskModel
 from bert_tf.model.kernels import Tensors
 from bert_tf.report.content import Findings, Section
@@ -23,16 +24,19 @@ from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores
 from bert_tf.training.settings import Settings
 from bert_tf.training.train import Result
-from bert_tf.weights.heads import new_head
+from bert_tf.weights.heads import SentenceHead, new_head
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings
 from data_prep.io.console import InputError, note
 from data_prep.text.sequences import Features
+
+if TYPE_CHECKING:
+    from bert_tf.tasks.evaluation import Evaluator
 
 TEACHER = "teacher_"  # Starts the name of a teacher's output in a record.
 
 
 class Task(NamedTuple):
-    model: type[TaskModel]
+    model: Callable[[BertConfig, Head, str], TaskModel]  # The last is the precision.
     problem: type["Problem"]
     pipeline: type[Pipeline]
 
@@ -102,7 +106,7 @@ class Problem(ABC):
             spec = dataclasses.replace(own, head=head, text=TextSettings(length, text_pair), task_settings={})
         stated_length = own.text.max_seq_length if self.source.length_is_known else None
         spec = spec.with_text(**self.given_or_kept(max_seq_length=stated_length))
-        if spec.text.prompt and not self.follows_prompt:
+        if spec.text.prompt and not (self.follows_prompt or isinstance(spec.head, SentenceHead)):
             raise InputError(f"{self.source.origin} puts a prompt before each text. Use `bert-tf predict`, which does.")
         spec.check_length(spec.text.max_seq_length or 0)
         if text_pair:
@@ -172,6 +176,18 @@ class Problem(ABC):
     def report_sections(self, split: Split, outputs: Features) -> list[Section]:
         """More charts for report.html."""
         return []
+
+    def general_sections(self) -> list[Section]:
+        """The same, where they need no evaluation split."""
+        return []
+
+    def train_in_its_own_way(self, run: Run) -> "tuple[Evaluator, int] | None":
+        """The model and its step, from a recipe around the trainer. None asks for the usual single run or search."""
+        return None
+
+    def conclude(self, run: Run, evaluator: "Evaluator") -> Scores:
+        """The final scores. It may adjust the model first."""
+        return evaluator.scores()
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         raise NotImplementedError

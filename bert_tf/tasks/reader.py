@@ -111,7 +111,7 @@ class Reader(ABC):
     def read_splits(self) -> Splits:
         actions, options = self.actions, self.options
         evaluates = actions.do_eval or (actions.do_train and self.always_evaluates)
-        can_hold_out = actions.eval_file is None and actions.train_file is not None and options.eval_fraction > 0
+        can_hold_out = actions.eval_file is None and actions.train_file is not None and options.held_out_share > 0
         holds_out = can_hold_out and (evaluates or (actions.do_train and bool(options.given("eval_fraction"))))
         if actions.do_eval and actions.eval_file is None and not holds_out:
             raise InputError("`do_eval` needs `eval_file`, or a `train_file` to hold out a part of.")

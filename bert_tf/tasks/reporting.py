@@ -79,14 +79,14 @@ def report_fine_tuning(run: Run, evaluator: Evaluator, scores: Scores) -> None:
         scores=_headline_first(scores, problem.deciding_score),
         curves=training_charts(read_curves(run.folder), problem.deciding_score),
         search=_search(run),
+        sections=problem.general_sections(),
         overviews=problem.overviews,
         settings=settings_of(problem.spec, _trained_with(run), problem.actions, problem.options),
     )
     for split in problem.evals[:1]:
         outputs = evaluator.outputs(split)
-        report = dataclasses.replace(
-            report, findings=problem.findings(split, outputs), sections=problem.report_sections(split, outputs)
-        )
+        sections = [*problem.report_sections(split, outputs), *report.sections]
+        report = dataclasses.replace(report, findings=problem.findings(split, outputs), sections=sections)
     _write(run, report, problem.actions.do_train)
 
 

@@ -89,13 +89,14 @@ class Run:
                 f"{self.model_folder} holds other files, which the model would replace. Choose a new `output_dir`."
             )
 
-    def store(self, model: StoredModel) -> None:
+    def store(self, model: StoredModel, has_new_weights: bool = False) -> None:
         """Keeps other settings with the weights that the run already has, or has used."""
-        if self.finished:
+        if self.finished and not has_new_weights:
             return write_config(self.model_folder, model.spec)
-        if self.has_begun:
+        if self.has_begun and not self.finished:
             raise InputError(f"The run in {self.folder} has not finished, so it has no model to store settings with.")
-        self.check_model_folder_is_free()
+        if not self.finished:
+            self.check_model_folder_is_free()
         write_folder(self.model_folder, model.spec, model.tensors)
 
     def discard_checkpoints(self) -> None:

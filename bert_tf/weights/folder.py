@@ -1,5 +1,6 @@
 """Our model folder, which is the Hugging Face layout with our own settings under one key of `config.json`."""
 
+from bert_tf.weights.heads import SentenceClassifierHead
 import dataclasses
 import os
 from typing import Any
@@ -21,7 +22,7 @@ from data_prep.io.text_files import read_json_object
 from data_prep.records.manifest import check_format_version
 from data_prep.text.vocab import Vocab
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 STATE = "state.json"  # Only in a training checkpoint.
 
@@ -102,7 +103,8 @@ def write_settings_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
 
 def write_model_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
     family = family_of(spec.family)
-    main = {name: tensor for name, tensor in tensors.items() if not name.startswith(names.PROJECTION)}
+    in_modules = (names.PROJECTION, names.CLASSIFIER) if isinstance(spec.head, SentenceHead) else names.PROJECTION
+    main = {name: tensor for name, tensor in tensors.items() if not name.startswith(in_modules)}
     write_tensors(os.path.join(folder, WEIGHTS), family.write_tensors(main, family.architecture(spec)))
     write_settings_files(folder, spec, tensors)
 
@@ -144,8 +146,10 @@ def _labels(config: dict[str, Any], count: int) -> tuple[str, ...] | None:
 
 def _foreign_head(folder: str, config: dict[str, Any], tensors: Arrays, sentence: dict[str, Any]) -> Head:
     head = head_of_tensors(tensors, _architecture(config))
-    if not isinstance(head, ClassifierHead):
-        return head
+    return _with_stated_output(head, folder, config, sentence) if isinstance(head, ClassifierHead) else head
+
+
+def _with_stated_output(head: ClassifierHead, folder: str, config: dict[str, Any], sentence: dict[str, Any]) -> Head:
     output = next((ours for ours, theirs in _PROBLEM_TYPES.items() if config.get("problem_type") == theirs), "")
     if head.labels:
         return dataclasses.replace(head, output=output)
@@ -234,8 +238,16 @@ def _read_folder(folder: str, origin: str | None) -> StoredModel:
     tensors = _read_weights(folder, family, _architecture(content))
     head, text = _foreign_head(folder, content, tensors, sentence), _foreign_text(folder, config, sentence)
     task_settings: dict[str, Any] = {}
-    if modules := sentence_files.read_modules(folder):  # sentence-transformers may have saved other ones than ours.
+    is_own_classifier = own.get("head", {}).get("reads_vector", False)
+    is_reranker = sentence.get("model_type") == "CrossEncoder"
+    # The modules count for more than our key, since sentence-transformers may have saved other ones.
+    if modules := sentence_files.read_modules(folder, is_own_classifier or is_reranker):
         head, tensors = modules[0], tensors | modules[1]
+        if isinstance(head, SentenceClassifierHead) and is_own_classifier:
+            head = dataclasses.replace(head, output=own["head"]["output"], prompt_tokens=own["head"]["prompt_tokens"])
+            text, task_settings = own_keys.read_text(own["text"])
+        elif isinstance(head, ClassifierHead):
+            head, text = _with_stated_output(head, folder, content, sentence), dataclasses.replace(text, text_pair=True)
     elif own and (own_head := _own_head(own, head)):
         found, length = head, text.max_seq_length
         head = own_head

@@ -8,6 +8,7 @@ from bert_tf.model.config import Head
 from data_prep.io.console import InputError
 
 HEADLESS = "embedding"  # Any model can do this task.
+LAYER_NORM = "layer_norm"
 POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 
 
@@ -32,13 +33,34 @@ class SentenceHead(Head):
     task: str = HEADLESS
     pooling: str = "cls"
     normalize: bool = False
-    projections: tuple[tuple[int, str], ...] = ()  # Each is a dense layer's width and activation.
+    projections: tuple[tuple[int, str], ...] = ()  # Each is a width, and a dense layer's activation or LAYER_NORM.
     skips_prompt: bool = False  # Whether pooling leaves out the first `prompt_tokens`.
     prompt_tokens: int = 0
 
     @property
     def has_known_pooling(self) -> bool:
         return set(self.pooling.split("+")) <= set(POOLINGS)
+
+
+@dataclass(frozen=True)
+class SentenceClassifierHead(SentenceHead, ClassifierHead):
+    """A classifier that reads a sentence encoder's vector, and not BERT's pooler."""
+
+    task: str = "classification"
+    reads_vector: bool = True
+
+
+def _pooling_fields(head: SentenceHead) -> dict[str, Any]:
+    return {name: getattr(head, name) for name in vars(SentenceHead()) if name not in ("task", "labels")}
+
+
+def sentence_part(head: SentenceHead) -> SentenceHead:
+    """Without any classifier on top."""
+    return SentenceHead(**_pooling_fields(head))
+
+
+def classifier_on(head: SentenceHead, labels: tuple[str, ...]) -> SentenceClassifierHead:
+    return SentenceClassifierHead(labels=labels, **_pooling_fields(head))
 
 
 class HeadKind(NamedTuple):

@@ -4,15 +4,22 @@ import dataclasses
 from typing import Any
 
 from bert_tf.model.config import Head
-from bert_tf.weights.heads import HEADS, ClassifierHead, PreTrainingHead, SentenceHead, stored_name
+from bert_tf.weights.heads import (
+    HEADS,
+    ClassifierHead,
+    PreTrainingHead,
+    SentenceClassifierHead,
+    SentenceHead,
+    stored_name,
+)
 from bert_tf.weights.stored import ModelSpec, TextSettings
 
 # Each with what is written where the task has no such setting.
-_HEAD_KEYS = vars(PreTrainingHead()) | vars(SentenceHead()) | vars(ClassifierHead())
+_HEAD_KEYS = vars(PreTrainingHead()) | vars(SentenceHead()) | vars(ClassifierHead()) | {"reads_vector": False}
 _TASK_KEYS = {
     **{"doc_stride": 128, "max_query_length": 64, "max_answer_length": 30, "null_score_diff_threshold": None},
     **dict.fromkeys(["document_context", "cuts_marks", "cuts_unspaced"]),
-    **dict.fromkeys(["long_texts", "max_windows", "thresholds", "columns"]),
+    **dict.fromkeys(["long_texts", "max_windows", "thresholds", "columns", "sure_threshold", "is_calibrated"]),
 }
 
 
@@ -25,7 +32,7 @@ def text_keys(spec: ModelSpec) -> dict[str, Any]:
 
 
 def read_head(keys: dict[str, Any]) -> Head:
-    kind = HEADS[stored_name(keys["task"])].head_class
+    kind = SentenceClassifierHead if keys.get("reads_vector") else HEADS[stored_name(keys["task"])].head_class
     of_other_heads = _HEAD_KEYS.keys() - {each.name for each in dataclasses.fields(kind)}
     keys = keys | {"labels": tuple(keys["labels"]), "projections": tuple(map(tuple, keys.get("projections", ())))}
     return kind(**{name: value for name, value in keys.items() if name not in of_other_heads})

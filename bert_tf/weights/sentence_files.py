@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.model.names import PROJECTION
-from bert_tf.weights.heads import SentenceHead
+from bert_tf.model.names import CLASSIFIER, PROJECTION
+from bert_tf.weights.heads import LAYER_NORM, SentenceClassifierHead, SentenceHead, classifier_on
 from bert_tf.weights.settings_files import optional_json, warn_of_unknown
-from bert_tf.weights.stored import Arrays, ModelSpec
+from bert_tf.weights.stored import Arrays, ModelSpec, unnamed_labels
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError
@@ -44,6 +44,7 @@ _KNOWN = {
         "embedding_dimension",
     ),
     "Dense": ("in_features", "out_features", "bias", "activation_function", *_WIRING),
+    "LayerNorm": ("dimension",),
     "Normalize": _WIRING,
 }
 
@@ -69,38 +70,62 @@ def _pooling(settings: dict[str, Any]) -> str:
     return modes if isinstance(modes, str) else "+".join(modes)
 
 
-def read_modules(folder: str) -> tuple[SentenceHead, Arrays] | None:
-    """The head of a sentence encoder, and its projections' weights. None for any other folder."""
+def listed_modules(folder: str) -> list[dict[str, Any]]:
     path = os.path.join(folder, MODULES)
-    modules = parse_json(files.read_bytes(path), path)[1:] if files.is_file(path) else []
+    return parse_json(files.read_bytes(path), path) if files.is_file(path) else []
+
+
+def _layer(kind: str, settings: dict[str, Any], place: str) -> tuple[tuple[int, str], np.ndarray, np.ndarray]:
+    """A Dense or LayerNorm module: its entry among a head's `projections`, its weight and its bias."""
+    found = read_tensors(os.path.join(place, "model.safetensors"))
+    if kind == "LayerNorm":
+        return (settings["dimension"], LAYER_NORM), found["norm.weight"], found["norm.bias"]
+    width, activation = settings["out_features"], activation_named(settings.get("activation_function", "Tanh"), place)
+    return (width, activation), found["linear.weight"], found.get("linear.bias", np.zeros(width, np.float32))
+
+
+def read_modules(folder: str, ends_in_classifier: bool = False) -> tuple[SentenceHead, Arrays] | None:
+    """The head of a sentence encoder, and its weights. None for any other folder."""
+    modules = listed_modules(folder)[1:]
     if not modules:
         return None
     head = SentenceHead()
     tensors: Arrays = {}
     for module in modules:
         kind, place = module["type"].rpartition(".")[2], os.path.join(folder, module["path"])
-        if kind not in _KNOWN or head.normalize:  # The encoder can still be trained, or pooled as the options say.
-            return SentenceHead(pooling=f"its {kind} module"), {}
+        is_classifier = ends_in_classifier and kind == "Dense" and module is modules[-1]
+        if kind not in _KNOWN or (head.normalize and not is_classifier):
+            return SentenceHead(pooling=f"its {kind} module"), {}  # It can still be trained, or pooled otherwise.
         settings = optional_json(place, "config.json")
         warn_of_unknown(settings, _KNOWN[kind], place)
         if kind == "Pooling":
             if not settings:
                 raise InputError(f"{place} has no config.json. Fetch the model again.")
-            head = dataclasses.replace(
-                head, pooling=_pooling(settings), skips_prompt=settings.get("include_prompt") is False
-            )
-        elif kind == "Dense":
-            width, name = settings["out_features"], f"{PROJECTION}{len(head.projections)}"
-            found = read_tensors(os.path.join(place, "model.safetensors"))
-            tensors |= {
-                f"{name}.weight": found["linear.weight"],
-                f"{name}.bias": found.get("linear.bias", np.zeros(width, np.float32)),
-            }
-            activation = activation_named(settings.get("activation_function", "Tanh"), place)
-            head = dataclasses.replace(head, projections=(*head.projections, (width, activation)))
-        else:
+            skips_prompt = settings.get("include_prompt") is False
+            head = dataclasses.replace(head, pooling=_pooling(settings), skips_prompt=skips_prompt)
+        elif kind == "Normalize":
             head = dataclasses.replace(head, normalize=True)
+        else:
+            projection, weight, bias = _layer(kind, settings, place)
+            prefix = CLASSIFIER if is_classifier else f"{PROJECTION}{len(head.projections)}."
+            tensors |= {f"{prefix}weight": weight, f"{prefix}bias": bias}
+            if not is_classifier:
+                head = dataclasses.replace(head, projections=(*head.projections, projection))
+            elif projection[1] == "linear":
+                head = classifier_on(head, unnamed_labels(len(bias)))
+            else:
+                raise InputError(f"{place} gives its scores through {projection[1]}, which bert-tf lacks there.")
     return head, tensors
+
+
+def _written_layer(prefix: str, kind: str, tensors: Arrays) -> tuple[str, dict[str, Any], Arrays]:
+    """A module's class, settings and weights."""
+    weight, bias = tensors[f"{prefix}weight"], tensors[f"{prefix}bias"]
+    if kind == LAYER_NORM:
+        return "LayerNorm", {"dimension": len(weight)}, {"norm.weight": weight, "norm.bias": bias}
+    shape = {"in_features": weight.shape[1], "out_features": len(weight)}
+    settings = shape | {"bias": True, "activation_function": ACTIVATIONS[kind]}
+    return "Dense", settings, {"linear.weight": weight, "linear.bias": bias}
 
 
 def write_modules(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
@@ -113,25 +138,20 @@ def write_modules(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
     pooling |= {key: mode in modes for mode, key in _POOLINGS.items()}
     if _pooling(pooling) != head.pooling:  # Only the current layout has an order.
         pooling["pooling_mode"] = modes
-    parts = [("Pooling", pooling)]
-    for index, (width, activation) in enumerate(head.projections):
-        weights = {f"linear.{leaf}": tensors[f"{PROJECTION}{index}.{leaf}"] for leaf in ("weight", "bias")}
-        write_tensors(os.path.join(folder, f"{len(parts) + 1}_Dense", "model.safetensors"), weights)
-        shape = {"in_features": weights["linear.weight"].shape[1], "out_features": width}
-        parts.append(("Dense", shape | {"bias": True, "activation_function": ACTIVATIONS[activation]}))
+    parts: list[tuple[str, dict[str, Any], Arrays]] = [("Pooling", pooling, {})]
+    parts += [_written_layer(f"{PROJECTION}{at}.", kind, tensors) for at, (_, kind) in enumerate(head.projections)]
     if head.normalize:
-        parts.append(("Normalize", {}))
+        parts.append(("Normalize", {}, {}))
+    if isinstance(head, SentenceClassifierHead):
+        kind, settings, weights = _written_layer(CLASSIFIER, "linear", tensors)
+        parts.append((kind, settings | ({"module_output_name": "scores"} if text.text_pair else {}), weights))
     modules = [{"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}]
-    for index, (kind, settings) in enumerate(parts, 1):
-        modules.append(
-            {
-                "idx": index,
-                "name": str(index),
-                "path": f"{index}_{kind}",
-                "type": f"sentence_transformers.models.{kind}",
-            }
-        )
-        atomic.write_json(os.path.join(folder, f"{index}_{kind}", "config.json"), settings)
+    for index, (kind, settings, weights) in enumerate(parts, 1):
+        path = f"{index}_{kind}"
+        modules.append({"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"})
+        atomic.write_json(os.path.join(folder, path, "config.json"), settings)
+        if weights:
+            write_tensors(os.path.join(folder, path, "model.safetensors"), weights)
     atomic.write_json(os.path.join(folder, MODULES), modules)
     atomic.write_json(
         os.path.join(folder, TRANSFORMER), {"max_seq_length": text.max_seq_length or spec.config.max_length}

@@ -2,6 +2,7 @@
 
 import random
 import threading
+from collections.abc import Callable
 
 import keras
 import numpy as np
@@ -10,6 +11,7 @@ from bert_tf.model.config import GELU_TANH, BertConfig, Head
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.layers import BertLayer
 from bert_tf.model.names import BLOCKS, CLASSIFIER, part_of
+from bert_tf.weights.labels import matching_rows
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel
 from data_prep.io.console import InputError, note, some
 
@@ -35,18 +37,22 @@ def assign_tensors(model: BertLayer, tensors: Arrays) -> None:
             weight.assign(_reoriented(tensors[name], weight.name))
 
 
-def _with_matching_classifier(tensors: Arrays, old: Head, new: Head) -> Arrays:
-    """Drops a classifier that was trained for something else, and lines up one whose labels are in another order."""
-    others = {name: tensor for name, tensor in tensors.items() if not name.startswith(CLASSIFIER)}
-    if len(others) == len(tensors) or (old.task, old.num_outputs) != (new.task, new.num_outputs):
+def _with_matching_classifier(tensors: Arrays, old: Head, model: TaskModel, will_train: bool) -> Arrays:
+    """Drops a classifier that was trained for something else. Otherwise each label that stays keeps its row."""
+    new, others = model.head, {name: tensor for name, tensor in tensors.items() if not name.startswith(CLASSIFIER)}
+    if len(others) == len(tensors) or old.task != new.task or bool(old.labels) != bool(new.labels):
         return others
-    old_labels, new_labels = ([label.casefold() for label in head.labels] for head in (old, new))
-    if old_labels != new_labels and sorted(old_labels) == sorted(new_labels):
-        order = [old_labels.index(label) for label in new_labels]
-        return others | {name: tensors[name][order] for name in tensors.keys() - others.keys()}
-    if new_labels not in (old_labels, [label.removeprefix("label_") for label in old_labels]):
-        note(f"The model's labels ({some(list(old.labels), 5)}) stand, in order, for {some(list(new.labels), 5)}.")
-    return tensors
+    if not new.labels:
+        return tensors
+    rows = matching_rows(old.labels, new.labels, will_train)
+    kept = [at for at, row in enumerate(rows) if row is not None]
+    head = {name: weight for name, weight in model.named_weights().items() if name.startswith(CLASSIFIER)}
+    if not kept or any(tensors[name].shape[1:] != _stored_shape(weight)[1:] for name, weight in head.items()):
+        return others
+    for name, weight in head.items():
+        others[name] = _reoriented(weight.numpy(), weight.name).copy()
+        others[name][kept] = tensors[name][[row for row in rows if row is not None]]
+    return others
 
 
 def _check_encoder(source: StoredModel, shapes: dict[str, tuple[int, ...]]) -> None:
@@ -67,7 +73,11 @@ def _check_encoder(source: StoredModel, shapes: dict[str, tuple[int, ...]]) -> N
 
 
 def new_model(
-    kind: type[TaskModel], config: BertConfig, head: Head, precision: str = "float32", seed: int = 0
+    kind: Callable[[BertConfig, Head, str], TaskModel],
+    config: BertConfig,
+    head: Head,
+    precision: str = "float32",
+    seed: int = 0,
 ) -> TaskModel:
     """Keras seeds each new weight from Python's generator, which the caller gets back as it was."""
     with _SEEDING:
@@ -95,7 +105,7 @@ def load_weights(model: TaskModel, spec: ModelSpec, source: StoredModel, will_tr
 
     shapes = {name: _stored_shape(weight) for name, weight in model.named_weights().items()}
     _check_encoder(source, shapes)
-    tensors = _with_matching_classifier(source.tensors, source.spec.head, spec.head)
+    tensors = _with_matching_classifier(source.tensors, source.spec.head, model, will_train)
     parts = list(dict.fromkeys(sorted(map(part_of, shapes), key=lambda part: part != "encoder")))
     unfit = {part_of(name) for name, shape in shapes.items() if name not in tensors or tensors[name].shape != shape}
     new = [part for part in parts if part in unfit]
@@ -103,6 +113,8 @@ def load_weights(model: TaskModel, spec: ModelSpec, source: StoredModel, will_tr
     reason = ""
     if "classifier head" in new and f"{CLASSIFIER}weight" in source.tensors:
         reason = f" (its own is for {old_head.task} with {old_head.num_outputs} outputs, not {spec.head.num_outputs})"
+        if (old_head.task, old_head.num_outputs) == (spec.head.task, spec.head.num_outputs):
+            reason = f" (its own has other labels: {some(list(old_head.labels), 5)})"
     if new and not will_train:
         raise InputError(
             f"{source.origin} has no trained {' or '.join(new)}{reason}. Train it first with `do_train`, "

@@ -9,7 +9,7 @@ from bert_tf.serving.options import Exporting
 from bert_tf.serving.pipeline import Servable
 from bert_tf.serving.runtimes import HF_INPUTS
 from bert_tf.weights.folder import write_settings_files
-from bert_tf.weights.heads import SentenceHead
+from bert_tf.weights.heads import HEADLESS
 from bert_tf.weights.transfer import tensors_of
 
 
@@ -24,7 +24,7 @@ def write(servable: Servable, folder: str, options: Exporting) -> str:
         if "masked_lm_positions" in own:  # Those tools take every position's logits.
             positions = tf.cumsum(tf.ones_like(features["input_ids"]), axis=1, exclusive=True)
             return {"logits": model(features | {"masked_lm_positions": positions}, mode=Mode())["masked_lm_logits"]}
-        if isinstance(spec.head, SentenceHead):  # They pool by themselves.
+        if spec.head.task == HEADLESS:  # They pool by themselves.
             return model(features, mode=Mode(), with_states=True)
         return model(features, mode=Mode())
 

@@ -29,7 +29,7 @@ class ClassAnswerer(Answerer):
 
     def __call__(self, requests: Sequence[Record], batch_size: int) -> list[Record]:
         settings = self.spec.settings(ClassifierSettings)
-        target = target_of(self.spec.head_as(ClassifierHead), settings.thresholds)
+        target = target_of(self.spec.head_as(ClassifierHead), settings)
         if settings.long_texts != "windows":
             rows = self.outputs(self.truncated(requests, keeps_tail=settings.long_texts == "head_tail"), batch_size)
             return [target.answer(row["logits"]) for row in rows]

@@ -1,5 +1,6 @@
 """Scores of predicted against true values. The libraries take a second to import, so that waits until needed."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -33,3 +34,16 @@ def best_threshold(true: np.ndarray, probabilities: np.ndarray) -> float:
     precision, recall, thresholds = metrics.precision_recall_curve(true, probabilities)
     best = int((precision * recall / np.maximum(precision + recall, 1e-12))[:-1].argmax())
     return float(thresholds[best] + (thresholds[best - 1] if best else 0)) / 2
+
+
+def interval(name: str, score_of: Callable[[np.ndarray], float], count: int) -> tuple[float, float]:
+    """The 95% interval of a score on `count` rows: Wilson's for an accuracy, and else by the bootstrap."""
+    import scipy.stats
+
+    if name == "accuracy":
+        right = round(score_of(np.arange(count)) * count)
+        low, high = scipy.stats.binomtest(right, count).proportion_ci(method="wilson")
+    else:
+        resamples = np.random.default_rng(0).integers(count, size=(200, count))
+        low, high = np.quantile(list(map(score_of, resamples)), [0.025, 0.975])
+    return float(low), float(high)

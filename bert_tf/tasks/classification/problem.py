@@ -57,8 +57,9 @@ class Classification(Problem):
         return self.target.teacher_losses(targets["logits"], outputs["logits"])
 
     def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
+        prompt, examples = self.spec.text.prompt, split.examples
         return classification_features(
-            split.examples,
+            [each._replace(text=prompt + each.text) for each in examples] if prompt else examples,
             self.labels,
             self.tokenizer,
             self.length,

@@ -41,11 +41,13 @@ class TableReader(Reader):
             raise InputError(
                 "Pass `do_train`, `do_eval` or `do_predict`. To only export a model, use `bert-tf export`."
             )
+        if options.few_shot and not actions.do_train:
+            raise InputError("`few_shot` is a way to train. Add `do_train`, or leave it out.")
         if options.skip_labels and options.multi_label:
             raise InputError("`skip_labels` is for rows with one label, not for `multi_label`.")
         if not actions.do_train:
             own = self.trained_spec("classification", "classifier")
-            self.target = target_of(own.head_as(ClassifierHead), own.settings(ClassifierSettings).thresholds)
+            self.target = target_of(own.head_as(ClassifierHead), own.settings(ClassifierSettings))
         splits = super().read_splits()
         if options.tune_thresholds and not (isinstance(self.target, SeveralLabels) and splits.evals):
             raise InputError("`tune_thresholds` needs `multi_label`, and rows to evaluate.")

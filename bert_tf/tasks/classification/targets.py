@@ -12,6 +12,7 @@ from bert_tf.lazy import ops, tf
 from bert_tf.serving.answerer import log_sum_exp, softmax
 from bert_tf.tasks.classification.metrics import best_threshold, metric
 from bert_tf.tasks.classification.options import ClassificationOptions
+from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.training.objective import Objective, Tensor, Tensors, one_weight_each, softened_divergence
 from bert_tf.weights.heads import ClassifierHead
 from data_prep.datasets import user_data
@@ -96,8 +97,31 @@ class Target(ABC):
         """The same for all rows, in the serving graph."""
 
 
+@dataclass(frozen=True)
 class Categorical(Target):
-    """The two kinds whose answers are labels."""
+    """The two kinds whose answers are labels. With a `sure_threshold`, answers say whether they are sure."""
+
+    sure_threshold: float | None = None
+
+    @abstractmethod
+    def confidence(self, logits: np.ndarray) -> np.ndarray:
+        """[rows]: the probability that the whole answer is right."""
+
+    @abstractmethod
+    def log_loss(self, true: np.ndarray, logits: np.ndarray, smoothing: float) -> float:
+        """The mean cross-entropy, where that share of each row's label is moved to the wrong answers."""
+
+    def is_right(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        return (self.predicted(logits) == true).reshape(len(true), -1).all(axis=1)
+
+    def is_sure(self, logits: np.ndarray) -> np.ndarray:
+        return self.confidence(logits) > np.float32(self.sure_threshold)
+
+    def _sureness(self, logits: np.ndarray) -> Record:
+        return {} if self.sure_threshold is None else {"is_sure": self.is_sure(logits).tolist()}
+
+    def _sureness_in_graph(self, confidence: Tensor) -> Tensors:
+        return {} if self.sure_threshold is None else {"is_sure": confidence > self.sure_threshold}
 
     def _pooled(self, logits: Tensor, weights: Tensor, count: Tensor) -> Tensor:
         """A soft maximum, so that one sure window decides."""
@@ -108,7 +132,8 @@ class Categorical(Target):
 
     def _probability_columns(self, logits: np.ndarray) -> Columns:
         columns = self.values(logits).T.tolist()
-        return {f"probability_{name}": column for name, column in zip(self.names, columns, strict=True)}
+        named = {f"probability_{name}": column for name, column in zip(self.names, columns, strict=True)}
+        return self._sureness(logits) | named
 
     @abstractmethod
     def balanced_objective(self, labels: Sequence[Any]) -> Objective:
@@ -148,6 +173,15 @@ class Classes(Categorical):
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         return logits.argmax(axis=1)
 
+    def confidence(self, logits: np.ndarray) -> np.ndarray:
+        return self.values(logits).max(axis=-1)
+
+    def log_loss(self, true: np.ndarray, logits: np.ndarray, smoothing: float) -> float:
+        losses = log_sum_exp(logits)[:, None] - logits
+        own = losses[np.arange(len(true)), true]
+        others = (losses.sum(axis=1) - own) / (logits.shape[1] - 1)
+        return float(np.mean((1 - smoothing) * own + smoothing * others))
+
     def wrong_confidence(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
         return self.values(logits).max(axis=1) * (self.predicted(logits) != true)
 
@@ -156,10 +190,13 @@ class Classes(Categorical):
         return {"predicted_label": labels, **self._probability_columns(logits)}
 
     def answer(self, logits: np.ndarray) -> Record:
-        return {"label": self.names[logits.argmax()], "probabilities": self.values(logits).tolist()}
+        answer = {"label": self.names[logits.argmax()], "probabilities": self.values(logits).tolist()}
+        return answer | self._sureness(logits)
 
     def answers(self, logits: Tensor) -> Tensors:
-        return {"label": tf.gather(self.names, tf.argmax(logits, axis=1)), "probabilities": tf.nn.softmax(logits)}
+        probabilities = tf.nn.softmax(logits)
+        answers = {"label": tf.gather(self.names, tf.argmax(logits, axis=1)), "probabilities": probabilities}
+        return answers | self._sureness_in_graph(tf.reduce_max(probabilities, axis=1))
 
 
 @dataclass(frozen=True)
@@ -209,6 +246,14 @@ class SeveralLabels(Categorical):
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         return self.values(logits) > np.array(self.thresholds or 0.5)
 
+    def confidence(self, logits: np.ndarray) -> np.ndarray:
+        probabilities = self.values(logits)
+        return np.where(self.predicted(logits), probabilities, 1 - probabilities).prod(axis=-1)
+
+    def log_loss(self, true: np.ndarray, logits: np.ndarray, smoothing: float) -> float:
+        wanted = np.abs(true - smoothing / logits.shape[1])
+        return float(np.mean(np.logaddexp(0, logits) - wanted * logits))
+
     def tuned(self, true: np.ndarray, logits: np.ndarray) -> "SeveralLabels":
         """With each label's threshold of the best F1 on these rows."""
         return replace(self, thresholds=list(map(best_threshold, true.T, self.values(logits).T)))
@@ -221,12 +266,15 @@ class SeveralLabels(Categorical):
         return {"predicted_labels": labels, **self._probability_columns(logits)}
 
     def answer(self, logits: np.ndarray) -> Record:
-        return {"labels": list(self.shown(self.predicted(logits))), "probabilities": self.values(logits).tolist()}
+        answer = {"labels": list(self.shown(self.predicted(logits))), "probabilities": self.values(logits).tolist()}
+        return answer | self._sureness(logits)
 
     def answers(self, logits: Tensor) -> Tensors:
         probabilities = tf.sigmoid(logits)
-        labels = tf.where(probabilities > (self.thresholds or 0.5), self.names, "")
-        return {"labels": labels, "probabilities": probabilities}
+        given = probabilities > (self.thresholds or 0.5)
+        confidence = tf.reduce_prod(tf.where(given, probabilities, 1 - probabilities), axis=1)
+        answers = {"labels": tf.where(given, self.names, ""), "probabilities": probabilities}
+        return answers | self._sureness_in_graph(confidence)
 
 
 class Number(Target):
@@ -295,12 +343,12 @@ class SeveralNumbers(Target):
         return {"scores": logits}
 
 
-def target_of(head: ClassifierHead, thresholds: list[float] | None = None) -> Target:
+def target_of(head: ClassifierHead, settings: ClassifierSettings = ClassifierSettings()) -> Target:  # noqa: B008
     if not head.labels:
         return Number(output=head.output)
     if head.output == SeveralLabels.output:
-        return SeveralLabels(head.labels, thresholds=thresholds)
-    return SeveralNumbers(head.labels) if head.output else Classes(head.labels)
+        return SeveralLabels(head.labels, sure_threshold=settings.sure_threshold, thresholds=settings.thresholds)
+    return SeveralNumbers(head.labels) if head.output else Classes(head.labels, sure_threshold=settings.sure_threshold)
 
 
 def learn_target(table: Table, columns: ColumnNames, options: ClassificationOptions) -> Target:

@@ -1,20 +1,22 @@
 import tensorflow as tf
 from keras import ops
 
+from bert_tf.model.config import BertConfig, Head
 from bert_tf.model.encoder import Mode
-from bert_tf.model.heads import SequenceClassifier, one_by_one
-from bert_tf.model.kernels import Tensors
+from bert_tf.model.heads import SequenceClassifier, TaskModel, one_by_one
+from bert_tf.model.kernels import Tensor, Tensors
 from bert_tf.serving import limits
 from bert_tf.serving.pipeline import Pipeline, Segment, slide
 from bert_tf.serving.text.tokens import count_by, spread
+from bert_tf.tasks.classification.confident import ConfidentTable
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import (
     Target,
     target_of,
 )
-from bert_tf.tasks.classification.user_table import UserTable
 from bert_tf.tasks.problem import Task
-from bert_tf.weights.heads import ClassifierHead
+from bert_tf.tasks.sentence_model import SentenceModel
+from bert_tf.weights.heads import ClassifierHead, SentenceClassifierHead
 from data_prep.datasets.texts import head_size, window_stride
 
 
@@ -31,6 +33,31 @@ class TextClassifier(SequenceClassifier):
         return {"logits": target_of(self.head).over_windows(logits, real)}
 
 
+class VectorClassifier(SentenceModel, TextClassifier):
+    """The classifier of few-shot and zero-shot models."""
+
+    head: SentenceClassifierHead
+    uses_pooler = False
+
+    def build_head(self) -> None:
+        SentenceModel.build_head(self)
+        self.classifier = self.dense("classifier", self.vector_size, self.head.num_outputs)
+
+    def summary_states(self, features: Tensors, mode: Mode) -> Tensor:
+        return self.vectors(features, mode)
+
+    def dropped(self, states: Tensor, mode: Mode) -> Tensor:
+        return states
+
+    def with_vectors(self, features: Tensors, *, mode: Mode) -> Tensors:
+        vectors = self.vectors(features, mode)
+        return {"vectors": vectors, "logits": ops.cast(self.classifier(vectors), "float32")}
+
+
+def _classifier(config: BertConfig, head: Head, precision: str) -> TaskModel:
+    return (VectorClassifier if isinstance(head, SentenceClassifierHead) else TextClassifier)(config, head, precision)
+
+
 class Classifier(Pipeline):
     @property
     def settings(self) -> ClassifierSettings:
@@ -38,7 +65,7 @@ class Classifier(Pipeline):
 
     @property
     def target(self) -> Target:
-        return target_of(self.spec.head_as(ClassifierHead), self.settings.thresholds)
+        return target_of(self.spec.head_as(ClassifierHead), self.settings)
 
     @property
     def example(self) -> dict[str, list]:
@@ -76,4 +103,4 @@ class Classifier(Pipeline):
         return self.target.answers(self._logits(self.prompted(text), text_pair))
 
 
-TASK = Task(TextClassifier, UserTable, Classifier)
+TASK = Task(_classifier, ConfidentTable, Classifier)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bert_tf.tasks.classification.label_names import sentence_spec
 from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.classification.problem import Classification
 from bert_tf.tasks.classification.reader import TableReader
@@ -21,7 +22,7 @@ from bert_tf.tasks.reader import Split
 from bert_tf.training.objective import Objective
 from bert_tf.training.run import Run
 from bert_tf.training.train import Result
-from bert_tf.weights.heads import ClassifierHead
+from bert_tf.weights.heads import ClassifierHead, SentenceClassifierHead, SentenceHead, classifier_on
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.datasets.user_data import ColumnNames
 from data_prep.io import files
@@ -56,11 +57,27 @@ class UserTable(Classification):
             outputs += [os.path.join(folder, _MISTAKES)] if self.train or self.evals else []
             files.check_outputs(outputs, [table.source.name for table in tables])
 
+    @property
+    def reads_pairs(self) -> bool:
+        return self.reader.columns.text_pair_column is not None
+
+    def _with_sentence_head(self, spec: ModelSpec) -> ModelSpec:
+        """A few-shot run reads the sentence encoder's vector, and so does a later run that goes on from its model."""
+        if self.options.few_shot and self.reads_pairs:
+            raise InputError("`few_shot` is for single texts, but these are pairs.")
+        goes_on = isinstance(self.source.spec.head, SentenceClassifierHead) and not self.options.bilstm_layers
+        if not self.actions.do_train or not (self.options.few_shot or goes_on):
+            return spec
+        encoder = sentence_spec(self.source) if self.options.few_shot else self.source.spec
+        spec = dataclasses.replace(spec, head=classifier_on(encoder.head_as(SentenceHead), self.target.names))
+        return spec.with_text(prompts=encoder.text.prompts, prompt_name=encoder.text.prompt_name)
+
     def describe(self) -> ModelSpec:
         self._check_outputs()
         self.target, self.metrics = self.reader.target, self.reader.target.metrics
-        options, is_pair = self.options, self.reader.columns.text_pair_column is not None
-        spec = self.spec_with(self.target.names, text_pair=is_pair).with_head(output=self.target.output)
+        options, is_pair = self.options, self.reads_pairs
+        spec = self._with_sentence_head(self.spec_with(self.target.names, text_pair=is_pair))
+        spec = spec.with_head(output=self.target.output)
         own = ClassifierSettings() if is_pair else self.source.spec.settings(ClassifierSettings)
         reading = self.given_or_kept(long_texts=own.long_texts)
         reading |= self.given_or_kept(max_windows=own.max_windows if reading.get("long_texts") == "windows" else None)
@@ -86,7 +103,7 @@ class UserTable(Classification):
         if thresholds:
             by_label = dict(zip(map(str.casefold, source.spec.head.labels), thresholds, strict=False))
             thresholds = [by_label.get(label.casefold(), 0.5) for label in self.labels]
-        other.target = target_of(spec.head_as(ClassifierHead), thresholds)
+        other.target = target_of(spec.head_as(ClassifierHead), ClassifierSettings(thresholds=thresholds))
         return other
 
     @cached_property
@@ -97,13 +114,14 @@ class UserTable(Classification):
 
     @property
     def loss_settings(self) -> dict[str, Any]:
-        return {"class_weight": self.options.class_weight}
+        return {"class_weight": self.options.class_weight, "few_shot": self.options.few_shot}
 
     @property
     def record_settings(self) -> dict[str, Any]:
         return super().record_settings | {
             "long_texts": self.settings.long_texts,
             "max_windows": self.settings.max_windows,
+            "prompt": self.spec.text.prompt,
         }
 
     def advice_on_truncation(self) -> str:

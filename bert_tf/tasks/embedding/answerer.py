@@ -1,7 +1,7 @@
 import dataclasses
 
 from bert_tf.serving.answerer import Answerer
-from bert_tf.weights.heads import SentenceHead
+from bert_tf.weights.heads import SentenceHead, sentence_part
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io.console import InputError
 from data_prep.options import Options
@@ -15,7 +15,7 @@ def with_prompt_tokens(spec: ModelSpec) -> ModelSpec:
 class VectorAnswerer(Answerer):
     @classmethod
     def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
-        head = dataclasses.replace(spec.head_as(SentenceHead), **options.given("pooling", "normalize"))
+        head = dataclasses.replace(sentence_part(spec.head_as(SentenceHead)), **options.given("pooling", "normalize"))
         if options.given("pooling") and head.projections:
             raise InputError("`pooling` cannot change in a model whose Dense module was trained on its own.")
         if not head.has_known_pooling:

@@ -5,7 +5,7 @@ from typing import Any
 
 from bert_tf.model import names
 from bert_tf.model.config import BertConfig
-from bert_tf.weights.heads import HEADS, PreTrainingHead
+from bert_tf.weights.heads import HEADS, PreTrainingHead, SentenceHead
 from bert_tf.weights.stored import Arrays, ModelSpec
 from data_prep.io.console import InputError
 
@@ -46,6 +46,8 @@ class Bert:
         return values | {"model_type": self.model_type, "is_decoder": config.causal}
 
     def architecture(self, spec: ModelSpec) -> str:
+        if isinstance(spec.head, SentenceHead):  # Any classifier on it is a module of sentence-transformers.
+            return f"{self.class_name}Model"
         if not isinstance(spec.head, PreTrainingHead) or spec.head.next_sentence:
             return self.class_name + HEADS[spec.head.task].architecture
         return self.class_name + ("LMHeadModel" if spec.config.causal else "ForMaskedLM")

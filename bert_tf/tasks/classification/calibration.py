@@ -1,0 +1,113 @@
+"""Temperature scaling (Guo et al., 2017), and the confidence above which answers are right often enough."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+
+from bert_tf.report.content import Chart, Section, Series
+from bert_tf.tasks.classification.targets import Categorical
+from bert_tf.training.scores import Scores
+
+_BINS, _FOLDS, _CURVE_POINTS = 10, 5, 100
+_LOG_TEMPERATURES = -4.0, 4.0
+
+
+class Calibration(NamedTuple):
+    """Logits are divided by the `temperature`. An answer is sure if its confidence is then above the threshold."""
+
+    temperature: float
+    sure_threshold: float | None
+
+
+class Outcomes(NamedTuple):
+    """For each row, under a calibration that was fitted on other rows."""
+
+    confidence: np.ndarray
+    is_right: np.ndarray
+    is_sure: np.ndarray | None
+
+
+def fit_temperature(target: Categorical, true: np.ndarray, logits: np.ndarray) -> tuple[float, float]:
+    """The temperature with the lowest loss, and that loss.
+
+    The labels are smoothed by one row's worth, as in Platt's method. Else a few rows that are all right would
+    send the temperature to 0.
+    """
+    smoothing = 1 / (len(true) + 2)
+    best = scipy.optimize.minimize_scalar(
+        lambda log: target.log_loss(true, logits / np.exp(log), smoothing), bounds=_LOG_TEMPERATURES, method="bounded"
+    )
+    return float(np.exp(best.x)), float(best.fun)
+
+
+def sure_threshold(confidence: np.ndarray, is_right: np.ndarray, min_precision: float) -> float:
+    """The lowest confidence above which that share is right, counting one more wrong row. With none it is 1."""
+    order = np.argsort(-confidence, kind="stable")
+    ranked = confidence[order].astype(np.float64)
+    precisions = np.cumsum(is_right[order]) / (np.arange(len(order)) + 2)
+    following = np.append(ranked[1:], ranked[-1] - 1e-6)
+    enough = np.flatnonzero((precisions >= min_precision) & (following < ranked))
+    # Halfway to the next row, so that rounding in another batch cannot move one across it.
+    return float(ranked[enough[-1]] + following[enough[-1]]) / 2 if len(enough) else 1.0
+
+
+def fit(target: Categorical, true: np.ndarray, logits: np.ndarray, min_precision: float | None) -> Calibration:
+    temperature, _ = fit_temperature(target, true, logits)
+    if min_precision is None:
+        return Calibration(temperature, None)
+    confidence = target.confidence(logits / temperature)
+    return Calibration(temperature, sure_threshold(confidence, target.is_right(true, logits), min_precision))
+
+
+def outcomes(target: Categorical, true: np.ndarray, logits: np.ndarray) -> Outcomes:
+    """Of logits that are calibrated already, on rows that are new to that calibration."""
+    is_sure = None if target.sure_threshold is None else target.is_sure(logits)
+    return Outcomes(target.confidence(logits), target.is_right(true, logits), is_sure)
+
+
+def cross_fitted(target: Categorical, true: np.ndarray, logits: np.ndarray, min_precision: float | None) -> Outcomes:
+    """For the rows that a calibration is fitted on: each fifth is judged by a fit on the other four."""
+    folds = np.random.default_rng(0).permutation(len(true)) % _FOLDS
+    confidence, is_sure = np.zeros(len(true)), np.zeros(len(true), bool)
+    for own in (folds == fold for fold in np.unique(folds)):
+        fitted = fit(target, true[~own], logits[~own], min_precision)
+        confidence[own] = target.confidence(logits[own] / fitted.temperature)
+        is_sure[own] = confidence[own] > (fitted.sure_threshold or 0)
+    return Outcomes(confidence, target.is_right(true, logits), None if min_precision is None else is_sure)
+
+
+def _bins(found: Outcomes) -> list[tuple[float, float, int]]:
+    """The mean confidence, the share right and the count, for each tenth of the confidences' range that has rows."""
+    bins = np.minimum((found.confidence * _BINS).astype(int), _BINS - 1)
+    members = [bins == each for each in np.unique(bins)]
+    return [(float(found.confidence[own].mean()), float(found.is_right[own].mean()), int(own.sum())) for own in members]
+
+
+def scores_of(found: Outcomes) -> Scores:
+    """`eval_ece` is the expected calibration error."""
+    gaps = sum(abs(confidence - right) * count for confidence, right, count in _bins(found))
+    scores = {"eval_ece": gaps / len(found.confidence)}
+    if found.is_sure is not None:
+        scores["eval_coverage"] = float(found.is_sure.mean())
+        scores["eval_sure_accuracy"] = float(found.is_right[found.is_sure].mean()) if found.is_sure.any() else 0.0
+    return scores
+
+
+def section_of(found: Outcomes) -> Section:
+    reliability = Series("answers", [(confidence, right) for confidence, right, _ in _bins(found)])
+    diagonal = Series("calibrated", [(0.0, 0.0), (1.0, 1.0)], "guide")
+    right_so_far = np.cumsum(found.is_right[np.argsort(-found.confidence, kind="stable")])
+    counts = np.unique(np.linspace(1, len(right_so_far), _CURVE_POINTS).astype(int))
+    series = [Series("surest first", [(float(n / len(right_so_far)), float(right_so_far[n - 1] / n)) for n in counts])]
+    if found.is_sure is not None and found.is_sure.any():
+        scores = scores_of(found)
+        series.append(Series("sure answers", [(scores["eval_coverage"], scores["eval_sure_accuracy"])], "dots"))
+    return Section(
+        "Confidence",
+        "No row here is judged by a temperature or a threshold that was fitted on it.",
+        [
+            Chart("Reliability", "confidence", "share right", [reliability, diagonal]),
+            Chart("Precision against coverage", "share answered", "share right", series),
+        ],
+    )

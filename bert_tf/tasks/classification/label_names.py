@@ -1,0 +1,77 @@
+"""Labels' names as texts: more examples for a few-shot run, and the only ones for a classifier with none."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from bert_tf.model.names import CLASSIFIER
+from bert_tf.tasks.classification.targets import Categorical, Classes
+from bert_tf.tasks.embedding.answerer import with_prompt_tokens
+from bert_tf.weights.heads import SentenceHead, classifier_on, sentence_part
+from bert_tf.weights.stored import ModelSpec, StoredModel
+from data_prep.datasets.texts import Example
+from data_prep.io.console import InputError, warn
+from data_prep.io.text_files import read_json_object
+
+_SCALE = 20.0  # Of cosines, as in sentence-transformers' training.
+_RECOMMENDED = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def as_text(label: str) -> str:
+    """card_arrival, card-arrival and cardArrival all become words."""
+    return re.sub(r"[_\-\s]+|(?<=[a-z])(?=[A-Z])", " ", label).strip()
+
+
+def _has_words(label: str) -> bool:
+    return any(map(str.isalpha, label.removeprefix("LABEL_")))
+
+
+def name_examples(target: Categorical) -> list[Example]:
+    """None where the labels are only numbers."""
+    if not all(map(_has_words, target.names)):
+        return []
+    if isinstance(target, Classes):
+        return [Example(as_text(name), label=name) for name in target.names]
+    return [Example(as_text(name), label=tuple(float(name == each) for each in target.names)) for name in target.names]
+
+
+def sentence_spec(source: StoredModel) -> ModelSpec:
+    """The source as a sentence encoder with vectors of length 1: by its own pooling, or else by the mean."""
+    spec = source.spec
+    if isinstance(spec.head, SentenceHead) and spec.text.max_seq_length and source.length_is_known:
+        head = sentence_part(spec.head)
+    else:
+        warn(f"{source.origin} is no sentence encoder. One such as {_RECOMMENDED} does far better with few examples.")
+        head = SentenceHead(pooling="mean")
+    if not head.has_known_pooling:
+        raise InputError(f"{source.origin} pools by {head.pooling}, which bert-tf lacks.")
+    spec = dataclasses.replace(spec, head=dataclasses.replace(head, normalize=True), task_settings={})
+    return with_prompt_tokens(spec.with_text(text_pair=False))
+
+
+def _descriptions(labels: Any) -> dict[str, str]:
+    if isinstance(labels, str):
+        labels = read_json_object(labels) if labels.endswith(".json") else [name.strip() for name in labels.split(",")]
+    if not isinstance(labels, Iterable):
+        raise InputError("`labels` must be a list of names, or a dict with a description for each.")
+    names = list(labels)
+    texts = list(labels.values()) if isinstance(labels, Mapping) else names
+    if not all(isinstance(text, str) and _has_words(text) for text in texts):
+        raise InputError("Each of the `labels` needs words: a name, or in a dict, a description.")
+    if len(set(map(str, names))) != len(names) or len(names) < 2:
+        raise InputError("`labels` needs two or more names, all different.")
+    return dict(zip(map(str, names), texts if isinstance(labels, Mapping) else map(as_text, names), strict=True))
+
+
+def zero_shot(source: StoredModel, labels: Any, embed: Callable[[StoredModel, list[str]], np.ndarray]) -> StoredModel:
+    """A classifier whose logits are a text's scaled cosines to the labels' names or descriptions."""
+    descriptions, spec = _descriptions(labels), sentence_spec(source)
+    if source.spec.head.labels:
+        warn(f"`labels` replaces the trained classifier of {source.origin}, which is not used.")
+    vectors = embed(dataclasses.replace(source, spec=spec), list(descriptions.values()))
+    weights = {f"{CLASSIFIER}weight": _SCALE * vectors, f"{CLASSIFIER}bias": np.zeros(len(vectors), np.float32)}
+    spec = dataclasses.replace(spec, head=classifier_on(spec.head_as(SentenceHead), tuple(descriptions)))
+    return dataclasses.replace(source, spec=spec, tensors=source.tensors | weights)

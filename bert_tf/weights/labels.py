@@ -1,0 +1,40 @@
+"""Which row of a trained classifier belongs to each label of a new one."""
+
+from collections.abc import Sequence
+
+from data_prep.io.console import InputError, note, some, warn
+
+
+def _key(label: str) -> str:
+    return label.casefold().removeprefix("label_")
+
+
+def _are_numbers(labels: Sequence[str]) -> bool:
+    return all(_key(label).isdecimal() for label in labels)
+
+
+def _pair_by_position(old: Sequence[str], new: Sequence[str]) -> bool:
+    """One side merely numbers its labels. LABEL_0 is a position, even beside data whose classes count from 1."""
+    if len(old) != len(new) or sorted(map(_key, old)) == sorted(map(_key, new)):
+        return False
+    is_unnamed = all(label.startswith("LABEL_") for label in old)
+    return is_unnamed or _are_numbers(old) != _are_numbers(new)
+
+
+def matching_rows(old: Sequence[str], new: Sequence[str], will_train: bool) -> list[int | None]:
+    """For each new label, its place among the old ones, or None. It says which labels stay, come and go."""
+    if _pair_by_position(old, new):
+        say = note if list(map(_key, old)) == list(map(str, range(len(old)))) and _are_numbers(new) else warn
+        say(f"The model's labels ({some(list(old), 5)}) stand, in order, for {some(list(new), 5)}.")
+        return list(range(len(new)))
+    places = {_key(label): at for at, label in enumerate(old)} | {label: at for at, label in enumerate(old)}
+    rows = [places.get(label, places.get(_key(label))) for label in new]
+    kept = [label for label, row in zip(new, rows, strict=True) if row is not None]
+    added = [label for label in new if label not in kept]
+    dropped = [label for at, label in enumerate(old) if at not in rows]
+    if added and not will_train:
+        raise InputError(f"The model has no label {added[0]!r}, only {some(list(old), 8)}. Train it with `do_train`.")
+    if kept and (added or dropped):
+        groups = {"keep their weights": kept, "are new": added, "are dropped": dropped}
+        note(" ".join(f"Labels that {verb}: {some(labels, 8)}." for verb, labels in groups.items() if labels))
+    return rows

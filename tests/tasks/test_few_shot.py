@@ -1,0 +1,194 @@
+"""Few examples or none, confidence, labels that change, and the scikit-learn estimator."""
+
+import pickle
+
+import numpy as np
+import pandas
+import pytest
+from helpers import FIT, NEW_MODEL, TINY, alike, data, hub, model_bytes, scores, weights
+from samples import ROWS
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+
+import bert_tf
+from bert_tf.tasks.classification import calibration, few_shot
+from bert_tf.tasks.classification.linear_head import FrozenRows, deal_folds
+from bert_tf.tasks.classification.targets import Classes, SeveralLabels
+from bert_tf.weights.labels import matching_rows
+
+MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
+INTENTS = ["card_arrival", "exchange_rate", "lost_or_stolen_card", "pin_blocked"]
+TABLE = [{"text": text, "label": label} for text, label in ROWS]
+
+
+def banking(split, each):
+    frame = pandas.read_csv(data(f"banking77/{split}.csv")).set_axis(["text", "label"], axis=1)
+    return frame[frame.label.isin(INTENTS)].groupby("label").sample(each, random_state=0)
+
+
+@pytest.fixture(scope="module")
+def intents(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("intents")
+    model = bert_tf.fine_tune(hub(MINI_LM), banking("train", 8), few_shot=True, min_precision=0.9, output_dir=folder)
+    return model, folder
+
+
+@pytest.mark.slow
+def test_few_examples_give_an_ordinary_model_that_others_open(intents, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    (model, folder), test = intents, banking("test", 20)
+    answers = model.predict(test.text)
+    assert np.mean([answer["label"] for answer in answers] == test.label) > 0.9
+    assert model.scores["eval_examples"] == 32 and {"eval_accuracy_std", "eval_ece"} <= model.scores.keys()
+    assert "Reliability" in (folder / "report.html").read_text()
+    texts = [*test.text[:3], "Will it rain in Oslo?"]
+    expected = model.predict(texts)
+    assert expected[0]["is_sure"] and not expected[-1]["is_sure"]
+    theirs = SentenceTransformer(str(folder / "model"), device="cpu").encode(texts, convert_to_tensor=True)
+    assert alike(theirs.softmax(-1).tolist(), [answer["probabilities"] for answer in expected], 1e-4)
+    assert alike(bert_tf.load(folder).predict(texts), expected)
+    for format in ("saved_model", "onnx"):
+        assert alike(bert_tf.load(model.export(tmp_path / format, format=format)).predict(texts), expected, 1e-4)
+
+
+@pytest.mark.slow
+def test_a_finished_few_shot_run_is_only_read(intents):
+    model, folder = intents
+    before = (folder / "model/3_Dense/model.safetensors").read_bytes()
+    again = bert_tf.fine_tune(hub(MINI_LM), banking("train", 8), few_shot=True, min_precision=0.9, output_dir=folder)
+    assert again.scores == model.scores and (folder / "model/3_Dense/model.safetensors").read_bytes() == before
+
+
+@pytest.mark.slow
+def test_labels_alone_classify_by_the_cosine(caplog):
+    texts, labels = ["Where is my new card?", "How many euros do I get?"], ["exchange_rate", "card_arrival"]
+    model = bert_tf.load(hub(MINI_LM), labels=labels)
+    assert [answer["label"] for answer in model.predict(texts)] == labels[::-1]
+    embed = bert_tf.load(hub(MINI_LM)).embed
+    logits = 20 * embed(["exchange rate", "card arrival"]) @ embed(texts[0])
+    assert alike(model.predict(texts[0])["probabilities"], (np.exp(logits) / np.exp(logits).sum()).tolist(), 1e-4)
+    assert "no sentence encoder" not in caplog.text
+    assert bert_tf.load(hub(TINY), labels={7: "money, in euros", 8: "a card"}).labels == ["7", "8"]
+    assert "no sentence encoder" in caplog.text
+
+
+@pytest.mark.slow
+def test_several_labels_are_tuned_where_that_pays_and_teach_a_student(monkeypatch, caplog):
+    losses = iter([1.0] * 3 * 2 + [2.0, 1.0] * few_shot._TUNING_FOLDS)
+    monkeypatch.setattr(FrozenRows, "loss", lambda *_: next(losses))
+    rows = [{"text": text, "label": [label, *["first"] * (at % 2)]} for at, (text, label) in enumerate(ROWS)]
+    model = bert_tf.fine_tune(None, rows, few_shot=True, multi_label=True, max_steps=2, **NEW_MODEL)
+    assert model.scores["global_step"] == 2 and "eval_micro_f1_std" in model.scores
+    assert [report.get("run") for report in model.history if report["step"] == 2][-2:] == ["fold-4", None]
+    student = bert_tf.fine_tune(None, rows, multi_label=True, teacher=model, max_steps=1, **NEW_MODEL)
+    assert student.labels == model.labels
+
+
+def test_the_frozen_head_is_scikit_learns_regression_and_never_scores_its_own_rows():
+    rng = np.random.default_rng(0)
+    true = np.arange(60) % 2
+    vectors = rng.normal(size=(60, 80)).astype(np.float32) / 9
+    folds = deal_folds(true, 6, 0)
+    assert all(true[folds == fold].sum() == 5 for fold in range(6))
+    rows = FrozenRows(Classes(("a", "b")), vectors, true, folds, None)
+    recipe, held_out = rows.best_recipe()
+    weight, bias = rows.fit(recipe, np.arange(60))
+    expected = LogisticRegression(C=recipe.strength).fit(vectors, true).predict_proba(vectors)
+    assert np.allclose(rows.target.values(vectors @ weight.T + bias), expected, atol=1e-3)
+    assert (expected.argmax(axis=1) == true).mean() > 0.9 > 0.7 > (held_out.argmax(axis=1) == true).mean()
+
+
+@pytest.mark.parametrize("target", [Classes(tuple("abcd")), SeveralLabels(tuple("abcd"))])
+def test_a_known_temperature_is_found_and_the_precision_holds_on_new_rows(target):
+    rng = np.random.default_rng(0)
+    logits = 4 * rng.normal(size=(8000, 4))
+    if isinstance(target, Classes):
+        true = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    else:
+        true = (logits + rng.logistic(size=logits.shape) > 0).astype(float)
+    fitted = calibration.fit(target, true[:4000], 3 * logits[:4000], 0.9)
+    assert fitted.temperature == pytest.approx(3, rel=0.06)
+    sure = target.confidence(3 * logits[4000:] / fitted.temperature) > fitted.sure_threshold
+    assert target.is_right(true[4000:], logits[4000:])[sure].mean() == pytest.approx(0.9, abs=0.03)
+    assert calibration.scores_of(calibration.cross_fitted(target, true, 3 * logits, None))["eval_ece"] < 0.03
+    assert calibration.scores_of(calibration.outcomes(target, true, 3 * logits))["eval_ece"] > 0.08
+
+
+def test_no_answer_is_sure_where_no_confidence_is_precise_enough():
+    assert calibration.sure_threshold(np.array([0.9, 0.8, 0.7]), np.array([True, False, True]), 0.9) == 1
+
+
+def test_calibrating_scales_only_the_classifier_and_few_rows_get_an_interval(cli, trained, tmp_path):
+    folder = trained("classes")
+    flags = {"init_checkpoint": folder, "eval_file": folder / "data.csv", "do_eval": True}
+    cli("classify", **flags, output_dir=tmp_path, min_precision=0.8)
+    found, old, new = scores(tmp_path), weights(folder), weights(tmp_path)
+    assert found["eval_accuracy_low"] < 0.9 and {"eval_ece", "eval_coverage", "eval_sure_accuracy"} <= found.keys()
+    assert [name for name in sorted(old) if (old[name] != new[name]).any()] == ["classifier.bias", "classifier.weight"]
+    assert np.ptp(old["classifier.weight"] / new["classifier.weight"]) < 1e-4
+    assert "is_sure" in bert_tf.load(tmp_path).predict(ROWS[0][0])
+    before = model_bytes(tmp_path)
+    cli("classify", **flags, output_dir=tmp_path, min_precision=0.8)
+    assert model_bytes(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rows"),
+    [
+        ("a b c", "b c z", [1, 2, None]),
+        ("a b", "A b c", [0, 1, None]),
+        ("a b", "x y", [None, None]),
+        ("LABEL_0 LABEL_1", "no yes", [0, 1]),
+        ("LABEL_0 LABEL_1", "1 2", [0, 1]),
+        ("NEGATIVE POSITIVE", "0 1", [0, 1]),
+        ("1 2 3", "2 3 4", [1, 2, None]),
+        ("O B-LOC I-LOC", "O B-ART I-ART B-LOC I-LOC", [0, None, None, 1, 2]),
+    ],
+)
+def test_labels_match_by_name_unless_one_side_only_numbers_them(old, new, rows):
+    assert matching_rows(old.split(), new.split(), will_train=True) == rows
+
+
+def test_a_renamed_label_leaves_the_others_as_they_were(served, caplog):
+    caplog.set_level("INFO")
+    rows = [row | {"label": row["label"].replace("bees", "wasps")} for row in TABLE]
+    model = bert_tf.fine_tune(served("classes"), rows, max_steps=3, eval_fraction=0)
+    kept = [row for row in rows if row["label"] != "wasps"]
+    assert [answer["label"] for answer in model.predict(kept)] == [row["label"] for row in kept]
+    assert "keep their weights: boat, bread. Labels that are new: wasps." in caplog.text
+
+
+def test_a_run_of_few_updates_names_the_remedy(served, caplog):
+    start = bert_tf.load(served("classes").stored().origin, task="embedding")
+    bert_tf.fine_tune(start, TABLE, eval_fraction=0)
+    assert "few_shot" in caplog.text and "only 1 update" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"few_shot": True, "keep_best": True}, "keep_best"),
+        ({"calibrate": True}, "10 or more rows"),
+        ({"min_precision": 1.0}, "between 0 and 1"),
+    ],
+)
+def test_options_that_cannot_be_followed_are_refused(options, message):
+    with pytest.raises(bert_tf.InputError, match=message):
+        bert_tf.fine_tune(None, TABLE, **NEW_MODEL, **options)
+
+
+@pytest.mark.slow
+def test_scikit_learn_drives_the_estimator_and_gets_its_labels_back():
+    texts = [text for text, _ in ROWS]
+    numbers = np.array([{"boat": 10, "bread": -2, "bees": 9}[label] for _, label in ROWS], np.int16)
+    estimator = bert_tf.TextClassifier(None, **NEW_MODEL, **FIT)
+    assert clone(estimator).get_params() == estimator.get_params()
+    everything = np.arange(len(texts))
+    search = GridSearchCV(estimator, {"learning_rate": [1e-9, 3e-3]}, cv=[(everything, everything)])
+    best = pickle.loads(pickle.dumps(search.fit(texts, numbers).best_estimator_))
+    assert best.get_params()["learning_rate"] == 3e-3 and best.classes_.tolist() == [-2, 9, 10]
+    assert best.predict(texts).dtype == np.int16 and (best.predict(texts) == numbers).all()
+    several = np.stack([numbers > 0, numbers < 10], axis=1).astype(int)
+    assert (estimator.fit(pandas.DataFrame({"text": texts}), several).predict(texts) == several).all()

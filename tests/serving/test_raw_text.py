@@ -105,7 +105,7 @@ import importlib.metadata as metadata, re, sys, tomllib
 before = set(sys.modules)
 from bert_tf.cli.main import main
 assert main(["predict", *sys.argv[2:]]) == 0
-plain = lambda name: re.match(r"[\\w-]+", name)[0].lower().replace("_", "-")
+plain = lambda name: re.match(r"[\\w.-]+", name)[0].lower().replace("_", "-").replace(".", "-")
 allowed = [plain(each) for each in tomllib.load(open(sys.argv[1], "rb"))["project"]["dependencies"]]
 for name in allowed:
     needed = [plain(each) for each in metadata.requires(name) or () if "extra ==" not in each]
@@ -151,7 +151,7 @@ def test_a_document_of_any_length_is_answered_in_python(served, part):
 @pytest.mark.slow
 def test_a_tagger_that_saw_line_breaks_finds_an_entity_across_one(row):
     model = bert_tf.fine_tune(
-        TF1, [row] * 8, task="entities", learning_rate=3e-3, num_train_epochs=60, optimizer="adamw"
+        TF1, [row] * 8, task="entities", learning_rate=3e-3, num_train_epochs=60, train_batch_size=7, optimizer="adamw"
     )
     assert [entity["text"] for entity in model.predict("the baker\ndog walks")["entities"]] == ["baker\ndog"]
 

@@ -3,80 +3,58 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from bert_tf.model import kernels
+from bert_tf.model.attention import DisentangledAttention, SelfAttention
+from bert_tf.model.config import BertConfig
+from bert_tf.model.context import Context
 from bert_tf.model.kernels import Tensor, dropout, fold_seed
 from bert_tf.model.layers import BertLayer
-from bert_tf.model.layout import Layout, join_heads, split_heads
-
-
-class SelfAttention:
-    """Multi-head scaled dot-product attention."""
-
-    def __init__(self, block: BertLayer) -> None:
-        self.config, hidden = block.config, block.config.hidden_size
-        self.query = block.dense("attention-self-query", hidden, hidden)
-        self.key = block.dense("attention-self-key", hidden, hidden)
-        self.value = block.dense("attention-self-value", hidden, hidden)
-        self.attention_output = block.dense("attention-output-dense", hidden, hidden)
-
-    def keys_and_values(self, states: Tensor, layout: Layout, training: bool) -> tuple[Tensor, Tensor]:
-        """[tokens, hidden] -> [batch, heads, width, size] twice"""
-        keys = layout.to_heads(self.key(states, training=training), training)
-        values = layout.to_heads(self.value(states, training=training), training)
-        return keys, values
-
-    def __call__(
-        self,
-        states: Tensor,
-        keys: Tensor,
-        values: Tensor,
-        *,
-        layout: Layout,
-        bias: Tensor,
-        positions: Tensor | None,
-        seed: Tensor | None,
-        training: bool,
-    ) -> Tensor:
-        """`states` are those that ask: all tokens, or just the ones at `positions`. The result has their shape."""
-        queries = self.query(states, training=training) * keys.shape[-1] ** -0.5
-        if positions is None:
-            context = self._attend(layout.to_heads(queries, training), keys, values, bias, seed)
-            context = layout.from_heads(context, training)
-        else:
-            queries = split_heads(queries, layout.batch, ops.shape(positions)[1], layout.heads)
-            context = join_heads(self._attend(queries, keys, values, bias, seed))
-        return self.attention_output(context, training=training)
-
-    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, seed: Tensor | None) -> Tensor:
-        """[batch, heads, queries, size], [batch, heads, keys, size] twice -> [batch, heads, queries, size]"""
-        scores = ops.cast(kernels.matmul_transposed(queries, keys), "float32") + bias
-        weights = ops.cast(ops.softmax(scores), values.dtype)
-        return ops.matmul(dropout(weights, self.config.attention_probs_dropout_prob, seed), values)
 
 
 class FeedForward:
     """Two dense layers with an activation between them."""
 
     def __init__(self, block: BertLayer) -> None:
-        config = block.config
-        self.activation = config.hidden_act
-        self.expand = block.dense("intermediate-dense", config.hidden_size, config.intermediate_size)
-        self.contract = block.dense("output-dense", config.intermediate_size, config.hidden_size)
+        self.config = config = block.config
+        self.expand = block.dense("intermediate-dense", config.hidden_size, config.intermediate_size, config.has_biases)
+        self.contract = block.residual_dense("output-dense", config.intermediate_size)
 
-    def __call__(self, states: Tensor, training: bool) -> Tensor:
-        inner = kernels.activate(self.expand(states, training=training), self.activation, training)
+    def __call__(self, states: Tensor, seed: Tensor | None, training: bool) -> Tensor:
+        inner = kernels.activate(self.expand(states, training=training), self.config.hidden_act, training)
+        return dropout(self.contract(inner, training=training), self.config.hidden_dropout_prob, seed)
+
+
+class GatedFeedForward(FeedForward):
+    """A third dense layer multiplies the activations: GeGLU, or with SiLU, SwiGLU (Shazeer, 2020)."""
+
+    def __init__(self, block: BertLayer) -> None:
+        super().__init__(block)
+        config = block.config
+        self.gate = block.dense("intermediate-gate", config.hidden_size, config.intermediate_size, config.has_biases)
+
+    def __call__(self, states: Tensor, seed: Tensor | None, training: bool) -> Tensor:
+        inner = kernels.activate(self.expand(states, training=training), self.config.hidden_act, training)
+        inner = dropout(inner * self.gate(states, training=training), self.config.hidden_dropout_prob, seed)
         return self.contract(inner, training=training)
 
 
 class TransformerBlock(BertLayer):
+    """BERT's, in which a norm follows each part. `index` counts the blocks from 0."""
+
     DROPOUT_SITES = 3
 
+    def __init__(self, config: BertConfig, index: int, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.index = index
+
     def build(self, _: Any = None) -> None:
-        self.attention = self._adopted(SelfAttention(self))
-        self.attention_norm = self.layer_norm("attention-output-LayerNorm")
-        self.feed_forward = self._adopted(FeedForward(self))
+        config = self.config
+        attention = DisentangledAttention if config.position_buckets else SelfAttention
+        self.attention = self._adopted(attention(self, self.index))
+        if self.index or not config.pre_norm:  # Else the embeddings' own norm comes just before it.
+            self.attention_norm = self.layer_norm("attention-output-LayerNorm")
+        self.feed_forward = self._adopted((GatedFeedForward if config.gated else FeedForward)(self))
         self.output_norm = self.layer_norm("output-LayerNorm")
 
     def _adopted(self, part: Any) -> Any:
@@ -90,20 +68,37 @@ class TransformerBlock(BertLayer):
         self,
         states: Tensor,
         *,
-        layout: Layout,
-        bias: Tensor,
+        context: Context,
         seed: Tensor | None = None,
-        positions: Tensor | None = None,
+        picks: Tensor | None = None,
         training: bool = False,
     ) -> Tensor:
-        """[tokens, hidden] -> the same, or with `positions` [batch, picks] just [batch * picks, hidden]."""
-        rate = self.config.hidden_dropout_prob
-        keys, values = self.attention.keys_and_values(states, layout, training)
-        if positions is not None:
-            states = layout.pick(states, positions)
-        update = self.attention(
-            states, keys, values, layout=layout, bias=bias, positions=positions, seed=seed, training=training
-        )
-        states = self.attention_norm(states + dropout(update, rate, fold_seed(seed, 1)), training=training)
-        update = self.feed_forward(states, training)
-        return self.output_norm(states + dropout(update, rate, fold_seed(seed, 2)), training=training)
+        """[tokens, hidden] -> the same, or with the positions `picks` [batch, picks] just [batch * picks, hidden]."""
+        keys, values = self.attention.keys_and_values(states, context, training)
+        if picks is not None:
+            states = context.layout.pick(states, picks)
+        update = self.attention(states, keys, values, context=context, picks=picks, seed=seed, training=training)
+        update = dropout(update, self.config.hidden_dropout_prob, fold_seed(seed, 1))
+        states = self.attention_norm(states + update, training=training)
+        return self.output_norm(states + self.feed_forward(states, fold_seed(seed, 2), training), training=training)
+
+
+class PreNormBlock(TransformerBlock):
+    """ModernBERT's, in which each norm comes before its part."""
+
+    def call(
+        self,
+        states: Tensor,
+        *,
+        context: Context,
+        seed: Tensor | None = None,
+        picks: Tensor | None = None,
+        training: bool = False,
+    ) -> Tensor:
+        normal = self.attention_norm(states, training=training) if self.index else states
+        keys, values = self.attention.keys_and_values(normal, context, training)
+        if picks is not None:
+            states, normal = context.layout.pick(states, picks), context.layout.pick(normal, picks)
+        update = self.attention(normal, keys, values, context=context, picks=picks, seed=seed, training=training)
+        states = states + dropout(update, self.config.attention_probs_dropout_prob, fold_seed(seed, 1))
+        return states + self.feed_forward(self.output_norm(states, training=training), fold_seed(seed, 2), training)

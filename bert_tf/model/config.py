@@ -9,8 +9,9 @@ from data_prep.io.console import InputError
 from data_prep.io.text_files import read_json_object
 
 GELU_ERF, GELU_TANH = "gelu", "gelu_pytorch_tanh"
-_ACTIVATIONS = (GELU_ERF, GELU_TANH, "relu", "tanh")
-_ACTIVATION_ALIASES = {"gelu_new": GELU_TANH, "gelu_fast": GELU_TANH, "gelu_python": GELU_ERF}
+_ACTIVATIONS = (GELU_ERF, GELU_TANH, "relu", "tanh", "silu")
+_ACTIVATION_ALIASES = {"gelu_new": GELU_TANH, "gelu_fast": GELU_TANH, "gelu_python": GELU_ERF, "swish": "silu"}
+GLOBAL, LOCAL = "G", "L"
 
 # (layers, hidden size). Each head is 64 wide, and the feed-forward layer is four times the hidden size.
 PRESETS = {
@@ -21,6 +22,12 @@ PRESETS = {
     "base": (12, 768),
     "large": (24, 1024),
 }
+
+
+def activation_named(name: str) -> str:
+    if (name := _ACTIVATION_ALIASES.get(name, name)) not in _ACTIVATIONS:
+        raise InputError(f"The activation must be one of {', '.join(_ACTIVATIONS)}, not {name!r}.")
+    return name
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,17 @@ class BertConfig:
     relative_buckets: int = 0  # Of a learned attention bias by distance.
     pooler_act: str | None = None  # Default: tanh.
     classifier_dropout: float | None = None  # Default: hidden_dropout_prob.
+    embedding_dropout: float | None = None  # Default: hidden_dropout_prob.
+    position_buckets: int = 0  # Each way, of disentangled attention.
+    global_rope_theta: float | None = None  # The base of rotary positions.
+    local_rope_theta: float | None = None
+    attention_pattern: str = ""  # GLOBAL or LOCAL for each layer, repeated as needed.
+    local_attention: int = 0  # A local layer sees half this many tokens each way.
+    pre_norm: bool = False
+    gated: bool = False  # Whether the feed-forward part is.
+    no_biases: bool = False
+    shared_head: bool = False  # Whether the pooler ends in a norm, and comes before every head.
+    classifier_pooling: str | None = None  # "mean", or by default the first token.
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -62,6 +80,25 @@ class BertConfig:
             )
         if self.hidden_act not in _ACTIVATIONS:
             raise InputError(f"hidden_act must be one of {', '.join(_ACTIVATIONS)}, not {self.hidden_act!r}.")
+        if self.classifier_pooling not in (None, "cls", "mean"):
+            raise InputError(f"classifier_pooling must be cls or mean, not {self.classifier_pooling!r}.")
+
+    @property
+    def head_size(self) -> int:
+        return self.hidden_size // self.num_attention_heads
+
+    @property
+    def has_biases(self) -> bool:
+        return not self.no_biases
+
+    @property
+    def has_position_table(self) -> bool:
+        return not (self.position_buckets or self.global_rope_theta)
+
+    def window_of(self, layer: int) -> int:
+        """How far that layer sees each way, or 0 if it sees everything."""
+        pattern = self.attention_pattern or GLOBAL
+        return self.local_attention // 2 if pattern[layer % len(pattern)] == LOCAL else 0
 
     @property
     def max_length(self) -> int:

@@ -9,10 +9,11 @@ import keras
 from keras import ops
 
 from bert_tf.model import kernels
-from bert_tf.model.block import TransformerBlock
+from bert_tf.model.block import PreNormBlock, TransformerBlock
 from bert_tf.model.config import BertConfig
+from bert_tf.model.context import Context
 from bert_tf.model.kernels import Tensor, fold_seed
-from bert_tf.model.layers import BertLayer, DistanceBias, Embeddings
+from bert_tf.model.layers import BertLayer, DistanceBias, DistanceVectors, Embeddings
 from bert_tf.model.layout import Layout
 
 _INPUTS = ("input_ids", "input_mask", "segment_ids", "position_ids", "example_ids")
@@ -28,6 +29,7 @@ class Mode:
     skip_padding: bool = kernels.ON_TENSORFLOW
     token_budget: int | None = None
     recompute: bool = False
+    tiles: bool = True  # Whether long sequences may go in tiles, which takes a loop in the graph.
 
 
 @keras.saving.register_keras_serializable(package="bert_tf")
@@ -67,8 +69,9 @@ class BertEncoder(BertLayer):
             return
         config, dtype = self.config, self.dtype_policy
         self.embeddings = Embeddings(config, name="embeddings", dtype=dtype)
+        block = PreNormBlock if config.pre_norm else TransformerBlock
         self.blocks: list[Any] = [
-            TransformerBlock(config, name=f"encoder-layer-{index}", dtype=dtype)
+            block(config, index, name=f"encoder-layer-{index}", dtype=dtype)
             for index in range(config.num_hidden_layers)
         ]
         for layer in (self.embeddings, *self.blocks):
@@ -78,8 +81,15 @@ class BertEncoder(BertLayer):
         if config.relative_buckets:
             self.distance_bias = DistanceBias(config, name="encoder-relative_attention_bias", dtype=dtype)
             self.distance_bias.build()
+        if config.position_buckets:
+            self.distance_vectors = DistanceVectors(config, name="encoder", dtype=dtype)
+            self.distance_vectors.build()
+        if config.pre_norm:
+            self.final_norm = self.layer_norm("final_LayerNorm")
         if self.with_pooler:
-            self.pooler = self.dense("pooler-dense", config.hidden_size, config.hidden_size)
+            self.pooler = self.dense("pooler-dense", config.hidden_size, config.hidden_size, config.has_biases)
+        if self.with_pooler and config.shared_head:
+            self.pooler_norm = self.layer_norm("pooler-LayerNorm")
 
     def call(self, inputs: Mapping[str, Tensor] | Tensor, training: bool = False) -> dict[str, Tensor]:
         inputs = inputs if isinstance(inputs, Mapping) else {"input_ids": inputs}
@@ -91,7 +101,10 @@ class BertEncoder(BertLayer):
         (sequence,) = self.hidden_states(inputs, Mode(bool(training), seed, self._skips))
         if not self.with_pooler:
             return {"sequence_output": sequence}
-        summary = ops.take_along_axis(sequence, self.summary_positions(inputs)[:, :, None], axis=1)[:, 0]
+        if self.config.classifier_pooling == "mean":
+            summary = self.mean_of(sequence, inputs)
+        else:
+            summary = ops.take_along_axis(sequence, self.summary_positions(inputs)[:, :, None], axis=1)[:, 0]
         return {"sequence_output": sequence, "pooled_output": self.pool(summary)}
 
     def hidden_states(self, inputs: Mapping[str, Tensor], mode: Mode, layers: slice = slice(-1, None)) -> list[Tensor]:
@@ -109,15 +122,15 @@ class BertEncoder(BertLayer):
         lengths = ops.sum(ops.cast(self._real(inputs), "int32"), axis=1, keepdims=True)
         return ops.maximum(lengths - 1, 0) if self.config.causal else ops.zeros_like(lengths)
 
-    def pool(self, summary: Tensor) -> Tensor:
-        return kernels.activate(self.pooler(summary), self.config.pooler_act or "tanh", training=False)
+    def mean_of(self, sequence: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
+        """[batch, length, hidden], zero at padding -> [batch, hidden]"""
+        counts = ops.sum(ops.cast(self._real(inputs), "float32"), axis=1, keepdims=True)
+        return ops.cast(ops.sum(ops.cast(sequence, "float32"), axis=1) / ops.maximum(counts, 1.0), sequence.dtype)
 
-    def _attention_bias(self, layout: Layout, example_ids: Tensor | None, positions: Tensor | None = None) -> Tensor:
-        bias = layout.attention_bias(self.config.causal, example_ids, positions)
-        if not self.config.relative_buckets:
-            return bias
-        keys = ops.arange(layout.width, dtype="int32")
-        return bias + self.distance_bias(keys[None] if positions is None else positions, keys)
+    def pool(self, summary: Tensor) -> Tensor:
+        """[rows, hidden] -> the same"""
+        pooled = kernels.activate(self.pooler(summary), self.config.pooler_act or "tanh", training=False)
+        return self.pooler_norm(pooled) if self.config.shared_head else pooled
 
     def _real(self, inputs: Mapping[str, Tensor]) -> Tensor:
         if "input_mask" in inputs:
@@ -136,19 +149,23 @@ class BertEncoder(BertLayer):
             given.get("position_ids", columns + self.config.first_position),
             given.get("segment_ids", ops.zeros_like(ids)),
         )
-        embedded = self.embeddings(*map(layout.flatten, grids), seed=mode.seed, training=mode.training)
+        flat = [layout.flatten(grid) for grid in grids]
+        embedded = self.embeddings(*flat, seed=mode.seed, training=mode.training)
         if self.config.embedding_size:
             embedded = self.widen(embedded, training=mode.training)
         states = [embedded]  # Each is [tokens, hidden].
 
-        make_bias = partial(self._attention_bias, layout, given.get("example_ids"))
-        bias = make_bias()
+        distances = getattr(self, "distance_bias", None) or getattr(self, "distance_vectors", None)
+        context = Context(self.config, layout, flat[1], given.get("example_ids"), distances, self.compute_dtype)
+        context.plan(mode.tiles and mode.skip_padding and not mode.token_budget, ids.shape[1], mode.recompute)
         for index, block in enumerate(self.blocks):
             seed = fold_seed(mode.seed, 1 + index * block.DROPOUT_SITES)
-            run = partial(block, layout=layout, bias=bias, seed=seed, training=mode.training)
+            run = partial(block, context=context, seed=seed, training=mode.training)
             if positions is not None and block is self.blocks[-1]:
-                run = partial(run, bias=make_bias(positions), positions=positions)
+                run = partial(run, picks=positions)
             states.append(kernels.recomputed(run, states[-1]) if mode.recompute else run(states[-1]))
+        if self.config.pre_norm:
+            states[-1] = self.final_norm(states[-1], training=mode.training)
         return layout, states
 
     def compute_output_spec(self, inputs: Any, training: bool = False) -> dict[str, keras.KerasTensor]:

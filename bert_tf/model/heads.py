@@ -21,14 +21,22 @@ def one_by_one(features: Tensors) -> Tensors:
     return {name: ops.reshape(features[name], [-1, ops.shape(features[name])[-1]]) for name in SEQUENCE_INPUTS}
 
 
+class Adapters:
+    """A plain object, so that Keras counts no adapter among the model's own weights."""
+
+    def __init__(self) -> None:
+        self.by_kernel: dict[str, Any] = {}
+
+
 class TaskModel(BertLayer):
     """A subclass makes its layers in `build_head`, and gives its outputs in `call(features, *, mode)`."""
 
     uses_pooler = False
+    reads_each_token = False  # Whether a family's shared head then comes before its own.
 
     def __init__(self, config: BertConfig, head: Head, precision: str = "float32") -> None:
         super().__init__(config, name="model", dtype=precision if precision == "float32" else f"mixed_{precision}")
-        self.head = head
+        self.head, self.adapters = head, Adapters()
         self.build()
 
     def build(self, _: Any = None) -> None:
@@ -58,14 +66,18 @@ class TaskModel(BertLayer):
         self.build_head()
 
     def has_pooler(self) -> bool:
-        return self.uses_pooler and not self.head.bilstm_layers
+        wants = self.uses_pooler or (self.reads_each_token and self.config.shared_head)
+        return wants and not (self.head.bilstm_layers or self.head.frozen_features)
 
     def build_head(self) -> None:
         pass
 
     def trained_tensors(self) -> dict[str, Tensor]:
         """The backend's own variable for each weight that training changes."""
-        return {name: weight.value for name, weight in self.named_weights().items() if weight.trainable}
+        trained = {name: weight.value for name, weight in self.named_weights().items() if weight.trainable}
+        for name, adapter in self.adapters.by_kernel.items():
+            trained |= {f"{name}.lora_down": adapter.down.value, f"{name}.lora_up": adapter.up.value}
+        return trained
 
     def token_states(self, features: Tensors, mode: Mode) -> Tensor:
         """[batch, length, width]: a vector for each token."""
@@ -81,6 +93,8 @@ class TaskModel(BertLayer):
             (states,) = self.encoder.hidden_states(features, mode)
         for bilstm in self.bilstms:
             states = bilstm(states, mask=ops.not_equal(features["input_mask"], 0))
+        if self.reads_each_token and self.has_pooler():
+            states = ops.reshape(self.encoder.pool(ops.reshape(states, [-1, self.width])), ops.shape(states))
         return states
 
     def summary_states(self, features: Tensors, mode: Mode) -> Tensor:
@@ -88,6 +102,8 @@ class TaskModel(BertLayer):
         positions = self.encoder.summary_positions(features)
         if self.bilstms:
             return ops.take_along_axis(self.token_states(features, mode), positions[:, :, None], axis=1)[:, 0]
+        if self.config.classifier_pooling == "mean":
+            return self.encoder.pool(self.encoder.mean_of(self.token_states(features, mode), features))
         return self.encoder.pool(self.encoder.states_at(features, mode, positions)[:, 0])
 
     def dropped(self, states: Tensor, mode: Mode) -> Tensor:
@@ -109,6 +125,8 @@ class SequenceClassifier(TaskModel):
 
 
 class TokenClassifier(TaskModel):
+    reads_each_token = True
+
     def build_head(self) -> None:
         self.classifier = self.dense("classifier", self.width, self.head.num_outputs)
 

@@ -29,11 +29,20 @@ def freed_with_its_graph(result: Tensor) -> Tensor:
     """
     if ON_TENSORFLOW and tf.is_symbolic_tensor(result) and "_gradient_op_type" in result.op.node_def.attr:
         name, registry = result.op.get_attr("_gradient_op_type").decode(), _gradient_registry._registry
+        if isinstance(registry[name]["type"], weakref.ProxyTypes):
+            return result
         graph = result.op.graph
         graph.own_gradients = [*getattr(graph, "own_gradients", ()), registry[name]["type"]]
         registry[name]["type"] = weakref.proxy(registry[name]["type"])
         weakref.finalize(graph, registry.pop, name)
     return result
+
+
+def free_gradients_with(graph: Any) -> None:
+    """The same for every one in a graph, such as those that TensorFlow adds for a recomputed gradient."""
+    for operation in graph.get_operations():
+        if operation.type == "IdentityN":
+            freed_with_its_graph(operation.outputs[0])
 
 
 def recomputed(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -70,8 +79,10 @@ def _weight_gradient(inputs: Tensor, upstream: Tensor) -> Tensor:
     return tf.matmul(inputs, upstream, transpose_a=True)
 
 
-def dense(x: Tensor, kernel: Tensor, bias: Tensor, training: bool) -> Tensor:
+def dense(x: Tensor, kernel: Tensor, bias: Tensor | None, training: bool) -> Tensor:
     """`x @ kernel + bias`"""
+    if bias is None:
+        return ops.matmul(x, kernel)
     if not (training and ON_TENSORFLOW and x.dtype != "float16" and len(x.shape) == 2):
         return ops.add(ops.matmul(x, kernel), bias)
 
@@ -103,28 +114,40 @@ def activate(x: Tensor, name: str, training: bool) -> Tensor:
         return (x * 0.5) * (tf.math.erf(x * 0.5**0.5) + 1.0)
     if name in (GELU_ERF, GELU_TANH):
         return ops.gelu(x, approximate=name == GELU_TANH)
-    return keras.activations.get(name)(x)
+    return x * ops.sigmoid(x) if name == "silu" else keras.activations.get(name)(x)
 
 
-def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, training: bool) -> Tensor:
+def rotate(x: Tensor, cosines: Tensor, sines: Tensor, head_size: int, training: bool) -> Tensor:
+    """[tokens, hidden] each. Within a head, each number turns with the one that lies half a head away."""
+
+    def swapped(values: Tensor) -> Tensor:
+        return ops.reshape(ops.flip(ops.reshape(values, [-1, 2, head_size // 2]), axis=1), [-1, x.shape[-1]])
+
+    def turn(x: Tensor) -> WithGradient:
+        return x * cosines + swapped(x) * sines, lambda upstream: upstream * cosines - swapped(upstream) * sines
+
+    return with_own_gradient(turn, x, training=training)
+
+
+def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor | None, epsilon: float, training: bool) -> Tensor:
     """[tokens, hidden], computed in float32."""
 
     def mean(values: Tensor) -> Tensor:
         return ops.mean(values, axis=1, keepdims=True)
 
-    def normalize(x: Tensor, gamma: Tensor, beta: Tensor) -> WithGradient:
+    def normalize(x: Tensor, gamma: Tensor, *beta: Tensor) -> WithGradient:
         centred = x - mean(x)
         scale = ops.rsqrt(mean(ops.square(centred)) + epsilon)
         normal = centred * scale
 
-        def gradient(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
             inner = upstream * gamma
             of_x = (inner - mean(inner) - normal * mean(inner * normal)) * scale
-            return of_x, ops.sum(upstream * normal, axis=0), ops.sum(upstream, axis=0)
+            return of_x, ops.sum(upstream * normal, axis=0), *(ops.sum(upstream, axis=0) for _ in beta)
 
-        return ops.add(normal * gamma, beta), gradient
+        return ops.add(normal * gamma, *beta) if beta else normal * gamma, gradient
 
-    inputs = (ops.cast(ops.convert_to_tensor(values), "float32") for values in (x, gamma, beta))
+    inputs = (ops.cast(ops.convert_to_tensor(values), "float32") for values in (x, gamma, beta) if values is not None)
     return with_own_gradient(normalize, *inputs, training=training)
 
 

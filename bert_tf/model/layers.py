@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from bert_tf.model import kernels
@@ -17,8 +18,11 @@ _LEAF_NAMES = {"kernel": "weight", "gamma": "weight", "beta": "bias"}
 
 
 class Dense(keras.layers.Dense):
+    adapter: Any = None  # A low-rank change to the kernel, while that alone is trained.
+
     def call(self, states: Tensor, training: bool = False) -> Tensor:
-        return kernels.dense(states, self.kernel, self.bias, training)
+        result = kernels.dense(states, self.kernel, self.bias, training)
+        return result + self.adapter(states) if self.adapter else result
 
 
 class LayerNorm(keras.layers.LayerNormalization):
@@ -41,16 +45,27 @@ class BertLayer(keras.layers.Layer):
             named[".".join([*layers, _LEAF_NAMES.get(leaf, leaf)]).replace("-", ".")] = weight
         return named
 
-    def _initializer(self) -> keras.initializers.Initializer:
-        return keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
+    def _initializer(self, scale: float = 1.0) -> keras.initializers.Initializer:
+        return keras.initializers.TruncatedNormal(stddev=scale * self.config.initializer_range)
 
-    def dense(self, name: str, inputs: int, units: int) -> Dense:
-        layer = Dense(units, kernel_initializer=self._initializer(), name=name, dtype=self.dtype_policy)
+    def dense(self, name: str, inputs: int, units: int, has_bias: bool = True, scale: float = 1.0) -> Dense:
+        start = self._initializer(scale)
+        layer = Dense(units, use_bias=has_bias, kernel_initializer=start, name=name, dtype=self.dtype_policy)
         layer.build((None, inputs))
         return layer
 
+    def residual_dense(self, name: str, inputs: int) -> Dense:
+        """The last of a block's part. With no norm after it, it starts small, since the parts' outputs add up."""
+        config = self.config
+        scale = (2 * config.num_hidden_layers) ** -0.5 if config.pre_norm else 1.0
+        return self.dense(name, inputs, config.hidden_size, config.has_biases, scale)
+
     def layer_norm(self, name: str, width: int | None = None, epsilon: float | None = None) -> LayerNorm:
-        layer = LayerNorm(epsilon=epsilon or self.config.layer_norm_eps, name=name, dtype=self.dtype_policy)
+        """With an `epsilon` of its own it is no part of the encoder, and always has a bias."""
+        has_bias = bool(epsilon) or self.config.has_biases
+        layer = LayerNorm(
+            epsilon=epsilon or self.config.layer_norm_eps, center=has_bias, name=name, dtype=self.dtype_policy
+        )
         layer.build((None, width or self.config.hidden_size))
         return layer
 
@@ -58,7 +73,8 @@ class BertLayer(keras.layers.Layer):
 class Embeddings(BertLayer):
     def build(self, _: Any = None) -> None:
         self.words = self._table("word_embeddings", self.config.vocab_size)
-        self.positions = self._table("position_embeddings", self.config.max_position_embeddings)
+        if self.config.has_position_table:
+            self.positions = self._table("position_embeddings", self.config.max_position_embeddings)
         if self.config.type_vocab_size:
             self.segments = self._table("token_type_embeddings", self.config.type_vocab_size)
         self.norm = self.layer_norm("LayerNorm", self.config.embedding_width)
@@ -78,11 +94,14 @@ class Embeddings(BertLayer):
         self, ids: Tensor, positions: Tensor, segments: Tensor, seed: Tensor | None, training: bool = False
     ) -> Tensor:
         """[tokens] each -> [tokens, hidden]"""
-        states = self.word_vectors(ids) + kernels.take_rows(self.positions.value, positions)
+        states = self.word_vectors(ids)
+        if self.config.has_position_table:
+            states += kernels.take_rows(self.positions.value, positions)
         if self.config.type_vocab_size:
             states += kernels.take_rows(self.segments.value, segments)
         states = self.norm(states, training=training)
-        return dropout(states, self.config.hidden_dropout_prob, seed)
+        rate = self.config.embedding_dropout
+        return dropout(states, self.config.hidden_dropout_prob if rate is None else rate, seed)
 
 
 class DistanceBias(BertLayer):
@@ -110,3 +129,28 @@ class DistanceBias(BertLayer):
         )
         offsets = ops.clip(keys - ops.expand_dims(queries, 2), -reach, reach) + reach
         return ops.transpose(kernels.take_rows(by_offset, offsets), [0, 3, 1, 2])
+
+
+class DistanceVectors(BertLayer):
+    """DeBERTa's learned vector for each distance, which all blocks share."""
+
+    def build(self, _: Any = None) -> None:
+        shape, start = (2 * self.config.position_buckets, self.config.hidden_size), self._initializer()
+        self.table = self.add_weight(shape=shape, initializer=start, name="rel_embeddings-weight", autocast=False)
+        self.norm = self.layer_norm("LayerNorm")
+
+    def _rows(self) -> np.ndarray:
+        """For each distance from -max_length on. The nearer half of the buckets hold one each, and the rest grow."""
+        reach, buckets = self.config.max_position_embeddings, self.config.position_buckets
+        distances, exact = np.arange(-reach, reach + 1), buckets // 2
+        ratios = np.maximum(np.abs(distances), exact).astype(np.float32) / np.float32(exact)
+        grown = exact + np.ceil(np.log(ratios) / np.log(np.float32((reach - 1) / exact)) * np.float32(exact - 1))
+        signed = np.where(np.abs(distances) <= exact, distances, np.sign(distances) * grown)
+        return np.clip(signed + buckets, 0, 2 * buckets - 1).astype(np.int32)
+
+    def call(self, distances: Tensor, seed: Tensor | None = None, training: bool = False) -> Tensor:
+        """[distances] -> [distances, hidden]"""
+        reach = self.config.max_position_embeddings
+        rows = kernels.take_rows(ops.convert_to_tensor(self._rows()), ops.clip(distances, -reach, reach) + reach)
+        vectors = self.norm(kernels.take_rows(self.table.value, rows), training=training)
+        return dropout(vectors, self.config.hidden_dropout_prob, seed)

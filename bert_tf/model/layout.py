@@ -4,7 +4,7 @@ from keras import ops
 
 from bert_tf.model.kernels import Tensor, WithGradient, take_rows, with_own_gradient
 
-_MASKED = -1e9
+MASKED = -1e9
 
 
 def split_heads(states: Tensor, batch: int, length: int, heads: int) -> Tensor:
@@ -23,7 +23,8 @@ class Layout:
     - With a `token_budget`: the real tokens, filled up to that fixed count, which they must not exceed. For XLA.
     - Neither: the whole grid.
 
-    Attention alone needs a grid. Its `width` is the longest sequence where shapes may vary, else the length.
+    Attention alone needs a grid, unless it goes in tiles.
+    The grid's `width` is the longest sequence where shapes may vary, else the length.
     """
 
     def __init__(self, input_mask: Tensor, heads: int, skip_padding: bool, token_budget: int | None = None) -> None:
@@ -90,14 +91,23 @@ class Layout:
         size = grid.shape[-1]
         return ops.reshape(take_rows(ops.reshape(grid, [-1, size]), self._token_slices), [-1, self.heads * size])
 
-    def attention_bias(self, causal: bool, example_ids: Tensor | None, positions: Tensor | None = None) -> Tensor:
+    def token_places(self) -> tuple[Tensor, Tensor, Tensor]:
+        """[tokens] each, when skipping padding: a token's column, and its sequence's start and end in the list."""
+        rows = self._cells // self.length  # type: ignore[operator]
+        ends = self._tokens[:, -1] + 1
+        starts = ops.concatenate([ops.zeros_like(ends[:1]), ends[:-1]])
+        return self._cells % self.length, take_rows(starts, rows), take_rows(ends, rows)  # type: ignore[operator]
+
+    def attention_bias(self, causal: bool, example_ids: Tensor | None, positions: Tensor | None, window: int) -> Tensor:
         """[batch, 1, queries or 1, width]: 0 where a query may see a key. Queries are `positions`, or all."""
         visible = self.real[:, : self.width][:, None]
         keys = ops.arange(self.width, dtype="int32")
         queries = ops.broadcast_to(keys, [self.batch, self.width]) if positions is None else positions
         if causal:
             visible = ops.logical_and(visible, keys <= ops.expand_dims(queries, 2))
+        if window:
+            visible = ops.logical_and(visible, ops.abs(keys - ops.expand_dims(queries, 2)) <= window)
         if example_ids is not None:
             own = ops.take_along_axis(example_ids, queries, axis=1)
             visible = ops.logical_and(visible, ops.equal(own[:, :, None], example_ids[:, : self.width][:, None]))
-        return ops.where(visible, 0.0, _MASKED)[:, None]
+        return ops.where(visible, 0.0, MASKED)[:, None]

@@ -2,6 +2,7 @@
 
 ENCODER = "bert"
 BLOCKS, POOLER, EMBEDDINGS = f"{ENCODER}.encoder.", f"{ENCODER}.pooler.", f"{ENCODER}.embeddings."
+FINAL_NORM = f"{ENCODER}.final_LayerNorm."
 WORD_EMBEDDINGS = f"{EMBEDDINGS}word_embeddings.weight"
 MASKED_LM, NEXT_SENTENCE, SPANS, CLASSIFIER = "cls.predictions.", "cls.seq_relationship.", "qa_outputs.", "classifier."
 PROJECTION = "projection."

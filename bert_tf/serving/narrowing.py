@@ -27,7 +27,7 @@ class HalfMatrix:
 
 class _NarrowDense:
     def __init__(self, matrix: Any, dense: Dense) -> None:
-        self.matrix, self.bias = matrix, dense.bias.value
+        self.matrix, self.bias = matrix, dense.bias.value if dense.use_bias else tf.zeros(dense.units)
 
     def __call__(self, states: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.matrix.product(states, self.bias)

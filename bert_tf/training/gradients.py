@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
-from bert_tf.model.kernels import Tensors
+from bert_tf.model.kernels import Tensors, free_gradients_with
 from bert_tf.training.objective import Objective
 
 T = TypeVar("T")
@@ -131,6 +131,8 @@ class Gradients:
             )
             scaled = loss * loss_scale
         gradients = tape.gradient(scaled, self.weights)
+        if self.execution.recompute and tf.is_symbolic_tensor(scaled):
+            free_gradients_with(scaled.graph)
         # Dense, since a sparse gradient with repeated ids gives a wrong norm and wrong moments.
         return loss, {
             name: tf.ensure_shape(tf.convert_to_tensor(gradient), self.weights[name].shape)

@@ -22,7 +22,7 @@ def head_function(servable: Servable, skip_padding: bool) -> Any:
     specs = input_specs(servable)
 
     def outputs(*inputs: tf.Tensor) -> Tensors:
-        return servable.model(dict(zip(specs, inputs, strict=True)), mode=Mode(skip_padding=skip_padding))
+        return servable.model(dict(zip(specs, inputs, strict=True)), mode=Mode(skip_padding=skip_padding, tiles=False))
 
     return tf.function(outputs, input_signature=list(specs.values()), autograph=False)
 

@@ -23,10 +23,14 @@ def write(servable: Servable, folder: str, options: Exporting) -> str:
         features.setdefault("segment_ids", tf.zeros_like(features["input_ids"]))
         if "masked_lm_positions" in own:  # Those tools take every position's logits.
             positions = tf.cumsum(tf.ones_like(features["input_ids"]), axis=1, exclusive=True)
-            return {"logits": model(features | {"masked_lm_positions": positions}, mode=Mode())["masked_lm_logits"]}
+            return {
+                "logits": model(features | {"masked_lm_positions": positions}, mode=Mode(tiles=False))[
+                    "masked_lm_logits"
+                ]
+            }
         if spec.head.task == HEADLESS:  # They pool by themselves.
-            return model(features, mode=Mode(), with_states=True)
-        return model(features, mode=Mode())
+            return model(features, mode=Mode(tiles=False), with_states=True)
+        return model(features, mode=Mode(tiles=False))
 
     specs = [tf.TensorSpec(own[name].shape, tf.int64, HF_INPUTS[name]) for name in names]
     function = tf.function(outputs, input_signature=specs, autograph=False)

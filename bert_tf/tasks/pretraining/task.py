@@ -3,7 +3,7 @@ from keras import ops
 from bert_tf.model import kernels
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
-from bert_tf.model.kernels import Tensors
+from bert_tf.model.kernels import Tensor, Tensors
 from bert_tf.tasks.pretraining.serving import MaskFiller
 from bert_tf.tasks.pretraining.texts import MaskedWords
 from bert_tf.tasks.problem import Task
@@ -14,16 +14,23 @@ class PreTrainingModel(TaskModel):
     head: PreTrainingHead
 
     def has_pooler(self) -> bool:
-        return self.head.next_sentence
+        return self.head.next_sentence or self.config.shared_head
 
     def build_head(self) -> None:
-        self.transform = self.dense("cls-predictions-transform-dense", self.width, self.width)
-        self.transform_norm = self.layer_norm("cls-predictions-transform-LayerNorm")
+        if not self.config.shared_head:
+            self.transform = self.dense("cls-predictions-transform-dense", self.width, self.width)
+            self.transform_norm = self.layer_norm("cls-predictions-transform-LayerNorm")
         self.word_bias = self.add_weight(
             shape=(self.config.vocab_size,), initializer="zeros", name="cls-predictions-bias", autocast=False
         )
         if self.head.next_sentence:
             self.next_sentence = self.dense("cls-seq_relationship", self.width, 2)
+
+    def _transformed(self, states: Tensor, training: bool) -> Tensor:
+        if self.config.shared_head:
+            return self.encoder.pool(states)
+        words = kernels.activate(self.transform(states), self.config.hidden_act, training)
+        return self.transform_norm(words, training=training)
 
     def call(self, features: Tensors, *, mode: Mode) -> Tensors:
         """`masked_lm_logits` [batch, predictions, vocab], and `next_sentence_logits` [batch, 2].
@@ -33,10 +40,7 @@ class PreTrainingModel(TaskModel):
         masked = ops.cast(features["masked_lm_positions"], "int32")
         positions = ops.concatenate([self.encoder.summary_positions(features), masked], axis=1)
         states = self.encoder.states_at(features, mode, positions)
-        words = kernels.activate(
-            self.transform(ops.reshape(states[:, 1:], [-1, self.width])), self.config.hidden_act, mode.training
-        )
-        words = self.transform_norm(words, training=mode.training)
+        words = self._transformed(ops.reshape(states[:, 1:], [-1, self.width]), mode.training)
         embeddings, bias = self.encoder.embeddings, self.word_bias.value
         if mode.training:
             targets = features["masked_lm_ids"], features["masked_lm_weights"]

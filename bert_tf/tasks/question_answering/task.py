@@ -9,6 +9,8 @@ from bert_tf.tasks.question_answering.serving import QuestionAnswerer
 
 
 class SpanExtractor(TaskModel):
+    reads_each_token = True
+
     def build_head(self) -> None:
         self.span = self.dense("qa_outputs", self.width, 2)
 

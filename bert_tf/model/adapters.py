@@ -1,0 +1,44 @@
+"""Training only a part of a model: its upper layers, or low-rank adapters (LoRA, Hu et al., 2022)."""
+
+import keras
+import numpy as np
+from keras import ops
+
+from bert_tf.model import names
+from bert_tf.model.heads import TaskModel
+from bert_tf.model.kernels import Tensor
+from bert_tf.model.layers import Dense
+
+_SCALE = 2.0  # The paper's alpha over the rank.
+
+
+class Adapter:
+    """Adds `down @ up` to a dense layer's kernel. `up` starts at zero, so the model starts as it was."""
+
+    def __init__(self, inputs: int, outputs: int, rank: int, rng: np.random.Generator) -> None:
+        down = rng.uniform(-1, 1, (inputs, rank)) / inputs**0.5
+        self.down = keras.Variable(down, dtype="float32", autocast=False)
+        self.up = keras.Variable(np.zeros((rank, outputs)), dtype="float32", autocast=False)
+
+    def __call__(self, states: Tensor) -> Tensor:
+        down, up = (ops.cast(weight.value, states.dtype) for weight in (self.down, self.up))
+        return ops.matmul(ops.matmul(states, down) * _SCALE, up)
+
+    def kernel_change(self) -> np.ndarray:
+        return _SCALE * self.down.numpy() @ self.up.numpy()
+
+
+def train_only_a_part(model: TaskModel, lora_rank: int | None, freeze_layers: int | None, seed: int) -> None:
+    """The head always trains. Call it in the strategy's scope."""
+    upper = range(freeze_layers or 0, model.config.num_hidden_layers)
+    kept = () if lora_rank else (*(f"{names.BLOCKS}layer.{index}." for index in upper), names.FINAL_NORM)
+    weights = model.named_weights()
+    for name, weight in weights.items():
+        if names.part_of(name) == "encoder" and not name.startswith(kept):
+            weight.trainable = False
+    name_of, rng = {id(weight): name for name, weight in weights.items()}, np.random.default_rng(seed)
+    for block in (model.encoder.blocks[index] for index in upper if lora_rank):
+        for layer in (*vars(block.attention).values(), *vars(block.feed_forward).values()):
+            if isinstance(layer, Dense):
+                layer.adapter = Adapter(layer.kernel.shape[0], layer.units, lora_rank or 0, rng)
+                model.adapters.by_kernel[name_of[id(layer.kernel)]] = layer.adapter

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bert_tf.model.config import GLOBAL, LOCAL
 from bert_tf.model.names import BLOCKS
 from bert_tf.weights.stored import StoredModel
 from data_prep.io.console import note
@@ -23,4 +24,6 @@ def with_fewer_layers(model: StoredModel, depth: int | None) -> StoredModel:
         for name, tensor in model.tensors.items():
             if name.startswith(f"{_LAYER}{old}."):
                 tensors[name.replace(f"{_LAYER}{old}.", f"{_LAYER}{new}.")] = tensor
-    return replace(model, spec=replace(model.spec, config=replace(config, num_hidden_layers=depth)), tensors=tensors)
+    pattern = config.attention_pattern and "".join(LOCAL if config.window_of(index) else GLOBAL for index in kept)
+    config = replace(config, num_hidden_layers=depth, attention_pattern=pattern)
+    return replace(model, spec=replace(model.spec, config=config), tensors=tensors)

@@ -5,15 +5,17 @@ import json
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import tokenizers
 import torch
 import transformers
-from helpers import TF1, sample_sentences, scores
+from helpers import TF1, alike, sample_sentences, scores, write
 from samples import ROWS, TAGGED
 
 import bert_tf
 from bert_tf.model.encoder import Mode
 from bert_tf.tasks.loading import load_model
+from bert_tf.weights.families import family_of
 from bert_tf.weights.sources import open_model
 
 SHAPE = {
@@ -30,6 +32,16 @@ FAMILIES = {
     "xlm-roberta": {"intermediate_size": 24, "type_vocab_size": 1},
     "camembert": {"intermediate_size": 24, "type_vocab_size": 1},
     "mpnet": {"intermediate_size": 24},
+    "modernbert": {
+        **{"intermediate_size": 24, "num_hidden_layers": 2, "local_attention": 8, "hidden_activation": "silu"},
+        **{"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2, "cls_token_id": 0, "sep_token_id": 2},
+        "classifier_pooling": "mean",
+    },
+    "deberta-v2": {
+        **{"intermediate_size": 24, "num_hidden_layers": 2, "position_buckets": 16, "pos_att_type": "p2c|c2p"},
+        **{"relative_attention": True, "position_biased_input": False, "share_att_key": True},
+        "norm_rel_ebd": "layer_norm",
+    },
 }
 CLASSES = {
     "classification": "AutoModelForSequenceClassification",
@@ -51,13 +63,17 @@ def tokenizer_of(family):
         return transformers.BertTokenizer({word: index for index, word in enumerate(words)})
     if family == "mpnet":
         return transformers.MPNetTokenizer({word: index for index, word in enumerate([*SPECIALS, *words])})
-    if family == "roberta":
+    if family in ("roberta", "modernbert"):
         learner = tokenizers.ByteLevelBPETokenizer()
         learner.train_from_iterator(sample_sentences(), 400, special_tokens=SPECIALS, show_progress=False)
         model = json.loads(learner.to_str())["model"]
         return transformers.RobertaTokenizer(model["vocab"], list(map(tuple, model["merges"])))
     pieces = [word[2:] if word.startswith("##") else f"▁{word}" for word in words[10:]]
     scored = [(piece, -5 - index / 100) for index, piece in enumerate(dict.fromkeys([*pieces, "▁"]))]
+    if family == "deberta-v2":
+        return transformers.DebertaV2Tokenizer(
+            [*((f"[{name}]", 0.0) for name in "PAD CLS SEP UNK MASK".split()), *scored]
+        )
     return transformers.XLMRobertaTokenizer([*((token, 0.0) for token in SPECIALS), *scored])
 
 
@@ -71,7 +87,7 @@ def published(tmp_path_factory):
             {"id2label": dict(enumerate(["O", "B-PER", "I-PER"]))} if task in ("classification", "entities") else {}
         )
         config = transformers.AutoConfig.for_model(
-            family, vocab_size=len(tokenizer), **SHAPE, **FAMILIES[family], **labels
+            family, vocab_size=len(tokenizer), **SHAPE | FAMILIES[family], **labels
         )
         model = getattr(transformers, CLASSES[task]).from_config(config)
         with torch.no_grad():
@@ -153,6 +169,8 @@ ANSWERS = {
         ("roberta", "entities"),
         ("xlm-roberta", "question_answering"),
         ("mpnet", "fill_mask"),
+        ("modernbert", "question_answering"),
+        ("deberta-v2", "entities"),
     ],
 )
 def test_a_family_learns_saves_as_itself_and_exports(published, family, task, tmp_path):
@@ -202,3 +220,81 @@ def test_a_familys_encoder_works_in_keras(published, family):
     model = bert_tf.load(published(family, "embedding"))
     states = model.encoder()(model.tokenize(PAIRS))["sequence_output"]
     assert np.allclose(states[:, 0], model.embed(PAIRS), atol=1e-5)
+
+
+@pytest.mark.parametrize("length", [24, 400])
+@pytest.mark.parametrize("family", ["modernbert", "deberta-v2", "distilbert"])
+def test_gradients_equal_pytorchs_on_a_grid_and_in_tiles(family, length, tmp_path):
+    torch.manual_seed(0)
+    settings = SHAPE | FAMILIES[family] | {"max_position_embeddings": 512, "num_hidden_layers": 3, "vocab_size": 50}
+    original = transformers.AutoModelForSequenceClassification.from_config(
+        transformers.AutoConfig.for_model(family, **settings)
+    ).eval()
+    original.save_pretrained(tmp_path)
+    ids = np.random.default_rng(0).integers(5, 50, (3, length))
+    mask = np.arange(length) < np.array([[length], [7], [length - 9]])
+    logits = original(input_ids=torch.tensor(ids), attention_mask=torch.tensor(mask).long()).logits
+    logits[:, 0].sum().backward()
+
+    source = open_model(str(tmp_path))
+    model = load_model(source.spec, source, will_train=False)
+    features = {"input_ids": tf.constant(ids), "input_mask": tf.constant(mask.astype(np.int32))}
+    assert np.allclose(model(features, mode=Mode())["logits"], logits.detach(), atol=1e-4)
+    for recompute in (False, True):
+        with tf.GradientTape() as tape:
+            total = tf.reduce_sum(model(features, mode=Mode(training=True, recompute=recompute))["logits"][:, 0])
+        kernels = {name for name, weight in model.named_weights().items() if weight.name == "kernel"}
+        found = {
+            name: tf.convert_to_tensor(gradient).numpy().T
+            if name in kernels
+            else tf.convert_to_tensor(gradient).numpy()
+            for name, gradient in tape.gradient(total, model.trained_tensors()).items()
+        }
+        found = family_of(family).write_tensors(found, "ForSequenceClassification")
+        for name, weight in original.named_parameters():
+            assert np.allclose(found[name], weight.grad, atol=1e-4, rtol=1e-3), name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["modernbert", "deberta-v2"])
+def test_todays_encoders_go_into_every_export(published, family, tmp_path):
+    model = bert_tf.load(published(family, "classification"))
+    expected = model.predict(TEXTS)
+    for index, options in enumerate([{"format": "onnx"}, {"format": "litert"}, {"quantize": "int8"}]):
+        found = bert_tf.load(model.export(tmp_path / str(index), **options)).predict(TEXTS)
+        assert alike(
+            [each["probabilities"] for each in found],
+            [each["probabilities"] for each in expected],
+            0.1 if "quantize" in options else 1e-4,
+        )
+
+
+@pytest.mark.slow
+def test_modernbert_pre_trains_from_scratch_on_long_records(cli, published, tmp_path):
+    start = published("modernbert", "fill_mask")
+    config = json.loads((start / "config.json").read_text()) | {
+        "max_position_embeddings": 512,
+        "initializer_range": 0.02,
+    }
+    text = {"input_file": TF1 / "corpus.txt", "vocab_file": start, "max_seq_length": 400, "num_workers": 1}
+    cli("create-pretraining-data", **text, output_file=tmp_path / "r")
+    flags = {"input_file": tmp_path / "r", "vocab_file": start, "num_train_steps": 40, "num_warmup_steps": 4}
+    flags |= {"bert_config_file": write(tmp_path / "config.json", json.dumps(config)), "train_batch_size": 4}
+    cli("pretrain", **flags, output_dir=tmp_path / "run", do_train=True, do_eval=True, learning_rate=1e-2, dropout=0.1)
+    assert scores(tmp_path / "run")["masked_lm_loss"] < np.log(config["vocab_size"]) - 0.5
+    assert_agrees(tmp_path / "run/model", "fill_mask")
+
+
+@pytest.mark.parametrize(
+    ("family", "setting"),
+    [
+        ("modernbert", {"mlp_bias": True}),
+        ("modernbert", {"rope_scaling": {"rope_type": "yarn"}}),
+        ("deberta-v2", {"conv_kernel_size": 3}),
+        ("deberta-v2", {"share_att_key": False}),
+    ],
+)
+def test_a_setting_that_we_lack_is_refused_by_name(published, family, setting):
+    config = json.loads((published(family, "embedding") / "config.json").read_text()) | setting
+    with pytest.raises(bert_tf.InputError, match=next(iter(setting)).replace("scaling", "type")):
+        family_of(family).read_config(config)

@@ -1,13 +1,16 @@
 """The table of families. Each says how its folders spell what the one encoder computes."""
 
 from bert_tf.weights.families.bert import Bert
+from bert_tf.weights.families.deberta import DebertaV3
 from bert_tf.weights.families.distilbert import DistilBert
 from bert_tf.weights.families.electra import Electra
+from bert_tf.weights.families.modernbert import ModernBert
 from bert_tf.weights.families.mpnet import MPNet
 from bert_tf.weights.families.roberta import Camembert, Roberta, XlmRoberta
 from data_prep.io.console import InputError
 
-FAMILIES = {kind.model_type: kind() for kind in (Bert, DistilBert, Electra, Roberta, XlmRoberta, Camembert, MPNet)}
+_KINDS = Bert, DistilBert, Electra, Roberta, XlmRoberta, Camembert, MPNet, ModernBert, DebertaV3
+FAMILIES = {kind.model_type: kind() for kind in _KINDS}
 
 
 def family_of(model_type: str) -> Bert:

@@ -11,7 +11,18 @@ from data_prep.io.console import InputError
 
 Renames = tuple[tuple[str, str], ...]  # (ours, theirs), applied in order.
 
-_NOT_BERTS = ("first_position", "embedding_size", "relative_buckets", "pooler_act", "causal")
+_NOT_BERTS = """
+    first_position embedding_size relative_buckets pooler_act causal embedding_dropout position_buckets
+    global_rope_theta local_rope_theta attention_pattern local_attention pre_norm gated no_biases shared_head
+    classifier_pooling
+""".split()
+
+
+def require_usual(values: dict[str, Any], usual: dict[str, Any]) -> None:
+    """Refuses, by its name, a setting that has another value than the only one that we compute."""
+    for key, value in usual.items():
+        if values.get(key) not in (None, value):
+            raise InputError(f"{key} is {values[key]}, but bert-tf has only {value}.")
 
 
 class Bert:
@@ -20,6 +31,8 @@ class Bert:
     config_keys: Renames = ()
     defaults: tuple[tuple[str, Any], ...] = ()  # Of keys that a config may leave out.
     conventions: tuple[tuple[str, Any], ...] = ()  # Fields of ours that the family fixes.
+    followed_keys: tuple[str, ...] = ()  # By the family's own code.
+    derived_fields: tuple[str, ...] = ()  # Of ours, which that code works out.
     harmless_keys: tuple[str, ...] = ()
     weight_names: Renames = ()
     head_names: tuple[tuple[str, Renames], ...] = ()  # For the architectures that end so.
@@ -27,11 +40,21 @@ class Bert:
     @property
     def known_keys(self) -> set[str]:
         own = BertConfig().to_dict().keys() - {*_NOT_BERTS, *dict(self.config_keys)}
-        return {*own, *dict(self.config_keys).values(), *self.harmless_keys, "causal", "is_decoder"}
+        return {
+            *own,
+            *dict(self.config_keys).values(),
+            *self.followed_keys,
+            *self.harmless_keys,
+            "causal",
+            "is_decoder",
+        }
 
     def read_config(self, values: dict[str, Any]) -> BertConfig:
         values = dict(self.defaults) | {key: value for key, value in values.items() if value is not None}
-        values |= {ours: values[theirs] for ours, theirs in self.config_keys if theirs in values}
+        renamed = {ours: values[theirs] for ours, theirs in self.config_keys if theirs in values}
+        # Another family's key, such as a `gated`, is warned of as unknown, and must not change this one.
+        foreign = set(_NOT_BERTS) - {"causal", *self.derived_fields}
+        values = {key: value for key, value in values.items() if key not in foreign} | renamed
         if "model_type" in values:
             values["model_type"] = Bert.model_type
         return BertConfig.from_dict(values | dict(self.conventions))

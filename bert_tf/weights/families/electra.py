@@ -5,9 +5,8 @@ from typing import Any
 
 from bert_tf.model.config import GELU_ERF, BertConfig
 from bert_tf.model.names import POOLER
-from bert_tf.weights.families.bert import Bert
+from bert_tf.weights.families.bert import Bert, require_usual
 from bert_tf.weights.families.roberta import TWO_LAYER_CLASSIFIER
-from data_prep.io.console import InputError
 
 _SUMMARY = {"summary_type": "first", "summary_use_proj": True, "summary_activation": "gelu"}
 
@@ -25,9 +24,7 @@ class Electra(Bert):
     )
 
     def read_config(self, values: dict[str, Any]) -> BertConfig:
-        for key, usual in _SUMMARY.items():
-            if values.get(key, usual) != usual:
-                raise InputError(f"{key} is {values[key]}, but bert-tf has only {usual}.")
+        require_usual(values, _SUMMARY)
         config = super().read_config(values)
         return dataclasses.replace(config, embedding_size=0) if config.embedding_size == config.hidden_size else config
 

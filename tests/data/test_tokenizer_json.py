@@ -2,6 +2,8 @@
 
 import functools
 import json
+import unicodedata
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -20,6 +22,8 @@ from data_prep.text.tokenizer_json import JsonTokenizer, JsonVocab
 NAMES = {
     "bpe": "FacebookAI/roberta-base",
     "unigram": "FacebookAI/xlm-roberta-base",
+    "modernbert": "answerdotai/ModernBERT-base",
+    "deberta": "cross-encoder/nli-deberta-v3-xsmall",
     "wordpiece": "sentence-transformers/all-mpnet-base-v2",
 }
 PARTS = [
@@ -29,6 +33,9 @@ PARTS = [
         "e\u0301",
         "e\u0323\u0302",
         "\u0301",
+        "a\u0302\u0323\u0345",
+        "\u1112\u1161\u11ab",
+        "\u212b\u0958\u00a8",
         "👍🏽",
         "👨\u200d👩\u200d👧",
         "❤\ufe0f",
@@ -56,7 +63,10 @@ def both(kind, varied=False):
         library.add_tokens(
             [AddedToken("Covid", lstrip=True), AddedToken("new york", rstrip=True), AddedToken("zz", single_word=True)]
         )
-        if kind == "bpe":
+        if kind == "deberta":  # As `transformers` writes it where it has no SentencePiece rules.
+            joins = normalizers.Replace(tokenizers.Regex(r"\s{2,}|[\n\r\t]"), " ")
+            library.normalizer = normalizers.Sequence([joins, normalizers.NFC(), normalizers.Strip(left=False)])
+        elif kind in ("bpe", "modernbert"):
             library.pre_tokenizer.add_prefix_space = True
         elif kind == "wordpiece":
             library.normalizer = normalizers.BertNormalizer(handle_chinese_chars=False, strip_accents=False)
@@ -86,11 +96,10 @@ def test_squads_passages_get_the_librarys_ids_and_offsets(kind):
     python, in_graph, _ = both(kind)
     for passage, found in zip(passages, in_graph(passages), strict=True):
         expected = library.encode(passage, add_special_tokens=False)
-        assert (
-            found
-            == (expected.ids, *map(list, zip(*expected.offsets, strict=True)))
-            == python.encode_with_offsets(passage)
-        )
+        assert found[0] == expected.ids and found == python.encode_with_offsets(passage)
+        for start, end, (their_start, their_end) in zip(*found[1:], expected.offsets, strict=True):
+            # For some tokenizers the library counts the space before a word too.
+            assert passage[start:end] == passage[their_start:their_end].strip(" ") and their_start <= start <= their_end
 
 
 @pytest.mark.parametrize("varied", [False, True])
@@ -103,7 +112,12 @@ def test_any_text_gets_the_librarys_ids_and_offsets(kind, varied, batch):
         expected = python.encode_with_offsets(text)
         assert found[0] == expected.ids, ascii(text)
         # The library's own offsets slip where SentencePiece's rules delete a character.
-        if kind != "unigram" or all(normalizer.normalize_str(char) or char.isspace() for char in text):
+        # They also delete a mark after a character that they spell out, such as a ligature.
+        if kind not in ("unigram", "deberta") or not any(
+            not (normalizer.normalize_str(char) or char.isspace())
+            or (len(normalizer.normalize_str(char)) > 1 and unicodedata.category(following)[0] in "MC")
+            for char, following in pairwise(f"{text} ")
+        ):
             assert found == expected, ascii(text)
         assert not {python.vocabulary.mask_id, python.vocabulary.template.start} & set(found[0])
 

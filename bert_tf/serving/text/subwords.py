@@ -56,7 +56,7 @@ class BytePairs:
         self._pairs, self._never = PairTable(merges[:, 0], merges[:, 1]), len(merges)
         self._ranks = tf.constant(np.append(self._never, self._pairs.order), tf.int32)
         self._merged = tf.constant(np.append(merges[:, 2], 0), tf.int32)
-        self._of_byte = tf.constant([ids[char] for char in byte_characters()])
+        self._of_byte = tf.constant([ids.get(char, 0) for char in byte_characters()])  # Some are in no UTF-8.
 
     def __call__(self, codes: tf.Tensor, begins: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         size = tf.size(codes)

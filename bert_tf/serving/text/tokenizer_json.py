@@ -1,7 +1,7 @@
 """The tokenizer of a `tokenizer.json` as core ops: added tokens, normalising, words, and then pieces."""
 
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -9,10 +9,12 @@ import tensorflow as tf
 from bert_tf.serving import limits
 from bert_tf.serving.text import probing, subwords
 from bert_tf.serving.text.characters import CharacterTable
+from bert_tf.serving.text.composing import Composer
 from bert_tf.serving.text.lookup import PairTable, Trie
 from bert_tf.serving.text.probing import CONTROL, EXTENDS, ITSELF, LETTER, NUMBER, PUNCTUATION, SPACE, WORD
 from bert_tf.serving.text.tokens import (
     GraphTokenizer,
+    Symbols,
     Tokens,
     after,
     at,
@@ -30,7 +32,8 @@ from data_prep.text.tokenizer_json import JsonVocab, steps_of
 
 MAX_WORD_SYMBOLS = 4096  # A longer word is cut there, which bounds the rounds of a search.
 
-_BY_CHARACTER = ("BertNormalizer", "Lowercase", "StripAccents", "NFD", "NFKD", "Nmt", "Precompiled")
+_BY_CHARACTER = ("BertNormalizer", "Lowercase", "StripAccents", "NFD", "NFKD", "Nmt", "Precompiled", "NFC")
+_ANY_SPACES = {"Regex": r"\s{2,}|[\n\r\t]"}
 _SPLITS = {
     "WordPiece": [["BertPreTokenizer"]],
     "BPE": [["ByteLevel"]],
@@ -38,24 +41,6 @@ _SPLITS = {
 }
 _MODELS: dict[str, Any] = {"WordPiece": subwords.WordPiece, "BPE": subwords.BytePairs, "Unigram": subwords.Unigram}
 _BLANK = ord(" ")
-
-
-class Symbols(NamedTuple):
-    """Each comes from the raw characters `starts` to `ends` of text `rows`. An added token has the code -1 - id."""
-
-    codes: tf.Tensor
-    rows: tf.Tensor
-    starts: tf.Tensor
-    ends: tf.Tensor
-
-    def taken(self, indices: tf.Tensor) -> "Symbols":
-        return Symbols(*(tf.gather(values, indices) for values in self))
-
-    @property
-    def begins_section(self) -> tf.Tensor:
-        """Nothing reaches across a text's end or an added token."""
-        added = self.codes < 0
-        return (self.rows != before(self.rows, -1)) | added | before(added, False)
 
 
 def refuse_unknown_steps(vocab: JsonVocab) -> None:
@@ -66,6 +51,10 @@ def refuse_unknown_steps(vocab: JsonVocab) -> None:
         for step in normalizers
         if step["type"] not in (*_BY_CHARACTER, "Strip") and not _joins_spaces(step)
     ]
+    kinds = [step["type"] for step in normalizers]
+    by_character = [at for at, kind in enumerate(kinds) if kind in _BY_CHARACTER]
+    if by_character and (by_character[-1] - by_character[0] >= len(by_character) or "NFC" in kinds[: by_character[-1]]):
+        lacks.append(f"the order {', '.join(kinds)}")
     if [step["type"] for step in splits] not in _SPLITS.get(vocab.kind, []):
         lacks.append(f"{vocab.kind} after {', '.join(step['type'] for step in splits) or 'no pre-tokenizer'}")
     lacks += [key for key in ("byte_fallback", "ignore_merges", "end_of_word_suffix") if model.get(key)]
@@ -80,7 +69,8 @@ def refuse_unknown_steps(vocab: JsonVocab) -> None:
 
 
 def _joins_spaces(step: dict[str, Any]) -> bool:
-    return step["type"] == "Replace" and step["pattern"] == {"Regex": " {2,}"} and step["content"] in (" ", "▁")
+    replaced = step["type"] == "Replace" and (step["pattern"], step["content"])
+    return replaced in (({"Regex": " {2,}"}, " "), ({"Regex": " {2,}"}, "▁"), (_ANY_SPACES, " "))
 
 
 def _utf8_sizes(codes: tf.Tensor) -> tf.Tensor:
@@ -93,12 +83,14 @@ class JsonGraphTokenizer(GraphTokenizer):
         normalizers, self._splits = steps_of(rules["normalizer"]), steps_of(rules["pre_tokenizer"])
         refuse_unknown_steps(vocab)
         by_character = [step for step in normalizers if step["type"] in _BY_CHARACTER]
-        table, composed = probing.probe(json.dumps(by_character), self._kind == "BPE")
+        decomposing = [{"type": "NFD"} if step["type"] == "NFC" else step for step in by_character]
+        table, composed = probing.probe(json.dumps(decomposing), self._kind == "BPE")
+        self._composer = Composer() if decomposing != by_character else None
+        # One table does all the steps that go character by character, where the first of them stands.
+        self._steps = [step for step in normalizers if step["type"] not in _BY_CHARACTER or step is by_character[0]]
         self._table = CharacterTable(*map(tf.constant, table))
         self._pairs = PairTable(composed[:, 0], composed[:, 1]) if len(composed) else None
         self._composed = tf.constant(np.append(0, composed[:, 2]), tf.int32)
-        self._joins_spaces = any(map(_joins_spaces, normalizers))
-        self._strips = [side for side in ("strip_left", "strip_right") if any(step.get(side) for step in normalizers)]
         self._model, self._added = _MODELS[self._kind](rules["model"]), rules["added_tokens"]
         self._normalize = vocab.library.normalizer.normalize_str if vocab.library.normalizer else str
 
@@ -187,6 +179,16 @@ class JsonGraphTokenizer(GraphTokenizer):
         return symbols.taken(indices_of(~covered | (symbols.codes < 0)))
 
     def _normalized(self, symbols: Symbols) -> Symbols:
+        for step in self._steps:
+            if step["type"] == "Strip":
+                symbols = self._stripped(symbols, step["strip_left"], step["strip_right"])
+            elif step["type"] == "Replace":
+                symbols = self._with_spaces_joined(symbols, step["pattern"] == _ANY_SPACES)
+            else:
+                symbols = self._composer(self._mapped(symbols)) if self._composer else self._mapped(symbols)
+        return symbols
+
+    def _mapped(self, symbols: Symbols) -> Symbols:
         table, codes = self._table, symbols.codes
         runs = self._runs(codes)
         counts = tf.where(codes < 0, 1, tf.gather(table.counts, runs))
@@ -207,25 +209,27 @@ class JsonGraphTokenizer(GraphTokenizer):
         sources, within = spread(counts)
         offsets, codes = tf.gather(offsets, sources), tf.gather(codes, sources)
         replacements = tf.gather(table.replacements, offsets + within)
-        symbols = symbols.taken(sources)._replace(
+        return symbols.taken(sources)._replace(
             codes=tf.where((offsets > 0) & (replacements != ITSELF), replacements, codes)
         )
-        if self._strips:
-            solid, sections = (
-                tf.cast(~has(self._flags(symbols.codes), SPACE), tf.int32),
-                numbered(symbols.begins_section),
-            )
-            seen = tf.cumsum(solid)
-            kept = tf.ones_like(solid, tf.bool)
-            if "strip_left" in self._strips:
-                kept &= seen > tf.gather(tf.math.segment_min(seen - solid, sections), sections)
-            if "strip_right" in self._strips:
-                kept &= seen - solid < tf.gather(tf.math.segment_max(seen, sections), sections)
-            symbols = symbols.taken(indices_of(kept))
-        if self._joins_spaces:
-            blank = symbols.codes == _BLANK
-            symbols = symbols.taken(indices_of(~(blank & after(blank & ~symbols.begins_section, False))))
-        return symbols
+
+    def _stripped(self, symbols: Symbols, left: bool, right: bool) -> Symbols:
+        solid = tf.cast(~has(self._flags(symbols.codes), SPACE), tf.int32)
+        sections, seen, kept = numbered(symbols.begins_section), tf.cumsum(solid), tf.ones_like(solid, tf.bool)
+        if left:
+            kept &= seen > tf.gather(tf.math.segment_min(seen - solid, sections), sections)
+        if right:
+            kept &= seen - solid < tf.gather(tf.math.segment_max(seen, sections), sections)
+        return symbols.taken(indices_of(kept))
+
+    def _with_spaces_joined(self, symbols: Symbols, of_any_kind: bool) -> Symbols:
+        """A run of spaces becomes one blank. With `of_any_kind`, so does a single tab or line break."""
+        codes = symbols.codes
+        is_space = has(self._flags(codes), SPACE) if of_any_kind else codes == _BLANK
+        follows = is_space & before(is_space, False) & ~symbols.begins_section
+        is_break = is_space & tf.reduce_any(codes[:, None] == list(b"\n\r\t"), axis=1)
+        symbols = symbols._replace(codes=tf.where(follows | is_break, _BLANK, codes))
+        return symbols.taken(indices_of(~after(follows, False)))
 
     def _bert_words(self, symbols: Symbols) -> tuple[Symbols, tf.Tensor]:
         flags = self._flags(symbols.codes)

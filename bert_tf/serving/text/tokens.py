@@ -26,6 +26,24 @@ class Tokens(NamedTuple):
     counts: tf.Tensor
 
 
+class Symbols(NamedTuple):
+    """Each comes from the raw characters `starts` to `ends` of text `rows`. An added token has the code -1 - id."""
+
+    codes: tf.Tensor
+    rows: tf.Tensor
+    starts: tf.Tensor
+    ends: tf.Tensor
+
+    def taken(self, indices: tf.Tensor) -> "Symbols":
+        return Symbols(*(tf.gather(values, indices) for values in self))
+
+    @property
+    def begins_section(self) -> tf.Tensor:
+        """Nothing reaches across a text's end or an added token."""
+        added = self.codes < 0
+        return (self.rows != before(self.rows, -1)) | added | before(added, False)
+
+
 def before(values: tf.Tensor, fill: object) -> tf.Tensor:
     """Each element's predecessor."""
     return tf.concat([tf.constant([fill], values.dtype), values], 0)[:-1]

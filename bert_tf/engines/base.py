@@ -55,7 +55,7 @@ class Engine:
 
     def inputs(self, wants_pair: bool) -> dict[str, bool]:
         """Each input's name, and whether one example has a list of texts there."""
-        return self.kind.inputs(wants_pair if self.takes_either else bool(self.spec.text.text_pair))
+        return self.kind.inputs(bool(self.spec.text.text_pair) or (wants_pair and self.takes_either))
 
     def columns_for(self, names: tuple[str, ...]) -> dict[str, str]:
         """Which of these names holds each input."""

@@ -14,6 +14,7 @@ from data_prep.text.sequences import Features
 
 Pieces = tuple[Any, Any | None]  # The ids of one sequence's first text, and of its second if it has one.
 
+_CHEAP_PADDING = 64  # Tokens. A sequence that needs more, and is half as long as the longest, waits for a later batch.
 _TOKENS_PER_BATCH = 8192  # This bounds the memory of a batch, however long its texts are.
 
 
@@ -69,7 +70,9 @@ class Answerer:
 
     def truncated(self, requests: Sequence[Record], keeps_tail: bool = False) -> list[Pieces]:
         texts = ((self.spec.text.prompt + request["text"], request.get("text_pair")) for request in requests)
-        return fitted_pairs(texts, self.tokenizer, self.length, Counter(), keeps_tail)
+        return fitted_pairs(
+            texts, self.tokenizer, self.length, Counter(), keeps_tail, bool(self.spec.text.library_pairs)
+        )
 
     def batches(self, sequences: Sequence[Pieces], batch_size: int) -> Iterator[tuple[list[int], Features]]:
         """Each batch's places among the sequences, and its features. Sequences of like length share a batch."""
@@ -78,6 +81,7 @@ class Answerer:
         while start < len(order):
             width = sizes[order[start]]
             places = order[start : start + max(1, min(batch_size, _TOKENS_PER_BATCH // width))]
+            places = [at for at in places if 2 * sizes[at] > width or width - sizes[at] < _CHEAP_PADDING]
             features = self.template.lay_out([sequences[at] for at in places], width)
             yield places, {name: values.astype(np.int32) for name, values in features.items()}
             start += len(places)

@@ -87,6 +87,9 @@ class Pipeline:
 
     def leading(self, texts: tf.Tensor) -> Segment:
         """Each text's first tokens: all that a sequence can hold, and perhaps more."""
+        if self.spec.text.library_pairs and self.spec.text.text_pair:  # It matters which of two texts is longer.
+            tokens = self.tokenize(texts)
+            return Segment(tokens.ids, tokens.firsts, tokens.counts)
         ids, counts = self.tokenize.leading_ids(texts, self.length)
         return Segment(ids, tf.cumsum(counts, exclusive=True), counts)
 
@@ -111,8 +114,9 @@ class Pipeline:
     def truncated(self, first: Segment, second: Segment | None = None) -> Tensors:
         if second is None:
             return self.lay_out(first._replace(counts=tf.minimum(first.counts, self.template.room(self.length, 0))))
-        paired = tf.cast(second.counts > 0, tf.int32)
-        kept = fit_pair(first.counts, second.counts, self.template.room(self.length, paired), tf)
+        as_library = bool(self.spec.text.library_pairs)
+        paired = tf.cast((second.counts > 0) | as_library, tf.int32)
+        kept = fit_pair(first.counts, second.counts, self.template.room(self.length, paired), tf, as_library)
         return self.lay_out(first._replace(counts=kept[0]), second._replace(counts=kept[1]), paired[:, None])
 
     def run(self, features: Tensors, call: Callable[..., Tensors] | None = None) -> Tensors:

@@ -51,4 +51,5 @@ class SentenceModel(TaskModel):
             if kind != LAYER_NORM:
                 vectors = kernels.activate(vectors, kind, training=False)
         vectors = ops.cast(vectors, "float32")
-        return ops.normalize(vectors, epsilon=1e-12) if head.normalize else vectors
+        vectors = ops.normalize(vectors, epsilon=1e-12) if head.normalize else vectors
+        return vectors[:, : head.truncate_dim] if head.truncate_dim else vectors

@@ -1,6 +1,5 @@
 """Our model folder, which is the Hugging Face layout with our own settings under one key of `config.json`."""
 
-from bert_tf.weights.heads import SentenceClassifierHead
 import dataclasses
 import os
 from typing import Any
@@ -11,11 +10,16 @@ from bert_tf.model import names
 from bert_tf.model.config import BertConfig, Head
 from bert_tf.weights import own_keys, sentence_files
 from bert_tf.weights.families import Bert, family_of
-from bert_tf.weights.heads import HEADS, ClassifierHead, SentenceHead, stored_name
-from bert_tf.weights.settings_files import optional_json, unknown_keys, warn_of_unknown
+from bert_tf.weights.heads import HEADS, ClassifierHead, SentenceClassifierHead, SentenceHead, stored_name
+from bert_tf.weights.settings_files import optional_json, unknown_keys, unused_settings, warn_of_unknown
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings, head_of_tensors
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
-from bert_tf.weights.tokenizer_files import TOKENIZER_CONFIG, read_tokenizer, write_tokenizer_files
+from bert_tf.weights.tokenizer_files import (
+    TOKENIZER_CONFIG,
+    read_tokenizer,
+    unused_tokenizer_settings,
+    write_tokenizer_files,
+)
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, some, warn
 from data_prep.io.text_files import read_json_object
@@ -24,9 +28,11 @@ from data_prep.text.vocab import Vocab
 
 FORMAT_VERSION = 3
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-STATE = "state.json"  # Only in a training checkpoint.
+STATE, TRAINED_PART = "state.json", "trained.safetensors"  # Only in a training checkpoint.
 
+_Described = tuple[Head, TextSettings, dict[str, Any]]  # The last is the task's own settings.
 _PROBLEM_TYPES = {"sigmoid": "multi_label_classification", "scores": "regression"}
+_SCORE = "score"  # Among the kept settings: what a published config says of its one output.
 _OLD_ACTIVATION = "sbert_ce_default_activation_function"
 # Followed here, or of no effect on an encoder's results.
 _KNOWN_KEYS = f"""
@@ -37,6 +43,13 @@ _KNOWN_KEYS = f"""
     pooler_num_fc_layers pooler_size_per_head pooler_type chunk_size_feed_forward name_or_path language
     name task_specific_params do_sample max_length min_length num_beams num_return_sequences temperature top_k top_p
     length_penalty repetition_penalty
+""".split()
+
+
+# They describe the source's head or its files, so a saved model states them anew, or not at all.
+_STALE_KEYS = f"""
+    bert_tf model_type architectures id2label label2id num_labels problem_type sentence_transformers {_OLD_ACTIVATION}
+    transformers_version dtype torch_dtype finetuning_task name_or_path tokenizer_class tie_word_embeddings auto_map
 """.split()
 
 
@@ -67,6 +80,8 @@ def _classifier_keys(spec: ModelSpec) -> dict[str, Any]:
         "id2label": dict(enumerate(labels)),
         "label2id": {label: i for i, label in enumerate(labels)},
     }
+    if spec.head_as(ClassifierHead).offers_sigmoid:  # Other libraries then answer as they did from its source.
+        return keys | spec.kept.get(_SCORE, {})
     if not head.labels:  # Else both libraries would put a sigmoid on the score.
         activation = sentence_files.ACTIVATIONS[output or "linear"]
         keys |= {"sentence_transformers": {"activation_fn": activation}, _OLD_ACTIVATION: activation}
@@ -76,7 +91,8 @@ def _classifier_keys(spec: ModelSpec) -> dict[str, Any]:
 
 def write_config(folder: str, spec: ModelSpec) -> None:
     head, family = spec.head, family_of(spec.family)
-    config = family.write_config(spec.config) | {"architectures": [family.architecture(spec)]}
+    config = spec.kept.get(CONFIG, {}) | family.write_config(spec.config)
+    config["architectures"] = [family.architecture(spec)]
     if HEADS[head.task].architecture.endswith("Classification"):
         config |= _classifier_keys(spec)
     config["bert_tf"] = {
@@ -159,7 +175,9 @@ def _with_stated_output(head: ClassifierHead, folder: str, config: dict[str, Any
     activation = sentence_files.activation_named(stated, folder) if stated else output
     if activation not in ("", "scores", "linear", "sigmoid"):
         raise InputError(f"{folder} puts {stated} on its score, which bert-tf lacks.")
-    return dataclasses.replace(head, output="sigmoid" if activation == "sigmoid" else "")
+    return dataclasses.replace(
+        head, output="sigmoid" if activation == "sigmoid" else "", offers_sigmoid=not stated and output != "sigmoid"
+    )
 
 
 def _foreign_text(folder: str, config: BertConfig, sentence: dict[str, Any]) -> TextSettings:
@@ -178,6 +196,28 @@ def _own_head(own: dict[str, Any], found: Head) -> Head | None:
     row, other = HEADS[stored_name(head.task)], HEADS[found.task]
     relabelled = row.prefix == names.CLASSIFIER and len(head.labels) != len(found.labels)
     return None if relabelled or (other.architecture, other.prefix) != (row.architecture, row.prefix) else head
+
+
+def _of_our_key(config: dict[str, Any], shape: BertConfig, head: Head, found: Head, stated: TextSettings) -> _Described:
+    """`found` and `stated` are what the folder's other keys say, which are newer if `transformers` saved it."""
+    text, task_settings = own_keys.read_text(config["bert_tf"]["text"])
+    if _was_saved_by_transformers(config):
+        if isinstance(head, ClassifierHead) and isinstance(found, ClassifierHead):
+            head = dataclasses.replace(head, output=found.output)
+        text = dataclasses.replace(text, max_seq_length=stated.max_seq_length or shape.max_length)
+    return head, text, task_settings
+
+
+def _of_modules(
+    folder: str, config: dict[str, Any], sentence: dict[str, Any], head: SentenceHead, text: TextSettings
+) -> _Described:
+    if not isinstance(head, SentenceClassifierHead):
+        return dataclasses.replace(head, truncate_dim=sentence.get("truncate_dim") or 0), text, {}
+    own = config.get("bert_tf", {})
+    if not own.get("head", {}).get("reads_vector"):
+        return _with_stated_output(head, folder, config, sentence), dataclasses.replace(text, text_pair=True), {}
+    stated = {name: own["head"][name] for name in ("output", "offers_sigmoid", "prompt_tokens")}
+    return dataclasses.replace(head, **stated), *own_keys.read_text(own["text"])
 
 
 def _verify(folder: str, config: dict[str, Any], vocab: Vocab | None) -> None:
@@ -228,37 +268,35 @@ def read_folder(folder: str, origin: str | None = None) -> StoredModel:
         ) from error
 
 
-def _read_folder(folder: str, origin: str | None) -> StoredModel:
+def _read_folder(root: str, origin: str | None) -> StoredModel:
+    folder = sentence_files.encoder_folder(root)
+    if files.is_file(os.path.join(folder, TRAINED_PART)):
+        raise InputError(f"{folder} holds only the part of a model that its run trains. Let that run finish.")
     path = os.path.join(folder, CONFIG)
     (family, config), content = read_config(path), read_json_object(path)
-    own, sentence = content.get("bert_tf", {}), sentence_files.sentence_settings(folder)
+    own, (sentence, kept) = content.get("bert_tf", {}), sentence_files.sentence_settings(root)
+    kept[CONFIG] = unused_settings(content, {*_STALE_KEYS, *family.known_keys} - {*family.harmless_keys})
+    kept[_SCORE] = {key: content[key] for key in content.keys() & {"problem_type"}}
+    kept[TOKENIZER_CONFIG] = unused_tokenizer_settings(folder)
     check_format_version(own.get("format_version"), FORMAT_VERSION, path)
     vocab, lower = read_tokenizer(folder, bool(sentence.get("do_lower_case")), content.get("tokenizer_class"))
     _verify(folder, content, vocab)
     tensors = _read_weights(folder, family, _architecture(content))
-    head, text = _foreign_head(folder, content, tensors, sentence), _foreign_text(folder, config, sentence)
-    task_settings: dict[str, Any] = {}
-    is_own_classifier = own.get("head", {}).get("reads_vector", False)
-    is_reranker = sentence.get("model_type") == "CrossEncoder"
+    text, task_settings = _foreign_text(folder, config, sentence), {}  # type: ignore[var-annotated]
+    ends_in_classifier = own.get("head", {}).get("reads_vector") or sentence.get("model_type") == "CrossEncoder"
     # The modules count for more than our key, since sentence-transformers may have saved other ones.
-    if modules := sentence_files.read_modules(folder, is_own_classifier or is_reranker):
-        head, tensors = modules[0], tensors | modules[1]
-        if isinstance(head, SentenceClassifierHead) and is_own_classifier:
-            head = dataclasses.replace(head, output=own["head"]["output"], prompt_tokens=own["head"]["prompt_tokens"])
-            text, task_settings = own_keys.read_text(own["text"])
-        elif isinstance(head, ClassifierHead):
-            head, text = _with_stated_output(head, folder, content, sentence), dataclasses.replace(text, text_pair=True)
-    elif own and (own_head := _own_head(own, head)):
-        found, length = head, text.max_seq_length
-        head = own_head
-        text, task_settings = own_keys.read_text(own["text"])
-        if _was_saved_by_transformers(content):  # Its own keys may be newer than ours.
-            if isinstance(head, ClassifierHead) and isinstance(found, ClassifierHead):
-                head = dataclasses.replace(head, output=found.output)
-            text = dataclasses.replace(text, max_seq_length=length or config.max_length)
+    if modules := sentence_files.read_modules(root, ends_in_classifier):
+        tensors |= modules[1]
+        head, text, task_settings = _of_modules(folder, content, sentence, modules[0], text)
+    else:
+        head = _foreign_head(folder, content, tensors, sentence)
+        if own and (own_head := _own_head(own, head)):
+            head, text, task_settings = _of_our_key(content, config, own_head, head, text)
+    if isinstance(head, ClassifierHead) and not own:
+        text = dataclasses.replace(text, library_pairs=True)
     head = dataclasses.replace(head, labels=_labels(content, len(head.labels)) or head.labels)
     if vocab and len(vocab) < 0.9 * config.vocab_size:
         warn(f"{vocab.origin} has {len(vocab):,} tokens, but the model has {config.vocab_size:,}. It may be cut short.")
     step = own.get("global_step", 0)
-    spec = ModelSpec(config, head, vocab, lower is not False, text, step, family.model_type, task_settings)
-    return StoredModel(spec, tensors, origin or folder, casing_is_known=lower is not None)
+    spec = ModelSpec(config, head, vocab, lower is not False, text, step, family.model_type, task_settings, kept)
+    return StoredModel(spec, tensors, origin or root, casing_is_known=lower is not None)

@@ -10,7 +10,7 @@ from bert_tf.model.config import GELU_ERF, GELU_TANH
 from bert_tf.model.names import CLASSIFIER, ENCODER, MASKED_LM, NEXT_SENTENCE, SPANS
 from bert_tf.runtime import disk_faults
 from bert_tf.weights.families import Bert
-from bert_tf.weights.heads import ClassifierHead, SentenceHead
+from bert_tf.weights.heads import ClassifierHead, SentenceClassifierHead, SentenceHead
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, head_of_tensors
 from bert_tf.weights.tokenizer_files import write_tokenizer_files
 from data_prep.io import atomic
@@ -74,6 +74,7 @@ def write_google(folder: str, model: StoredModel) -> None:
         spec.family != ModelSpec.family
         or isinstance(spec.vocab, JsonVocab)
         or spec.head_as(SentenceHead).projections
+        or isinstance(spec.head, SentenceClassifierHead)
         or spec.head_as(ClassifierHead).output
     ):
         raise InputError("The original's format holds only plain BERT, with a plain vocabulary and the paper's heads.")

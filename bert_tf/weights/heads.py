@@ -1,6 +1,6 @@
 """The table of heads: how each task's head is described in a model's files, ours and other libraries'."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from bert_tf.model import names
@@ -24,6 +24,7 @@ class ClassifierHead(Head):
 
     task: str = "classification"
     output: str = ""
+    offers_sigmoid: bool = False  # Beside a published score that states no activation.
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class SentenceHead(Head):
     projections: tuple[tuple[int, str], ...] = ()  # Each is a width, and a dense layer's activation or LAYER_NORM.
     skips_prompt: bool = False  # Whether pooling leaves out the first `prompt_tokens`.
     prompt_tokens: int = 0
+    truncate_dim: int = 0  # Keeps only this many of a vector's numbers, as the last step.
 
     @property
     def has_known_pooling(self) -> bool:
@@ -60,7 +62,7 @@ def sentence_part(head: SentenceHead) -> SentenceHead:
 
 
 def classifier_on(head: SentenceHead, labels: tuple[str, ...]) -> SentenceClassifierHead:
-    return SentenceClassifierHead(labels=labels, **_pooling_fields(head))
+    return replace(SentenceClassifierHead(labels=labels, **_pooling_fields(head)), truncate_dim=0)
 
 
 class HeadKind(NamedTuple):

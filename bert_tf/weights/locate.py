@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from bert_tf.weights.folder import CONFIG, STATE
+from bert_tf.weights.sentence_files import encoder_folder
 from data_prep.io import files
 from data_prep.io.console import InputError, note
 
@@ -59,7 +60,7 @@ def locate_in(folder: str) -> Location | None:
     has_safetensors = any(name.endswith(".safetensors") for name in files.names_in(folder))
     if not has_safetensors and (prefix := _newest_prefix(folder)):
         return Location(folder, prefix)
-    return Location(folder) if files.is_file(os.path.join(folder, CONFIG)) else None
+    return Location(folder) if files.is_file(os.path.join(encoder_folder(folder), CONFIG)) else None
 
 
 def locate(name: str, with_weights: bool = True) -> Location:

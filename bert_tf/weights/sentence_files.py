@@ -8,11 +8,11 @@ import numpy as np
 
 from bert_tf.model.names import CLASSIFIER, PROJECTION
 from bert_tf.weights.heads import LAYER_NORM, SentenceClassifierHead, SentenceHead, classifier_on
-from bert_tf.weights.settings_files import optional_json, warn_of_unknown
+from bert_tf.weights.settings_files import optional_json, unused_settings, warn_of_unknown
 from bert_tf.weights.stored import Arrays, ModelSpec, unnamed_labels
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
 from data_prep.io import atomic, files
-from data_prep.io.console import InputError
+from data_prep.io.console import InputError, warn
 from data_prep.io.text_files import parse_json
 
 MODULES, TRANSFORMER, GENERAL = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
@@ -35,7 +35,7 @@ ACTIVATIONS = {
 _WIRING = ("module_input_name", "module_output_name")
 _KNOWN = {
     TRANSFORMER: ("max_seq_length", "do_lower_case", "transformer_task", "modality_config", *_WIRING),
-    GENERAL: ("prompts", "default_prompt_name", "activation_fn", "model_type", "similarity_fn_name"),
+    GENERAL: ("prompts", "default_prompt_name", "activation_fn", "model_type", "similarity_fn_name", "truncate_dim"),
     "Pooling": (
         *_POOLINGS.values(),
         "pooling_mode",
@@ -49,13 +49,30 @@ _KNOWN = {
 }
 
 
-def sentence_settings(folder: str) -> dict[str, Any]:
+def encoder_folder(folder: str) -> str:
+    """The folder itself, unless its modules.json puts the encoder into one below it."""
+    inner = next((module["path"] for module in listed_modules(folder)), "")
+    return os.path.join(folder, inner) if inner.strip("./") else folder
+
+
+def sentence_settings(folder: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """All of them, and by file those that we only keep."""
     settings: dict[str, Any] = {}
-    for name in (TRANSFORMER, GENERAL):
-        content = optional_json(folder, name)
-        warn_of_unknown(content, _KNOWN[name], os.path.join(folder, name))
+    kept = {}
+    for place, name in ((encoder_folder(folder), TRANSFORMER), (folder, GENERAL)):
+        content = optional_json(place, name)
+        warn_of_unknown(content, _KNOWN[name], os.path.join(place, name))
         settings |= content
-    return settings
+        kept[name] = unused_settings(content, set(_KNOWN[name]) - {"similarity_fn_name"})
+    if setfit_files := {"model_head.pkl", "config_setfit.json"} & set(files.names_in(folder)):
+        warn(
+            f"{folder} has {min(setfit_files)}, so it is a SetFit classifier. Its head, model_head.pkl, is a pickle, "
+            "which is never opened. So it gives only vectors here. To classify, train it again with `few_shot`."
+        )
+    parent, own = os.path.split(os.path.normpath(folder))
+    if not files.is_remote(folder) and any(module["path"] == own for module in listed_modules(parent)):
+        warn(f"{folder} is one module of the sentence encoder in {parent}. Load that folder to get its vectors.")
+    return settings, kept
 
 
 def activation_named(torch_name: str, folder: str) -> str:
@@ -154,8 +171,14 @@ def write_modules(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
             write_tensors(os.path.join(folder, path, "model.safetensors"), weights)
     atomic.write_json(os.path.join(folder, MODULES), modules)
     atomic.write_json(
-        os.path.join(folder, TRANSFORMER), {"max_seq_length": text.max_seq_length or spec.config.max_length}
+        os.path.join(folder, TRANSFORMER),
+        spec.kept.get(TRANSFORMER, {}) | {"max_seq_length": text.max_seq_length or spec.config.max_length},
     )
-    atomic.write_json(
-        os.path.join(folder, GENERAL), {"prompts": text.prompts or {}, "default_prompt_name": text.prompt_name}
-    )
+    general = spec.kept.get(GENERAL, {}) | {"prompts": text.prompts or {}, "default_prompt_name": text.prompt_name}
+    if head.truncate_dim:
+        general["truncate_dim"] = head.truncate_dim
+    if isinstance(head, SentenceClassifierHead) and text.text_pair:
+        general["model_type"] = "CrossEncoder"
+        if not head.offers_sigmoid:
+            general["activation_fn"] = ACTIVATIONS["sigmoid" if head.output == "sigmoid" else "linear"]
+    atomic.write_json(os.path.join(folder, GENERAL), general)

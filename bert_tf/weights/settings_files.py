@@ -25,3 +25,8 @@ def unknown_keys(content: dict[str, Any], known: Collection[str]) -> list[str]:
 def warn_of_unknown(content: dict[str, Any], known: Collection[str], path: str) -> None:
     if unknown := unknown_keys(content, known):
         warn(f"{path} sets {some(unknown, 8)}, which bert-tf does not follow. Results may differ from its makers'.")
+
+
+def unused_settings(content: dict[str, Any], used: Collection[str]) -> dict[str, Any]:
+    """Without those that only say which library wrote the file, and from where."""
+    return {key: value for key, value in content.items() if key not in used and not key.startswith("_")}

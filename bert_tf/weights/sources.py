@@ -10,6 +10,7 @@ from bert_tf.weights.folder import read_config, read_folder
 from bert_tf.weights.heads import SentenceHead
 from bert_tf.weights.locate import Location, locate
 from bert_tf.weights.options import ModelDetails
+from bert_tf.weights.sentence_files import encoder_folder
 from bert_tf.weights.settings_files import optional_json
 from bert_tf.weights.stored import ModelSpec, StoredModel, head_of_tensors
 from bert_tf.weights.tokenizer_files import TOKENIZER_CONFIG, read_tokenizer
@@ -45,7 +46,7 @@ def open_vocab(name: str) -> tuple[Vocab, bool | None]:
         if os.path.basename(path) != JsonVocab.file_name:
             return read_vocab(path), None
     else:
-        folder = locate(name, with_weights=False).folder
+        folder = encoder_folder(locate(name, with_weights=False).folder)
     vocab, lower = read_tokenizer(folder)
     if vocab is None:
         raise InputError(f"{name} has no vocab.txt. Name a vocabulary file.")

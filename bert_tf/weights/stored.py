@@ -13,6 +13,7 @@ from data_prep.text.tokenizer import Tokenizer, tokenizer_for
 from data_prep.text.vocab import Vocab
 
 Arrays = dict[str, np.ndarray]  # Named and laid out as in `transformers`: a dense weight is [outputs, inputs].
+IN_MEMORY = "The model"  # The `origin` of one that no folder holds, which begins most messages about it.
 H = TypeVar("H", bound=Head)
 S = TypeVar("S")
 
@@ -25,6 +26,7 @@ class TextSettings:
     text_pair: bool | None = None
     prompts: dict[str, str] | None = None
     prompt_name: str | None = None  # The prompt that goes before every text.
+    library_pairs: bool | None = None  # Whether pairs are laid out as `tokenizers` does it, not as the original.
 
     @property
     def prompt(self) -> str:
@@ -38,7 +40,10 @@ class TextSettings:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """`task_settings` holds the fields of the task's own class of settings, which `settings` gives back."""
+    """`task_settings` holds the fields of the task's own class of settings, which `settings` gives back.
+
+    `kept` holds, by file name, the settings of a source folder that we do not use. Saving writes them back.
+    """
 
     config: BertConfig
     head: Head
@@ -48,6 +53,7 @@ class ModelSpec:
     global_step: int = 0
     family: str = "bert"
     task_settings: dict[str, Any] = field(default_factory=dict)
+    kept: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def head_as(self, kind: type[H]) -> H:
         """The head if it is of that kind, and else that kind's defaults."""

@@ -7,10 +7,11 @@ from typing import Any
 import tokenizers
 from tokenizers import normalizers
 
-from bert_tf.weights.settings_files import optional_json, warn_of_unknown
+from bert_tf.weights.settings_files import optional_json, unused_settings, warn_of_unknown
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError
+from data_prep.io.text_files import read_lines
 from data_prep.text.tokenizer_json import JsonVocab, parse_definition
 from data_prep.text.vocab import Specials, Vocab
 
@@ -19,7 +20,7 @@ TOKENIZER_CONFIG = "tokenizer_config.json"
 _AS_DEFINED = ("PreTrainedTokenizer", "TokenizersBackend")
 _CLASSES = (
     *_AS_DEFINED,
-    *(f"{name}Tokenizer" for name in "Bert DistilBert Electra MPNet Roberta XLMRoberta Camembert".split()),
+    *(f"{name}Tokenizer" for name in "Bert DistilBert Electra MPNet Roberta XLMRoberta Camembert DebertaV2".split()),
 )
 _ROLES = dict(zip(Specials._fields, ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token"), strict=True))
 _MARKERS = ("additional_special_tokens", "extra_special_tokens")
@@ -29,7 +30,7 @@ _HARMLESS = """
     model_max_length max_len max_length stride truncation_strategy pad_to_multiple_of pad_token_type_id padding_side
     truncation_side do_basic_tokenize bos_token eos_token errors trim_offsets clean_up_tokenization_spaces backend
     model_input_names name_or_path special_tokens_map_file tokenizer_file full_tokenizer_file is_local local_files_only
-    model_specific_special_tokens use_fast processor_class
+    model_specific_special_tokens use_fast processor_class vocab_type unk_id
 """
 _KNOWN = {*_ROLES.values(), *_MARKERS, *_FOLLOWED.split(), *_HARMLESS.split()}
 
@@ -48,8 +49,14 @@ def _settings(folder: str, class_name: str | None) -> dict[str, Any]:
         raise InputError(f"{path} asks for {kind}, which bert-tf lacks. Other tokens would give other answers.")
     if settings.get("truncation_side") == "left" or settings.get("do_basic_tokenize") is False:
         raise InputError(f"{path} sets truncation_side or do_basic_tokenize in a way that bert-tf lacks.")
+    if settings.get("split_by_punct") or (kind == "DebertaV2Tokenizer" and settings.get("do_lower_case")):
+        raise InputError(f"{path} sets split_by_punct or do_lower_case, which bert-tf lacks for this tokenizer.")
     warn_of_unknown(settings, _KNOWN, path)
     return settings
+
+
+def unused_tokenizer_settings(folder: str) -> dict[str, Any]:
+    return unused_settings(optional_json(folder, TOKENIZER_CONFIG), {*_KNOWN, "auto_map"})
 
 
 def _added_tokens(folder: str, settings: dict[str, Any]) -> list[tokenizers.AddedToken]:
@@ -81,6 +88,23 @@ def _wordpiece(vocab: Vocab, specials: Specials, separators: int) -> tokenizers.
     return library
 
 
+def _byte_pairs(folder: str, settings: dict[str, Any]) -> tokenizers.Tokenizer:
+    """RoBERTa's tokenizer, from the two files that it had before tokenizer.json."""
+    ids, lines = optional_json(folder, "vocab.json"), read_lines(os.path.join(folder, "merges.txt"))
+    merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
+    try:
+        library = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges))
+    except Exception as error:  # The library raises nothing narrower.
+        raise InputError(f"{folder}: merges.txt does not fit vocab.json ({error}). Fetch them again.") from None
+    library.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    library.decoder = tokenizers.decoders.ByteLevel()
+    library.post_processor = tokenizers.processors.RobertaProcessing(("</s>", ids["</s>"]), ("<s>", ids["<s>"]))
+    mask = settings.get("mask_token")
+    takes_spaces = mask.get("lstrip", False) if isinstance(mask, dict) else True
+    library.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", tokenizers.AddedToken("<mask>", lstrip=takes_spaces)])
+    return library
+
+
 def _is_plain(settings: dict[str, Any], lower: bool, specials: Specials, added: list[tokenizers.AddedToken]) -> bool:
     usual = settings.get("strip_accents") in (None, lower) and settings.get("tokenize_chinese_chars") is not False
     return usual and specials == Specials() and all(token.content in specials for token in added)
@@ -102,6 +126,8 @@ def read_tokenizer(
     if files.is_file(origin):
         library = parse_definition(files.read_bytes(origin).decode(errors="replace"), origin)
         added = [token for _, token in sorted(library.get_added_tokens_decoder().items())] + added
+    elif {"vocab.json", "merges.txt"} <= set(files.names_in(folder)):
+        library, origin = _byte_pairs(folder, settings), os.path.join(folder, "vocab.json")
     if library and (
         settings["tokenizer_class"] in _AS_DEFINED or not isinstance(library.model, tokenizers.models.WordPiece)
     ):
@@ -119,7 +145,7 @@ def read_tokenizer(
         elif library:
             ids = json.loads(library.to_str())["model"]["vocab"]
             plain = Vocab(sorted(ids, key=ids.get), origin)
-        elif {"vocab.json", "sentencepiece.bpe.model"} & set(files.names_in(folder)):
+        elif {"vocab.json", "sentencepiece.bpe.model", "spm.model"} & set(files.names_in(folder)):
             raise InputError(
                 f"{folder} has no tokenizer.json. Load its tokenizer in `transformers`, and save it there."
             )
@@ -182,4 +208,4 @@ def write_tokenizer_files(folder: str, spec: ModelSpec) -> None:
         ]
     if vocab:
         atomic.write_text(os.path.join(folder, vocab.file_name), vocab.to_text())
-    atomic.write_json(os.path.join(folder, TOKENIZER_CONFIG), settings)
+    atomic.write_json(os.path.join(folder, TOKENIZER_CONFIG), spec.kept.get(TOKENIZER_CONFIG, {}) | settings)

@@ -12,7 +12,7 @@ from bert_tf.model.heads import TaskModel
 from bert_tf.model.layers import BertLayer
 from bert_tf.model.names import BLOCKS, CLASSIFIER, part_of
 from bert_tf.weights.labels import matching_rows
-from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel
+from bert_tf.weights.stored import IN_MEMORY, Arrays, ModelSpec, StoredModel
 from data_prep.io.console import InputError, note, some
 
 _SEEDING = threading.Lock()
@@ -28,7 +28,11 @@ def _stored_shape(weight: keras.Variable) -> tuple[int, ...]:
 
 
 def tensors_of(model: TaskModel) -> Arrays:
-    return {name: _reoriented(weight.numpy(), weight.name) for name, weight in model.named_weights().items()}
+    """With any adapters merged in."""
+    tensors = {name: _reoriented(weight.numpy(), weight.name) for name, weight in model.named_weights().items()}
+    for name, adapter in model.adapters.by_kernel.items():
+        tensors[name] = tensors[name] + adapter.kernel_change().T
+    return tensors
 
 
 def assign_tensors(model: BertLayer, tensors: Arrays) -> None:
@@ -121,6 +125,7 @@ def load_weights(model: TaskModel, spec: ModelSpec, source: StoredModel, will_tr
             "or name a model that was trained for this task."
         )
     assign_tensors(model, {name: tensor for name, tensor in tensors.items() if part_of(name) not in unfit})
-    note(f"Loaded {source.origin} ({summary}): {', '.join(part for part in parts if part not in unfit)}.")
+    origin = "the given model" if source.origin == IN_MEMORY else source.origin
+    note(f"Loaded {origin} ({summary}): {', '.join(part for part in parts if part not in unfit)}.")
     if new:
         note(f"New, from random weights: {', '.join(new)}{reason}.")

@@ -48,12 +48,17 @@ def split_tag(tag: str) -> tuple[str, str]:
     return (tag[0].replace("M", "I"), tag[2:]) if tag[1:2] == "-" else ("I", tag)
 
 
+def is_outside(tag: str) -> bool:
+    """Some published taggers spell it B-O and I-O."""
+    return split_tag(tag)[1] == OUTSIDE
+
+
 def entities_of(tags: Sequence[str]) -> list[Entity]:
     """Reads IOB1, IOB2 and BIOES alike: `I-` begins an entity unless one of its type is open."""
     entities: list[Entity] = []
     open_type = None
     for at, tag in enumerate(tags):
-        if tag == OUTSIDE:
+        if is_outside(tag):
             open_type = None
             continue
         prefix, kind = split_tag(tag)

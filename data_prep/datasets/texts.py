@@ -47,19 +47,24 @@ def fitted_pairs(
     length: int,
     counts: Counter[str],
     keeps_tail: bool = False,
+    as_library: bool = False,
 ) -> list[tuple[list[int], list[int] | None]]:
-    """The ids that fit. It counts the `sequences`, and those `truncated`. An empty second text is none."""
+    """The ids that fit. It counts the `sequences`, and those `truncated`.
+
+    An empty second text is none, as in the original. `as_library` follows `tokenizers` there, and in `fit_pair`.
+    """
     pairs, template = [], tokenizer.vocabulary.template
     for text, text_pair in texts:
         first, second = tokenizer.encode(text), tokenizer.encode(text_pair or "")
-        room = template.room(length, int(bool(second)))
+        is_pair = text_pair is not None if as_library else bool(second)
+        room = template.room(length, int(is_pair))
         counts["sequences"] += 1
         if len(first) + len(second) > room:
             counts["truncated"] += 1
-            kept_first, kept_second = fit_pair(len(first), len(second), room)
+            kept_first, kept_second = fit_pair(len(first), len(second), room, as_library=as_library)
             head = head_size(room) if keeps_tail else kept_first
             first, second = first[:head] + first[len(first) - kept_first + head :], second[:kept_second]
-        pairs.append((first, second or None))
+        pairs.append((first, second if is_pair else None))
     return pairs
 
 
@@ -69,8 +74,10 @@ def encode_texts(
     length: int,
     counts: Counter[str],
     keeps_tail: bool = False,
+    as_library: bool = False,
 ) -> Features:
-    return tokenizer.vocabulary.template.lay_out(fitted_pairs(texts, tokenizer, length, counts, keeps_tail), length)
+    pairs = fitted_pairs(texts, tokenizer, length, counts, keeps_tail, as_library)
+    return tokenizer.vocabulary.template.lay_out(pairs, length)
 
 
 def text_windows(ids: list[int], room: int) -> list[list[int]]:
@@ -105,6 +112,7 @@ def classification_features(
     counts: Counter[str],
     long_texts: str | None = None,
     max_windows: int = 1,
+    as_library: bool = False,
 ) -> Iterator[Features]:
     """With no `labels`, `label_ids` holds the regression targets, as floats."""
     ids: dict[object, int] = {None: 0} | {label: index for index, label in enumerate(labels)}
@@ -120,7 +128,7 @@ def classification_features(
             )
         else:
             features = encode_texts(
-                (example[:2] for example in slab), tokenizer, length, counts, long_texts == "head_tail"
+                (example[:2] for example in slab), tokenizer, length, counts, long_texts == "head_tail", as_library
             )
         targets = [_target(example.label, ids) if labels else float(example.label or 0) for example in slab]  # type: ignore[arg-type]
         yield features | {"label_ids": np.array(targets), "is_real_example": np.ones(len(slab), np.uint8)}

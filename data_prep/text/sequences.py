@@ -12,9 +12,14 @@ import numpy as np
 Features = dict[str, np.ndarray]  # Name -> [records, ...]
 
 
-def fit_pair(first: Any, second: Any, room: Any, ops: Any = np) -> tuple[Any, Any]:
-    """The lengths left when the longer text, or on a tie the second, loses tokens until both fit."""
-    kept_first = ops.minimum(first, ops.maximum(room - second, (room + 1) // 2))
+def fit_pair(first: Any, second: Any, room: Any, ops: Any = np, as_library: bool = False) -> tuple[Any, Any]:
+    """The lengths left when the longer text loses tokens until both fit.
+
+    Where both lose some, an odd room's spare token goes to the first text. `as_library`, which is how `tokenizers`
+    does it, gives it to the one that was longer, and on a tie to the second.
+    """
+    spare = ops.where(first > second, 1, 0) if as_library else 1
+    kept_first = ops.minimum(first, ops.maximum(room - second, (room + spare) // 2))
     return kept_first, ops.minimum(second, room - kept_first)
 
 

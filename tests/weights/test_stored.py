@@ -51,7 +51,7 @@ def test_a_stored_checkpoint_resumes_to_the_stored_model(cli, stored, command):
 )
 def test_a_stored_model_scores_what_it_scored(cli, stored, command, data):
     cli(command, **data, init_checkpoint=f"{command}/model", do_eval=True, output_dir="new")
-    assert scores("new") == pytest.approx(scores(stored / command), abs=1e-5)
+    assert_alike(scores("new"), scores(stored / command))
 
 
 def test_a_damaged_checkpoint_is_not_evaluated(refused, stored):

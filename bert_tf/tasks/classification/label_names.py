@@ -48,7 +48,7 @@ def sentence_spec(source: StoredModel) -> ModelSpec:
         head = SentenceHead(pooling="mean")
     if not head.has_known_pooling:
         raise InputError(f"{source.origin} pools by {head.pooling}, which bert-tf lacks.")
-    spec = dataclasses.replace(spec, head=dataclasses.replace(head, normalize=True), task_settings={})
+    spec = dataclasses.replace(spec, head=dataclasses.replace(head, normalize=True, truncate_dim=0), task_settings={})
     return with_prompt_tokens(spec.with_text(text_pair=False))
 
 

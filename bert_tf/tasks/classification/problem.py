@@ -66,6 +66,7 @@ class Classification(Problem):
             counts,
             self.settings.long_texts,
             self.settings.max_windows or 1,
+            bool(self.spec.text.library_pairs),
         )
 
     def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:

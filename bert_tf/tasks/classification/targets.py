@@ -277,9 +277,11 @@ class SeveralLabels(Categorical):
         return answers | self._sureness_in_graph(confidence)
 
 
+@dataclass(frozen=True)
 class Number(Target):
-    """One number for each row. A published reranker may have a sigmoid as its `output`."""
+    """One number for each row. A published reranker may have a sigmoid as its `output`, or offer one beside it."""
 
+    offers_sigmoid: bool = False
     metrics = ("pearson", "spearman")
 
     def __str__(self) -> str:
@@ -301,10 +303,12 @@ class Number(Target):
         return {"predicted_score": self.predicted(logits).tolist()}
 
     def answer(self, logits: np.ndarray) -> Record:
-        return {"score": float(self.values(logits)[0])}
+        beside = {"probability": float(_sigmoid(logits)[0])} if self.offers_sigmoid else {}
+        return {"score": float(self.values(logits)[0])} | beside
 
     def answers(self, logits: Tensor) -> Tensors:
-        return {"score": (tf.sigmoid(logits) if self.output else logits)[:, 0]}
+        beside = {"probability": tf.sigmoid(logits)[:, 0]} if self.offers_sigmoid else {}
+        return {"score": (tf.sigmoid(logits) if self.output else logits)[:, 0]} | beside
 
 
 @dataclass(frozen=True)
@@ -345,7 +349,7 @@ class SeveralNumbers(Target):
 
 def target_of(head: ClassifierHead, settings: ClassifierSettings = ClassifierSettings()) -> Target:  # noqa: B008
     if not head.labels:
-        return Number(output=head.output)
+        return Number(output=head.output, offers_sigmoid=head.offers_sigmoid)
     if head.output == SeveralLabels.output:
         return SeveralLabels(head.labels, sure_threshold=settings.sure_threshold, thresholds=settings.thresholds)
     return SeveralNumbers(head.labels) if head.output else Classes(head.labels, sure_threshold=settings.sure_threshold)

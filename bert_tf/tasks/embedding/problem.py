@@ -8,6 +8,7 @@ second pass takes those gradients through the model, a micro-batch at a time.
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
@@ -22,9 +23,10 @@ from bert_tf.tasks.reader import Split
 from bert_tf.training.objective import Objective, one_weight_each
 from bert_tf.training.scores import Scores
 from bert_tf.weights.heads import SentenceHead
-from bert_tf.weights.stored import ModelSpec
+from bert_tf.weights.sentence_files import GENERAL
+from bert_tf.weights.stored import ModelSpec, StoredModel, TextSettings
 from data_prep.datasets.texts import encode_texts
-from data_prep.io.console import InputError
+from data_prep.io.console import InputError, warn
 from data_prep.text.sequences import Features
 
 _SCALE = 20.0  # Of cosines, as in sentence-transformers.
@@ -68,6 +70,15 @@ def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
     return {"loss": batch["row_losses"] + (along - tf.stop_gradient(along))}
 
 
+def _prompts_by_role(text: TextSettings) -> tuple[str, str]:
+    """For anchors and for candidates, under the names that sentence-transformers gives them."""
+    prompts = {name: prompt for name, prompt in (text.prompts or {}).items() if prompt}
+    of_documents = next((prompts[name] for name in ("document", "passage", "corpus") if name in prompts), None)
+    if "query" not in prompts and of_documents is None:
+        return text.prompt, text.prompt
+    return prompts.get("query", ""), of_documents or ""
+
+
 class Retrieval(Problem):
     options: EmbeddingOptions
     objective = Objective(one_weight_each, _losses, _cached_gradients)
@@ -87,11 +98,26 @@ class Retrieval(Problem):
         head = spec.head_as(SentenceHead)
         if not head.has_known_pooling or self.options.bilstm_layers:
             raise InputError(f"Sentence vectors need a `pooling` that bert-tf has, not {head.pooling}, and no BiLSTM.")
+        self.prompts = _prompts_by_role(spec.text)
+        if head.skips_prompt and set(self.prompts) != {spec.text.prompt}:
+            warn("The model pools without its prompts, so every text here gets the default prompt, not its role's.")
+            self.prompts = spec.text.prompt, spec.text.prompt
+        similarity = spec.kept.get(GENERAL, {}).get("similarity_fn_name") or "cosine"
+        if similarity != "cosine" and not head.normalize:
+            warn(f"The model's similarity_fn_name is {similarity}, but bert-tf trains and scores by the cosine.")
         return with_prompt_tokens(spec)
+
+    def for_teacher(self, source: StoredModel, spec: ModelSpec) -> Self:
+        other = super().for_teacher(source, spec)
+        other.prompts = (
+            (spec.text.prompt,) * 2 if spec.head_as(SentenceHead).skips_prompt else _prompts_by_role(spec.text)
+        )
+        return other
 
     @property
     def record_settings(self) -> dict[str, object]:
-        return super().record_settings | {"prompt": self.spec.text.prompt}
+        by_role = None if set(self.prompts) == {self.spec.text.prompt} else list(self.prompts)
+        return super().record_settings | {"prompt": self.spec.text.prompt, "prompts_by_role": by_role}
 
     def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
         width = max(len(list(filter(None, pair))) for pair in split.examples) if split.role == "train" else 2
@@ -99,9 +125,8 @@ class Retrieval(Problem):
         for at in range(0, len(split.examples), _ROWS_PER_SLAB):
             filled_up = ((*pair, *[""] * width)[:width] for pair in split.examples[at : at + _ROWS_PER_SLAB])
             texts = [text for pair in filled_up for text in pair]
-            features = encode_texts(
-                ((self.spec.text.prompt + text, None) for text in texts), self.tokenizer, self.length, counts
-            )
+            prompted = ((self.prompts[place % width > 0] + text, None) for place, text in enumerate(texts))
+            features = encode_texts(prompted, self.tokenizer, self.length, counts)
             features["text_ids"] = np.array([ids.setdefault(text, len(ids)) for text in texts])
             yield {name: values.reshape(len(texts) // width, -1) for name, values in features.items()}
 

@@ -22,7 +22,7 @@ from bert_tf.serving.text.tokens import (
 from bert_tf.serving.text.wordpiece import PlainTokenizer
 from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.tasks.entities.words import RULE_VOCAB
-from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, split_tag
+from data_prep.datasets.conll import ABBREVIATIONS, is_outside, split_tag
 from data_prep.text.wordpiece import UNSPACED_RANGES
 
 
@@ -84,7 +84,7 @@ class EntityFinder(Pipeline):
         # As `conll.entities_of`: an entity goes on while its type stays, and no prefix begins or ends one.
         labels = self.spec.head.labels
         prefixes, kinds = zip(*map(split_tag, labels), strict=True)
-        inside = tf.gather([label != OUTSIDE for label in labels], tags)
+        inside = tf.gather([not is_outside(label) for label in labels], tags)
         kind = tf.gather([kinds.index(name) for name in kinds], tags)
         open_kind = tf.where(inside & tf.gather([prefix in "BI" for prefix in prefixes], tags), kind, -1)
         continues = tf.gather([prefix in "IEL" for prefix in prefixes], tags) & (kind == before(open_kind, -1))

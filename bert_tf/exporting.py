@@ -20,7 +20,7 @@ from bert_tf.tasks.loading import load_task
 from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions
 from bert_tf.tasks.problem import Problem
-from bert_tf.weights.stored import StoredModel
+from bert_tf.weights.stored import IN_MEMORY, StoredModel
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, quietly
 
@@ -31,7 +31,7 @@ def _problem(engine: KerasEngine, options: Exporting) -> Problem:
     spec, task = engine.spec, load_task(engine.spec.head.task)
     if spec.settings(ClassifierSettings).long_texts == "windows" and options.format != "saved_model":
         raise InputError(f"`format={options.format}` pools no windows, so it cannot be scored. Leave out `eval_file`.")
-    model = StoredModel(spec.with_text(text_pair=None) if engine.takes_either else spec, {}, "The model")
+    model = StoredModel(spec.with_text(text_pair=None) if engine.takes_either else spec, {}, IN_MEMORY)
     group = load_reader(spec.head.task).options_class
     settings = group.of(
         options, precision=None, eval_batch_size=_EVAL_BATCH_SIZE, distribution_strategy="default", xla=False

@@ -17,7 +17,7 @@ from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores, signed_score
 from bert_tf.training.settings import Settings, read_settings
 from bert_tf.weights.heads import public_name
-from bert_tf.weights.stored import ModelSpec, StoredModel
+from bert_tf.weights.stored import IN_MEMORY, ModelSpec, StoredModel
 from data_prep.io import files
 from data_prep.io.console import InputError
 from data_prep.io.text_files import read_lines
@@ -30,6 +30,7 @@ def _title(run: Run, task: str) -> str:
 
 def describe_start(source: StoredModel, trains: bool) -> str:
     start = source.origin if source.tensors else "random weights"
+    start = "a model in memory" if start == IN_MEMORY else start
     return f"bert-tf trained this model from {start}." if trains else f"bert-tf used {start}, with no more training."
 
 

@@ -62,6 +62,9 @@ def plot_curves(path: str, state: State, headline: str, plateau: Plateau | None)
             loss.plot(steps, [entry["loss"] for entry in scores], marker="o", label="evaluation")
         axes.plot(steps, [entry[headline] for entry in scores], marker="o", color="C1")
         axes.set(xlabel="step", title=headline)
+    for axes in (loss, *others):
+        axes.set_xlim(left=0)
+        axes.xaxis.get_major_locator().set_params(integer=True)
     loss.legend()
     save_figure(figure, path)
 

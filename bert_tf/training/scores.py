@@ -29,7 +29,10 @@ def signed_score(scores: Scores, name: str) -> float:
 
 
 def summary(scores: Scores) -> str:
-    return ", ".join([f"{name} {value:.4f}" for name, value in scores.items() if not isinstance(value, int)][:5])
+    """Where there is an `eval_loss`, `loss` is the same number under the original's other name for it."""
+    names = [name for name, value in scores.items() if not isinstance(value, int)]
+    names = [name for name in names if not (name == "loss" and "eval_loss" in scores)]
+    return ", ".join(f"{name} {scores[name]:.4f}" for name in names[:5])
 
 
 def write_scores(folder: str | None, scores: Scores) -> None:

@@ -7,7 +7,7 @@ from bert_tf.serving.export import check_raw_text_export
 from bert_tf.tasks.comparison import measure, report
 from bert_tf.tasks.distillation import FOLDER, Teacher
 from bert_tf.tasks.evaluation import Evaluator, Records, write_splits
-from bert_tf.tasks.loading import initial_model
+from bert_tf.tasks.loading import initial_model, model_to_train
 from bert_tf.tasks.options import FineTuning
 from bert_tf.tasks.overview import warn_of_repeats
 from bert_tf.tasks.problem import Problem
@@ -20,7 +20,7 @@ from bert_tf.training.scores import signed_score, summary, write_scores
 from bert_tf.training.settings import Settings, check_settings, model_settings, read_settings, write_settings
 from bert_tf.training.train import Result, train
 from bert_tf.weights.folder import read_folder
-from bert_tf.weights.stored import StoredModel
+from bert_tf.weights.stored import IN_MEMORY, StoredModel
 from bert_tf.weights.transfer import tensors_of
 from data_prep.io.console import InputError, note, quietly
 
@@ -35,6 +35,8 @@ def run_settings(problem: Problem, options: FineTuning, teacher: Teacher | None 
         **(teacher.settings if teacher else {}),
         **Updates.of(options).to_dict(),
         **{name: getattr(options, name) for name in own},
+        "lora_rank": options.lora_rank,
+        "frozen": None if options.freeze_layers is None else f"the embeddings and {options.freeze_layers} layers",
         "num_train_steps": 0,  # They follow from the epochs.
         "num_warmup_steps": 0,
         "learning_rates": options.rates,
@@ -73,7 +75,7 @@ def _start(
     settings = run_settings(problem, options, teacher)
     check_settings(run, settings)
     # Before the records, so that a model that does not fit is refused before any work.
-    model = initial_model(run, problem.spec, problem.source, True, options.random_seed)
+    model = model_to_train(run, problem.spec, problem.source, options)
     records = records or write_splits(run, problem, teacher)
     write_settings(run, settings)
     return Evaluator(run.cluster, problem, model, records)
@@ -129,7 +131,7 @@ def _report(run: Run, evaluator: Evaluator, step: int) -> Result:
         report_fine_tuning(run, evaluator, scores)
     spec = dataclasses.replace(problem.spec, global_step=step)
     return problem.finish(
-        run, Result(StoredModel(spec, problem.untrained_weights | tensors_of(evaluator.model), "The model"), scores)
+        run, Result(StoredModel(spec, problem.untrained_weights | tensors_of(evaluator.model), IN_MEMORY), scores)
     )
 
 

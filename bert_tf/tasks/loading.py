@@ -1,15 +1,18 @@
 """Finds a task by its name, and builds its model."""
 
 import importlib
+import math
 
+from bert_tf.model.adapters import train_only_a_part
 from bert_tf.model.heads import TaskModel
+from bert_tf.tasks.options import FineTuning, PartTraining
 from bert_tf.tasks.problem import Task
 from bert_tf.training.run import Run
 from bert_tf.weights.families import family_of
 from bert_tf.weights.heads import stored_name
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.transfer import load_weights, new_model
-from data_prep.io.console import quietly
+from data_prep.io.console import InputError, note, quietly
 
 
 def load_task(task: str) -> Task:
@@ -35,6 +38,23 @@ def initial_model(run: Run, spec: ModelSpec, source: StoredModel, will_train: bo
     resumes = will_train and run.has_begun
     with run.cluster.strategy.scope(), quietly(resumes or not run.cluster.is_chief):
         return load_model(spec, source, will_train=will_train, precision=run.cluster.hardware.precision, seed=seed)
+
+
+def model_to_train(run: Run, spec: ModelSpec, source: StoredModel, options: FineTuning) -> TaskModel:
+    """The same, with only those weights trainable that the options ask for."""
+    given, depth = options.given(*PartTraining.declared()), spec.config.num_hidden_layers
+    if given and (not source.tensors or spec.head.frozen_features):
+        raise InputError(f"`{next(iter(given))}` needs a trained encoder to start from, and no `frozen_features`.")
+    if (options.freeze_layers or 0) > depth - bool(options.lora_rank):
+        raise InputError(f"`freeze_layers` is {options.freeze_layers}, but the model has only {depth} layers.")
+    model = initial_model(run, spec, source, True, options.random_seed)
+    if given:
+        with run.cluster.strategy.scope():
+            train_only_a_part(model, options.lora_rank, options.freeze_layers, options.random_seed)
+        count = sum(math.prod(weight.shape) for weight in model.trained_tensors().values())
+        with quietly(not run.cluster.is_chief):
+            note(f"Training {count:,} parameters, and leaving the rest as they are.")
+    return model
 
 
 def checked(source: StoredModel) -> StoredModel:

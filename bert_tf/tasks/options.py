@@ -1,6 +1,5 @@
 """The options that all tasks share, for fine-tuning and for answering."""
 
-from data_prep.options import anything
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
@@ -15,10 +14,10 @@ from data_prep.io.sources import Reading
 from data_prep.options import (
     Accepts,
     Data,
-    Option,
     Options,
     Path,
     PathLike,
+    anything,
     count,
     data,
     number,
@@ -28,6 +27,7 @@ from data_prep.options import (
     text,
 )
 
+_LORA_RATE = 5e-4
 Labels = PathLike | Sequence[str] | Mapping[str, str]
 
 
@@ -93,7 +93,18 @@ class Distillation(Options):
             raise InputError("`unlabelled_file` needs a `teacher`.")
 
 
-class FineTuning(Outputs, Reading, Selection, ModelChanges, Updates, Search, Distillation, Cadence, Hardware):
+class PartTraining(Options):
+    """Training a part, to save time and memory"""
+
+    lora_rank: int | None = count(
+        None, f"Trains only the head, and adapters of this rank. The `learning_rate` is then {_LORA_RATE} unless given."
+    )
+    freeze_layers: int | None = count(None, "Leaves the embeddings and this many lower layers as they are.", low=0)
+
+
+class FineTuning(
+    Outputs, Reading, Selection, ModelChanges, Updates, PartTraining, Search, Distillation, Cadence, Hardware
+):
     """Fine-tuning"""
 
     max_seq_length: int = count(
@@ -108,6 +119,11 @@ class FineTuning(Outputs, Reading, Selection, ModelChanges, Updates, Search, Dis
     bilstm_layers: int = count(0, "BiLSTM layers between the encoder and the head.", low=0)
     bilstm_size: int = count(768, "Their width, both directions together.", low=2)
 
+    def check(self) -> None:
+        super().check()
+        if self.lora_rank and not self.given("learning_rate"):  # Adapters start at zero, and need larger steps.
+            vars(self)["learning_rate"] = _LORA_RATE
+
     @property
     def held_out_share(self) -> float:
         return self.eval_fraction
@@ -121,7 +137,9 @@ class Serving(ModelDetails):
     """Answers (each follows the model unless given)"""
 
     task: str | None = text(None, f"One of {', '.join(map(public_name, HEADS))}. Any model can do {HEADLESS}.")
-    labels: Accepts[Labels] = anything("Classifies with no examples: by these names, or a dict or .json of descriptions.")
+    labels: Accepts[Labels] = anything(
+        "Classifies with no examples: by these names, or a dict or .json of descriptions."
+    )
     text_pair: bool | None = switch(None, "The classifier reads text and text_pair.")
     prompt_name: str | None = text(None, "Which of a sentence-transformers model's prompts goes before each text.")
     max_seq_length: int | None = count(None, "Tokens in one sequence.", low=8)

@@ -1,4 +1,7 @@
-"""Training checkpoints. Each is a model folder, plus the optimizer's slots and `state.json` with checksums."""
+"""Training checkpoints. Each is a model folder, plus the optimizer's slots and `state.json` with checksums.
+
+Where only a part of the model is trained, a checkpoint holds that part in the place of the model's weights.
+"""
 
 import dataclasses
 import os
@@ -9,7 +12,7 @@ import numpy as np
 
 from bert_tf.model.heads import TaskModel
 from bert_tf.training.optimizers import Optimizer
-from bert_tf.weights.folder import CONFIG, STATE, WEIGHTS, read_folder, write_model_files
+from bert_tf.weights.folder import CONFIG, STATE, TRAINED_PART, WEIGHTS, read_folder, write_config, write_model_files
 from bert_tf.weights.locate import CHECKPOINTS_FOLDER, checkpoint_folder, checkpoint_steps
 from bert_tf.weights.stored import Arrays, ModelSpec
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
@@ -19,7 +22,7 @@ from data_prep.io.console import InputError, warn
 from data_prep.io.text_files import read_json_object
 from data_prep.records.manifest import check_format_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SLOTS = "optimizer.safetensors"
 
 
@@ -46,15 +49,23 @@ class State:
 class Checkpoints:
     def __init__(self, run_folder: str, spec: ModelSpec, model: TaskModel, optimizer: Optimizer) -> None:
         self.run_folder, self.spec, self.model, self.optimizer = run_folder, spec, model, optimizer
+        is_whole = all(weight.trainable for weight in model.weights) or spec.head.frozen_features
+        self._weights_file = WEIGHTS if is_whole else TRAINED_PART
 
     def save(self, state: State, keep: int) -> None:
-        weights = tensors_of(self.model)
+        is_whole, spec = self._weights_file == WEIGHTS, dataclasses.replace(self.spec, global_step=state.step)
+        trained = self.optimizer.weights
+        weights = tensors_of(self.model) if is_whole else {name: each.numpy() for name, each in trained.items()}
         if not is_finite(weights):
             raise NotFinite
         with atomic.new_folder(checkpoint_folder(self.run_folder, state.step), marker=CONFIG) as folder:
-            write_model_files(folder, dataclasses.replace(self.spec, global_step=state.step), weights)
+            if is_whole:
+                write_model_files(folder, spec, weights)
+            else:
+                write_tensors(os.path.join(folder, TRAINED_PART), weights)
+                write_config(folder, spec)
             write_tensors(os.path.join(folder, SLOTS), {n: slot.numpy() for n, slot in self.optimizer.slots.items()})
-            checksums = {name: files.crc32c(os.path.join(folder, name)) for name in (WEIGHTS, SLOTS)}
+            checksums = {name: files.crc32c(os.path.join(folder, name)) for name in (self._weights_file, SLOTS)}
             content = {"format_version": FORMAT_VERSION, "crc32c": checksums, **vars(state)}
             atomic.write_json(os.path.join(folder, STATE), content, indent=None)
         # A checkpoint that may be resumed from needs the one that was best at its time.
@@ -89,7 +100,11 @@ class Checkpoints:
                 files.remove(os.path.join(parent, name))
 
     def restore_weights(self, step: int) -> None:
-        assign_tensors(self.model, read_folder(checkpoint_folder(self.run_folder, step)).tensors)
+        folder = checkpoint_folder(self.run_folder, step)
+        if self._weights_file == WEIGHTS:
+            return assign_tensors(self.model, read_folder(folder).tensors)
+        for name, tensor in read_tensors(os.path.join(folder, TRAINED_PART)).items():
+            self.optimizer.weights[name].assign(tensor)
 
     def restore(self, step: int) -> None:
         self.restore_weights(step)
@@ -113,7 +128,8 @@ class Checkpoints:
         content, folder = self._content(step), checkpoint_folder(self.run_folder, step)
         try:
             whole = all(
-                files.crc32c(os.path.join(folder, name)) == content["crc32c"][name] for name in (WEIGHTS, SLOTS)
+                files.crc32c(os.path.join(folder, name)) == content["crc32c"][name]
+                for name in (self._weights_file, SLOTS)
             )
             state = State(**{entry.name: content[entry.name] for entry in dataclasses.fields(State)})
         except (KeyError, FileNotFoundError):

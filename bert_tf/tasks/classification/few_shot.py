@@ -13,7 +13,7 @@ from bert_tf.tasks.classification.problem import Classification
 from bert_tf.tasks.classification.targets import Categorical
 from bert_tf.tasks.evaluation import Evaluator, write_split, write_splits
 from bert_tf.tasks.finetuning import run_settings
-from bert_tf.tasks.loading import initial_model
+from bert_tf.tasks.loading import initial_model, model_to_train
 from bert_tf.tasks.reader import Split
 from bert_tf.training.batches import Examples
 from bert_tf.training.inference import Inference
@@ -51,7 +51,7 @@ class _FewShot:
         self.scratch = dataclasses.replace(run.child("few_shot"), is_temporary=True)
         encoder = {name: each for name, each in problem.source.tensors.items() if not name.startswith(CLASSIFIER)}
         source = dataclasses.replace(problem.source, tensors=encoder)  # The head is fitted anew.
-        self.model: Any = initial_model(run, problem.spec, source, True, self.options.random_seed)
+        self.model: Any = model_to_train(run, problem.spec, source, self.options)
         self.start = tensors_of(self.model)
         own = problem.train[0].examples
         self.rows = Split("train", [*own, *name_examples(self.target)])
@@ -144,6 +144,8 @@ def train_few_shot(run: Run, problem: Classification) -> tuple[Evaluator, int, H
         run.cluster.barrier()
         if run.cluster.is_chief:
             files.remove(trainer.scratch.folder)
-            write_tensors(run.path(_HELD_OUT), {name: each.astype(np.float32) for name, each in held_out._asdict().items()})
+            write_tensors(
+                run.path(_HELD_OUT), {name: each.astype(np.float32) for name, each in held_out._asdict().items()}
+            )
     with quietly():
         return Evaluator(run.cluster, problem, model, write_splits(run, problem)), step, held_out

@@ -3,7 +3,7 @@ from data_prep.datasets.user_data import ColumnNames
 from data_prep.io.console import InputError
 from data_prep.options import count, share, switch, text
 
-_NOT_WITH_FEW_SHOT = ("teacher", "keep_best", "learning_rates", "bilstm_layers", "regression")
+_NOT_WITH_FEW_SHOT = ("teacher", "keep_best", "learning_rates", "bilstm_layers", "regression", "lora_rank")
 
 
 class ClassificationOptions(ColumnNames, FineTuning):

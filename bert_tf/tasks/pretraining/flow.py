@@ -25,7 +25,7 @@ from bert_tf.training.train import Result, train
 from bert_tf.weights.families import family_of
 from bert_tf.weights.heads import PreTrainingHead
 from bert_tf.weights.sources import open_model
-from bert_tf.weights.stored import ModelSpec, StoredModel, TextSettings
+from bert_tf.weights.stored import IN_MEMORY, ModelSpec, StoredModel, TextSettings
 from bert_tf.weights.transfer import assign_tensors, tensors_of
 from data_prep.io.console import InputError, note, warn
 from data_prep.pretraining.masking import Masking, mask
@@ -185,7 +185,8 @@ def pretrain(run: Run, options: PreTraining) -> Result:
         phases = _phases(run, examples, spec, options)
         settings = model_settings(spec, source) | _settings(records, options, phases)
         check_settings(run, settings)
-        if options.initialization != "paper" and (source.tensors or spec.config.embedding_size):
+        is_new_bert = spec.config.has_position_table and not (source.tensors or spec.config.embedding_size)
+        if options.initialization != "paper" and not is_new_bert:
             raise InputError(f"`initialization={options.initialization}` is for a new BERT. Leave it out.")
         if spec.vocab is None:
             warn("These records name no vocabulary, so the model is saved without one. Add `vocab_file` to include it.")
@@ -231,4 +232,4 @@ def pretrain(run: Run, options: PreTraining) -> Result:
             note(f"The masked loss is {scores['masked_lm_loss']:.2f}. The corpus's unigram entropy is {entropy:.2f}.")
     if run.writes_reports:
         report_pretraining(run, spec, start, options, examples, scores, plan.plateau if options.do_train else None)
-    return Result(StoredModel(spec, untrained | tensors_of(model), "The model"), scores)
+    return Result(StoredModel(spec, untrained | tensors_of(model), IN_MEMORY), scores)

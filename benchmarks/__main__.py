@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import prediction, records, startup, training
+from benchmarks import modern, prediction, records, startup, training
 from benchmarks.measure import DATA, describe_cpu
 
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
@@ -17,6 +17,12 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "pre-train-mini": partial(training.pretraining, size="mini", batch_size=32, steps=2, rounds=5),
     "pre-train-base": partial(training.pretraining, size="base", batch_size=16, steps=1, rounds=5),
     "predict": partial(prediction.beside_peers, precision="float32"),
+    "predict-bfloat16": partial(prediction.beside_peers, precision="bfloat16"),
+    "first-answer": prediction.first_answer,
+    "fine-tune-modernbert": partial(modern.fine_tuning, name=modern.MODERNBERT),
+    "fine-tune-deberta": partial(modern.fine_tuning, name=modern.DEBERTA),
+    "fine-tune-lora": modern.adapters,
+    "long-texts": modern.long_texts,
     "predict-int8": partial(prediction.beside_peers, precision="int8"),
     "records": records.beside_garden,
     "start-up": startup.first_step,

@@ -1,10 +1,11 @@
-"""What int8 costs published models, and what a teacher gives BERT-Tiny. Run: python -m benchmarks.compression"""
+"""What fewer bits cost published models, and what a teacher gives Tiny. Run: python -m benchmarks.compression"""
 
 import json
 import random
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import scipy.stats
 
@@ -33,20 +34,28 @@ def _questions(count: int) -> list[Record]:
     return random.Random(0).sample(rows, count)
 
 
-def int8(folder: Path) -> None:
+def _narrowed(folder: Path, **narrowing: Any) -> None:
     """Each export prints its own score, size and speed."""
-    bert_tf.load(_SENTIMENT).export(folder / "classes", quantize="int8", eval_file=_reviews("dev"))
-    bert_tf.load("dslim/bert-base-NER").export(folder / "tags", quantize="int8", eval_file=DATA / "conll2003/eng.testb")
+    bert_tf.load(_SENTIMENT).export(folder / "classes", eval_file=_reviews("dev"), **narrowing)
+    bert_tf.load("dslim/bert-base-NER").export(folder / "tags", eval_file=DATA / "conll2003/eng.testb", **narrowing)
     answerer = bert_tf.load("deepset/bert-base-cased-squad2", null_score_diff_threshold=0)
-    answerer.export(folder / "answers", quantize="int8", eval_file=_questions(500))
+    answerer.export(folder / "answers", eval_file=_questions(500), **narrowing)
     encoder, pairs = bert_tf.load("sentence-transformers/all-MiniLM-L6-v2"), _glue("STS-B", "dev")
-    for quantize in (None, "int8"):
-        version = Path(encoder.export(folder / "vectors", quantize=quantize))
+    for options in ({}, narrowing):
+        version = Path(encoder.export(folder / "vectors", **options))
         embed = bert_tf.load(version).embed
         cosines = (embed([pair.text for pair in pairs]) * embed([pair.text_pair or "" for pair in pairs])).sum(axis=1)
         score = scipy.stats.spearmanr(cosines, [pair.label for pair in pairs]).statistic
         size = sum(path.stat().st_size for path in version.rglob("*"))
-        print(f"all-MiniLM on STS-B, {quantize or 'float32'}: Spearman {score:.4f}, {size / 1e6:.1f} MB")
+        print(f"all-MiniLM on STS-B, {options or 'float32'}: Spearman {score:.4f}, {size / 1e6:.1f} MB")
+
+
+def int8(folder: Path) -> None:
+    _narrowed(folder, quantize="int8")
+
+
+def bfloat16(folder: Path) -> None:
+    _narrowed(folder, precision="bfloat16")
 
 
 def teacher(folder: Path) -> None:
@@ -62,6 +71,6 @@ def teacher(folder: Path) -> None:
 if __name__ == "__main__":
     runtime.start()
     with tempfile.TemporaryDirectory() as scratch:
-        for part in (int8, teacher):
+        for part in (int8, bfloat16, teacher):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 part(Path(scratch))

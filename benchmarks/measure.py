@@ -22,6 +22,7 @@ from data_prep.datasets.texts import Example
 from data_prep.io.sources import Source
 
 if TYPE_CHECKING:
+    from bert_tf.model.heads import TaskModel
     from bert_tf.training.step import Stepper
 
 DATA = Path(os.environ.get("BERT_TF_DATA", "../shared/data"))
@@ -112,18 +113,22 @@ def stepper_for(
     config: BertConfig, batch_size: int, pretrains: bool = True, recompute: bool = False, precision: str = "float32"
 ) -> "Stepper":
     """The trainer's own step, for a new pre-training model or a new classifier. Start TensorFlow first."""
-    from bert_tf.tasks.classification.targets import Classes
     from bert_tf.tasks.loading import build_model
+    from bert_tf.weights.stored import ModelSpec
+
+    head = PreTrainingHead() if pretrains else ClassifierHead(labels=("0", "1"))
+    return stepper_of(build_model(ModelSpec(config, head), precision), batch_size, recompute, precision)
+
+
+def stepper_of(model: "TaskModel", batch_size: int, recompute: bool = False, precision: str = "float32") -> "Stepper":
+    from bert_tf.tasks.classification.targets import Classes
     from bert_tf.tasks.pretraining.objective import OBJECTIVE
     from bert_tf.training.cluster import Cluster
     from bert_tf.training.gradients import Execution, Gradients
     from bert_tf.training.optimizers import Optimizer
     from bert_tf.training.step import Counters, Stepper
-    from bert_tf.weights.stored import ModelSpec
 
     cluster = Cluster(Hardware(precision=precision))
-    head = PreTrainingHead() if pretrains else ClassifierHead(labels=("0", "1"))
-    model = build_model(ModelSpec(config, head), precision)
-    objective = OBJECTIVE if pretrains else Classes().objective
+    objective = OBJECTIVE if isinstance(model.head, PreTrainingHead) else Classes().objective
     gradients = Gradients(model, objective, Execution(batch_size, recompute=recompute))
     return Stepper(cluster, gradients, Optimizer(gradients.weights, SCHEDULE), Counters(precision))

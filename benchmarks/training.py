@@ -11,6 +11,7 @@ from benchmarks.measure import bert_tf, describe_cpu, matmul_rate, mrpc, vocab_f
 from benchmarks.workloads import LENGTH, Work, training_work
 from data_prep.datasets.texts import classification_features
 from data_prep.text.sequences import Features
+from data_prep.text.tokenizer import Tokenizer
 from data_prep.text.wordpiece import FullTokenizer
 
 OURS = Entry("bert-tf", "ours.train")
@@ -23,8 +24,9 @@ AUTOCAST = Entry("PyTorch, autocast", "pytorch.train", (False, True))
 GROUPED_AUTOCAST = Entry("The same, grouped", "pytorch.train", (True, True))
 
 
-def mrpc_features() -> Features:
-    slab = next(classification_features(mrpc("train"), ("0", "1"), FullTokenizer(vocab_file()), LENGTH, Counter()))
+def mrpc_features(tokenizer: Tokenizer | None = None) -> Features:
+    tokenizer = tokenizer or FullTokenizer(vocab_file())
+    slab = next(classification_features(mrpc("train"), ("0", "1"), tokenizer, LENGTH, Counter()))
     return {name: values.reshape(len(values), -1).astype(np.int32) for name, values in slab.items()}
 
 

@@ -12,7 +12,7 @@ from bert_tf.model.config import BertConfig
 from data_prep.text.sequences import Features
 
 LENGTH = 128
-SINGLE_REQUESTS = 12  # In each round.
+SINGLE_REQUESTS = 10  # In each round.
 _BATCH_SIZES = (1, 4, 16)
 LEARNING_RATE, WEIGHT_DECAY, EPSILON, MAX_GRAD_NORM = 2e-5, 0.01, 1e-6, 1.0
 
@@ -84,12 +84,17 @@ def playing(work: Work, step: Callable[[Features], Any]) -> Callable[[int], list
     return lambda number: [float(loss) for loss in [step(cut(batch)) for batch in work.rounds[number]]]
 
 
-def classifying(work: Work, classify: Callable[[Sequence[Pair]], np.ndarray]) -> Callable[[int], dict[str, Any]]:
-    """Answers a round in bulk, sorted by length, and then some of it one by one. The warm-up picks the batch size."""
+def classifying(
+    work: Work, classify: Callable[[Sequence[Pair]], np.ndarray], batches_itself: bool = False
+) -> Callable[[int], dict[str, Any]]:
+    """Answers a round in bulk, sorted by length, and then some of it one by one.
+
+    The warm-up picks the batch size, unless the contestant takes all texts in one call.
+    """
     best = 0
 
     def run(pairs: list[Pair], size: int) -> tuple[float, np.ndarray]:
-        started = time.perf_counter()
+        started, size = time.perf_counter(), size or len(pairs)
         order = np.argsort([len(first + second) for first, second in pairs])
         parts = [classify([pairs[index] for index in order[at : at + size]]) for at in range(0, len(pairs), size)]
         return time.perf_counter() - started, np.concatenate(parts)[np.argsort(order)]
@@ -99,7 +104,7 @@ def classifying(work: Work, classify: Callable[[Sequence[Pair]], np.ndarray]) ->
         pairs = work.rounds[number]
         if not number:
             classify(pairs[:2])
-            best = min(_BATCH_SIZES, key=lambda size: run(pairs, size)[0])
+            best = min([0] if batches_itself else _BATCH_SIZES, key=lambda size: run(pairs, size)[0])
             return {}
         seconds, probabilities = run(pairs, best)
         singles = [run([pair], 1)[0] for pair in pairs[:SINGLE_REQUESTS]]

@@ -1,5 +1,6 @@
 """PyTorch `transformers`: fused AdamW, each batch cut to its longest row, and word logits only where masked."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from benchmarks import workloads
 from benchmarks.contest import Play
 from data_prep.text.sequences import Features
 
+_TOKENS_PER_BATCH = 256
 _INPUTS = {"input_ids": "input_ids", "attention_mask": "input_mask", "token_type_ids": "segment_ids"}
 
 
@@ -33,6 +35,26 @@ def train(folder: Path, grouped: bool = False, autocast: bool = False) -> Play:
     if work.config == workloads.DISTILBERT:
         model = transformers.DistilBertForSequenceClassification(transformers.DistilBertConfig()).train()
         del names["token_type_ids"]
+    return _training(work, model, names, autocast)
+
+
+def fine_tune(folder: Path, name: str, lora_rank: int | None = None, grouped: bool = False) -> Play:
+    """A published model. `peft` puts its adapters on the same layers as ours."""
+    work = workloads.read_work(folder)
+    kind = transformers.AutoModelForSequenceClassification
+    model = kind.from_pretrained(name, num_labels=2, ignore_mismatched_sizes=True, dtype="float32")
+    names = {
+        key: value for key, value in _INPUTS.items() if key != "token_type_ids" or model.config.model_type == "bert"
+    }
+    if lora_rank:
+        import peft
+
+        layers = r".*encoder.*(query|key|value|dense)"
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", r=lora_rank, target_modules=layers))
+    return _training(work._replace(rounds=work.grouped_rounds) if grouped else work, model.train(), names, False)
+
+
+def _training(work: workloads.Work, model: torch.nn.Module, names: dict[str, str], autocast: bool) -> Play:
     optimizer = adamw(model, workloads.LEARNING_RATE)
 
     def loss_of(features: Features) -> torch.Tensor:
@@ -58,14 +80,14 @@ def train(folder: Path, grouped: bool = False, autocast: bool = False) -> Play:
     return workloads.playing(work, step)
 
 
-def predict(folder: Path) -> Play:
+def predict(folder: Path, precision: str = "float32") -> Play:
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "model")
-    model = transformers.BertForSequenceClassification.from_pretrained(folder / "model").eval()
+    model = transformers.BertForSequenceClassification.from_pretrained(folder / "model", dtype=precision).eval()
 
     def classify(pairs: Sequence[workloads.Pair]) -> np.ndarray:
         inputs = tokenizer(list(pairs), padding=True, truncation=True, max_length=workloads.LENGTH, return_tensors="pt")
         with torch.inference_mode():
-            return model(**inputs).logits.softmax(-1).numpy()
+            return model(**inputs).logits.float().softmax(-1).numpy()
 
     return workloads.classifying(workloads.read_work(folder), classify)
 
@@ -73,7 +95,9 @@ def predict(folder: Path) -> Play:
 def write_models(folder: Path, name: str) -> Play:
     """Writes the classifier that all contestants predict with, in each one's own format."""
 
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # So that it reports to nobody.
     import onnx
+    import openvino
     from ctranslate2.converters import TransformersConverter
     from onnxruntime import quantization
     from onnxruntime.transformers import optimizer
@@ -99,6 +123,31 @@ def write_models(folder: Path, name: str) -> Play:
         )
         types = {"DefaultTensorType": onnx.TensorProto.FLOAT}
         quantization.quantize_dynamic(folder / "fused.onnx", folder / "int8.onnx", extra_options=types)
+        usual = transformers.BertForSequenceClassification.from_pretrained(folder / "model").eval()
+        converted = openvino.convert_model(usual, example_input=dict(example))
+        openvino.save_model(converted, folder / "openvino.xml", compress_to_fp16=False)
         TransformersConverter(str(folder / "model")).convert(str(folder / "ctranslate2"))
 
     return write
+
+
+def embed(folder: Path, name: str) -> Play:
+    """Mean vectors. Texts go in order of length, and share a batch only while they are short, so little is padding."""
+    work, tokenizer = workloads.read_work(folder), transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModel.from_pretrained(name).eval()
+
+    def play(number: int) -> list[list[float]]:
+        rows = tokenizer(work.rounds[number], truncation=True, max_length=8192)["input_ids"]
+        order = sorted(range(len(rows)), key=lambda at: -len(rows[at]))
+        vectors: dict[int, list[float]] = {}
+        while order:
+            size = max(1, _TOKENS_PER_BATCH // len(rows[order[0]]))
+            places, order = order[:size], order[size:]
+            inputs = tokenizer.pad({"input_ids": [rows[at] for at in places]}, return_tensors="pt")
+            with torch.inference_mode():
+                mask = inputs["attention_mask"][:, :, None]
+                means = (model(**inputs).last_hidden_state * mask).sum(1) / mask.sum(1)
+            vectors.update(zip(places, means.tolist(), strict=True))
+        return [vectors[at] for at in range(len(rows))]
+
+    return play

@@ -1,4 +1,4 @@
-"""The runtimes that take ids, after the `tokenizers` library: ONNX Runtime, OpenVINO, CTranslate2 and LiteRT."""
+"""The runtimes that take ids, after the `tokenizers` library: ONNX Runtime, OpenVINO and CTranslate2."""
 
 import os
 import sys
@@ -30,31 +30,18 @@ def _playing(folder: Path, logits: Callable[[Features], np.ndarray]) -> Play:
     return workloads.classifying(workloads.read_work(folder), classify)
 
 
-def _as_ours(inputs: Features) -> Features:
-    names = "input_ids", "input_mask", "segment_ids"
-    return {name: values.astype(np.int32) for name, values in zip(names, inputs.values(), strict=True)}
-
-
 def onnx_runtime(folder: Path, path: str) -> Play:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(folder / path, providers=["CPUExecutionProvider"])
-    is_ours = any(each.name == "input_mask" for each in session.get_inputs())
-    return _playing(folder, lambda inputs: session.run(None, _as_ours(inputs) if is_ours else inputs)[0])
+    return _playing(folder, lambda inputs: session.run(None, inputs)[0])
 
 
-def litert(folder: Path, path: str) -> Play:
-    from ai_edge_litert.interpreter import Interpreter
-
-    run = Interpreter(str(folder / path), num_threads=os.cpu_count()).get_signature_runner()
-    return _playing(folder, lambda inputs: run(**_as_ours(inputs))["logits"])
-
-
-def open_vino(folder: Path) -> Play:
+def open_vino(folder: Path, precision: str) -> Play:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # So that it reports to nobody.
     import openvino
 
-    model = openvino.Core().compile_model(folder / "model.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    model = openvino.Core().compile_model(folder / "openvino.xml", "CPU", {"INFERENCE_PRECISION_HINT": precision})
     return _playing(folder, lambda inputs: model(inputs)[0])
 
 

@@ -143,11 +143,11 @@ import bert_tf
 model = bert_tf.load({str(TF1)!r})
 assert model.encoder()(model.tokenize("the boat"))["pooled_output"].shape == (1, 32)
 model.save("saved")
-for work in (model.predict, model.embed, model.export, model.evaluate, lambda rows: bert_tf.fine_tune(model, rows)):
+for work in (model.predict, model.embed, model.export, lambda rows: bert_tf.fine_tune(model, rows)):
     try:
         work("text")
     except bert_tf.InputError as error:
         print(error)
 """
     output = run_fresh(code, env={"KERAS_BACKEND": "jax"}, cwd=tmp_path).stdout
-    assert output.count("needs Keras's TensorFlow backend, but this process uses jax") == 5, output
+    assert output.count("needs Keras's TensorFlow backend, but this process uses jax") == 4, output

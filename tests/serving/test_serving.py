@@ -1,4 +1,3 @@
-from helpers import alike
 import json
 import select
 import shutil
@@ -9,7 +8,7 @@ import numpy as np
 import pandas
 import pytest
 import tensorflow as tf
-from helpers import EXPECTED, ROOT, TF1, write
+from helpers import EXPECTED, ROOT, TF1, alike, write
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import DOCUMENTS, ROWS, TAGGED, read_csv

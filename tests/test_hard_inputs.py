@@ -79,6 +79,7 @@ def orphaned_export(cli, tmp_path_factory):
     return moved
 
 
+@pytest.mark.slow
 def test_one_huge_document_is_written_in_bounded_memory(cli, records, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "CHUNK_CHARS", 10_000)
     monkeypatch.setattr(sources, "MAX_DOCUMENT_LINES", 100)
@@ -226,6 +227,7 @@ def test_long_texts_are_truncated_and_their_share_is_reported(classifier):
     assert tokens == ["[CLS]", *TOKENIZER.tokenize(ODD_TEXTS[3])[:14], "[SEP]"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_a_part_filled_last_batch_counts_each_example_once(cli, classifier, tmp_path, replicas):
     flags, _ = classifier
@@ -260,6 +262,7 @@ def test_odd_characters_before_or_inside_an_answer_do_not_shift_it(tmp_path, con
     assert find_answers(next(windows_of(paragraphs, TOKENIZER, windowing)), starts, ends, 5, 20).text(None) == answer
 
 
+@pytest.mark.slow
 def test_a_v1_export_answers_any_context_with_a_token_after_its_model_is_deleted(orphaned_export):
     contexts = ["", "a", "☃", "İ", "山水" * 100, *(context for context, _ in ODD_SPANS)]
     columns = json.dumps({"question": ["who?"] * len(contexts), "context": contexts})

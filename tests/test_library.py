@@ -45,6 +45,7 @@ def in_memory(task, path):
     return pandas.read_csv(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_python_and_the_command_give_the_same_bytes_and_scores(trained, served, task, tmp_path):
     options = write_task(task, tmp_path)[1]
@@ -60,6 +61,7 @@ def test_python_and_the_command_give_the_same_bytes_and_scores(trained, served, 
     assert served(task).scores == scores(trained(task))
 
 
+@pytest.mark.slow
 def test_a_plain_script_gets_the_commands_bytes_and_its_process_back(cli, tmp_path):
     """It has no main guard, and starts TensorFlow by itself."""
     records = {"vocab_file": str(TF1), "max_seq_length": 32, "num_shards": 2, "num_workers": 2}
@@ -100,6 +102,7 @@ print(model.scores["masked_lm_loss"])
     )
 
 
+@pytest.mark.slow
 def test_masked_words_train_on_texts_from_a_loaded_model(tmp_path):
     texts, start = [" ".join(document) for document in DOCUMENTS], bert_tf.load(TF1)
     model = bert_tf.fine_tune(
@@ -114,6 +117,7 @@ def test_masked_words_train_on_texts_from_a_loaded_model(tmp_path):
     ] == len(texts)
 
 
+@pytest.mark.slow
 def test_any_model_embeds_and_tokenizes(served):
     model = bert_tf.load(TF1)
     firsts, seconds = zip(*EXPECTED["texts"], strict=True)
@@ -147,6 +151,7 @@ def test_a_fault_names_the_keyword_or_the_flag_as_the_caller_spelled_it(refused,
     assert "Pass --eval_file, or --eval_fraction=0" in message
 
 
+@pytest.mark.slow
 def test_help_and_type_checkers_see_the_options(tmp_path):
     parameters = inspect.signature(bert_tf.fine_tune).parameters
     assert (parameters["learning_rate"].default, parameters["doc_stride"].default) == (5e-5, 128)

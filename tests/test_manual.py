@@ -9,7 +9,7 @@ import shutil
 import sys
 
 import pytest
-from helpers import FIT, NEW_MODEL, ROOT, TF1, run_fresh, scores, write
+from helpers import FIT, NEW_MODEL, ROOT, TF1, TINY, alike, hub, run_fresh, scores, write
 from samples import ROWS, read_csv, write_csv, write_squad_v1, write_task
 
 import bert_tf
@@ -34,8 +34,10 @@ def shell(tmp_path, monkeypatch, capsys):
     (tmp_path / "recipes").symlink_to(ROOT / "recipes")
     stdin = os.dup(0)
 
-    def run(line):
+    def run(line, with_messages=False):
         words = shlex.split(line, comments=True)
+        if words[0] == "head":
+            return "".join((tmp_path / words[2]).read_text().splitlines(True)[: -int(words[1])])
         if words[0] == "echo":
             with write(tmp_path / "stdin", words[1]).open() as file:
                 os.dup2(file.fileno(), 0)
@@ -49,13 +51,14 @@ def shell(tmp_path, monkeypatch, capsys):
             code = exit.value.code
         output = capsys.readouterr()
         assert code == 0, f"{line}\n{output.err}"
-        return output.out
+        return output.err + output.out if with_messages else output.out
 
     yield run
     os.dup2(stdin, 0)
     os.close(stdin)
 
 
+@pytest.mark.slow
 def test_the_readmes_recipes_run(shell, tmp_path):
     write_csv(tmp_path / "reviews.csv", ["text", "label"], ROWS)
     write_squad_v1(tmp_path / "train-v1.1.json")
@@ -75,15 +78,81 @@ def python_in(page, heading):
     return re.search(r"```python\n(.*?)```", page.read_text().partition(heading)[2], re.DOTALL)[1]
 
 
+@pytest.mark.slow
 def test_the_readmes_python_goes_from_a_data_frame_to_a_served_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_csv(tmp_path / "reviews.csv", ["text", "label"], ROWS)
     names = {}
-    exec(python_in(ROOT / "README.md", "# bert-tf").replace("google-bert/bert-base-uncased", str(TF1)), names)
-    assert names["model"].scores["eval_examples"] == 2 and sorted(os.listdir()) == ["export", "reviews.csv"]
-    assert bert_tf.load("export").predict("A fine film.") == names["model"].predict("A fine film.")
+    exec(python_in(ROOT / "README.md", "# bert-tf").replace("sentence-transformers/all-MiniLM-L6-v2", str(TF1)), names)
+    assert names["model"].scores["eval_examples"] == len(ROWS) and sorted(os.listdir()) == ["export", "reviews.csv"]
+    assert alike(bert_tf.load("export").predict("A fine film."), names["model"].predict("A fine film."))
 
 
+def examples_in(page):
+    """Each command that starts with $, and the output that the page shows for it."""
+    blocks = re.findall(r"```console\n(.*?)```", page.read_text(), re.DOTALL)
+    return [pair for block in blocks for pair in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", block, re.M)]
+
+
+def without_progress_bars(output):
+    return "".join(
+        f"{line.rstrip()}\n"
+        for line in re.split(r"[\r\n]+", output)
+        if line.strip() and "s]" not in line[-3:] and "%|" not in line
+    )
+
+
+def assert_shows(found, shown):
+    """The words are the same, and the numbers are close. A ... in the manual stands for anything."""
+    pieces = re.split(r"(\.\.\.|-?\d[\d,]*(?:\.\d+)?(?:e-?\d+)?)", " ".join(shown.split()))
+    marks = [piece for piece in pieces[1::2] if piece != "..."]
+    pattern = "".join(
+        re.escape(piece) if at % 2 == 0 else ".*?" if piece == "..." else r"(-?\d[\d,]*(?:\.\d+)?(?:e-?\d+)?)"
+        for at, piece in enumerate(pieces)
+    )
+    match = re.fullmatch(pattern, " ".join(found.split()))
+    assert match, f"The manual shows\n{shown}\nbut it printed\n{found}"
+    numbers = [[float(each.replace(",", "")) for each in side] for side in (match.groups(), marks)]
+    assert numbers[0] == pytest.approx(numbers[1], rel=0.05, abs=0.1), found
+
+
+PAGES = [page for page in sorted((ROOT / "docs").glob("*.md")) if examples_in(page) or page.name == "python.md"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_pages_examples_print_what_it_shows(shell, tmp_path, page):
+    hub(TINY)
+    shutil.copytree(ROOT / "docs/examples", tmp_path, dirs_exist_ok=True)
+    for command, shown in examples_in(page):
+        assert_shows(without_progress_bars(shell(command.replace("\\\n", " "), with_messages=True)), shown)
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", page.read_text().partition("## In your own Keras")[0], re.DOTALL):
+        exec(code, names)
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_and_prints_what_it_shows(tmp_path, monkeypatch, capsys):
+    hub(TINY)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "docs/examples")
+    names = {}
+    for cell in json.loads((ROOT / "docs/tour.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+            assert_shows(capsys.readouterr().out, "".join(cell["outputs"][0]["text"]))
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([a-z#][^)]*)\)", page.read_text())):
+            target = page.parent / path if path else page
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else ()
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert target.exists() and (not anchor or anchor in anchors), (page.name, path, anchor)
+
+
+@pytest.mark.slow
 def test_the_keras_recipe_fits_on_raw_text_with_no_warning(tmp_path):
     code = python_in(ROOT / "docs/python.md", "## In your own Keras model").replace(
         "google/bert_uncased_L-2_H-128_A-2", str(TF1)
@@ -92,6 +161,7 @@ def test_the_keras_recipe_fits_on_raw_text_with_no_warning(tmp_path):
     assert result.stderr == "" and "Epoch 3/3" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_task_of_one_file_and_one_row_trains_scores_predicts_and_exports(tmp_path, monkeypatch):
     page = ROOT / "docs/architecture.md"
     write(tmp_path / "word_count/reader.py", python_in(page, "## Adding a task"))
@@ -138,6 +208,7 @@ def original(tmp_path):
     return f"--vocab_file={TF1}/vocab.txt --bert_config_file={TF1}/bert_config.json --init_checkpoint={prefix}"
 
 
+@pytest.mark.slow
 def test_the_originals_mrpc_lines(shell, original, tmp_path):
     rows = "".join(f"{index % 2}\t1\t2\t{text}\t{text}\n" for index, (text, _) in enumerate(ROWS[:16]))
     for name, first in (("train", "Quality"), ("dev", "Quality"), ("test", "index")):
@@ -154,6 +225,7 @@ def test_the_originals_mrpc_lines(shell, original, tmp_path):
     assert results[0] == results[1] and [len(row) for row in results[0]] == [2] * 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version_2", [False, True])
 def test_the_originals_squad_lines(shell, original, tmp_path, version_2):
     path = write_task("squad", tmp_path)[1]["train_file"] if version_2 else write_squad_v1(tmp_path / "data.json")
@@ -170,6 +242,7 @@ def test_the_originals_squad_lines(shell, original, tmp_path, version_2):
     assert (tmp_path / "out/null_odds.json").exists() == version_2
 
 
+@pytest.mark.slow
 def test_the_originals_pre_training_and_feature_lines(shell, original, tmp_path):
     shape = "--max_seq_length=32 --max_predictions_per_seq=5"
     shell(

@@ -69,6 +69,7 @@ def test_imports_point_one_way():
     assert import_faults(ROOT) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "line", "faults"),
     [
@@ -110,6 +111,7 @@ def test_the_general_layers_name_no_task():
     assert headless == {"weights/heads.py", "bert_tf/predictor.py", "engines/keras_model.py"}
 
 
+@pytest.mark.slow
 def test_data_prep_and_every_commands_flags_load_without_tensorflow():
     code = """
 import importlib, pkgutil, sys, bert_tf.cli, data_prep
@@ -121,6 +123,7 @@ assert not {"tensorflow", "keras"} & sys.modules.keys()
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_each_script_has_help(script):
     result = subprocess.run(
@@ -158,6 +161,7 @@ def test_the_manual_names_only_flags_that_exist(capsys):
         assert set(re.findall(r"(?<![\w-])--([a-z]\w+)", "\n".join(lines))) <= known | of_other_programs, path
 
 
+@pytest.mark.slow
 def test_the_demo_answers_its_question(cli, tmp_path, capsys):
     cli("demo", output_dir=tmp_path)
     assert capsys.readouterr().out.endswith("Answer: grey granite\n")

@@ -135,6 +135,7 @@ def test_books_keep_indented_paragraphs_and_caseless_scripts():
     assert sentences_of(RawDocument(Format.BOOK, "\n\n".join(["THE END.", *kept]))) == kept
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", ["If x <y then z. ", '<a b="', "[http://a {{b}} ", "<ref ", "{{a|]]", "-{", "[a"])
 def test_markup_that_never_closes_does_not_stall_the_parser(unit):
     """Left to the parser, each of these takes quadratic time."""
@@ -200,6 +201,7 @@ def test_no_markup_survives_any_input(text, format):
         assert all(s and s == s.strip() and not re.search(r"\n|\{\{|\[\[|<ref|&amp;", s) for s in sentences)
 
 
+@pytest.mark.slow
 def test_all_real_sources_come_out_as_prose(cli, tmp_path):
     log = cli("corpus", input_file=f"{data('wikipedia')},{data('books')}", output_file=tmp_path / "out")
     assert all(f"--input_format={name}" in log for name in ("dump", "extractor", "jsonl", "book")) and "1661-8" in log

@@ -229,6 +229,7 @@ def test_a_held_out_anchor_is_never_trained_on():
     assert len(held.examples) == 6 and not {pair[0] for pair in held.examples} & {pair[0] for pair in train.examples}
 
 
+@pytest.mark.slow
 def test_inspect_shows_what_was_read_without_tensorflow(tmp_path):
     train = write(tmp_path / "t.csv", "id,text,label\n1,Fine.,good\n2,Dull.,bad\n3,Fine.,bad\n")
     test = write(tmp_path / "e.csv", "text,label\nNew.,good\nDull.,bad\n")

@@ -141,6 +141,7 @@ def test_an_unknown_key_inside_a_span_is_named(task, key, caplog):
     assert "also hold negated, which" in warnings_in(caplog)
 
 
+@pytest.mark.slow
 def test_no_clean_file_causes_a_warning_about_fields(caplog):
     tables = [path for path in data("glue").glob("*/*.tsv") if path.stem.startswith(("train", "dev"))]
     # CoLA has no header, and SST-2's large file has the same two columns as its small one.

@@ -162,6 +162,7 @@ def test_masking_rates_pass_a_statistical_test(rates):
     assert scipy.stats.chisquare(list(Counter(masked["masked_lm_positions"][used]).values())).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_workers_beam_and_a_killed_run_write_the_same_bytes(cli, records, tmp_path):
     lines = (TF1 / "corpus.txt").read_text().split("\n")
     text = "\n".join(random.Random(0).choices(lines, k=60_000))
@@ -205,6 +206,7 @@ def test_other_settings_replace_finished_records(cli, records):
     assert records["output_file"].read_bytes() != before
 
 
+@pytest.mark.slow
 def test_remote_paths_from_text_to_a_trained_model(cli, records, pretraining):
     memory = fsspec.filesystem("memory")
     memory.pipe("/remote/in/a.txt", (TF1 / "corpus.txt").read_bytes())

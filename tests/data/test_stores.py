@@ -68,6 +68,7 @@ def test_ranges_globs_and_folders_work_as_on_a_disk(bucket, tmp_path):
         assert files.names_in(root) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["disk", "memory", "s3"])
 @pytest.mark.parametrize("name", ["r[1]", "r?", "r*"])
 def test_a_path_that_looks_like_a_pattern_means_only_itself(bucket, tmp_path, place, name):
@@ -91,6 +92,7 @@ def test_a_path_that_looks_like_a_pattern_means_only_itself(bucket, tmp_path, pl
     assert files.names_in(root) == ["r1"] and files.names_under(root) == ["r1/step-1/x", "r1/y"]
 
 
+@pytest.mark.slow
 def test_a_folders_placeholder_is_not_its_content(store, bucket, monkeypatch):
     def ls_as_gcsfs(path, detail):
         listed = [entry | {"type": "directory"} if entry["name"].endswith("/") else entry for entry in ls(path, True)]
@@ -123,6 +125,7 @@ def test_listing_more_files_takes_no_more_requests(store, bucket, monkeypatch):
     assert requests_for(1) == requests_for(5) > 0
 
 
+@pytest.mark.slow
 def test_the_main_job_runs_with_every_path_on_a_store(cli, store, bucket, tmp_path):
     store.put(str(TF1), f"{bucket}/tf1", recursive=True)
     store.put(str(SAMPLE / "squad.json"), f"{bucket}/squad.json")
@@ -151,6 +154,7 @@ def test_the_main_job_runs_with_every_path_on_a_store(cli, store, bucket, tmp_pa
     assert not [path for path in store.find(bucket) if path.endswith((".partial", ".uploading"))]
 
 
+@pytest.mark.slow
 def test_a_folder_whose_upload_was_cut_off_does_not_count(cli, refused, pretraining, store, bucket, monkeypatch):
     class Killed(BaseException):
         pass
@@ -169,6 +173,7 @@ def test_a_folder_whose_upload_was_cut_off_does_not_count(cli, refused, pretrain
     assert "Resuming from step 2" in log and "damaged" not in log
 
 
+@pytest.mark.slow
 def test_folders_of_format_1_open_on_a_store(cli, store, bucket):
     local = FIXTURES / "stored_v1/classify"
     store.put(str(local), f"{bucket}/run", recursive=True)
@@ -177,16 +182,19 @@ def test_folders_of_format_1_open_on_a_store(cli, store, bucket):
     assert bert_tf.load(f"{bucket}/tf1").task == "classification"
 
 
+@pytest.mark.slow
 def test_a_missing_bucket_is_refused_and_not_made(refused, pretraining, store):
     assert "s3://mistyped/run" in refused("pretrain", **pretraining | {"output_dir": "s3://mistyped/run"})
     assert not store.exists("mistyped")
 
 
+@pytest.mark.slow
 def test_check_tries_the_store_and_leaves_nothing(cli, store, bucket, capsys):
     cli("check", output_dir=f"{bucket}/out")
     assert f"pass  storage  wrote a folder in {bucket}/out" in capsys.readouterr().out and not store.find(bucket)
 
 
+@pytest.mark.slow
 def test_a_missing_driver_is_refused_before_tensorflow_loads(pretraining):
     before = "import sys; sys.modules['s3fs'] = sys.modules['tensorflow'] = None"
     log = refused_afresh("pretrain", before=before, **pretraining | {"output_dir": "s3://bucket/run"})

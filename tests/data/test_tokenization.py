@@ -54,6 +54,7 @@ def test_matches_the_original(ours, casing, in_graph):
         assert ours.tokenize(case["text"]) == ours.convert_ids_to_tokens(ids) == case[casing]
 
 
+@pytest.mark.slow
 def test_every_code_point_matches_model_garden_and_the_graph(ours, theirs, in_graph):
     batch = [" ".join(f"a{c}b {c} ΑΣ{c}" for c in ASSIGNED[at : at + 64]) for at in range(0, len(ASSIGNED), 64)]
     for text, graph in zip(batch, in_graph(batch), strict=True):
@@ -65,6 +66,7 @@ def test_every_code_point_matches_model_garden_and_the_graph(ours, theirs, in_gr
         assert ours.encode_lines([plain])[0].tolist() == ours.encode(plain)
 
 
+@pytest.mark.slow
 def test_words_match_model_garden_even_where_the_vocabulary_would_hide_it(ours, theirs):
     for char in ASSIGNED:
         if not char.isspace():
@@ -72,6 +74,7 @@ def test_words_match_model_garden_even_where_the_vocabulary_would_hide_it(ours, 
             assert words == theirs.basic_tokenizer.tokenize(f"x{char}y")
 
 
+@pytest.mark.slow
 def test_real_text_matches_model_garden_and_the_graph(ours, theirs, in_graph):
     with gzip.open(data("wikipedia/enwiki-2015-doc-10shards.txt.gz"), "rt") as file:
         lines = file.read().splitlines()[::30]

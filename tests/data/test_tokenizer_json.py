@@ -85,6 +85,7 @@ def both(kind, varied=False):
     return JsonTokenizer(vocab), in_graph, graph
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", NAMES)
 def test_squads_passages_get_the_librarys_ids_and_offsets(kind):
     articles = [
@@ -102,6 +103,7 @@ def test_squads_passages_get_the_librarys_ids_and_offsets(kind):
             assert passage[start:end] == passage[their_start:their_end].strip(" ") and their_start <= start <= their_end
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("varied", [False, True])
 @pytest.mark.parametrize("kind", NAMES)
 @given(batch=st.lists(texts, min_size=1, max_size=6))
@@ -122,6 +124,7 @@ def test_any_text_gets_the_librarys_ids_and_offsets(kind, varied, batch):
         assert not {python.vocabulary.mask_id, python.vocabulary.template.start} & set(found[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", NAMES)
 def test_only_the_start_of_a_long_text_is_read(kind):
     python, _, graph = both(kind)
@@ -133,6 +136,7 @@ def test_only_the_start_of_a_long_text_is_read(kind):
     ]
 
 
+@pytest.mark.slow
 def test_a_step_that_the_graph_lacks_is_refused_by_name():
     vocab, _ = read_tokenizer(hub(NAMES["wordpiece"], False))
     vocab.library.normalizer = normalizers.NFKC()

@@ -87,6 +87,7 @@ def test_dropout_has_its_rate_and_follows_its_seed():
     assert np.mean(first == 0) == pytest.approx(0.1, abs=0.004) and first.mean() == pytest.approx(1, abs=0.005)
 
 
+@pytest.mark.slow
 def test_the_encoder_fits_and_saves_inside_a_users_model(tmp_path):
     keras.utils.set_random_seed(0)
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in INPUTS}
@@ -118,6 +119,7 @@ def test_feature_based_models_train_only_their_head(choice):
     assert np.allclose(model(INPUTS, mode=Mode())["logits"][1, :12], model(short, mode=Mode())["logits"][0], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_the_layers_run_on_other_backends_without_tensorflow(backend, encoder, tmp_path):
     np.savez(tmp_path / "weights.npz", *encoder.get_weights())

@@ -34,6 +34,7 @@ def assert_close(ours, theirs, tolerance=1e-4):
     assert difference < tolerance
 
 
+@pytest.mark.slow
 def test_base_matches_in_hidden_states_and_both_heads():
     folder = hub("google-bert/bert-base-uncased")
     batch = transformers.AutoTokenizer.from_pretrained(folder)(QUERIES, PASSAGES, padding=True, return_tensors="np")
@@ -52,6 +53,7 @@ def test_base_matches_in_hidden_states_and_both_heads():
     assert bert_tf.load(folder).predict("the capital of france is [MASK].")["tokens"][0][0] == "paris"
 
 
+@pytest.mark.slow
 def test_sentence_vectors_and_reranking_match():
     folder = hub("sentence-transformers/all-MiniLM-L6-v2")
     batch = transformers.AutoTokenizer.from_pretrained(folder)(PASSAGES, padding=True, return_tensors="pt")
@@ -91,6 +93,7 @@ def assert_opens_alike(folder, class_name):
         assert_close(logits.numpy()[rows], theirs[names.get(name, name)].numpy()[rows])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "class_name"),
     [({}, "BertForPreTraining"), ({"next_sentence": False}, "BertForMaskedLM"), ({"causal": True}, "BertLMHeadModel")],

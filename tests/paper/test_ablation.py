@@ -29,6 +29,7 @@ def flags(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_one_command_trains_every_variant_and_tabulates_their_runs(cli, refused, flags, tmp_path):
     cli("ablate", **flags)
     out = flags["output_dir"]

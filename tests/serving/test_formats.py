@@ -21,6 +21,7 @@ def size(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "flags"),
     [
@@ -46,6 +47,7 @@ def test_an_export_is_scored_beside_the_float_model(cli, trained, tmp_path, task
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["onnx", "litert"])
 def test_other_runtimes_take_any_batch_and_length_from_the_tokenizer_beside_them(served, tmp_path, format):
     model = served("classes")
@@ -62,6 +64,7 @@ def test_other_runtimes_take_any_batch_and_length_from_the_tokenizer_beside_them
     assert len(tokenizer.encode("the dog " * 50).ids) == 24
 
 
+@pytest.mark.slow
 def test_onnx_runtime_fuses_every_layer_norm_and_gelu(tmp_path):
     import onnx
     import onnxruntime
@@ -75,6 +78,7 @@ def test_onnx_runtime_fuses_every_layer_norm_and_gelu(tmp_path):
     assert np.allclose(found, model.embed(TEXTS), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_int8_is_small_close_and_blind_to_its_batch(tmp_path):
     model = bert_tf.load(hub(TINY), task="embedding", pooling="mean", normalize=True)
     model.export(tmp_path, quantize="int8", signatures="serving_default")
@@ -85,6 +89,7 @@ def test_int8_is_small_close_and_blind_to_its_batch(tmp_path):
     assert np.abs(together[:4] - [export.embed(text) for text in TEXTS[:4]]).max() < 2e-3
 
 
+@pytest.mark.slow
 def test_int8_fills_masks_without_this_package_or_onednn(tmp_path):
     model = bert_tf.load(TF1)
     folder = model.export(tmp_path, quantize="int8")
@@ -106,6 +111,7 @@ def test_the_product_is_exact_for_the_largest_values():
     assert np.allclose(found, [[193], [1], [0.936]], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_int8_is_refused_where_the_op_is_missing(refused, tmp_path):
     with mock.patch.object(int8, "_OP", "_Missing"):
         assert "Linux on x86-64" in refused("export", model=TF1, export_dir=tmp_path / "e", quantize="int8")

@@ -10,7 +10,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import TF1, finish, kill_before_renaming, spawn, write
+from helpers import FIXTURES, TF1, finish, kill_before_renaming, spawn, write
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import ROWS, TAGGED, write_conll
@@ -57,6 +57,7 @@ def ids_of(text, choices=None):
     return {"input_ids": ids, "input_mask": np.ones_like(ids), "segment_ids": np.zeros_like(ids)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["classes", "regression", "squad", "ner", "swag"])
 def test_token_requests_get_the_same_answers_when_the_server_pads_them(trained, task):
     function = signature(trained, task, "tokens")
@@ -101,6 +102,17 @@ def server(folder, name, requests):
     return [{key: np.concatenate([part[key] for part in own]) for key in own[0]} for own in parts]
 
 
+@pytest.mark.slow
+def test_the_stand_in_server_fails_under_the_batching_file_of_format_version_2(trained, tmp_path):
+    folder = shutil.copytree(trained("classes") / "export/1", tmp_path / "1")
+    shutil.copy(FIXTURES / "stored_v2/export/1/batching_params.pbtxt", folder)
+    with pytest.raises(AssertionError, match="rejects a request of so many rows"):
+        server(folder, "serving_default", [{"text": np.array(["a"] * 33, object)}])
+    with pytest.raises(AssertionError, match="the batch fails"):
+        server(folder, "tokens", [ids_of("a"), ids_of("the dog walks")])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["classes", "regression", "squad", "ner", "swag"])
 def test_every_request_that_the_manual_allows_succeeds_under_the_exports_own_batching(trained, task):
     folder, texts = trained(task) / "export/1", ["the keeper walks", "a", ROWS[0][0]]
@@ -117,6 +129,7 @@ def test_every_request_that_the_manual_allows_succeeds_under_the_exports_own_bat
     assert (folder / "batching_params.pbtxt").exists() == (task in ("classes", "regression"))
 
 
+@pytest.mark.slow
 def test_the_text_steps_are_pinned_to_the_cpu_and_the_model_is_not(trained):
     saved = saved_model_pb2.SavedModel.FromString((trained("squad") / "export/1/saved_model.pb").read_bytes())
     nodes = [node for function in saved.meta_graphs[0].graph_def.library.function for node in function.node_def]
@@ -162,6 +175,7 @@ RUNS = st.tuples(
 )
 
 
+@pytest.mark.slow
 @given(st.lists(st.lists(RUNS, max_size=6).map(lambda runs: "".join(c * n for c, n in runs)), min_size=1, max_size=3))
 def test_reading_only_a_texts_start_gives_the_same_first_tokens(texts):
     ids, counts = leading_ids()(tf.constant(texts))
@@ -188,6 +202,7 @@ def filler(cli, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["classes", "regression", "swag", "squad", "ner", "fill_mask"])
 def test_an_empty_batch_gets_empty_outputs(trained, filler, task):
     for function in loaded((filler if task == "fill_mask" else trained(task) / "export") / "1").signatures.values():
@@ -196,6 +211,7 @@ def test_an_empty_batch_gets_empty_outputs(trained, filler, task):
         assert {len(values) for values in outputs.values()} == {0}
 
 
+@pytest.mark.slow
 def test_a_failed_or_killed_export_leaves_nothing_for_good(cli, refused, tmp_path, monkeypatch):
     def fill_disk(*_):
         raise tf.errors.ResourceExhaustedError(None, None, f"variables; {os.strerror(errno.ENOSPC)}")
@@ -211,6 +227,7 @@ def test_a_failed_or_killed_export_leaves_nothing_for_good(cli, refused, tmp_pat
     assert os.listdir(tmp_path) == ["1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"]
 )
@@ -221,6 +238,7 @@ def test_a_truncated_export_is_named(refused, filler, tmp_path, name):
     assert "truncated or corrupt" in refused("predict", model=tmp_path / "export", input_file=request)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", [False, True])
 def test_a_served_tagger_reads_a_documents_lines_as_it_was_trained_to(cli, tmp_path, context):
     """Barely trained, with large weights, so that its tags depend on all that it reads."""

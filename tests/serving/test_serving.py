@@ -83,6 +83,7 @@ def requests_and_runner_answers(task, run):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_the_export_predict_and_the_runner_agree(cli, trained, served, task, tmp_path, capfd):
     run = trained(task)
@@ -113,6 +114,7 @@ def test_exports_hold_only_allowed_ops_weights_and_batched_tensors(trained, task
         )
 
 
+@pytest.mark.slow
 def test_a_moved_export_answers_through_the_v1_loader_without_our_package(trained, tmp_path):
     requests, expected = zip(*requests_and_runner_answers("squad", trained("squad")), strict=True)
     moved = shutil.copytree(trained("squad") / "export/1", tmp_path / "7")
@@ -140,6 +142,7 @@ def test_the_graphs_windows_are_the_python_ones(texts, stride):
     assert list(window) == owners and list(windows.segment.firsts.numpy()[window] + place) == list(range(len(owners)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_hard_texts_get_an_answer_or_a_clear_limit(trained, served, task):
     predictor = served(task, "export")
@@ -173,6 +176,7 @@ def test_entities_in_running_text_leave_out_the_punctuation_around_them(served):
         assert first == second and len(first) == tagged.count("/B-")
 
 
+@pytest.mark.slow
 def test_a_pre_trained_model_exports_as_fill_mask_embeddings_or_core_ops_only(cli, refused, tmp_path):
     export = {"model": TF1, "export_dir": tmp_path}
     cli("export", **export)
@@ -204,6 +208,7 @@ def test_a_pre_trained_model_exports_as_fill_mask_embeddings_or_core_ops_only(cl
     assert "only version folders" in refused("export", model=TF1, export_dir=tmp_path / "1")
 
 
+@pytest.mark.slow
 def test_predict_names_the_faulty_line_before_answering(refused, trained, tmp_path, capfd):
     good = json.dumps({"text": ROWS[0][0]}) + "\n"
     for line, message in (
@@ -217,6 +222,7 @@ def test_predict_names_the_faulty_line_before_answering(refused, trained, tmp_pa
         assert "line 41" in error and message in error and not capfd.readouterr().out
 
 
+@pytest.mark.slow
 def test_predict_answers_each_line_of_a_pipe_as_it_comes(trained):
     command = [sys.executable, "-m", "bert_tf", "predict", f"--model={trained('classes')}/export"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:

@@ -11,6 +11,7 @@ import bert_tf
 from bert_tf.tasks import distillation
 
 
+@pytest.mark.slow
 def test_unlabelled_rows_get_the_teachers_answers_which_are_computed_once(cli, trained, tmp_path):
     files = {
         "train_file": write_csv(tmp_path / "few.csv", ["text", "label"], ROWS[::6]),
@@ -27,6 +28,7 @@ def test_unlabelled_rows_get_the_teachers_answers_which_are_computed_once(cli, t
         assert "already finished" in cli("classify", **flags, max_seq_length=24)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["squad", "ner", "swag"])
 def test_every_runner_learns_from_unlabelled_examples_alone(cli, trained, tmp_path, task):
     """The labels' own loss is switched off, so all that is learned comes from the teacher."""
@@ -68,6 +70,7 @@ def test_numbers_and_several_labels_are_learned_from_unlabelled_rows(kind):
     assert np.abs(own - theirs).max() < 0.2 * np.ptp(theirs)
 
 
+@pytest.mark.slow
 def test_a_sentence_encoder_learns_a_wider_teachers_ranking():
     rows = [{"anchor": document[0], "positive": document[1]} for document in DOCUMENTS]
     others = [{"anchor": document[2], "positive": document[3]} for document in DOCUMENTS]

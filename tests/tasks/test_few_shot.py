@@ -129,6 +129,8 @@ def test_calibrating_scales_only_the_classifier_and_few_rows_get_an_interval(cli
     assert [name for name in sorted(old) if (old[name] != new[name]).any()] == ["classifier.bias", "classifier.weight"]
     assert np.ptp(old["classifier.weight"] / new["classifier.weight"]) < 1e-4
     assert "is_sure" in bert_tf.load(tmp_path).predict(ROWS[0][0])
+    assert "eval_ece" not in bert_tf.load(tmp_path).evaluate(TABLE)  # It was fitted on those rows.
+    assert "eval_ece" in bert_tf.load(tmp_path).evaluate(TABLE[1:])
     before = model_bytes(tmp_path)
     cli("classify", **flags, output_dir=tmp_path, min_precision=0.8)
     assert model_bytes(tmp_path) == before
@@ -144,6 +146,7 @@ def test_calibrating_scales_only_the_classifier_and_few_rows_get_an_interval(cli
         ("LABEL_0 LABEL_1", "1 2", [0, 1]),
         ("NEGATIVE POSITIVE", "0 1", [0, 1]),
         ("1 2 3", "2 3 4", [1, 2, None]),
+        ("1 2 3", "2 3 other", [1, 2, None]),
         ("O B-LOC I-LOC", "O B-ART I-ART B-LOC I-LOC", [0, None, None, 1, 2]),
     ],
 )
@@ -171,6 +174,7 @@ def test_a_run_of_few_updates_names_the_remedy(served, caplog):
     [
         ({"few_shot": True, "keep_best": True}, "keep_best"),
         ({"calibrate": True}, "10 or more rows"),
+        ({"calibrate": True, "long_texts": "windows", "eval": TABLE}, "cannot be calibrated"),
         ({"min_precision": 1.0}, "between 0 and 1"),
     ],
 )

@@ -43,6 +43,7 @@ def one_step(head, objective, batch, replicas=1, size=8):
     return before, loss, {name: slot.numpy() for name, slot in stepper.optimizer.slots.items() if name.endswith("_m")}
 
 
+@pytest.mark.slow
 def test_the_multi_label_loss_is_pytorchs_on_any_number_of_replicas(tmp_path):
     from transformers import AutoModelForSequenceClassification
 
@@ -58,6 +59,7 @@ def test_the_multi_label_loss_is_pytorchs_on_any_number_of_replicas(tmp_path):
     assert largest_difference(gradients, split_gradients) < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [3, 5])
 def test_the_contrastive_loss_is_sentence_transformers_however_the_batch_is_split(tmp_path, width):
     texts = [f"{TEXTS[at % 24]} {TEXTS[at // 24]}" for at in range(8 * width)]

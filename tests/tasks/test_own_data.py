@@ -16,6 +16,7 @@ SMALL = FIT | NEW_MODEL | {"max_seq_length": 24, "learning_rate": 5e-3, "num_tra
 TOPICS = ["apple", "boat", "snow"]
 
 
+@pytest.mark.slow
 def test_several_labels_are_learned_tuned_and_exported(cli, tmp_path):
     rows = [(word, word) for word in TOPICS] + [
         ("boat snow", "boat|snow"),
@@ -34,6 +35,7 @@ def test_several_labels_are_learned_tuned_and_exported(cli, tmp_path):
     assert config["problem_type"] == "multi_label_classification" and 0.5 not in config["bert_tf"]["text"]["thresholds"]
 
 
+@pytest.mark.slow
 def test_several_numbers_are_learned():
     frame = pandas.DataFrame({"text": TOPICS * 6, "size": [0.5, 1, 2] * 6, "age": [2, -1, 0] * 6})
     model = bert_tf.fine_tune(None, frame, eval=frame, label_column="size,age", regression=True, **SMALL)
@@ -41,6 +43,7 @@ def test_several_numbers_are_learned():
     assert model.predict("boat")["scores"] == pytest.approx([1, -1], abs=0.1)
 
 
+@pytest.mark.slow
 def test_class_weights_even_out_a_text_that_has_both_labels(tmp_path):
     rows = [{"id": at, "text": "snow", "label": "rare" if at == 3 else "usual"} for at in range(8)]
     options = SMALL | {"class_weight": "balanced", "best_metric": "eval_loss", "output_dir": tmp_path}
@@ -63,6 +66,7 @@ def test_mistakes_are_listed_with_their_columns_the_surest_first(cli, refused, t
     assert "both an input and an output" in refused("classify", **again, do_eval=True)
 
 
+@pytest.mark.slow
 def test_the_trained_columns_count_only_together(trained):
     graph = bert_tf.load(trained("regression") / "export").engine
     graph.columns = {"text": "title", "text_pair": "text"}
@@ -70,6 +74,7 @@ def test_the_trained_columns_count_only_together(trained):
     assert graph.request({"title": "a", "text": "b"}) == graph.request({"text": "a", "text_pair": "b"}) == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "after"), [("head_tail", 0), ("windows", 30)])
 def test_long_texts_are_read_alike_in_training_and_in_the_export(cli, tmp_path, mode, after):
     rows = [("the " * size + word + " the" * after, word) for word in TOPICS[1:] for size in (30, 45, 60, 61)]
@@ -81,6 +86,7 @@ def test_long_texts_are_read_alike_in_training_and_in_the_export(cli, tmp_path, 
     assert np.allclose([a["probabilities"] for a in answers], np.loadtxt(tmp_path / "test_results.tsv"), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["in.csv", "in.xlsx", "in.parquet", "in.json"])
 def test_predict_reads_a_table_and_keeps_its_columns(cli, trained, tmp_path, name):
     frame = pandas.DataFrame(
@@ -96,6 +102,7 @@ def test_predict_reads_a_table_and_keeps_its_columns(cli, trained, tmp_path, nam
     ]
 
 
+@pytest.mark.slow
 def test_a_pair_model_takes_tuples_and_misses_a_second_text(served):
     model = served("regression")
     assert alike(model.predict([("a boat", "snow")]), [model.predict(text="a boat", text_pair="snow")])
@@ -103,6 +110,7 @@ def test_a_pair_model_takes_tuples_and_misses_a_second_text(served):
         model.predict("a boat")
 
 
+@pytest.mark.slow
 def test_keys_that_a_model_does_not_take_are_ignored(served):
     row = json.loads((INPUTS / "flat-questions.jsonl").read_text().splitlines()[0])
     assert served("squad").predict(row) == served("squad").predict(question=row["question"], context=row["context"])
@@ -112,6 +120,7 @@ def found(model, text):
     return [(entity["text"], entity["type"]) for entity in model.predict(text)["entities"]]
 
 
+@pytest.mark.slow
 def test_spans_train_a_model_that_cuts_at_hyphens(cli, tmp_path):
     rows = write(tmp_path / "t.jsonl", ((INPUTS / "spans.jsonl").read_text().strip() + "\n") * 5)
     log = cli("ner", train_file=rows, **SMALL, do_train=True, do_eval=True, output_dir=tmp_path)
@@ -121,6 +130,7 @@ def test_spans_train_a_model_that_cuts_at_hyphens(cli, tmp_path):
     assert all(0.5 < entity["score"] < 1 for entity in model.predict("Ada flew to Oslo.")["entities"])
 
 
+@pytest.mark.slow
 def test_unspaced_text_is_cut_as_finely_as_the_training_words(tmp_path):
     path = INPUTS / "kana-by-character.conll"
     letters = sorted({line[0] for line in path.read_text().split("\n") if line})
@@ -129,6 +139,7 @@ def test_unspaced_text_is_cut_as_finely_as_the_training_words(tmp_path):
     assert found(model, "トムはローマにいる。") == [("トム", "PER"), ("ローマ", "LOC")]
 
 
+@pytest.mark.slow
 def test_a_model_with_bare_labels_finds_whole_entities(tmp_path):
     bert_tf.fine_tune(None, INPUTS / "bare-bio-tags.tsv", task="entities", **SMALL).save(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text()) | {"id2label": dict(enumerate("OBI"))}
@@ -139,6 +150,7 @@ def test_a_model_with_bare_labels_finds_whole_entities(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_pairs_train_an_encoder_that_sentence_transformers_opens(cli, tmp_path):
     from sentence_transformers import SentenceTransformer
 
@@ -152,6 +164,7 @@ def test_pairs_train_an_encoder_that_sentence_transformers_opens(cli, tmp_path):
     assert np.allclose(bert_tf.load(tmp_path).embed(texts), theirs, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_adapting_reports_the_start_counts_epochs_and_keeps_untrained_weights(cli, pretraining):
     flags = pretraining | {"num_train_steps": None, "num_train_epochs": 2.5, "next_sentence": False, "do_eval": True}
     assert "Before training: loss" in cli("pretrain", **flags, eval_file=flags["input_file"])
@@ -161,11 +174,13 @@ def test_adapting_reports_the_start_counts_epochs_and_keeps_untrained_weights(cl
     assert scores(flags["output_dir"])["global_step"] == 3
 
 
+@pytest.mark.slow
 def test_a_loss_that_explodes_gets_a_warning(cli, pretraining):
     flags = pretraining | SHALLOW | {"learning_rate": 3, "num_train_steps": 8}
     assert cli("pretrain", **flags).count("Warning: The loss has grown") == 1
 
 
+@pytest.mark.slow
 def test_further_training_keeps_the_length_and_the_way_of_reading(cli, tmp_path):
     def text_settings(run):
         stored = json.loads((tmp_path / run / "model/config.json").read_text())["bert_tf"]["text"]

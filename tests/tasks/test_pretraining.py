@@ -48,6 +48,7 @@ def tensorboard(folder):
     return {(v.tag, event.step): float(tf.make_ndarray(v.tensor)) for event in events for v in event.summary.value}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hardware", [{}, {"num_replicas": 2, "eval_batch_size": 7, "xla": True}])
 def test_evaluation_matches_the_original(cli, pretraining, hardware):
     original = {"bert_config_file": TF1 / "bert_config.json", "init_checkpoint": TF1 / "bert_model.ckpt"}
@@ -57,6 +58,7 @@ def test_evaluation_matches_the_original(cli, pretraining, hardware):
     assert scores(flags["output_dir"]) == pytest.approx(expected | {"global_step": 100}, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_from_scratch_to_a_complete_model_that_has_learned(cli, records, pretraining):
     cli(CREATE, **records, dupe_factor=20)
     run, file = pretraining["output_dir"], records["output_file"]
@@ -75,6 +77,7 @@ def test_from_scratch_to_a_complete_model_that_has_learned(cli, records, pretrai
     assert scores(run) == before
 
 
+@pytest.mark.slow
 def test_masking_at_training_is_fresh_each_epoch_and_the_same_on_any_replicas(
     cli, records, pretraining, tmp_path, batches_seen
 ):
@@ -92,6 +95,7 @@ def test_masking_at_training_is_fresh_each_epoch_and_the_same_on_any_replicas(
     assert largest_difference(weights(tmp_path / "run"), weights(tmp_path / "two")) < 1e-5
 
 
+@pytest.mark.slow
 def test_the_recipe_switches_length_on_one_schedule(cli, records, pretraining, batches_seen):
     cli(CREATE, **records | {"max_seq_length": 64})
     flags = (
@@ -102,6 +106,7 @@ def test_the_recipe_switches_length_on_one_schedule(cli, records, pretraining, b
     assert tensorboard(flags["output_dir"] / "tensorboard/train")["learning_rate", 19] == pytest.approx(1e-3 * 2 / 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", ["base", "large"])
 def test_the_papers_flag_files_parse_and_run_when_shrunk(cli, pretraining, size):
     small = {
@@ -125,6 +130,7 @@ def test_next_token_targets_undo_the_masking():
     assert (shifted["masked_lm_weights"].sum(axis=1) == batch["input_mask"].sum(axis=1) - 1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ablation", [{"next_sentence": False}, {"causal": True}])
 def test_ablations_have_no_next_sentence_task_and_carry_into_fine_tuning(cli, pretraining, tmp_path, ablation):
     cli("pretrain", **pretraining | SHALLOW, **ablation, do_eval=True)
@@ -193,6 +199,7 @@ def test_bad_input_is_refused_before_any_work(cli, refused, records, pretraining
     assert "--do_train=false" in refused("pretrain", "--do_train", "False", **pretraining)
 
 
+@pytest.mark.slow
 def test_a_used_output_dir_says_what_it_holds(cli, refused, pretraining, tmp_path):
     cli("pretrain", **pretraining)
     before = model_bytes(tmp_path / "run")
@@ -208,6 +215,7 @@ def test_a_used_output_dir_says_what_it_holds(cli, refused, pretraining, tmp_pat
     assert model_bytes(tmp_path / "run") == before
 
 
+@pytest.mark.slow
 def test_divergence_stops_and_keeps_a_finite_checkpoint(refused, pretraining, tmp_path):
     message = refused("pretrain", **pretraining | {"learning_rate": 1e30}, save_checkpoints_steps=1)
     assert "NaN" in message and "is intact" in message and not (tmp_path / "run/model").exists()
@@ -217,6 +225,7 @@ def test_divergence_stops_and_keeps_a_finite_checkpoint(refused, pretraining, tm
         assert all(np.isfinite(tensor).all() for tensor in checkpoints.read_tensors(str(path)).values())
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_last_checkpoint(cli, refused, pretraining, tmp_path, monkeypatch):
     def fill_disk(path, tensors, write_tensors=checkpoints.write_tensors):
         if "step-00000004" in path:
@@ -249,6 +258,7 @@ def test_with_neighbours_each_head_starts_on_one_nearby_token(preset, causal):
         assert np.mean((queries[:, own] @ keys[:, own].T).argmax(axis=1) == np.arange(512) + offset) > 0.9
 
 
+@pytest.mark.slow
 def test_a_run_that_stays_at_word_frequencies_is_told_so(cli, refused, pretraining):
     flags = pretraining | {"initialization": "neighbours", "num_train_steps": 500, "train_batch_size": 4}
     assert "is for a new BERT" in refused("pretrain", **flags)

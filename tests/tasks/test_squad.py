@@ -32,6 +32,7 @@ def test_windows_cover_the_text_and_choose_as_model_garden_does(tokens, room, st
     assert (np.diff(owners) >= 0).all()
 
 
+@pytest.mark.slow
 def test_real_features_equal_model_gardens(tmp_path):
     content = json.loads(data("squad/train-v2.0.json").read_text())
     content["data"] = [article | {"paragraphs": article["paragraphs"][::12]} for article in content["data"]]
@@ -102,6 +103,7 @@ def test_the_best_threshold_is_stored_and_then_gives_the_best_score(cli, trained
     assert first["f1"] == 25 and scores(tmp_path)["f1"] == first["best_f1"] > 90
 
 
+@pytest.mark.slow
 def test_bad_files(cli, refused, tmp_path, trained):
     flags = {"init_checkpoint": TF1, "output_dir": tmp_path / "run"}
     v2 = trained("squad") / "data.json"

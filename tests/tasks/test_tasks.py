@@ -31,6 +31,7 @@ def tsv(path):
     return read_csv(path, delimiter="\t")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ROW_COUNTS)
 def test_every_real_glue_row_is_read(name):
     data_set = glue.find_data_set(name.lower().replace("-", ""))
@@ -44,6 +45,7 @@ def test_every_real_glue_row_is_read(name):
     assert all(np.mean([" " in (e.text_pair or e.text) for e in split]) > 0.8 for split in splits)  # Text, not ids.
 
 
+@pytest.mark.slow
 def test_real_swag_and_conll_rows_are_read():
     assert [
         len(choices_of(read_table(Source(str(data(f"swag/{name}.csv")))), True)) for name in ("rebuilt", "val")
@@ -59,6 +61,7 @@ def test_real_swag_and_conll_rows_are_read():
     )
 
 
+@pytest.mark.slow
 def test_one_command_runs_the_glue_folder_and_prints_the_table(cli, tmp_path, capsys):
     for name in ("MNLI", "STS-B", "CoLA", "WNLI", "diagnostic"):
         for path in data(f"glue/{name}").glob("*.tsv"):
@@ -86,6 +89,7 @@ def test_one_command_runs_the_glue_folder_and_prints_the_table(cli, tmp_path, ca
     ]
 
 
+@pytest.mark.slow
 def test_xnli_with_the_originals_command_line(cli, refused, tmp_path):
     write(
         tmp_path / "multinli/multinli.train.zh.tsv",
@@ -127,6 +131,7 @@ def test_a_users_table_is_learned_reported_and_predicted(trained):
     assert scores(trained("regression"))["eval_pearson"] > 0.95
 
 
+@pytest.mark.slow
 def test_heads_are_kept_reordered_or_replaced(cli, refused, trained, tmp_path):
     start = {"init_checkpoint": trained("classes"), "do_train": True, "learning_rate": 0, "num_train_epochs": 1}
     two = write_csv(tmp_path / "two.csv", ["text", "label"], ROWS[:12] * 2)
@@ -161,6 +166,7 @@ def test_heads_are_kept_reordered_or_replaced(cli, refused, trained, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_best_epoch_is_kept_and_records_are_reused(cli, tmp_path):
     """The eval labels are the train labels reversed, so the model gets worse as it learns."""
     train = write_csv(tmp_path / "train.csv", ["text", "label"], ROWS[:12])
@@ -179,6 +185,7 @@ def test_the_best_epoch_is_kept_and_records_are_reused(cli, tmp_path):
     assert (tmp_path / "run/train.tf_record").stat().st_mtime_ns == written
 
 
+@pytest.mark.slow
 def test_a_search_reports_every_run_and_keeps_the_best(cli, trained, tmp_path):
     table = trained("classes") / "data.csv"
     flags = {"train_file": table, "eval_file": table, "do_train": True, "do_eval": True, "num_train_epochs": 30}
@@ -190,6 +197,7 @@ def test_a_search_reports_every_run_and_keeps_the_best(cli, trained, tmp_path):
     assert largest_difference(weights(tmp_path), weights(tmp_path / f"search/rate-{rate}-seed-{seed}")) == 0
 
 
+@pytest.mark.slow
 def test_swag_learns_and_permuting_endings_permutes_scores(cli, trained, tmp_path):
     order = (2, 0, 3, 1)
     permuted = write_swag(tmp_path / "permuted.csv", order)
@@ -221,6 +229,7 @@ def test_every_word_is_labelled_once_on_its_first_piece(tmp_path, document_conte
     assert features["input_mask"][:-1].all() == document_context
 
 
+@pytest.mark.slow
 def test_entity_scores_equal_seqevals(cli, refused, trained, tmp_path):
     from seqeval.metrics import f1_score
 
@@ -241,6 +250,7 @@ def test_entity_scores_equal_seqevals(cli, refused, trained, tmp_path):
     assert "line 3: the tag B-ORG" in refused("ner", **flags, eval_file=write_conll(tmp_path / "d", ["mill/B-ORG"]))
 
 
+@pytest.mark.slow
 def test_the_feature_based_variant_leaves_the_encoder_alone_and_exports(cli, trained, tmp_path):
     files = {
         "train_file": trained("ner") / "data.conll",

@@ -82,6 +82,7 @@ def real_share(examples):
     return real / slots
 
 
+@pytest.mark.slow
 def test_packing_fills_mrpc_batches(tmp_path):
     mrpc = glue.find_data_set("mrpc")
     rows = glue.read_split(Source(str(data("glue/MRPC/train.tsv"))), mrpc.columns, mrpc, "")
@@ -90,6 +91,7 @@ def test_packing_fills_mrpc_batches(tmp_path):
     assert real_share(examples_of(tmp_path / "r")) >= 0.85
 
 
+@pytest.mark.slow
 def test_packing_fills_long_wikipedia_batches(cli, tmp_path):
     text = data("wikipedia/enwiki-2015-doc-10shards.txt.gz")
     flags = {"max_seq_length": 512, "mask_at_training": True, "vocab_file": hub(TINY)}
@@ -97,6 +99,7 @@ def test_packing_fills_long_wikipedia_batches(cli, tmp_path):
     assert real_share(examples_of(tmp_path / "r")) >= 0.85
 
 
+@pytest.mark.slow
 def test_resuming_in_a_gigabyte_file_reads_under_five_percent(
     cli, records, pretraining, tmp_path, bytes_read, monkeypatch
 ):

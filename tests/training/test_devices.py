@@ -18,6 +18,7 @@ def verdicts(capsys):
     return {line.split()[1]: line.split()[0] for line in capsys.readouterr().out.splitlines()[1:]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "line"),
     [
@@ -30,6 +31,7 @@ def test_check_passes(cli, capsys, flags, line):
     assert verdicts(capsys) == dict.fromkeys(("devices", "storage", "steps", "resume"), "pass")
 
 
+@pytest.mark.slow
 def test_check_fails_on_each_fault(refused, capsys, monkeypatch):
     def with_one_half_twice(cluster, batches, distribute=Cluster.distribute):
         if cluster.replicas == 2:

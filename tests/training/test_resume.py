@@ -21,6 +21,7 @@ from helpers import (
 from bert_tf.training import step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_a_run_killed_again_and_again_ends_with_the_same_bytes(pretraining, tmp_path, replicas):
     flags = (
@@ -39,6 +40,7 @@ def test_a_run_killed_again_and_again_ends_with_the_same_bytes(pretraining, tmp_
     assert not list((tmp_path / "run").rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_sigterm_saves_damage_falls_back_and_replicas_may_change(cli, pretraining, tmp_path):
     flags = pretraining | SHALLOW | {"num_train_steps": 7, "save_checkpoints_steps": 2, "dropout": 0}
     cli("pretrain", **flags | {"output_dir": tmp_path / "unbroken"})
@@ -81,6 +83,7 @@ def two_workers(command, flags, second_runs_first=""):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["pretrain", "squad"])
 def test_two_workers_match_one_replica_and_survive_a_kill(cli, pretraining, tmp_path, command):
     squad = {"train_file": SAMPLE / "squad.json", "predict_file": SAMPLE / "squad.json", "do_predict": True}

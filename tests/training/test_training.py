@@ -67,6 +67,7 @@ def plain():
     return after_three_steps(Execution(32))
 
 
+@pytest.mark.slow
 def test_optimizer_follows_the_originals_trace():
     trace = EXPECTED["train_trace"]
     schedule = Schedule(
@@ -104,6 +105,7 @@ def test_optimizers_match_their_formulas(name):
     assert largest_difference(variables, expected) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("execution", "replicas"),
     [
@@ -118,6 +120,7 @@ def test_every_way_of_running_gives_the_same_update(plain, execution, replicas):
     assert loss == pytest.approx(plain[0], abs=1e-5) and largest_difference(tensors, plain[1]) < 1e-5
 
 
+@pytest.mark.slow
 def test_gradients_are_clipped_after_the_replicas_sum_them():
     schedule = SCHEDULE.changed(max_grad_norm=0.01)
     one, two = stepper_for(Execution(32), schedule=schedule), stepper_for(Execution(16), 2, schedule=schedule)
@@ -128,6 +131,7 @@ def test_gradients_are_clipped_after_the_replicas_sum_them():
     assert largest_difference(tensors_of(one.gradients.model), tensors_of(two.gradients.model)) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_half_precision_with_replicas_accumulation_and_xla_stays_close(plain, precision):
     loss, tensors = after_three_steps(Execution(8, False, 256, compile=True), 2, precision)
@@ -136,6 +140,7 @@ def test_half_precision_with_replicas_accumulation_and_xla_stays_close(plain, pr
     assert loss == pytest.approx(plain[0], abs=0.02) and loss != plain[0] and np.corrcoef(moved)[0, 1] > 0.95
 
 
+@pytest.mark.slow
 def test_a_float16_overflow_on_the_second_replica_skips_the_step_everywhere():
     def losses(batch, outputs):
         terms = masked_lm.OBJECTIVE.losses(batch, outputs)
@@ -151,6 +156,7 @@ def test_a_float16_overflow_on_the_second_replica_skips_the_step_everywhere():
     assert all(np.array_equal(*weight.values) for weight in stepper.gradients.weights.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compile", [False, True])
 def test_dropout_differs_between_replicas_micro_batches_and_steps(compile):
     """Every row is the same example, and only one row counts. So the loss shows that row's dropout."""
@@ -176,6 +182,7 @@ def test_dropout_differs_between_replicas_micro_batches_and_steps(compile):
     assert len({loss(step, row) for step in (0, 1) for row in range(4)}) == 8 and loss(1, 2) == loss(1, 2)
 
 
+@pytest.mark.slow
 def test_recomputation_repeats_the_same_dropout():
     kept, recomputed = (after_three_steps(Execution(32, recompute=flag), changes={})[1] for flag in (False, True))
     assert largest_difference(kept, recomputed) < 1e-5
@@ -208,6 +215,7 @@ def assert_static(function):
             assert output.dtype in (tf.variant, tf.resource) or output.shape.is_fully_defined(), operation.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_the_accelerator_path_compiles_once_with_static_shapes_and_matches_the_cpu_path(task):
     head, objective, batch = TASKS[task]
@@ -228,6 +236,7 @@ def test_the_accelerator_path_compiles_once_with_static_shapes_and_matches_the_c
     assert_static(compiled.forward)
 
 
+@pytest.mark.slow
 def test_the_whole_step_compiles_as_a_tpu_would_compile_it(plain):
     stepper = stepper_for(Execution(16, False, 384))
     step = tf.function(stepper._replica_step, jit_compile=True)
@@ -236,6 +245,7 @@ def test_the_whole_step_compiles_as_a_tpu_would_compile_it(plain):
     assert largest_difference(tensors_of(stepper.gradients.model), plain[1]) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [{}, {"tpu_zone": "zone-a", "gcp_project": "project-a"}])
 def test_the_originals_tpu_flags_start_a_mock_tpu(cli, pretraining, tmp_path, place, monkeypatch):
     monkeypatch.setenv("TPU_LOAD_LIBRARY", "0")
@@ -256,6 +266,7 @@ def test_the_originals_tpu_flags_start_a_mock_tpu(cli, pretraining, tmp_path, pl
         assert scores(tmp_path / "run") == pytest.approx(scores(tmp_path / "cpu"), abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["pretraining", "classes", "spans"])
 def test_steps_repeat_bit_for_bit_whatever_the_threads_timing(task):
     head, objective, batch = TASKS[task]

@@ -127,6 +127,7 @@ def assert_agrees(folder, task):
     return expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "task"), CASES)
 def test_published_heads_give_their_outputs_and_go_back_whole(published, family, task, tmp_path):
     expected = assert_agrees(published(family, task), task)
@@ -161,6 +162,7 @@ ANSWERS = {
 
 
 # Each family and each task once. The test above covers every combination of the two.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "task"),
     [
@@ -193,6 +195,7 @@ def test_a_family_learns_saves_as_itself_and_exports(published, family, task, tm
     ) == expected
 
 
+@pytest.mark.slow
 def test_roberta_pre_trains_further_from_our_records(cli, refused, published, tmp_path):
     start = published("roberta", "fill_mask")
     text = {"input_file": TF1 / "corpus.txt", "vocab_file": start, "max_seq_length": 48, "num_workers": 1}

@@ -46,6 +46,7 @@ def first_states(folder):
     return transformers.AutoModel.from_pretrained(folder)(**batch).last_hidden_state[:, 0].detach()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["added", "options"])
 def test_added_tokens_and_tokenizer_options_are_followed_and_kept(cli, folder, tmp_path, change):
     before = first_states(folder)
@@ -80,6 +81,7 @@ def test_what_cannot_be_followed_is_refused_or_spoken_of(cli, refused, folder, p
     assert "num_layers (num_hidden_layers?), num_heads (num_attention_heads?)" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("problem", "key"), [("multi_label_classification", "probabilities"), ("regression", "scores")]
 )
@@ -103,6 +105,7 @@ def encode(folder, **options):
     return sentence_transformers.SentenceTransformer(str(folder)).encode(TEXTS, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pooling", "dense"),
     [(("max", "cls"), True), (("mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"), False)],

@@ -150,3 +150,13 @@ def test_a_reranker_that_is_a_chain_of_modules_gives_its_scores_and_goes_back(tm
     expected = theirs.predict(PAIRS)
     assert np.allclose([each["score"] for each in reranked(bert_tf.load(tmp_path / "source"))], expected, atol=1e-4)
     assert np.allclose(CrossEncoder(saved(tmp_path / "source", tmp_path)).predict(PAIRS), expected, atol=1e-5)
+
+
+def test_an_encoder_that_states_no_length_keeps_its_own_modules_under_labels(encoder, caplog):
+    theirs, folder = encoder(modules.Dense(16, 4))
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    write(folder / "tokenizer_config.json", json.dumps(settings | {"model_max_length": 512}))
+    found = bert_tf.load(folder, labels=["boat", "mill"]).embed(TEXTS)
+    assert np.allclose(found, theirs.encode(TEXTS, normalize_embeddings=True), atol=1e-5) and not caplog.text.count(
+        "no sent"
+    )

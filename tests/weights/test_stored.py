@@ -34,6 +34,7 @@ def stored(request, tmp_path, monkeypatch):
     return FIXTURES / request.param
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", RUNS)
 def test_a_stored_checkpoint_resumes_to_the_stored_model(cli, stored, command):
     shutil.rmtree(f"{command}/model")
@@ -74,6 +75,7 @@ def assert_alike(found, expected):
         assert found == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_each_stored_model_or_export_answers_what_it_answered(stored):
     for name, cases in json.loads((stored / "answers.json").read_text()).items():
         if name != "model.keras":
@@ -93,3 +95,11 @@ def test_every_released_flag_is_there_with_its_default(stored, capsys):
     for command, flags in json.loads((stored / "flags.json").read_text()).items():
         assert main([command, "--help"]) == 0
         assert set(flags) <= set(re.findall(r"^  --(.+)", capsys.readouterr().out, re.MULTILINE)), command
+
+
+def test_a_stored_checkpoint_of_adapters_resumes_to_the_stored_model(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "stored_v3", tmp_path / "copy"))
+    shutil.rmtree("adapters/model")
+    flags = {"train_file": "table.csv", "eval_file": "table.csv", "num_train_epochs": 2, "lora_rank": 2, **TRAINING}
+    assert "Resuming from step 2" in cli("classify", **flags, init_checkpoint="pretrain/model", output_dir="adapters")
+    assert largest_difference(weights("adapters"), weights(FIXTURES / "stored_v3/adapters")) < 1e-4

@@ -69,6 +69,7 @@ def test_sharded_half_precision_and_old_spellings_open_alike(folder):
     assert largest_difference(opened(folder).tensors, expected) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["pretrainer", "pretrainer_v2", "classifier", "span_labeler"])
 def test_model_garden_checkpoints_match_the_garden(kind, tmp_path):
     tf_keras.utils.set_random_seed(0)
@@ -123,6 +124,7 @@ def test_casing_follows_the_model_and_a_contradiction_warns(folder, capsys):
     assert not opened(folder).spec.do_lower_case
 
 
+@pytest.mark.slow
 def test_the_gelu_follows_the_source():
     assert opened(TF1 / "bert_model.ckpt.index").spec.config.hidden_act == "gelu_pytorch_tanh"
     assert opened(hub(TINY), bert_config_file="tiny").spec.config.hidden_act == "gelu"
@@ -162,6 +164,7 @@ def test_unusable_models_are_refused(refused, folder, tmp_path):
     assert "not empty" in refused("convert", model=TF1, output_dir=folder)
 
 
+@pytest.mark.slow
 def test_an_unreachable_hub_says_how_to_pass_a_folder(tmp_path):
     with socket.socket() as closed:  # Bound but not listening.
         closed.bind(("127.0.0.1", 0))
@@ -171,6 +174,7 @@ def test_an_unreachable_hub_says_how_to_pass_a_folder(tmp_path):
     assert "cannot be reached" in message and "local folder" in message and message.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_published_tiny_fills_a_mask_without_pytorch():
     hub(TINY)
     code = f"import sys, bert_tf; print(bert_tf.load('{TINY}').predict('new [MASK] city'))"
@@ -178,6 +182,7 @@ def test_published_tiny_fills_a_mask_without_pytorch():
     assert "'york'" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_a_loaded_encoder_is_a_trainable_copy():
     predictor = bert_tf.load(TF1, task="embedding")
     before, encoder = predictor.predict("the dog"), predictor.encoder()

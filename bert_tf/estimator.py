@@ -13,6 +13,8 @@ from data_prep.datasets.user_data import class_key
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record
 
+_NEED_HELD_OUT_ROWS = "calibrate", "min_precision", "keep_best", "learning_rates", "tune_thresholds"
+
 
 def _rows(texts: Any) -> list[Record]:
     table = np.asarray(texts, dtype=object)
@@ -83,7 +85,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             labels = [{"label": names[at]} for at in places]
         else:
             raise InputError(f"Unknown label type: y is {kind}, but a classifier needs classes.")
-        needs_held_out_rows = self.options.keys() & {"calibrate", "min_precision", "keep_best", "learning_rates"}
+        needs_held_out_rows = any(map(self.options.get, _NEED_HELD_OUT_ROWS)) or self.options.get("num_restarts", 1) > 1
         defaults = {"verbose": False, "eval_fraction": None if needs_held_out_rows else 0}
         fixed = {"regression": False, "multi_label": self.has_several_, "label_column": list(labels[0])}
         train = [row | label for row, label in zip(rows, labels, strict=True)]

@@ -30,7 +30,7 @@ _EVAL_BATCH_SIZE = 32
 def _problem(engine: KerasEngine, options: Exporting) -> Problem:
     spec, task = engine.spec, load_task(engine.spec.head.task)
     if spec.settings(ClassifierSettings).long_texts == "windows" and options.format != "saved_model":
-        raise InputError(f"`format={options.format}` pools no windows, so it cannot be scored. Leave out `eval_file`.")
+        raise InputError("A model that pools windows is scored only as a SavedModel. Leave out `eval_file`.")
     model = StoredModel(spec.with_text(text_pair=None) if engine.takes_either else spec, {}, IN_MEMORY)
     group = load_reader(spec.head.task).options_class
     settings = group.of(

@@ -73,6 +73,7 @@ class Predictor:
     def __init__(self, engine: Engine, scores: Scores | None = None) -> None:
         self.engine, self.task, self.labels, self.scores = engine, engine.task, engine.labels, scores or {}
         self.history: list[ProgressReport] = []
+        self._running: dict[str, Any] = {}  # The options that an export was opened with.
         self._embedders: dict[str | None, Engine] = {None: engine} if engine.task == HEADLESS else {}
 
     @classmethod
@@ -81,7 +82,9 @@ class Predictor:
         if version := find_export(folder):
             for option in options.given(*ServingOptions.declared()):
                 raise InputError(f"{folder} is an export, whose settings are fixed. Export again with `{option}`.")
-            return cls(open_export(version, options))
+            predictor = cls(open_export(version, options))
+            predictor._running = options.given(*Running.declared())
+            return predictor
         for option in options.given(*Running.declared()):
             raise InputError(f"`{option}` is for an ONNX or LiteRT export, which {name} is not.")
         runtime.import_tensorflow()
@@ -103,14 +106,14 @@ class Predictor:
                 folder, model = scratch, self.stored()
                 write_model_files(folder, model.spec, model.tensors)
             contents = {name: files.read_bytes(os.path.join(folder, name)) for name in files.names_under(folder)}
-        return {"files": contents, "scores": self.scores, "history": self.history}
+        return {"files": contents, "scores": self.scores, "history": self.history, "options": self._running}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         scratch = tempfile.TemporaryDirectory(prefix="bert-tf-")
         for name, content in state["files"].items():
             atomic.write_bytes(os.path.join(scratch.name, name), content, durable=False)
         with runtime.quiet_loggers():
-            vars(self).update(vars(self.open(scratch.name, LoadOptions())))
+            vars(self).update(vars(self.open(scratch.name, LoadOptions(**state["options"]))))
         self.scores, self.history = state["scores"], state["history"]
         if self.engine.folder:
             self._scratch = scratch  # To be pickled again, it needs the files for as long as it lives.
@@ -211,6 +214,8 @@ class Predictor:
         """
         if "batch_size" in options:
             raise unknown_option("batch_size", ["eval_batch_size"])
+        if (options.get("calibrate") or options.get("min_precision")) and not options.get("output_dir"):
+            raise InputError("Calibrating makes a new model. Add an `output_dir` to write it to, and load that.")
         with quietly():
             model = self.stored()
             if isinstance(data, str | os.PathLike) and holds_records(os.fspath(data), "eval_file"):

@@ -18,6 +18,7 @@ from bert_tf.model.layout import Layout
 
 _INPUTS = ("input_ids", "input_mask", "segment_ids", "position_ids", "example_ids")
 _SITES_PER_REPLICA = 1 << 16
+_MOST_PICKS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,12 +159,16 @@ class BertEncoder(BertLayer):
         distances = getattr(self, "distance_bias", None) or getattr(self, "distance_vectors", None)
         context = Context(self.config, layout, flat[1], given.get("example_ids"), distances, self.compute_dtype)
         context.plan(mode.tiles and mode.skip_padding and not mode.token_budget, ids.shape[1], mode.recompute)
+        # On a grid, the many masked words of a long sequence would take more memory than all tokens do in tiles.
+        picks_early = positions is not None and not (context.may_tile and (positions.shape[1] or 0) > _MOST_PICKS)
         for index, block in enumerate(self.blocks):
             seed = fold_seed(mode.seed, 1 + index * block.DROPOUT_SITES)
             run = partial(block, context=context, seed=seed, training=mode.training)
-            if positions is not None and block is self.blocks[-1]:
+            if picks_early and block is self.blocks[-1]:
                 run = partial(run, picks=positions)
             states.append(kernels.recomputed(run, states[-1]) if mode.recompute else run(states[-1]))
+        if positions is not None and not picks_early:
+            states[-1] = layout.pick(states[-1], positions)
         if self.config.pre_norm:
             states[-1] = self.final_norm(states[-1], training=mode.training)
         return layout, states

@@ -11,7 +11,7 @@ import numpy as np
 
 from bert_tf.runtime import silenced
 from bert_tf.serving.answerer import Runtime
-from bert_tf.serving.versions import MODEL_FILES, require_packages
+from bert_tf.serving.versions import MODEL_FILES, install_command, require_packages
 from data_prep.io.console import warn
 from data_prep.io.workers import usable_cores
 from data_prep.text.sequences import Features
@@ -106,5 +106,7 @@ def open_runtime(folder: str, format: str, description: dict[str, Any], name: st
     if name is None and description.get("precision") == "bfloat16":
         name = "openvino" if importlib.util.find_spec("openvino") else None
         if name is None:
-            warn('ONNX Runtime computes a bfloat16 export in float32. For its speed, run: pip install ".[openvino]"')
+            warn(
+                f"ONNX Runtime computes a bfloat16 export in float32. For its speed, run: {install_command('openvino')}"
+            )
     return _openvino(path, description) if name == "openvino" else _onnx_runtime(path, description)

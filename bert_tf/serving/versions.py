@@ -22,9 +22,15 @@ MODEL_FILES = {"saved_model": "saved_model.pb", "onnx": "model.onnx", "onnx_hf":
 _ABOUT_THE_EXPORT = ("format_version", "format", "task", "labels", "head", "quantize", "precision")
 
 
+def install_command(extra: str) -> str:
+    """For the light install or the full one, whichever this is."""
+    project = "." if importlib.util.find_spec("tensorflow") else "./light"
+    return f'pip install "{project}[{extra}]"'
+
+
 def require_packages(purpose: str, extra: str, *packages: str) -> None:
     if not all(map(importlib.util.find_spec, packages)):
-        raise InputError(f'{purpose} needs more packages. In the bert-tf checkout, run: pip install ".[{extra}]"')
+        raise InputError(f"{purpose} needs more packages. In the bert-tf checkout, run: {install_command(extra)}")
 
 
 def versions_in(export_dir: str) -> list[int]:

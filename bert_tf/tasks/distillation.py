@@ -22,7 +22,7 @@ from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
 from data_prep.io import files
-from data_prep.io.console import InputError, progress, some
+from data_prep.io.console import InputError, note, progress, some
 from data_prep.io.sources import Source
 from data_prep.text.sequences import Features
 
@@ -60,6 +60,12 @@ def _teachers_spec(problem: Problem, source: StoredModel) -> ModelSpec:
     return dataclasses.replace(spec, task_settings=own.task_settings)
 
 
+def _by_position(teacher: StoredModel, student: Problem) -> tuple[str, ...]:
+    theirs, own = teacher.spec.head.labels, student.spec.head.labels
+    note(f"The teacher's labels ({some(list(theirs), 5)}) stand, in order, for {some(list(own), 5)}.")
+    return own
+
+
 class Teacher:
     """`split` holds the labelled examples, and then the others. `problem` is the task as the teacher reads it."""
 
@@ -71,6 +77,8 @@ class Teacher:
         if options.unlabelled_file is not None:
             examples += student.reader.read_unlabelled(Source.of(options.unlabelled_file, "unlabelled_file", options))
         self.split = Split("train", examples)
+        if sorted(map(str.casefold, source.spec.head.labels)) != sorted(map(str.casefold, student.spec.head.labels)):
+            source = dataclasses.replace(source, spec=source.spec.with_head(labels=_by_position(source, student)))
         self.model = initial_model(run, self.problem.spec, source, False, options.random_seed)
         self._forward = tf.function(lambda rows: self.model(rows, mode=Mode()), autograph=False, reduce_retracing=True)
 

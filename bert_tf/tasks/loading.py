@@ -12,7 +12,9 @@ from bert_tf.weights.families import family_of
 from bert_tf.weights.heads import stored_name
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.transfer import load_weights, new_model
-from data_prep.io.console import InputError, note, quietly
+from data_prep.io.console import InputError, note, quietly, warn
+
+_LONGEST_UNDER_XLA = 1024
 
 
 def load_task(task: str) -> Task:
@@ -35,7 +37,9 @@ def load_model(
 
 def initial_model(run: Run, spec: ModelSpec, source: StoredModel, will_train: bool, seed: int) -> TaskModel:
     """The model that a run starts from, on its devices."""
-    resumes = will_train and run.has_begun
+    resumes, length = will_train and run.has_begun, spec.text.max_seq_length or 0
+    if run.cluster.xla and length > _LONGEST_UNDER_XLA and run.cluster.is_chief:
+        warn(f"Under XLA, attention builds all {length:,} x {length:,} scores. If memory runs out, pass `xla=false`.")
     with run.cluster.strategy.scope(), quietly(resumes or not run.cluster.is_chief):
         return load_model(spec, source, will_train=will_train, precision=run.cluster.hardware.precision, seed=seed)
 
@@ -52,6 +56,8 @@ def model_to_train(run: Run, spec: ModelSpec, source: StoredModel, options: Fine
         with run.cluster.strategy.scope():
             train_only_a_part(model, options.lora_rank, options.freeze_layers, options.random_seed)
         count = sum(math.prod(weight.shape) for weight in model.trained_tensors().values())
+        if not count:
+            raise InputError("`freeze_layers` leaves nothing to train, since this task has no head. Freeze fewer.")
         with quietly(not run.cluster.is_chief):
             note(f"Training {count:,} parameters, and leaving the rest as they are.")
     return model

@@ -125,8 +125,13 @@ class FineTuning(
             vars(self)["learning_rate"] = _LORA_RATE
 
     @property
+    def cross_validates(self) -> bool:
+        return False
+
+    @property
     def held_out_share(self) -> float:
-        return self.eval_fraction
+        """A run that cross-validates trains on every row, unless it is told otherwise."""
+        return 0.0 if self.cross_validates and not self.given("eval_fraction") else self.eval_fraction
 
     def steps_for(self, records: int) -> int:
         steps = max(1, int(records / self.train_batch_size * self.num_train_epochs))

@@ -113,7 +113,7 @@ class Reader(ABC):
         evaluates = actions.do_eval or (actions.do_train and self.always_evaluates)
         can_hold_out = actions.eval_file is None and actions.train_file is not None and options.held_out_share > 0
         holds_out = can_hold_out and (evaluates or (actions.do_train and bool(options.given("eval_fraction"))))
-        if actions.do_eval and actions.eval_file is None and not holds_out:
+        if actions.do_eval and actions.eval_file is None and not (holds_out or options.cross_validates):
             raise InputError("`do_eval` needs `eval_file`, or a `train_file` to hold out a part of.")
         train = [self.read(self.input("train"), "train")] if actions.do_train or holds_out else []
         evals = [self.read(self.input("eval"), "eval")] if evaluates and actions.eval_file is not None else []

@@ -17,8 +17,9 @@ def learning_rate_at(schedule: Schedule, step: tf.Tensor) -> tf.Tensor:
     return schedule.learning_rate * tf.where(step < schedule.num_warmup_steps, rising, tf.maximum(falling, 0.0))
 
 
-def _decays(name: str) -> bool:
-    return not ("LayerNorm" in name or name.endswith(("bias", "layer_mix")))
+def _decays(weight: tf.Variable) -> bool:
+    """Not biases, or the scales of LayerNorm."""
+    return weight.shape.rank > 1
 
 
 class Optimizer:
@@ -44,7 +45,7 @@ class Optimizer:
         for name, weight in self.weights.items():
             # A handle is this replica's own copy of a variable. Every replica makes the same change to its copy.
             handles = weight.handle, self.slots[f"{name}.adam_m"].handle, self.slots[f"{name}.adam_v"].handle
-            update(*handles, gradients[name], self.schedule.weight_decay * _decays(name), *constants)
+            update(*handles, gradients[name], self.schedule.weight_decay * _decays(weight), *constants)
 
     def _adam(
         self, weight: tf.Tensor, m: tf.Tensor, v: tf.Tensor, gradient: tf.Tensor, decay: float, *rest: tf.Tensor

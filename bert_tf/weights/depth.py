@@ -7,7 +7,7 @@ import numpy as np
 from bert_tf.model.config import GLOBAL, LOCAL
 from bert_tf.model.names import BLOCKS
 from bert_tf.weights.stored import StoredModel
-from data_prep.io.console import note
+from data_prep.io.console import note, warn
 
 _LAYER = f"{BLOCKS}layer."
 
@@ -25,5 +25,7 @@ def with_fewer_layers(model: StoredModel, depth: int | None) -> StoredModel:
             if name.startswith(f"{_LAYER}{old}."):
                 tensors[name.replace(f"{_LAYER}{old}.", f"{_LAYER}{new}.")] = tensor
     pattern = config.attention_pattern and "".join(LOCAL if config.window_of(index) else GLOBAL for index in kept)
+    if pattern and any(config.window_of(new) != config.window_of(old) for new, old in enumerate(kept)):
+        warn("The kept layers are global and local in a new order, which `transformers` follows only from version 5.")
     config = replace(config, num_hidden_layers=depth, attention_pattern=pattern)
     return replace(model, spec=replace(model.spec, config=config), tensors=tensors)

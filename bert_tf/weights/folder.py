@@ -287,6 +287,7 @@ def _read_folder(root: str, origin: str | None) -> StoredModel:
     # The modules count for more than our key, since sentence-transformers may have saved other ones.
     if modules := sentence_files.read_modules(root, ends_in_classifier):
         tensors |= modules[1]
+        text = dataclasses.replace(text, max_seq_length=text.max_seq_length or config.max_length)
         head, text, task_settings = _of_modules(folder, content, sentence, modules[0], text)
     else:
         head = _foreign_head(folder, content, tensors, sentence)

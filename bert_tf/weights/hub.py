@@ -20,6 +20,7 @@ _SETTINGS = [
     "vocab.txt",
     "vocab.json",
     "merges.txt",
+    "spm.model",
     "config_setfit.json",
     "0_*/*.json",
     "0_*/*.txt",

@@ -18,7 +18,8 @@ def _pair_by_position(old: Sequence[str], new: Sequence[str]) -> bool:
     if len(old) != len(new) or sorted(map(_key, old)) == sorted(map(_key, new)):
         return False
     is_unnamed = all(label.startswith("LABEL_") for label in old)
-    return is_unnamed or _are_numbers(old) != _are_numbers(new)
+    shares_no_name = not set(map(_key, old)) & set(map(_key, new))
+    return is_unnamed or (shares_no_name and _are_numbers(old) != _are_numbers(new))
 
 
 def matching_rows(old: Sequence[str], new: Sequence[str], will_train: bool) -> list[int | None]:

@@ -118,6 +118,8 @@ def _resolved_config(
         if vocab is None:
             raise InputError(f"`bert_config_file={stored.origin}` takes its vocabulary size from `vocab_file`. Add it.")
         config = dataclasses.replace(config, vocab_size=len(vocab))
+    if vocab and not stored.tensors and config.pad_token_id >= config.vocab_size:  # The family's default does not fit.
+        config = dataclasses.replace(config, pad_token_id=vocab.template.pad)
     config = dataclasses.replace(config, **{"causal": config.causal or own.causal, **changes})
     for name in _SHAPE_FIELDS if stored.tensors else ():
         wanted, found = changes.get(name, getattr(given or config, name)), getattr(own, name)

@@ -32,6 +32,7 @@ _HARMLESS = """
     model_input_names name_or_path special_tokens_map_file tokenizer_file full_tokenizer_file is_local local_files_only
     model_specific_special_tokens use_fast processor_class vocab_type unk_id
 """
+_KEPT = "bos_token", "eos_token", "padding_side", "clean_up_tokenization_spaces"  # Harmless, and still true when saved.
 _KNOWN = {*_ROLES.values(), *_MARKERS, *_FOLLOWED.split(), *_HARMLESS.split()}
 
 
@@ -56,7 +57,7 @@ def _settings(folder: str, class_name: str | None) -> dict[str, Any]:
 
 
 def unused_tokenizer_settings(folder: str) -> dict[str, Any]:
-    return unused_settings(optional_json(folder, TOKENIZER_CONFIG), {*_KNOWN, "auto_map"})
+    return unused_settings(optional_json(folder, TOKENIZER_CONFIG), {*_KNOWN, "auto_map"} - set(_KEPT))
 
 
 def _added_tokens(folder: str, settings: dict[str, Any]) -> list[tokenizers.AddedToken]:

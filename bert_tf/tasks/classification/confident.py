@@ -38,6 +38,16 @@ class ConfidentTable(UserTable):
                 f"Calibrating needs {_FEWEST_TO_CALIBRATE} or more rows to evaluate, and there are {rows}. "
                 "Pass `eval_file`, or use `few_shot`."
             )
+        settings = spec.settings(ClassifierSettings)
+        if options.calibrates and settings.long_texts == "windows":
+            raise InputError("A model that pools windows (`long_texts=windows`) cannot be calibrated.")
+        if (options.calibrates and settings.thresholds) or (options.tune_thresholds and settings.calibrated_on):
+            raise InputError("Tuned thresholds and a calibration would undo each other. Train again with both or one.")
+        if options.few_shot and self.source.spec.head.labels and self.source.spec.global_step:
+            warn(
+                f"{self.source.origin} has been trained on labels. If it saw these rows, the cross-validated score and "
+                "`is_sure` are too confident. Start from the sentence encoder itself."
+            )
         self._warn_of_few_updates()
         return spec
 
@@ -46,7 +56,7 @@ class ConfidentTable(UserTable):
         if not self.train or options.few_shot or options.max_steps or options.teacher is not None:
             return
         steps = options.steps_for(len(self.train[0].examples))
-        has_new_head = self.source.tensors and not self.source.spec.head.labels
+        has_new_head = self.source.tensors and not set(self.source.spec.head.labels) & set(self.target.names)
         if steps < _FEW_UPDATES and has_new_head and isinstance(self.target, Categorical) and not self.reads_pairs:
             updates = f"{steps} update{'s' * (steps > 1)}"
             warn(f"This run makes only {updates}, too few to learn from. With so few rows, use `few_shot`.")
@@ -64,7 +74,10 @@ class ConfidentTable(UserTable):
         self._outcomes = calibration.cross_fitted(target, true, logits, min_precision)
         temperature, threshold = calibration.fit(target, true, logits, min_precision)
         note(f"Calibrated on {len(true):,} held-out rows: the temperature is {temperature:.3g}.")
+        if threshold is None and self.settings.sure_threshold:
+            warn("The model's answers no longer have `is_sure`. To keep that, pass `min_precision` again.")
         if threshold == 1:
+            self._outcomes = self._outcomes._replace(is_sure=np.zeros(len(true), bool))
             warn(f"No confidence gave {min_precision:.0%} right answers on {len(true):,} rows, so no answer is sure.")
         elif threshold is not None:
             note(f"An answer is sure where its confidence is above {threshold:.3f}.")
@@ -74,7 +87,8 @@ class ConfidentTable(UserTable):
             assign_tensors(evaluator.model, {name: each / temperature for name, each in head.items()})
             evaluator.forget()
         self.target = dataclasses.replace(target, sure_threshold=threshold)
-        self.spec = self.spec.with_settings(ClassifierSettings, sure_threshold=threshold, is_calibrated=True)
+        rows = (self.train if self._held_out else self.evals)[0]
+        self.spec = self.spec.with_settings(ClassifierSettings, sure_threshold=threshold, calibrated_on=rows.digest)
 
     def _cross_validation_scores(self, held_out: HeldOut, prefix: str) -> Scores:
         true, folds, logits = held_out
@@ -107,9 +121,11 @@ class ConfidentTable(UserTable):
             scores |= evaluator.scores()
             outputs = evaluator.outputs(self.evals[0])
             scores |= self._interval(outputs["targets"], outputs["logits"])
-            are_new_rows = held_out or not self.options.calibrates
-            if are_new_rows and self.settings.is_calibrated and isinstance(self.target, Categorical):
+            calibrated_on = self.settings.calibrated_on
+            if calibrated_on not in (None, self.evals[0].digest) and isinstance(self.target, Categorical):
                 self._outcomes = calibration.outcomes(self.target, outputs["targets"], outputs["logits"])
+            elif calibrated_on and not self._outcomes:
+                note("The model was calibrated on these very rows, so they cannot score its confidence.")
         return scores | (calibration.scores_of(self._outcomes) if self._outcomes else {})
 
     def general_sections(self) -> list[Section]:

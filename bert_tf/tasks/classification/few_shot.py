@@ -111,12 +111,14 @@ class _FewShot:
         recipe, logits = frozen.best_recipe()
         names = ", with the labels' names as examples" if recipe.uses_names else ""
         note(f"Cross-validation chose C={recipe.strength:g} for the head{names}.")
-        asks_to_tune = self.problem.options.given("num_train_epochs", "learning_rate", "max_steps")
-        tuned = self._tuned_logits(recipe) if own.sum() >= _FEWEST_ROWS_TO_TUNE or asks_to_tune else None
+        asks_to_tune = self.problem.options.given(*_TUNING, "max_steps", "freeze_layers")
+        tries = own.sum() >= _FEWEST_ROWS_TO_TUNE or asks_to_tune
+        tuned = self._tuned_logits(recipe) if tries else None
         rows = frozen.training_rows(recipe)
         self._fit_head(recipe, rows)
         if tuned is None:
-            note("The encoder stays as it is, since these rows show no gain from tuning it.")
+            reason = "tuning it gained nothing" if tries else f"tuning it needs {_FEWEST_ROWS_TO_TUNE} rows or more"
+            note(f"The encoder stays as it is, since {reason}.")
             return HeldOut(frozen.true[own], frozen.folds[own], logits), 0
         note("Tuning the whole model on every row.")
         return HeldOut(frozen.true[own], frozen.folds[own] % _TUNING_FOLDS, tuned), self._tune(rows, "")

@@ -34,9 +34,8 @@ class ClassificationOptions(ColumnNames, FineTuning):
         return self.few_shot or self.calibrate or self.min_precision is not None
 
     @property
-    def held_out_share(self) -> float:
-        """A few-shot run trains on every row, unless it is told otherwise."""
-        return 0.0 if self.few_shot and not self.given("eval_fraction") else self.eval_fraction
+    def cross_validates(self) -> bool:
+        return self.few_shot
 
     def check(self) -> None:
         super().check()

@@ -3,7 +3,7 @@ import dataclasses
 from bert_tf.serving.answerer import Answerer
 from bert_tf.weights.heads import SentenceHead, sentence_part
 from bert_tf.weights.stored import ModelSpec
-from data_prep.io.console import InputError
+from data_prep.io.console import InputError, warn
 from data_prep.options import Options
 
 
@@ -18,6 +18,8 @@ class VectorAnswerer(Answerer):
         head = dataclasses.replace(sentence_part(spec.head_as(SentenceHead)), **options.given("pooling", "normalize"))
         if options.given("pooling") and head.projections:
             raise InputError("`pooling` cannot change in a model whose Dense module was trained on its own.")
+        if head.truncate_dim and options.given("normalize").get("normalize"):
+            warn(f"Vectors are cut to {head.truncate_dim} numbers after `normalize`, so their length is below 1.")
         if not head.has_known_pooling:
             raise InputError(f"The model pools by {head.pooling}, which bert-tf lacks. Pass `pooling=cls` or mean.")
         return with_prompt_tokens(dataclasses.replace(spec, head=head))

@@ -99,6 +99,8 @@ class Retrieval(Problem):
         if not head.has_known_pooling or self.options.bilstm_layers:
             raise InputError(f"Sentence vectors need a `pooling` that bert-tf has, not {head.pooling}, and no BiLSTM.")
         self.prompts = _prompts_by_role(spec.text)
+        if self._begun_with and "prompts_by_role" not in self._begun_with:  # It began in version 0.2, and goes on so.
+            self.prompts, spec = (spec.text.prompt,) * 2, spec.with_head(truncate_dim=0)
         if head.skips_prompt and set(self.prompts) != {spec.text.prompt}:
             warn("The model pools without its prompts, so every text here gets the default prompt, not its role's.")
             self.prompts = spec.text.prompt, spec.text.prompt

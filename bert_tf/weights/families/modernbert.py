@@ -89,13 +89,15 @@ class ModernBert(Bert):
         return super().read_config(values | ours)
 
     def write_config(self, config: BertConfig) -> dict[str, Any]:
-        """In both spellings, so that older and newer readers agree."""
+        """Also in the older spelling, where that can describe the layers."""
         kinds = [
             "sliding_attention" if config.window_of(index) else "full_attention"
             for index in range(config.num_hidden_layers)
         ]
         rope = {kind: {"rope_type": "default", "rope_theta": getattr(config, name)} for kind, name in _BASES.items()}
         every = kinds[1:].index("full_attention") + 1 if "full_attention" in kinds[1:] else len(kinds)
+        if any((kind == "full_attention") != (index % every == 0) for index, kind in enumerate(kinds)):
+            return super().write_config(config) | _USUAL | {"layer_types": kinds, "rope_parameters": rope}
         own = {"layer_types": kinds, "global_attn_every_n_layers": every, "rope_parameters": rope}
         return super().write_config(config) | _USUAL | own
 

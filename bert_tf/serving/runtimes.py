@@ -94,7 +94,9 @@ def _litert(path: str) -> Runtime:
     from ai_edge_litert.interpreter import Interpreter
 
     with silenced():
-        signature = Interpreter(path, num_threads=usable_cores()).get_signature_runner()
+        interpreter = Interpreter(path, num_threads=usable_cores())
+        interpreter.allocate_tensors()  # It would else do so at the first request, and print a line.
+        signature = interpreter.get_signature_runner()
     return Runtime(_one_at_a_time(lambda features: signature(**features)), 4)  # It computes on padding.
 
 

@@ -111,9 +111,10 @@ def overviews(reader: Reader, splits: Splits, tokenize: Callable[[str], Sequence
 def warn_of_repeats(overview: Overview) -> None:
     if conflicts := overview.conflicts:
         places = some([" and ".join(place for place, _ in versions[:2]) for versions in conflicts])
-        warn(f"{overview.source}: {len(conflicts):,} texts have different labels in different rows ({places}).")
+        count = "1 text has" if len(conflicts) == 1 else f"{len(conflicts):,} texts have"
+        warn(f"{overview.source}: {count} different labels in different rows ({places}).")
     if shared := overview.also_in_training:
         warn(
             f"{overview.source}: {len(shared):,} of the {overview.count:,} examples to score are also trained on "
-            f"({some([place for place, _ in shared])}), so the scores may be too high."
+            f"({some(list(dict.fromkeys(place for place, _ in shared)))}), so the scores may be too high."
         )

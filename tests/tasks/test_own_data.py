@@ -213,5 +213,5 @@ def test_a_run_warns_of_conflicting_labels_and_of_rows_that_it_also_scores(cli, 
     train = write_csv(tmp_path / "t.csv", ["text", "label"], [*ROWS, (ROWS[0][0], "bees")])
     test = write_csv(tmp_path / "e.csv", ["text", "label"], [("snow", "bees"), ROWS[3]])
     log = cli("classify", train_file=train, eval_file=test, **SMALL, max_steps=1, do_train=True, output_dir=tmp_path)
-    assert "1 texts have different labels in different rows (line 2 and line 20)" in log
+    assert "1 text has different labels in different rows (line 2 and line 20)" in log
     assert "1 of the 2 examples to score are also trained on (line 3)" in log

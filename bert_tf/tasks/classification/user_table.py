@@ -68,6 +68,8 @@ class UserTable(Classification):
         goes_on = isinstance(self.source.spec.head, SentenceClassifierHead) and not self.options.bilstm_layers
         if not self.actions.do_train or not (self.options.few_shot or goes_on):
             return spec
+        if not self.options.few_shot:  # The original's optimizer starts with steps that would undo so fine a fit.
+            self.options = self.options.changed(**{"optimizer": "adamw"} | self.options.given("optimizer"))
         encoder = sentence_spec(self.source) if self.options.few_shot else self.source.spec
         spec = dataclasses.replace(spec, head=classifier_on(encoder.head_as(SentenceHead), self.target.names))
         return spec.with_text(prompts=encoder.text.prompts, prompt_name=encoder.text.prompt_name)

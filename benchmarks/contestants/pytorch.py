@@ -49,7 +49,7 @@ def fine_tune(folder: Path, name: str, lora_rank: int | None = None, grouped: bo
     if lora_rank:
         import peft
 
-        layers = r".*encoder.*(query|key|value|dense)"
+        layers = r".*encoder.*(query|key|value|attention.output.dense|intermediate.dense)"
         model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", r=lora_rank, target_modules=layers))
     return _training(work._replace(rounds=work.grouped_rounds) if grouped else work, model.train(), names, False)
 

@@ -39,6 +39,7 @@ def train_only_a_part(model: TaskModel, lora_rank: int | None, freeze_layers: in
     name_of, rng = {id(weight): name for name, weight in weights.items()}, np.random.default_rng(seed)
     for block in (model.encoder.blocks[index] for index in upper if lora_rank):
         for layer in (*vars(block.attention).values(), *vars(block.feed_forward).values()):
-            if isinstance(layer, Dense):
+            # An adapter's gradient needs its layer's inputs kept, and this one's are four times as wide.
+            if isinstance(layer, Dense) and layer is not block.feed_forward.contract:
                 layer.adapter = Adapter(layer.kernel.shape[0], layer.units, lora_rank or 0, rng)
                 model.adapters.by_kernel[name_of[id(layer.kernel)]] = layer.adapter

@@ -37,7 +37,7 @@ def test_adapters_are_merged_at_their_rank_and_resume_exactly(tmp_path):
     options = RUN | {"lora_rank": 2, "learning_rate": 1e-2, "num_replicas": 2}
     model = bert_tf.fine_tune(TF1, TABLE, output_dir=tmp_path / "whole", **options)
     in_blocks = {name: change for name, change in changed(tmp_path / "whole").items() if "pooler" not in name}
-    assert len(in_blocks) == 12 and {np.linalg.matrix_rank(change, 1e-5) for change in in_blocks.values()} == {2}
+    assert len(in_blocks) == 10 and {np.linalg.matrix_rank(change, 1e-5) for change in in_blocks.values()} == {2}
     merged = bert_tf.load(tmp_path / "whole").evaluate(TABLE)
     assert merged["eval_loss"] == pytest.approx(model.scores["eval_loss"], abs=1e-5)
     with pytest.raises(ZeroDivisionError):

@@ -107,6 +107,7 @@ assert one == other and os.path.samestat(os.fstat(2), before)
     assert run_fresh(code, *[trained("classes") / "export"] * 2).stderr == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"recompute_activations": True, "gradient_accumulation_steps": 2}])
 def test_a_run_lets_go_of_its_weights_and_slots(monkeypatch, options):
     variables, run = [], loop.Trainer.run

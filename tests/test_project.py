@@ -102,13 +102,15 @@ def test_the_general_layers_name_no_task():
     for path in [*paths, ROOT / "bert_tf/predictor.py", *ROOT.glob("bert_tf/engines/*.py")]:
         nodes = list(ast.walk(ast.parse(path.read_text())))
         strings = {node.value for node in nodes if isinstance(node, ast.Constant)}
-        outputs = {"embedding"} if path.name == "predictor.py" else set()  # The output of that name.
+        outputs = (
+            {"embedding"} if path.name in ("predictor.py", "keras_model.py") else set()
+        )  # The output of that name.
         if strings & {"fill_mask", *HEADS} - outputs:
             naming.add(path.name)
         if any(isinstance(node, ast.Name) and node.id == "HEADLESS" for node in nodes):
             headless.add(f"{path.parent.name}/{path.name}")
     assert naming == {"heads.py"}
-    assert headless == {"weights/heads.py", "bert_tf/predictor.py", "engines/keras_model.py"}
+    assert headless == {"weights/heads.py", "bert_tf/predictor.py", "engines/keras_model.py", "formats/onnx_hf.py"}
 
 
 @pytest.mark.slow

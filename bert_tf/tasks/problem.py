@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
@@ -29,9 +29,7 @@ from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings
 from data_prep.io.console import InputError, note
 from data_prep.text.sequences import Features
 
-if TYPE_CHECKING:
-    from bert_tf.tasks.evaluation import Evaluator
-
+Evaluator = Any  # Of `evaluation.py`, which imports this file.
 TEACHER = "teacher_"  # Starts the name of a teacher's output in a record.
 
 
@@ -181,11 +179,11 @@ class Problem(ABC):
         """The same, where they need no evaluation split."""
         return []
 
-    def train_in_its_own_way(self, run: Run) -> "tuple[Evaluator, int] | None":
+    def train_in_its_own_way(self, run: Run) -> tuple[Evaluator, int] | None:
         """The model and its step, from a recipe around the trainer. None asks for the usual single run or search."""
         return None
 
-    def conclude(self, run: Run, evaluator: "Evaluator") -> Scores:
+    def conclude(self, run: Run, evaluator: Evaluator) -> Scores:
         """The final scores. It may adjust the model first."""
         return evaluator.scores()
 

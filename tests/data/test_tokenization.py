@@ -83,6 +83,7 @@ def test_real_text_matches_model_garden_and_the_graph(ours, theirs, in_graph):
         assert graph == ours.encode_with_offsets(line)
 
 
+@pytest.mark.slow
 @example(["ΑΣ.Β ΑΣ'", "a=\u0338b\nc"])
 @given(st.lists(texts, min_size=1, max_size=3))
 def test_any_text_agrees_everywhere(ours, theirs, in_graph, batch):

@@ -76,6 +76,7 @@ def test_left_to_right_outputs_ignore_later_tokens():
     assert np.allclose(picked[:, 0], first["sequence_output"][:, 2], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_base_has_the_papers_size():
     assert bert_tf.BertEncoder(bert_tf.BertConfig.preset("base")).count_params() == 109_482_240
 

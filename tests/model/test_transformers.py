@@ -103,6 +103,7 @@ def test_pre_trained_models_open_in_transformers(cli, pretraining, flags, class_
     assert_opens_alike(pretraining["output_dir"] / "model", class_name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "class_name"),
     [

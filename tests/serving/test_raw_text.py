@@ -74,6 +74,7 @@ def plain(values):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_python_and_the_graph_give_the_same_answers(name):
     model = random_model(name)
@@ -122,6 +123,7 @@ print(sorted(used - {*allowed, "bert-tf"}))
     assert json.loads(answer)["entities"][0]["text"] == "keeper" and others == "[]"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["onnx", "litert"])
 def test_an_id_export_of_format_version_2_answers_what_its_model_answered(format, capsys):
     cases = json.loads((FIXTURES / "id_exports_v2/answers.json").read_text())

@@ -149,6 +149,7 @@ def test_the_text_steps_are_pinned_to_the_cpu_and_the_model_is_not(trained):
     assert devices("BatchMatMulV2") == {""}
 
 
+@pytest.mark.slow
 def test_choices_that_the_server_added_get_no_share(trained):
     function = signature(trained, "swag")
     requests = [
@@ -183,6 +184,7 @@ def test_reading_only_a_texts_start_gives_the_same_first_tokens(texts):
     assert found == [TOKENIZER.encode(text)[:6] for text in texts]
 
 
+@pytest.mark.slow
 def test_huge_texts_are_hardly_read_and_a_huge_request_is_refused(trained):
     _, counts = leading_ids()(tf.constant(["the dog " * 10**6, " " * 10**6 + "a" * 10**6 + " the dog" * 10**5]))
     assert 6 <= min(counts) <= max(counts) < 2000

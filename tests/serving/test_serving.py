@@ -99,6 +99,7 @@ def test_the_export_predict_and_the_runner_agree(cli, trained, served, task, tmp
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_exports_hold_only_allowed_ops_weights_and_batched_tensors(trained, task):
     folder = trained(task) / "export/1"

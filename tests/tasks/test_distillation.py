@@ -52,6 +52,7 @@ def test_every_runner_learns_from_unlabelled_examples_alone(cli, trained, tmp_pa
     assert scores(tmp_path)[name] > 0.8 * scores(trained(task))[name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["regression", "multi_label"])
 def test_numbers_and_several_labels_are_learned_from_unlabelled_rows(kind):
     """The student's labelled rows are two, and it is scored on all."""

@@ -218,7 +218,7 @@ def test_tag_schemes_give_the_same_entities():
 
 @pytest.mark.parametrize("document_context", [False, True])
 def test_every_word_is_labelled_once_on_its_first_piece(tmp_path, document_context):
-    sentences = conll.read_conll(
+    sentences, _ = conll.read_conll(
         Source(str(write_conll(tmp_path / "c", [*TAGGED, "\u200b/B-PER " + " ".join(TAGGED * 3)]))), True
     )
     labels, tokenizer = conll.labels_of(sentences), FullTokenizer(TF1 / "vocab.txt")

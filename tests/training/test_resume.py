@@ -58,6 +58,7 @@ def test_sigterm_saves_damage_falls_back_and_replicas_may_change(cli, pretrainin
     assert model_bytes(tmp_path / "damaged") == model_bytes(tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 def test_the_float16_loss_scale_is_resumed(cli, pretraining, tmp_path, monkeypatch):
     monkeypatch.setattr(step, "_STEPS_BEFORE_DOUBLING", 3)
     monkeypatch.setattr(step, "_INITIAL_LOSS_SCALE", 4.0)

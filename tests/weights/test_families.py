@@ -225,6 +225,7 @@ def test_a_familys_encoder_works_in_keras(published, family):
     assert np.allclose(states[:, 0], model.embed(PAIRS), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [24, 400])
 @pytest.mark.parametrize("family", ["modernbert", "deberta-v2", "distilbert"])
 def test_gradients_equal_pytorchs_on_a_grid_and_in_tiles(family, length, tmp_path):

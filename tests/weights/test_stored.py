@@ -97,6 +97,7 @@ def test_every_released_flag_is_there_with_its_default(stored, capsys):
         assert set(flags) <= set(re.findall(r"^  --(.+)", capsys.readouterr().out, re.MULTILINE)), command
 
 
+@pytest.mark.slow
 def test_a_stored_checkpoint_of_adapters_resumes_to_the_stored_model(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / "stored_v3", tmp_path / "copy"))
     shutil.rmtree("adapters/model")

@@ -86,5 +86,8 @@ def find_unit(claims: Sequence[Claim], name: str) -> str:
         )
         return best
     if rivals := [unit for unit in UNITS if fits[unit] >= fits["characters"] and places[unit] != places["characters"]]:
-        warn(f"{name}: offsets are read as characters, but fit `offset_unit={rivals[0]}` too. Name the right one.")
+        warn(
+            f"{name}: offsets are read as characters, but fit `offset_unit={rivals[0]}` too. Name the right one. "
+            "Python and SQuAD's tools count `offset_unit=characters`."
+        )
     return "characters"

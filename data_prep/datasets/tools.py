@@ -33,6 +33,8 @@ def _fields_of_results(results: list[Record]) -> Record:
         value, name = result.get("value") or {}, result.get("from_name") or result.get("type", "label")
         if "start" in value and "labels" in value:
             spans[result.get("id", at), value["start"], name] = dict(value)
+        elif result.get("type") == "relation":  # It says nothing of which spans are right, so it is only listed.
+            fields.setdefault("relations", []).append({key: result.get(key) for key in ("from_id", "to_id")})
         elif "start" not in value:
             fields[name] = next(iter(value.values()), "stated")
     for result in results:

@@ -247,3 +247,10 @@ def test_overlong_sentences_are_cut_and_not_dropped(cli, records, tmp_path):
     flags = records | {"input_file": write(tmp_path / "talks.txt", text), "max_seq_length": 128, "dupe_factor": 1}
     kept = float(re.search(r"tokens kept +([\d.]+)%", cli("create-pretraining-data", **flags))[1])
     assert kept > 80 and read_records(records["output_file"])["input_mask"].sum() > 20 * 2000
+
+
+def test_a_relation_between_spans_is_listed_as_unused_with_no_warning(caplog):
+    span = {"value": {"start": 0, "end": 3, "labels": ["PER"]}}
+    results = [[span, {"type": "relation", "from_id": "a", "to_id": "b"}], *[[span]] * 9]
+    rows = [{"data": {"text": f"Ada walks {at}"}, "annotations": [{"result": each}]} for at, each in enumerate(results)]
+    assert len(marked(rows)) == 10 and "not using relations" in caplog.text and "WARNING" not in caplog.text

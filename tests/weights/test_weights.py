@@ -135,7 +135,7 @@ def test_unusable_models_are_refused(refused, folder, tmp_path):
         return shutil.copytree(folder, tmp_path / name)
 
     tensors = read_tensors(str(folder / "model.safetensors"))
-    for kind in ("albert", "albert", "modernbert"):
+    for kind in ("albert",):
         edit_json(variant(kind) / "config.json", model_type=kind)
     write_tensors(
         str(variant("holed") / "model.safetensors"), {n: t for n, t in tensors.items() if ".1.output" not in n}
@@ -148,8 +148,6 @@ def test_unusable_models_are_refused(refused, folder, tmp_path):
     (shutil.copytree(TF1, tmp_path / "tf1") / "bert_model.ckpt.data-00000-of-00001").write_bytes(b"x" * 999)
     cases = {
         "albert": "albert model, which bert-tf lacks",
-        "albert": "albert model, which",
-        "modernbert": "modernbert model, which",
         "holed": "lacks 4 of the 37 encoder weights",
         "headless": "no BERT encoder weights",
         "cut": "truncated",

@@ -48,6 +48,13 @@ class ConfidentTable(UserTable):
                 f"{self.source.origin} has been trained on labels. If it saw these rows, the cross-validated score and "
                 "`is_sure` are too confident. Start from the sentence encoder itself."
             )
+        changes_answers = self.actions.do_train or options.calibrates
+        if (
+            changes_answers
+            and self.source.spec.settings(ClassifierSettings).sure_threshold
+            and not options.min_precision
+        ):
+            warn("The new model's answers will have no `is_sure`. To keep that, pass `min_precision` again.")
         self._warn_of_few_updates()
         return spec
 
@@ -74,8 +81,6 @@ class ConfidentTable(UserTable):
         self._outcomes = calibration.cross_fitted(target, true, logits, min_precision)
         temperature, threshold = calibration.fit(target, true, logits, min_precision)
         note(f"Calibrated on {len(true):,} held-out rows: the temperature is {temperature:.3g}.")
-        if threshold is None and self.settings.sure_threshold:
-            warn("The model's answers no longer have `is_sure`. To keep that, pass `min_precision` again.")
         if threshold == 1:
             self._outcomes = self._outcomes._replace(is_sure=np.zeros(len(true), bool))
             warn(f"No confidence gave {min_precision:.0%} right answers on {len(true):,} rows, so no answer is sure.")

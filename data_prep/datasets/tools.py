@@ -33,9 +33,7 @@ def _fields_of_results(results: list[Record]) -> Record:
         value, name = result.get("value") or {}, result.get("from_name") or result.get("type", "label")
         if "start" in value and "labels" in value:
             spans[result.get("id", at), value["start"], name] = dict(value)
-        elif result.get("type") == "relation":  # It says nothing of which spans are right, so it is only listed.
-            fields.setdefault("relations", []).append({key: result.get(key) for key in ("from_id", "to_id")})
-        elif "start" not in value:
+        elif "start" not in value and result.get("type") != "relation":
             fields[name] = next(iter(value.values()), "stated")
     for result in results:
         value = result.get("value") or {}
@@ -47,7 +45,7 @@ def _fields_of_results(results: list[Record]) -> Record:
 
 def _label_studio(table: Table, named: Collection[str]) -> Table:
     """Its JSON export. Of a task's annotations, the ground truth counts, or else the first."""
-    records, disputed, controls = [], [], set()
+    records, disputed, related, controls = [], [], [], set()
     for number, task in table.records():
         annotations = [each for each in task.pop("annotations") or () if not each.get("was_cancelled")]
         if not annotations:
@@ -56,8 +54,12 @@ def _label_studio(table: Table, named: Collection[str]) -> Table:
         fields = _fields_of_results(chosen["result"])
         if not chosen.get("ground_truth") and any(_fields_of_results(each["result"]) != fields for each in annotations):
             disputed.append(str(number))
+        if any(each.get("type") == "relation" for each in chosen["result"]):
+            related.append(str(number))
         controls |= {each.get("from_name", "choices") for each in chosen["result"] if each.get("type") == "choices"}
         records.append((number, task | fields))
+    if related:
+        note(f"{table.source.name}, row {some(related)}: not using relations between spans.")
     if disputed:
         warn(f"{table.source.name}, row {some(disputed)}: the annotators differ. Only the first is read.")
     present = {name for _, record in records for name in record}

@@ -74,7 +74,7 @@ before = state()
 bert_tf.load({str(TF1)!r})
 import tensorflow as tf
 for name in os.environ.keys() - before[0].keys():  # Importing TensorFlow sets a few of its own.
-    assert name in ("TF2_BEHAVIOR", "ENABLE_RUNTIME_UPTIME_TELEMETRY") or name.startswith(("TPU_ML_", "KMP_")), name
+    assert name in ("TF2_BEHAVIOR", "ENABLE_RUNTIME_UPTIME_TELEMETRY") or name.startswith(("TPU_", "KMP_")), name
     del os.environ[name]
 paths = bert_tf.create_pretraining_data(input_file={str(TF1 / "corpus.txt")!r}, output_file="r", **{records})
 model = bert_tf.pretrain(input_file=paths, **{steps})

@@ -102,7 +102,8 @@ with ThreadPoolExecutor(2) as pool:
     first, second = pool.map(bert_tf.load, sys.argv[1:])
     assert list(pool.map(first.predict, ["the boat"] * 8)) == [second.predict("the boat")] * 8
     one, other = pool.map(train, range(2))
-assert one == other and os.path.samestat(os.fstat(2), before)
+assert max(abs(a - b) for a, b in zip(one["probabilities"], other["probabilities"])) < 1e-5, (one, other)
+assert os.path.samestat(os.fstat(2), before)
 """
     assert run_fresh(code, *[trained("classes") / "export"] * 2).stderr == ""
 

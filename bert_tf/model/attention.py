@@ -109,11 +109,11 @@ def _by_column(by_offset: Tensor) -> Tensor:
     return ops.reshape(flat, [batch, heads, width, -1])[..., :width]
 
 
-def _at_offsets(by_offset: Tensor, offsets: Tensor) -> Tensor:
-    """[batch, heads, rows, 2 * width] and [batch, rows, columns] -> [batch, heads, rows, columns]"""
-    batch, heads, rows, span = ops.shape(by_offset)
-    starts = ops.reshape(ops.arange(batch * heads * rows, dtype="int32") * span, [batch, heads, rows, 1])
-    return kernels.take_rows(ops.reshape(by_offset, [-1]), starts + offsets[:, None] + (span // 2 - 1))
+def _at(by_offset: Tensor, rows: Tensor, offsets: Tensor) -> Tensor:
+    """[batch, heads, rows, 2 * width] -> [batch, heads, picks, width]. The others broadcast to [batch, picks, width]."""
+    batch, heads, count, span = ops.shape(by_offset)
+    starts = ops.reshape(ops.arange(batch * heads, dtype="int32") * (count * span), [batch, heads, 1, 1])
+    return kernels.take_rows(ops.reshape(by_offset, [-1]), starts + (rows * span + offsets + span // 2 - 1)[:, None])
 
 
 class DisentangledAttention(SelfAttention):
@@ -142,8 +142,9 @@ class DisentangledAttention(SelfAttention):
         of_queries = kernels.matmul_transposed(queries, distance_keys)
         of_keys = kernels.matmul_transposed(keys, distance_queries)
         if picks is None:
-            of_queries, of_keys = _by_column(of_queries), _by_column(of_keys)
+            of_queries, of_keys = _by_column(of_queries), ops.swapaxes(_by_column(of_keys), 2, 3)
         else:
-            to_keys = ops.arange(width, dtype="int32") - picks[:, :, None]  # [batch, picks, width]
-            of_queries, of_keys = _at_offsets(of_queries, to_keys), _at_offsets(of_keys, -ops.swapaxes(to_keys, 1, 2))
-        return kernels.matmul_transposed(queries, keys) + of_queries + ops.swapaxes(of_keys, 2, 3)
+            columns, own = ops.arange(width, dtype="int32"), ops.arange(ops.shape(picks)[1], dtype="int32")[:, None]
+            to_keys = columns - picks[:, :, None]  # [batch, picks, width]
+            of_queries, of_keys = _at(of_queries, own, to_keys), _at(of_keys, columns, -to_keys)
+        return kernels.matmul_transposed(queries, keys) + of_queries + of_keys

@@ -25,7 +25,7 @@ from bert_tf.weights.transfer import tensors_of
 from data_prep.io.console import InputError, note, quietly
 
 
-def run_settings(problem: Problem, options: FineTuning, teacher: Teacher | None = None) -> Settings:
+def _settings(problem: Problem, options: FineTuning, teacher: Teacher | None = None) -> Settings:
     picks_best = options.keep_best or options.searches
     own = ("num_train_epochs", "max_steps", "warmup_proportion", "keep_best", "num_restarts", "best_metric")
     return {
@@ -72,7 +72,7 @@ def _start(
     run: Run, problem: Problem, options: FineTuning, teacher: Teacher | None, records: Records | None
 ) -> Evaluator:
     """Checks that the run may begin or resume, and gives its first model. Records are written unless given."""
-    settings = run_settings(problem, options, teacher)
+    settings = _settings(problem, options, teacher)
     check_settings(run, settings)
     # Before the records, so that a model that does not fit is refused before any work.
     model = model_to_train(run, problem.spec, problem.source, options)
@@ -100,7 +100,7 @@ def _trained_once(run: Run, problem: Problem, teacher: Teacher | None) -> tuple[
 
 
 def _best_of_search(run: Run, problem: Problem, teacher: Teacher | None) -> tuple[Evaluator, int]:
-    settings = run_settings(problem, problem.options, teacher)
+    settings = _settings(problem, problem.options, teacher)
     check_settings(run, settings)
     records = write_splits(run, problem, teacher)
     write_settings(run, settings)
@@ -158,8 +158,12 @@ def _fine_tune(run: Run, problem: Problem) -> Result:
         raise InputError("Picking the best model needs evaluation data. Add `do_eval`.")
     run.cluster.check_batch_size(options.train_batch_size, "train_batch_size")
     teacher = None if options.teacher is None else Teacher(run, problem)
-    usual_way = _best_of_search if options.searches else _trained_once
-    evaluator, step = problem.train_in_its_own_way(run) or usual_way(run, problem, teacher)
+    if options.cross_validates:
+        from bert_tf.tasks.classification.few_shot import train_few_shot  # scikit-learn is slow to import.
+
+        evaluator, step = train_few_shot(run, problem, _settings(problem, options))
+    else:
+        evaluator, step = (_best_of_search if options.searches else _trained_once)(run, problem, teacher)
     result = _report(run, evaluator, step)
     if teacher and problem.evals:
         _compare(run, teacher, evaluator)

@@ -27,7 +27,7 @@ from data_prep.options import (
     text,
 )
 
-_LORA_RATE = 5e-4
+_LORA_RATE = 1e-3
 Labels = PathLike | Sequence[str] | Mapping[str, str]
 
 

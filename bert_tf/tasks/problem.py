@@ -179,10 +179,6 @@ class Problem(ABC):
         """The same, where they need no evaluation split."""
         return []
 
-    def train_in_its_own_way(self, run: Run) -> tuple[Evaluator, int] | None:
-        """The model and its step, from a recipe around the trainer. None asks for the usual single run or search."""
-        return None
-
     def conclude(self, run: Run, evaluator: Evaluator) -> Scores:
         """The final scores. It may adjust the model first."""
         return evaluator.scores()

@@ -152,8 +152,15 @@ def test_a_document_of_any_length_is_answered_in_python(served, part):
 )
 @pytest.mark.slow
 def test_a_tagger_that_saw_line_breaks_finds_an_entity_across_one(row):
+    on_one_line = {"words": ["the", "baker", "dog", "walks"], "tags": ["O", "B-PER", "I-PER", "O"]}
     model = bert_tf.fine_tune(
-        TF1, [row] * 8, task="entities", learning_rate=3e-3, num_train_epochs=60, train_batch_size=7, optimizer="adamw"
+        TF1,
+        [row, on_one_line if "words" in row else row] * 4,
+        task="entities",
+        learning_rate=3e-3,
+        num_train_epochs=60,
+        train_batch_size=7,
+        optimizer="adamw",
     )
     assert [entity["text"] for entity in model.predict("the baker\ndog walks")["entities"]] == ["baker\ndog"]
 

@@ -205,7 +205,7 @@ def test_a_pre_trained_model_exports_as_fill_mask_embeddings_or_core_ops_only(cl
     )
     assert np.allclose(bert_tf.load(TF1, task="embedding").predict("Snow")["embedding"], states[0], atol=1e-5)
     assert "no trained head" in refused("export", **export, task="question_answering")
-    assert "embedding" in bert_tf.load(tmp_path).predict("Snow")  # It takes only ids, which Python makes.
+    assert bert_tf.load(tmp_path).predict("[MASK]")["tokens"]  # It takes only ids, which Python makes.
     assert "only version folders" in refused("export", model=TF1, export_dir=tmp_path / "1")
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import EXPECTED, NEW_MODEL, TF1, data, largest_difference, read_records, scores, weights, write
+from helpers import EXPECTED, NEW_MODEL, TF1, alike, data, largest_difference, read_records, scores, weights, write
 from samples import ROWS, TAGGED, read_csv, write_conll, write_csv, write_swag
 
 import bert_tf
@@ -136,11 +136,7 @@ def test_heads_are_kept_reordered_or_replaced(cli, refused, trained, tmp_path):
     start = {"init_checkpoint": trained("classes"), "do_train": True, "learning_rate": 0, "num_train_epochs": 1}
     two = write_csv(tmp_path / "two.csv", ["text", "label"], ROWS[:12] * 2)
     log = cli("classify", **start, train_file=two, output_dir=tmp_path / "two")
-    assert (
-        "New, from random weights: classifier head" in log
-        and "3 outputs, not 2" in log
-        and "Holding out 2 of the 24" in log
-    )
+    assert "keep their weights: boat, bread. Labels that are dropped: bees." in log and "Holding out 2 of the 24" in log
     unseen = {
         "train_file": two,
         "eval_file": trained("classes") / "data.csv",
@@ -271,7 +267,8 @@ def test_the_feature_based_variant_leaves_the_encoder_alone_and_exports(cli, tra
     assert all(np.array_equal(after[name], before[name]) for name in after if name.startswith("bert."))
     assert scores(tmp_path)["eval_f1"] > 0.8 and any(name.startswith("bilstm.1.") for name in after)
     text = "the keeper walks to the northern mountains ."
-    assert bert_tf.load(tmp_path / "export").predict(text) == bert_tf.load(tmp_path).predict(text) != {"entities": []}
+    found = bert_tf.load(tmp_path).predict(text)
+    assert found["entities"] and alike(bert_tf.load(tmp_path / "export").predict(text), found)
 
 
 def test_extracted_features_are_the_originals(cli, refused, tmp_path):

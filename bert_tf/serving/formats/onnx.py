@@ -1,14 +1,15 @@
 """ONNX, through tf2onnx and ONNX Runtime's own quantizer."""
 
+import copy
 import os
 from typing import Any
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
 import onnx
 import tf2onnx
 from onnxruntime import quantization
-from onnxruntime.transformers import float16
 
 from bert_tf.runtime import silenced
 from bert_tf.serving.formats import ids
@@ -18,7 +19,7 @@ from bert_tf.serving.versions import MODEL_FILES
 
 _OPSET = 17
 _MOST_BYTES = 2e9  # Of one protobuf.
-_IN_FLOAT32 = [*float16.DEFAULT_OP_BLOCK_LIST, "Pow", "ReduceMean", "Sqrt"]  # A variance can overflow float16.
+_FLOAT, _HALVES = onnx.TensorProto.FLOAT, {"bfloat16": ml_dtypes.bfloat16, "float16": np.float16}
 
 
 def _respell(graph: onnx.GraphProto) -> None:
@@ -58,20 +59,36 @@ def _name_axes(graph: onnx.GraphProto) -> None:
                 axis.dim_param = name
 
 
-def _store_in_bfloat16(graph: onnx.GraphProto) -> None:
-    """ONNX Runtime has no such products on a CPU. So the graph stays float32, and a runtime that can narrows it."""
-    for weight in [
-        each for each in graph.initializer if len(each.dims) == 2 and each.data_type == onnx.TensorProto.FLOAT
-    ]:
-        name, values = weight.name, onnx.numpy_helper.to_array(weight).astype(ml_dtypes.bfloat16)
-        weight.CopyFrom(onnx.numpy_helper.from_array(values, f"{name}/bfloat16"))
-        graph.node.insert(0, onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT))
+def _store_in_half(graph: onnx.GraphProto, precision: str) -> None:
+    """Every matrix is stored in 16 bits and cast back, since ONNX Runtime has no bfloat16 products on a CPU."""
+    for weight in [each for each in graph.initializer if len(each.dims) == 2 and each.data_type == _FLOAT]:
+        name, values = weight.name, onnx.numpy_helper.to_array(weight).astype(_HALVES[precision])
+        weight.CopyFrom(onnx.numpy_helper.from_array(values, f"{name}/{precision}"))
+        graph.node.insert(0, onnx.helper.make_node("Cast", [weight.name], [name], to=_FLOAT))
+
+
+def _multiply_in_float16(graph: onnx.GraphProto) -> None:
+    """Only the products with those matrices. The graph also counts tokens in floats, which float16 would round."""
+    stored, nodes = {each.name for each in graph.initializer}, []
+    for node in graph.node:
+        if node.op_type == "MatMul" and f"{node.input[1]}/float16" in stored:
+            states, result = node.input[0], node.output[0]
+            node.input[:], node.output[0] = [f"{result}/input", f"{node.input[1]}/float16"], f"{result}/float16"
+            narrow = onnx.helper.make_node("Cast", [states], [node.input[0]], to=onnx.TensorProto.FLOAT16)
+            nodes += [narrow, node, onnx.helper.make_node("Cast", [node.output[0]], [result], to=_FLOAT)]
+        else:
+            nodes.append(node)
+    used = {name for node in nodes for name in node.input} | {each.name for each in graph.output}
+    nodes = [copy.deepcopy(node) for node in nodes if node.op_type != "Cast" or node.output[0] in used]
+    del graph.node[:]
+    graph.node.extend(nodes)
 
 
 def write_function(function: Any, folder: str, options: Exporting, parameters: int) -> None:
     """Weights that one protobuf cannot hold go into a second file."""
     path, is_large = os.path.join(folder, MODEL_FILES["onnx"]), 4 * parameters > _MOST_BYTES
-    with silenced():
+    # For large models, tf2onnx still calls NumPy's old name.
+    with silenced(), mock.patch.object(np, "product", np.prod, create=True):
         model, apart = tf2onnx.convert.from_function(function, function.input_signature, _OPSET, large_model=is_large)
         for weight in filter(onnx.external_data_helper.uses_external_data, model.graph.initializer):
             weight.raw_data = apart.name_to_tensor_data.pop(weight.external_data[0].value)
@@ -79,12 +96,10 @@ def write_function(function: Any, folder: str, options: Exporting, parameters: i
             del weight.external_data[:]
         _respell(model.graph)
         _name_axes(model.graph)
-        if options.precision == "bfloat16":
-            _store_in_bfloat16(model.graph)
+        if options.precision in _HALVES:
+            _store_in_half(model.graph, options.precision)
         if options.precision == "float16":
-            model = float16.convert_float_to_float16(
-                model, keep_io_types=True, op_block_list=_IN_FLOAT32, disable_shape_infer=is_large
-            )
+            _multiply_in_float16(model.graph)
         if options.quantize:
             kinds = ["MatMul", "Gather"]
             quantization.quantize_dynamic(

@@ -20,6 +20,14 @@ class Calibration(NamedTuple):
     sure_threshold: float | None
 
 
+class HeldOut(NamedTuple):
+    """Each training row's label, its fold, and its logits from a model that never saw it."""
+
+    true: np.ndarray
+    folds: np.ndarray
+    logits: np.ndarray
+
+
 class Outcomes(NamedTuple):
     """For each row, under a calibration that was fitted on other rows."""
 

@@ -8,12 +8,12 @@ import numpy as np
 from bert_tf.model.names import CLASSIFIER
 from bert_tf.report.content import Section
 from bert_tf.tasks.classification import calibration
-from bert_tf.tasks.classification.few_shot import HeldOut, train_few_shot
+from bert_tf.tasks.classification.calibration import HeldOut
 from bert_tf.tasks.classification.metrics import interval
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import Categorical
 from bert_tf.tasks.classification.user_table import UserTable
-from bert_tf.tasks.evaluation import Evaluator
+from bert_tf.tasks.problem import Evaluator
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores
 from bert_tf.training.train import Result
@@ -25,7 +25,7 @@ _FEW_UPDATES, _FEW_ROWS, _FEWEST_TO_CALIBRATE = 100, 500, 10
 
 
 class ConfidentTable(UserTable):
-    _held_out: HeldOut | None = None  # From a few-shot run's cross-validation.
+    held_out: HeldOut | None = None  # From a few-shot run's cross-validation.
     _outcomes: calibration.Outcomes | None = None
 
     def describe(self) -> ModelSpec:
@@ -68,12 +68,6 @@ class ConfidentTable(UserTable):
             updates = f"{steps} update{'s' * (steps > 1)}"
             warn(f"This run makes only {updates}, too few to learn from. With so few rows, use `few_shot`.")
 
-    def train_in_its_own_way(self, run: Run) -> tuple[Evaluator, int] | None:
-        if not self.options.few_shot:
-            return None
-        evaluator, step, self._held_out = train_few_shot(run, self)
-        return evaluator, step
-
     def _calibrate(self, run: Run, evaluator: Evaluator, true: np.ndarray, logits: np.ndarray) -> None:
         """The temperature goes into the classifier's weights, so every export and every other library has it."""
         assert isinstance(self.target, Categorical)
@@ -87,12 +81,12 @@ class ConfidentTable(UserTable):
         elif threshold is not None:
             note(f"An answer is sure where its confidence is above {threshold:.3f}.")
         # A finished run that is called again has calibrated weights already.
-        if not (run.finished and (self._held_out or abs(temperature - 1) < 1e-3)):
+        if not (run.finished and (self.held_out or abs(temperature - 1) < 1e-3)):
             head = {name: each for name, each in tensors_of(evaluator.model).items() if name.startswith(CLASSIFIER)}
             assign_tensors(evaluator.model, {name: each / temperature for name, each in head.items()})
             evaluator.forget()
         self.target = dataclasses.replace(target, sure_threshold=threshold)
-        rows = (self.train if self._held_out else self.evals)[0]
+        rows = (self.train if self.held_out else self.evals)[0]
         self.spec = self.spec.with_settings(ClassifierSettings, sure_threshold=threshold, calibrated_on=rows.digest)
 
     def _cross_validation_scores(self, held_out: HeldOut, prefix: str) -> Scores:
@@ -113,7 +107,7 @@ class ConfidentTable(UserTable):
         return {f"eval_{name}_low": low, f"eval_{name}_high": high}
 
     def conclude(self, run: Run, evaluator: Evaluator) -> Scores:
-        scores, held_out = {}, self._held_out
+        scores, held_out = {}, self.held_out
         if held_out:
             self._calibrate(run, evaluator, held_out.true, held_out.logits)
             scores = self._cross_validation_scores(held_out, "cv" if self.evals else "eval")

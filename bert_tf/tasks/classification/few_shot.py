@@ -1,26 +1,28 @@
 """Trains a classifier from a few examples: a linear head on frozen vectors, and then the whole model, if that pays."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from bert_tf.model.kernels import Tensors
 from bert_tf.model.names import CLASSIFIER
+from bert_tf.tasks.classification.calibration import HeldOut
+from bert_tf.tasks.classification.confident import ConfidentTable
 from bert_tf.tasks.classification.label_names import name_examples
 from bert_tf.tasks.classification.linear_head import FrozenRows, Recipe, deal_folds
 from bert_tf.tasks.classification.problem import Classification
 from bert_tf.tasks.classification.targets import Categorical
 from bert_tf.tasks.evaluation import Evaluator, write_split, write_splits
-from bert_tf.tasks.finetuning import run_settings
 from bert_tf.tasks.loading import initial_model, model_to_train
+from bert_tf.tasks.problem import Problem
 from bert_tf.tasks.reader import Split
 from bert_tf.training.batches import Examples
 from bert_tf.training.inference import Inference
 from bert_tf.training.loop import Phase, Plan, Trainer
 from bert_tf.training.options import Schedule
 from bert_tf.training.run import Run
-from bert_tf.training.settings import check_settings, write_settings
+from bert_tf.training.settings import Settings, check_settings, write_settings
 from bert_tf.weights.folder import read_folder
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
 from bert_tf.weights.transfer import assign_tensors, tensors_of
@@ -33,14 +35,6 @@ _FEWEST_ROWS_TO_TUNE = 200  # On fewer, the held-out rows cannot show a gain of 
 _TUNING = {"num_train_epochs": 3.0, "train_batch_size": 16, "learning_rate": 5e-5, "optimizer": "adamw"}
 _BATCH_SIZE = 32
 _HELD_OUT = "held_out.safetensors"
-
-
-class HeldOut(NamedTuple):
-    """Each training row's label, its fold, and its logits from a model that never saw it."""
-
-    true: np.ndarray
-    folds: np.ndarray
-    logits: np.ndarray
 
 
 class _FewShot:
@@ -124,11 +118,11 @@ class _FewShot:
         return HeldOut(frozen.true[own], frozen.folds[own] % _TUNING_FOLDS, tuned), self._tune(rows, "")
 
 
-def train_few_shot(run: Run, problem: Classification) -> tuple[Evaluator, int, HeldOut]:
+def train_few_shot(run: Run, problem: Problem, settings: Settings) -> tuple[Evaluator, int]:
     """It is short, so a run that was cut off starts again. One that has finished is only read."""
     if len(problem.train[0].examples) < 2 * _TUNING_FOLDS:
         raise InputError(f"`few_shot` needs at least {2 * _TUNING_FOLDS} rows. With none, use `labels` to predict.")
-    settings = run_settings(problem, problem.options)
+    assert isinstance(problem, ConfidentTable)
     check_settings(run, settings)
     write_settings(run, settings)
     finished = run.finished
@@ -149,5 +143,6 @@ def train_few_shot(run: Run, problem: Classification) -> tuple[Evaluator, int, H
             write_tensors(
                 run.path(_HELD_OUT), {name: each.astype(np.float32) for name, each in held_out._asdict().items()}
             )
+    problem.held_out = held_out
     with quietly():
-        return Evaluator(run.cluster, problem, model, write_splits(run, problem)), step, held_out
+        return Evaluator(run.cluster, problem, model, write_splits(run, problem)), step

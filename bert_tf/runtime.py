@@ -7,12 +7,14 @@ import importlib.util
 import logging
 import os
 import platform
+import random
 import sys
 import threading
 from collections.abc import Iterator
 from functools import cache
 
 import absl.logging
+import numpy as np
 
 from data_prep.io import memory
 from data_prep.io.console import InputError
@@ -92,6 +94,7 @@ def _import_with_our_settings() -> None:
     hidden = [name for name in _OPTIONAL_IMPORTS if is_ours and name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     os.environ.update(added)
+    generators = random.getstate(), np.random.get_state()  # The import draws from both.
     gc.disable()  # The import makes a million objects that never die, and the collector would scan them often.
     try:
         with silenced(), quiet_loggers():
@@ -100,6 +103,8 @@ def _import_with_our_settings() -> None:
             importlib.import_module("keras")
             tensorflow.config.list_physical_devices()
     finally:
+        random.setstate(generators[0])
+        np.random.set_state(generators[1])
         for name in added:
             del os.environ[name]
         for name in hidden:

@@ -67,9 +67,11 @@ def test_a_plain_script_gets_the_commands_bytes_and_its_process_back(cli, tmp_pa
     records = {"vocab_file": str(TF1), "max_seq_length": 32, "num_shards": 2, "num_workers": 2}
     steps = {"init_checkpoint": str(TF1), "num_train_steps": 3, "num_warmup_steps": 1, "learning_rate": 1e-3}
     script = f"""
-import logging, os, random, signal, numpy, bert_tf
-state = lambda: (dict(os.environ), random.getstate(), numpy.random.get_state()[1].tolist(), signal.getsignal(2),
-                 os.fstat(2).st_ino, logging.root.handlers[:], [logging.getLogger(n).level for n in ("", "absl")])
+import logging, os, random, signal, absl.logging, numpy, bert_tf
+# OpenCV, which Model Garden imports, adds to LD_LIBRARY_PATH.
+state = lambda: (dict(os.environ, LD_LIBRARY_PATH=""), random.getstate(), numpy.random.get_state()[1].tolist(), signal.getsignal(2),
+                 os.fstat(2).st_ino, logging.root.handlers[:],
+                 [logging.getLogger(n).getEffectiveLevel() for n in ("", "absl")])
 before = state()
 bert_tf.load({str(TF1)!r})
 import tensorflow as tf
@@ -79,7 +81,7 @@ for name in os.environ.keys() - before[0].keys():  # Importing TensorFlow sets a
 paths = bert_tf.create_pretraining_data(input_file={str(TF1 / "corpus.txt")!r}, output_file="r", **{records})
 model = bert_tf.pretrain(input_file=paths, **{steps})
 model.export("export")
-changed = [(now, then) for now, then in zip(state(), before) if now != then]
+changed = [at for at, (now, then) in enumerate(zip(state(), before)) if now != then]
 assert not changed and "TF_ENABLE_ONEDNN_OPTS" not in os.environ, changed
 assert "arithmetic_optimization" not in tf.config.optimizer.get_experimental_options()
 assert tf.get_logger().isEnabledFor(logging.WARNING) and not tf.get_logger().filters

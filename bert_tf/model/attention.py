@@ -110,7 +110,7 @@ def _by_column(by_offset: Tensor) -> Tensor:
 
 
 def _at(by_offset: Tensor, rows: Tensor, offsets: Tensor) -> Tensor:
-    """[batch, heads, rows, 2 * width] -> [batch, heads, picks, width]. The others broadcast to [batch, picks, width]."""
+    """[batch, heads, rows, 2 * width] -> [batch, heads, picks, width]. The others are [batch, picks, width]."""
     batch, heads, count, span = ops.shape(by_offset)
     starts = ops.reshape(ops.arange(batch * heads, dtype="int32") * (count * span), [batch, heads, 1, 1])
     return kernels.take_rows(ops.reshape(by_offset, [-1]), starts + (rows * span + offsets + span // 2 - 1)[:, None])

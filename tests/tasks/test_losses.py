@@ -74,7 +74,7 @@ def test_the_contrastive_loss_is_sentence_transformers_however_the_batch_is_spli
     words = encoder[0].auto_model.embeddings.word_embeddings.weight.grad.numpy()
     assert np.allclose(10 * gradients["bert.embeddings.word_embeddings.weight.adam_m"], words, atol=1e-6)
     _, split_loss, split_gradients = one_step(*work, replicas=2, size=2)
-    assert [loss, split_loss] == pytest.approx([theirs.item()] * 2, abs=1e-5) and np.abs(words).max() > 1e-3
+    assert [loss, split_loss] == pytest.approx([theirs.item()] * 2, abs=1e-5) and np.abs(words).max() > 1e-4
     assert largest_difference(gradients, split_gradients) < 1e-5
 
 

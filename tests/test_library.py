@@ -69,8 +69,8 @@ def test_a_plain_script_gets_the_commands_bytes_and_its_process_back(cli, tmp_pa
     script = f"""
 import logging, os, random, signal, absl.logging, numpy, bert_tf
 # OpenCV, which Model Garden imports, adds to LD_LIBRARY_PATH.
-state = lambda: (dict(os.environ, LD_LIBRARY_PATH=""), random.getstate(), numpy.random.get_state()[1].tolist(), signal.getsignal(2),
-                 os.fstat(2).st_ino, logging.root.handlers[:],
+state = lambda: (dict(os.environ, LD_LIBRARY_PATH=""), random.getstate(), numpy.random.get_state()[1].tolist(),
+                 signal.getsignal(2), os.fstat(2).st_ino, logging.root.handlers[:],
                  [logging.getLogger(n).getEffectiveLevel() for n in ("", "absl")])
 before = state()
 bert_tf.load({str(TF1)!r})

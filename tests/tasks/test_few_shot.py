@@ -76,7 +76,7 @@ def test_labels_alone_classify_by_the_cosine(caplog):
 
 @pytest.mark.slow
 def test_several_labels_are_tuned_where_that_pays_and_teach_a_student(monkeypatch, caplog):
-    losses = iter([1.0] * 3 * 2 + [2.0, 1.0] * few_shot._TUNING_FOLDS)
+    losses = iter([1.0] * 3 * 3 + [2.0, 1.0] * few_shot._TUNING_FOLDS)
     monkeypatch.setattr(FrozenRows, "loss", lambda *_: next(losses))
     rows = [{"text": text, "label": [label, *["first"] * (at % 2)]} for at, (text, label) in enumerate(ROWS)]
     model = bert_tf.fine_tune(None, rows, few_shot=True, multi_label=True, max_steps=2, **NEW_MODEL)
@@ -98,6 +98,22 @@ def test_the_frozen_head_is_scikit_learns_regression_and_never_scores_its_own_ro
     expected = LogisticRegression(C=recipe.strength).fit(vectors, true).predict_proba(vectors)
     assert np.allclose(rows.target.values(vectors @ weight.T + bias), expected, atol=1e-3)
     assert (expected.argmax(axis=1) == true).mean() > 0.9 > 0.7 > (held_out.argmax(axis=1) == true).mean()
+
+
+@pytest.mark.parametrize(("direction", "name_weight"), [(1, 16), (-1, 0)])
+def test_telling_names_count_as_many_examples_and_misleading_ones_as_none(direction, name_weight):
+    true = np.arange(34) % 2
+    vectors = np.random.default_rng(0).normal(size=(34, 200)) / 14
+    vectors[:, 0] += 0.1 * (2 * true - 1)
+    vectors[32:] = 0
+    vectors[32:, 0] = -direction, direction
+    rows = FrozenRows(Classes(("a", "b")), vectors, true, np.r_[deal_folds(true[:32], 8, 0), -1, -1], None)
+    recipe, _ = rows.best_recipe()
+    assert recipe.name_weight == name_weight
+    repeated = [*range(32), *[32, 33] * name_weight]
+    expected = LogisticRegression(C=recipe.strength).fit(vectors[repeated], true[repeated]).predict_proba(vectors)
+    weight, bias = rows.fit(recipe, rows.training_rows(recipe))
+    assert np.allclose(rows.target.values(vectors @ weight.T + bias), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("target", [Classes(tuple("abcd")), SeveralLabels(tuple("abcd"))])

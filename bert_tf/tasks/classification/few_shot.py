@@ -27,7 +27,7 @@ from bert_tf.weights.folder import read_folder
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
 from bert_tf.weights.transfer import assign_tensors, tensors_of
 from data_prep.io import files
-from data_prep.io.console import InputError, note, quietly
+from data_prep.io.console import InputError, counted, note, quietly
 
 _FOLDS = 8
 _TUNING_FOLDS = 4  # Each holds two of the others, since tuning costs far more than a regression.
@@ -63,8 +63,7 @@ class _FewShot:
         with quietly():
             return write_split(self.scratch.child(split.digest), self.problem, split)
 
-    def _fit_head(self, recipe: Recipe, rows: np.ndarray) -> None:
-        weight, bias = self.frozen.fit(recipe, rows)
+    def _restart_with_head(self, weight: np.ndarray, bias: np.ndarray) -> None:
         assign_tensors(self.model, self.start | {f"{CLASSIFIER}weight": weight, f"{CLASSIFIER}bias": bias})
 
     def _tune(self, rows: np.ndarray, name: str) -> int:
@@ -88,7 +87,7 @@ class _FewShot:
             note(f"Tuning the whole model without fold {fold + 1} of {_TUNING_FOLDS}.")
             weight, bias = frozen.fit(recipe, rows)
             untuned[held] = frozen.vectors[held] @ weight.T + bias
-            self._fit_head(recipe, rows)
+            self._restart_with_head(weight, bias)
             self._tune(rows, f"fold-{fold + 1}")
             held_records = self._records(self.rows.part("eval", np.flatnonzero(held).tolist()))
             tuned[held] = self.inference(held_records, _BATCH_SIZE, "")["logits"]
@@ -103,13 +102,13 @@ class _FewShot:
         """Leaves the weights in `model`, and returns its count of steps too."""
         frozen, own = self.frozen, self.frozen.folds >= 0
         recipe, logits = frozen.best_recipe()
-        names = ", with the labels' names as examples" if recipe.uses_names else ""
+        names = f", with each label's name as {counted(recipe.name_weight, 'example')}" if recipe.name_weight else ""
         note(f"Cross-validation chose C={recipe.strength:g} for the head{names}.")
         asks_to_tune = self.problem.options.given(*_TUNING, "max_steps", "freeze_layers")
         tries = own.sum() >= _FEWEST_ROWS_TO_TUNE or asks_to_tune
         tuned = self._tuned_logits(recipe) if tries else None
         rows = frozen.training_rows(recipe)
-        self._fit_head(recipe, rows)
+        self._restart_with_head(*frozen.fit(recipe, rows))
         if tuned is None:
             reason = "tuning it gained nothing" if tries else f"tuning it needs {_FEWEST_ROWS_TO_TUNE} rows or more"
             note(f"The encoder stays as it is, since {reason}.")

@@ -11,12 +11,13 @@ from bert_tf.tasks.classification.targets import Categorical
 from data_prep.io.process_state import without_python_warnings
 
 _STRENGTHS = 3.0, 30.0, 300.0  # scikit-learn's C, for vectors of length 1.
+_NAME_WEIGHTS = 1, 16, 0  # A clear name, such as "negative", can say more than many examples.
 _NEVER = 8.0  # The logit against a label that no row of a fit has.
 
 
 class Recipe(NamedTuple):
     strength: float
-    uses_names: bool
+    name_weight: int  # The number of examples that a label's name counts as.
 
 
 def deal_folds(true: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -28,7 +29,7 @@ def deal_folds(true: np.ndarray, count: int, seed: int) -> np.ndarray:
 
 
 def _regression(
-    vectors: np.ndarray, classes: np.ndarray, count: int, strength: float, class_weight: str | None
+    vectors: np.ndarray, classes: np.ndarray, count: int, model: LogisticRegression, row_weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """A weight [count, size] and a bias [count], for classes from 0 to `count`, of which some may have no row."""
     weight, bias = np.zeros((count, vectors.shape[1]), np.float32), np.full(count, -_NEVER, np.float32)
@@ -36,7 +37,7 @@ def _regression(
     bias[present] = 0
     if len(present) > 1:
         with without_python_warnings():  # Cross-validation judges a fit, also one that has not quite converged.
-            fitted = LogisticRegression(C=strength, class_weight=class_weight, max_iter=200).fit(vectors, classes)
+            fitted = model.fit(vectors, classes, sample_weight=row_weights)
         # Of two classes, it gives only the second one's lead.
         sides = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
         weight[present], bias[present] = sides[:, None] * fitted.coef_, sides * fitted.intercept_
@@ -54,18 +55,20 @@ class FrozenRows:
     class_weight: str | None
 
     def training_rows(self, recipe: Recipe, without: np.ndarray | None = None) -> np.ndarray:
-        used = (self.folds >= 0) | recipe.uses_names
+        used = (self.folds >= 0) | (recipe.name_weight > 0)
         return np.flatnonzero(used if without is None else used & ~without)
 
     def fit(self, recipe: Recipe, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A classifier's weight [labels, size] and bias [labels]."""
-        vectors, true, settings = self.vectors[rows], self.true[rows], (recipe.strength, self.class_weight)
+        vectors, true = self.vectors[rows], self.true[rows]
+        model = LogisticRegression(C=recipe.strength, class_weight=self.class_weight, max_iter=200)
+        row_weights = np.where(self.folds[rows] < 0, recipe.name_weight, 1)
         if true.ndim == 1:
-            return _regression(vectors, true, len(self.target.names), *settings)
-        each = [_regression(vectors, column.astype(int), 2, *settings) for column in true.T]
-        return np.stack([weight[1] - weight[0] for weight, _ in each]), np.array(
-            [bias[1] - bias[0] for _, bias in each]
-        )
+            return _regression(vectors, true, len(self.target.names), model, row_weights)
+        each = [_regression(vectors, column.astype(int), 2, model, row_weights) for column in true.T]
+        weights = [weight[1] - weight[0] for weight, _ in each]
+        biases = [bias[1] - bias[0] for _, bias in each]
+        return np.stack(weights), np.array(biases)
 
     def held_out_logits(self, recipe: Recipe) -> np.ndarray:
         """Each of the user's rows, from a fit on the other folds."""
@@ -82,8 +85,8 @@ class FrozenRows:
 
     def best_recipe(self) -> tuple[Recipe, np.ndarray]:
         """With its held-out logits."""
-        with_names = (True, False) if (self.folds < 0).any() else (False,)
-        tried = [Recipe(strength, names) for names in with_names for strength in _STRENGTHS]
+        name_weights = _NAME_WEIGHTS if (self.folds < 0).any() else (0,)
+        tried = [Recipe(strength, name_weight) for name_weight in name_weights for strength in _STRENGTHS]
         logits = {recipe: self.held_out_logits(recipe) for recipe in tried}
         best = min(logits, key=lambda recipe: self.loss(logits[recipe], self.folds >= 0))
         return best, logits[best]

@@ -53,6 +53,11 @@ def _accuracy(model: bert_tf.Predictor, test: Frame) -> float:
     return float(np.mean([answer["label"] for answer in model.predict(test.text)] == test.label))
 
 
+def _three_more_steps(change: str, model: bert_tf.Predictor, train: Frame, unchanged: Frame) -> Figures:
+    further = bert_tf.fine_tune(model, train, max_steps=3, eval_fraction=0, verbose=False)
+    return {f"before {change}": _accuracy(model, unchanged), f"after {change}": _accuracy(further, unchanged)}
+
+
 def banking(draw: int) -> Figures:
     train, test = _some(_banking("train"), 8, draw), _banking("test")
     model, seconds = _timed(train, 0.95)
@@ -63,10 +68,9 @@ def banking(draw: int) -> Figures:
     figures |= {"seconds": seconds, "reported": model.scores["eval_accuracy"], "steps": model.scores["global_step"]}
     figures["regression"] = regression.score(embed(test.text), test.label)
 
-    kept = test[test.label != (renamed := _classes(1, draw)[0])].iloc[::3]
+    renamed = _classes(1, draw)[0]
     changed = train.assign(label=train.label.replace(renamed, "another name"))
-    further = bert_tf.fine_tune(model, changed, max_steps=3, eval_fraction=0, verbose=False)
-    return figures | {"before renaming": _accuracy(model, kept), "after renaming": _accuracy(further, kept)}
+    return figures | _three_more_steps("renaming", model, changed, test[test.label != renamed])
 
 
 def no_examples(draw: int) -> Figures:
@@ -78,7 +82,9 @@ def unknown_classes(draw: int) -> Figures:
     train, test, left_out = _some(_banking("train"), 8, draw), _banking("test"), _classes(17, draw)
     model, _ = _timed(train[~train.label.isin(left_out)], 0.95)
     answers = model.predict(test.text[test.label.isin(left_out)])
-    return {"called sure": float(np.mean([answer["is_sure"] for answer in answers]))}
+    figures = {"called sure": float(np.mean([answer["is_sure"] for answer in answers]))}
+    with_one_more = train[~train.label.isin(left_out[1:])]
+    return figures | _three_more_steps("adding", model, with_one_more, test[~test.label.isin(left_out)])
 
 
 def _beside_setfit(name: str, train: Frame, test: Frame) -> Figures:

@@ -102,10 +102,9 @@ def _survey(stream: Stream, given: Files, engine: Engine) -> tuple[int, Sequence
         count += 1
         headers[fields.names] = None
         if not any(isinstance(value, list) or value.strip() for value in inputs.values()):
-            empty.append(str(fields.number))
-    source = stream.source
+            empty.append(fields.number)
     if empty:
-        warn(f"{source.name}: the text is empty on {source.unit} {some(empty)}. Such rows are answered all the same.")
+        warn(f"{stream.source.places(empty)}: the text is empty. Such rows are answered all the same.")
     return count, next(iter(headers)) if len(headers) == 1 else list(dict.fromkeys(chain.from_iterable(headers)))
 
 

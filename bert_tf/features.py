@@ -20,7 +20,7 @@ from bert_tf.weights.heads import SentenceHead
 from bert_tf.weights.stored import StoredModel
 from data_prep.datasets.texts import encode_texts
 from data_prep.io import atomic, files
-from data_prep.io.console import InputError, note, progress
+from data_prep.io.console import InputError, counted, note, progress
 from data_prep.io.sources import Source
 from data_prep.text.sequences import Features
 
@@ -91,4 +91,4 @@ def extract_features(
                 file.write(json.dumps({"linex_index": first_index + row, "features": entries}).encode() + b"\n")
             bar.update(len(slab))
     cut = f", {counts['truncated'] / total:.1%} of them truncated to {length} tokens" if counts["truncated"] else ""
-    note(f"Wrote {output_file}: {total:,} lines{cut}.")
+    note(f"Wrote {output_file}: {counted(total, 'line')}{cut}.")

@@ -15,7 +15,7 @@ from bert_tf.tasks.reader import Reader
 from bert_tf.weights.heads import HEADS, public_name
 from bert_tf.weights.sources import open_vocab, resolve_casing
 from data_prep.datasets.glue import find_data_set
-from data_prep.io.console import InputError, some
+from data_prep.io.console import InputError, counted, some
 from data_prep.options import Options, text
 from data_prep.text.tokenizer import tokenizer_for
 
@@ -49,7 +49,7 @@ def _entry(title: str, content: str) -> str:
 
 
 def _lines(overview: Overview) -> Iterator[str]:
-    yield f"\n{overview.name}: {overview.count:,} examples from {overview.source}"
+    yield f"\n{overview.name}: {counted(overview.count, 'example')} from {overview.source}"
     if overview.account:
         yield _entry("Fields used", ", ".join(overview.account.used))
         yield _entry("Fields not used", ", ".join(overview.account.unused) or "none")

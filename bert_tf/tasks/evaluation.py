@@ -14,7 +14,7 @@ from bert_tf.training.inference import Inference
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores
 from data_prep.code_version import code_version
-from data_prep.io.console import note, progress, warn
+from data_prep.io.console import counted, note, progress, warn
 from data_prep.records.manifest import finished_manifest
 from data_prep.records.writer import encode_blocks, write_records
 from data_prep.text.sequences import Features
@@ -39,7 +39,7 @@ def write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | Non
                 manifest = write_records(path, map(encode_blocks, slabs), about)
         counts = Counter(manifest.about["counts"])
         cut = f", {counts['truncated'] / counts['sequences']:.1%} truncated" if counts["truncated"] else ""
-        note(f"{split.name}: {manifest.num_records:,} records of up to {problem.length} tokens{cut}.")
+        note(f"{split.name}: {counted(manifest.num_records, 'record')} of up to {problem.length} tokens{cut}.")
         if counts["truncated"] > 0.25 * counts["sequences"] and split.role == "train":
             warn(f"Much of the text is never read. {problem.advice_on_truncation()}")
     run.cluster.barrier()

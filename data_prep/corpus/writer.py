@@ -6,7 +6,7 @@ from collections import Counter
 from data_prep.corpus.documents import RawDocument, clean_chunk, content_hash
 from data_prep.corpus.sources import Corpus
 from data_prep.io import atomic, files
-from data_prep.io.console import InputError, note, progress
+from data_prep.io.console import InputError, counted, note, progress
 from data_prep.io.workers import Workers
 
 
@@ -44,8 +44,8 @@ def write_corpus(corpus: Corpus, output: str, eval_output: str | None, eval_frac
                 raise InputError(f"None of the {len(seen):,} documents fell to {path}. Change `eval_fraction`.")
     for path, count in counts.items():
         note(
-            f"Wrote {path}: {count['documents']:,} documents, {count['sentences']:,} sentences, "
+            f"Wrote {path}: {counted(count['documents'], 'document')}, {counted(count['sentences'], 'sentence')}, "
             f"{count['bytes'] / 1e6:,.1f} MB"
         )
     if duplicates:
-        note(f"Dropped {duplicates:,} duplicate documents.")
+        note(f"Dropped {counted(duplicates, 'duplicate document')}.")

@@ -10,7 +10,7 @@ from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, Sentence
 from data_prep.datasets.fields import Selection, is_descriptive, warn_of_inner_keys
 from data_prep.datasets.offsets import Claim, find_unit, located, says_the_same
 from data_prep.datasets.tools import VERDICTS
-from data_prep.io.console import InputError, note, some, warn
+from data_prep.io.console import InputError, note, warn
 from data_prep.io.delimited import column_key
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table
@@ -118,9 +118,9 @@ def marked_texts(table: Table, text_at: int, span_columns: list[int], selection:
         stated = [unpacked(cells[at]) for at in span_columns if cells[at] not in (None, "")]
         filled = list(filter(None, stated))
         if not stated:
-            unstated.append(str(number))
+            unstated.append(number)
         if len(filled) > 1:
-            doubled.append(str(number))
+            doubled.append(number)
         try:
             claims = [_claim(text, entry, unknown) for entry in (filled[0] if filled else ())]
         except (IndexError, OverflowError, TypeError, ValueError) as error:
@@ -128,9 +128,9 @@ def marked_texts(table: Table, text_at: int, span_columns: list[int], selection:
         rows.append((number, text, list(filter(None, claims))))
     if doubled:
         names = " and ".join(table.columns[at] for at in span_columns)
-        warn(f"{source.name}, {source.unit} {some(doubled)}: of {names}, the first is read. `label_column` picks one.")
+        warn(f"{source.places(doubled)}: of {names}, the first is read. `label_column` picks one.")
     if unstated:
-        warn(f"{source.name}, {source.unit} {some(unstated)}: no spans are stated, which counts as no entities.")
+        warn(f"{source.places(unstated)}: no spans are stated, which counts as no entities.")
     warn_of_inner_keys(source.name, "spans", unknown, selection)
     unit = selection.offset_unit or find_unit([claim for *_, claims in rows for claim, _ in claims], source.name)
 
@@ -162,7 +162,7 @@ def tagged_words(source: Source, texts: list[Marked], cuts_marks: bool) -> list[
     sentences, empty, faulty = [], [], defaultdict(list)
     for number, text, spans in texts:
         if spans is not None and not text.strip():
-            empty.append(str(number))
+            empty.append(number)
             continue
         words, faults = word_spans(text, cuts_marks), set[str]()
         try:
@@ -170,12 +170,12 @@ def tagged_words(source: Source, texts: list[Marked], cuts_marks: bool) -> list[
         except ValueError as error:
             raise InputError(f"{source.place(number)}: {error}.") from None
         for fault in faults:
-            faulty[fault].append(str(number))
+            faulty[fault].append(number)
         sentences.append(Sentence([text[start:end] for start, end in words], tags, number, number))
     if not sentences:
         raise InputError(f"{source.name} holds no annotated text.")
     if empty:
-        note(f"{source.name}, {source.unit} {some(empty)}: left out, as empty.")
+        note(f"{source.places(empty)}: left out, as empty.")
     for fault, numbers in sorted(faulty.items()):
-        warn(f"{source.name}, {source.unit} {some(numbers)}: spans {fault}.")
+        warn(f"{source.places(numbers)}: spans {fault}.")
     return sentences

@@ -12,7 +12,7 @@ import numpy as np
 from data_prep.datasets.cells import unpacked
 from data_prep.datasets.fields import Selection, is_descriptive, warn_of_inner_keys
 from data_prep.datasets.offsets import Claim, find_unit, located
-from data_prep.io.console import InputError, note, some, warn
+from data_prep.io.console import InputError, counted, note, some, warn
 from data_prep.io.sources import Record, Source
 from data_prep.io.tables import Table, read_table
 from data_prep.text.sequences import Features
@@ -166,7 +166,8 @@ def _questions(table: Table, for_training: bool, selection: Selection) -> list[Q
             if was_moved:
                 moved.append(question.id)
     if moved:
-        note(f"{source.name}: moved {len(moved):,} answers whose answer_start was a few characters off: {some(moved)}.")
+        answers = counted(len(moved), "answer")
+        note(f"{source.name}: moved {answers} whose answer_start was a few characters off: {some(moved)}.")
     return questions
 
 
@@ -210,7 +211,8 @@ def _without_misplaced_answers(paragraphs: list[Paragraph], path: str) -> list[P
             f"{path}: no answer_start points at its answer's text. It must count from 0. Check `offset_unit`."
         )
     if wrong:
-        warn(f"{path}: skipping {len(wrong):,} questions whose answer_start misses the answer's text: {some(wrong)}.")
+        skipped = counted(len(wrong), "question")
+        warn(f"{path}: skipping {skipped} whose answer_start misses the answer's text: {some(wrong)}.")
     return kept
 
 

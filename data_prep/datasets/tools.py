@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from data_prep.datasets.cells import unpacked
-from data_prep.io.console import InputError, note, some, warn
+from data_prep.io.console import InputError, note, warn
 from data_prep.io.sources import Record
 from data_prep.io.tables import Table
 
@@ -20,8 +20,8 @@ def _rebuilt(table: Table, records: list[tuple[int, Record]], followed: str, rea
     source, kept = table.source, {number for number, _ in records}
     if not records:
         raise InputError(f"{source.name} holds no rows to learn from: all are {reason}.")
-    if left_out := [str(number) for number, _ in table.rows if number not in kept]:
-        note(f"{source.name}, {source.unit} {some(left_out)}: left out, as {reason}.")
+    if left_out := [number for number, _ in table.rows if number not in kept]:
+        note(f"{source.places(left_out)}: left out, as {reason}.")
     return Table.of(source, records)._replace(followed=(*table.followed, followed))
 
 
@@ -53,15 +53,15 @@ def _label_studio(table: Table, named: Collection[str]) -> Table:
         chosen = next((each for each in annotations if each.get("ground_truth")), annotations[0])
         fields = _fields_of_results(chosen["result"])
         if not chosen.get("ground_truth") and any(_fields_of_results(each["result"]) != fields for each in annotations):
-            disputed.append(str(number))
+            disputed.append(number)
         if any(each.get("type") == "relation" for each in chosen["result"]):
-            related.append(str(number))
+            related.append(number)
         controls |= {each.get("from_name", "choices") for each in chosen["result"] if each.get("type") == "choices"}
         records.append((number, task | fields))
     if related:
-        note(f"{table.source.name}, row {some(related)}: not using relations between spans.")
+        note(f"{table.source.places(related)}: not using relations between spans.")
     if disputed:
-        warn(f"{table.source.name}, row {some(disputed)}: the annotators differ. Only the first is read.")
+        warn(f"{table.source.places(disputed)}: the annotators differ. Only the first is read.")
     present = {name for _, record in records for name in record}
     controls &= present
     for name in present & {*controls, "spans"}:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from data_prep import options
 from data_prep.datasets.cells import SPREADSHEET_ERROR, class_key, number_in, text_of, unpacked, usual_spellings
 from data_prep.datasets.texts import Example
-from data_prep.io.console import InputError, note, some, warn
+from data_prep.io.console import InputError, counted, note, some, warn
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table, read_table
 
@@ -233,7 +233,7 @@ def without_labels(table: Table, names: ColumnNames, skipped: Sequence[str]) -> 
     ]
     if not rows:
         raise InputError(f"`skip_labels` leaves no row of {table.source.name}.")
-    note(f"{table.source.name}: leaving out {len(table.rows) - len(rows):,} rows for their labels.")
+    note(f"{table.source.name}: leaving out {counted(len(table.rows) - len(rows), 'row')} for `skip_labels`.")
     return table._replace(rows=rows)
 
 
@@ -288,8 +288,8 @@ def listed_labels(table: Table, names: ColumnNames, separator: str | None = None
     for number, cell in column:
         if isinstance(cell, dict) or (has_lists and cell is None) or (isinstance(cell, list) and None in cell):
             raise InputError(f"{table.source.place(number)}: a label is missing. For a row with none, write [].")
-    if table.source.rows is None and (absent := [str(number) for number, cell in column if cell is None]):
-        warn(f"{table.source.name}, {table.source.unit} {some(absent)}: no labels are stated, which counts as none.")
+    if table.source.rows is None and (absent := [number for number, cell in column if cell is None]):
+        warn(f"{table.source.places(absent)}: no labels are stated, which counts as none.")
     separator = separator or _separator([cell for _, cell in column])
     rows = [split_labels(cell, separator) for _, cell in column]
     if (

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
-from data_prep.io.console import InputError
+from data_prep.io.console import InputError, some
 from data_prep.io.text_files import read_lines
 from data_prep.options import Data, Options, text
 
@@ -66,6 +66,12 @@ class Source:
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
+
+    def places(self, numbers: list[int]) -> str:
+        """Such as "data.csv, lines 8, 10"."""
+        if len(numbers) == 1:
+            return self.place(numbers[0])
+        return f"{self.name}, {self.unit}s {some(list(map(str, numbers)))}"
 
 
 def _plain(cell: Any) -> Any:

@@ -1,6 +1,6 @@
 """The health report on freshly written records."""
 
-from data_prep.io.console import note, warn
+from data_prep.io.console import counted, note, warn
 from data_prep.records.manifest import Manifest
 
 
@@ -12,7 +12,8 @@ def report(paths: list[str], manifests: list[Manifest]) -> None:
     unknown = corpus["unknown_tokens"] / corpus["tokens"]
     padding = 1 - sum(manifest.about["real_tokens"] for manifest in manifests) / (records * about["max_seq_length"])
     megabytes = sum(manifest.num_bytes for manifest in manifests) / 1e6
-    duplicates = f" ({corpus['duplicate_documents']:,} duplicates dropped)" if corpus["duplicate_documents"] else ""
+    dropped = corpus["duplicate_documents"]
+    duplicates = f" ({counted(dropped, 'duplicate')} dropped)" if dropped else ""
 
     note(f"Wrote {paths[0]}{f' and {len(paths) - 1} more' if len(paths) > 1 else ''} ({megabytes:,.1f} MB)")
     note(f"  documents     {corpus['documents']:,}{duplicates}")

@@ -69,6 +69,8 @@ def test_annotators_who_differ_are_named(capsys):
         annotation["ground_truth"] = False
     marked(tasks)
     assert "row 2: the annotators differ" in capsys.readouterr().err
+    marked([*tasks, tasks[2]])
+    assert f"rows 2, {len(tasks)}: the annotators differ" in capsys.readouterr().err
 
 
 def test_answers_are_found_past_line_ends_that_count_as_one():

@@ -39,7 +39,7 @@ def test_repeated_and_blank_headers_are_all_kept(predicted):
 def test_a_workbooks_cells_look_as_they_did(predicted, capsys):
     _, first, second, *_ = read_csv(predicted("formatted-cells.xlsx", "out.csv"))
     assert first[:5] == ["1234567890123456", "00501", "good", "2024-03-04", "15%"] and second[1:3] == ["007", "'  =cmd"]
-    assert capsys.readouterr().err.count("the text is empty on row 4") == 1
+    assert capsys.readouterr().err.count("row 4: the text is empty") == 1
     _, first, second, *_ = openpyxl.load_workbook(predicted("formatted-cells.xlsx", "out.xlsx")).active.rows
     assert [(cell.value, cell.number_format) for cell in first[1:5:2]] == [
         (501, "00000"),

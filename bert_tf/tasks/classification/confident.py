@@ -19,7 +19,7 @@ from bert_tf.training.scores import Scores
 from bert_tf.training.train import Result
 from bert_tf.weights.stored import ModelSpec
 from bert_tf.weights.transfer import assign_tensors, tensors_of
-from data_prep.io.console import InputError, note, warn
+from data_prep.io.console import InputError, counted, note, warn
 
 _FEW_UPDATES, _FEW_ROWS, _FEWEST_TO_CALIBRATE = 100, 500, 10
 
@@ -65,7 +65,7 @@ class ConfidentTable(UserTable):
         steps = options.steps_for(len(self.train[0].examples))
         has_new_head = self.source.tensors and not set(self.source.spec.head.labels) & set(self.target.names)
         if steps < _FEW_UPDATES and has_new_head and isinstance(self.target, Categorical) and not self.reads_pairs:
-            updates = f"{steps} update{'s' * (steps > 1)}"
+            updates = counted(steps, "update")
             warn(f"This run makes only {updates}, too few to learn from. With so few rows, use `few_shot`.")
 
     def _calibrate(self, run: Run, evaluator: Evaluator, true: np.ndarray, logits: np.ndarray) -> None:

@@ -20,7 +20,7 @@ from data_prep.datasets import user_data
 from data_prep.datasets.fields import account_for
 from data_prep.datasets.texts import Example
 from data_prep.datasets.user_data import ColumnNames
-from data_prep.io.console import InputError, note, some, warn
+from data_prep.io.console import InputError, note, warn
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table, read_table
 from data_prep.text.tokenizer_json import JsonVocab
@@ -134,8 +134,8 @@ class TableReader(Reader):
     def _examples(self, table: Table, labels: Sequence[Any]) -> list[Example]:
         examples, source = user_data.texts_of(table, self.columns, self._strips), table.source
         rows = zip(table.rows, examples, strict=True)
-        if empty := [str(number) for (number, _), each in rows if not (each.text + (each.text_pair or "")).strip()]:
-            warn(f"{source.name}: the text is empty on {source.unit} {some(empty)}. Such rows are kept.")
+        if empty := [number for (number, _), each in rows if not (each.text + (each.text_pair or "")).strip()]:
+            warn(f"{source.places(empty)}: the text is empty. Such rows are kept.")
         return [example._replace(label=label) for example, label in zip(examples, labels, strict=True)]
 
 

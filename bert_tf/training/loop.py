@@ -1,6 +1,7 @@
 """The host's loop: it hands the device a few seconds of steps, then reports, evaluates, saves or stops."""
 
 import contextlib
+import dataclasses
 import math
 import signal
 import threading
@@ -113,6 +114,16 @@ class Trainer:
         self.state = State()
         self.first_step = self._saved_step = 0
         self.tokens_per_second, self._has_warned = 0.0, False
+        self._steppers: dict[Execution, Stepper] = {}  # Only the newest, since a traced step holds much memory.
+
+    def start_over(self, part: str, examples: Examples) -> None:
+        """Readies a temporary run for the same plan on other examples. That saves tracing the step again."""
+        assert self._run.is_temporary
+        self._run = dataclasses.replace(self._run, part=part)
+        phases = [dataclasses.replace(phase, examples=examples) for phase in self.plan.phases]
+        self.plan, self.state = dataclasses.replace(self.plan, phases=phases), State()
+        self.optimizer.reset()
+        self.counters.step.assign(0)
 
     def run(self) -> State:
         """Trains to the last step, from the newest checkpoint if there is one."""
@@ -149,11 +160,16 @@ class Trainer:
                 counters.steps_since_overflow.assign(state.steps_since_overflow)
         self.first_step = self._saved_step = state.step
 
+    def _stepper(self, execution: Execution) -> Stepper:
+        if execution not in self._steppers:
+            gradients = Gradients(self.model, self.plan.objective, execution)
+            with self.cluster.strategy.scope():
+                self._steppers = {execution: Stepper(self.cluster, gradients, self.optimizer, self.counters)}
+        return self._steppers[execution]
+
     def _run_phase(self, phase: Phase, monitor: Monitor, signals: list[int]) -> None:
         cluster, state, schedule = self.cluster, self.state, self.plan.schedule
-        gradients = Gradients(self.model, self.plan.objective, plan_execution(cluster, phase, schedule.random_seed))
-        with cluster.strategy.scope():
-            stepper = Stepper(cluster, gradients, self.optimizer, self.counters)
+        stepper = self._stepper(plan_execution(cluster, phase, schedule.random_seed))
         remaining = range(state.step - phase.steps.start, len(phase.steps))
         batches = phase.examples.shuffled(
             remaining, phase.batch_size, cluster.local_rows(phase.batch_size), schedule.random_seed

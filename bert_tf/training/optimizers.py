@@ -33,6 +33,10 @@ class Optimizer:
             for moment in ("adam_m", "adam_v")
         }
 
+    def reset(self) -> None:
+        for slot in self.slots.values():
+            slot.assign(tf.zeros(slot.shape))
+
     def apply(self, gradients: dict[str, tf.Tensor], step: tf.Tensor, usable: tf.Tensor) -> None:
         """Runs on each replica, with the same summed gradients. Unless `usable`, they are zero and nothing changes."""
         rate = tf.where(usable, learning_rate_at(self.schedule, step), 0.0)

@@ -1,6 +1,8 @@
 """Trains a classifier from a few examples: a linear head on frozen vectors, and then the whole model, if that pays."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,15 +28,25 @@ from bert_tf.training.settings import Settings, check_settings, write_settings
 from bert_tf.weights.folder import read_folder
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
 from bert_tf.weights.transfer import assign_tensors, tensors_of
+from data_prep.datasets.texts import Example
 from data_prep.io import files
-from data_prep.io.console import InputError, counted, note, quietly
+from data_prep.io.console import InputError, counted, muted_context, note, quietly, some
 
 _FOLDS = 8
 _TUNING_FOLDS = 4  # Each holds two of the others, since tuning costs far more than a regression.
-_FEWEST_ROWS_TO_TUNE = 200  # On fewer, the held-out rows cannot show a gain of a point or two.
-_TUNING = {"num_train_epochs": 3.0, "train_batch_size": 16, "learning_rate": 5e-5, "optimizer": "adamw"}
+_FEWEST_ERRORS_TO_TUNE = 5  # With fewer, the held-out rows cannot show a gain.
+# The loss of fewer held-out rows is so noisy that tuning, which mostly pays, is given up only for a clearly worse one.
+_FEWEST_ROWS_TO_JUDGE, _CLEARLY_WORSE = 50, 1.1
+_TUNING = {"num_train_epochs": 3.0, "train_batch_size": 16, "learning_rate": 1e-4, "optimizer": "adamw"}
 _BATCH_SIZE = 32
 _HELD_OUT = "held_out.safetensors"
+
+
+def _first_copies(examples: Sequence[Example]) -> list[int]:
+    """For each row, the first with its text. They share a fold, or else a held-out text would have been trained on."""
+    first: dict[str, int] = {}
+    keys = [" ".join(each.text.casefold().split()).rstrip(".!? ") for each in examples]
+    return [first.setdefault(key, at) for at, key in enumerate(keys)]
 
 
 class _FewShot:
@@ -46,13 +58,14 @@ class _FewShot:
         encoder = {name: each for name, each in problem.source.tensors.items() if not name.startswith(CLASSIFIER)}
         source = dataclasses.replace(problem.source, tensors=encoder)  # The head is fitted anew.
         self.model: Any = model_to_train(run, problem.spec, source, self.options)
-        self.start = tensors_of(self.model)
+        self.start, self.steps = tensors_of(self.model), 0
         own = problem.train[0].examples
         self.rows = Split("train", [*own, *name_examples(self.target)])
         self.inference = Inference(run.cluster, self.model.with_vectors, self._collect)
         found = self.inference(self._records(self.rows), _BATCH_SIZE, "Embedding")
         folds = np.full(len(self.rows.examples), -1)
-        folds[: len(own)] = deal_folds(found["true"][: len(own)], min(_FOLDS, len(own)), self.options.random_seed)
+        originals, copy_of = np.unique(_first_copies(own), return_inverse=True)
+        folds[: len(own)] = deal_folds(found["true"][originals], _FOLDS, self.options.random_seed)[copy_of]
         class_weight = problem.loss_settings.get("class_weight")
         self.frozen = FrozenRows(self.target, found["vectors"], found["true"], folds, class_weight)
 
@@ -60,21 +73,31 @@ class _FewShot:
         return outputs | {"true": self.target.true(batch)}
 
     def _records(self, split: Split) -> Examples:
-        with quietly():
-            return write_split(self.scratch.child(split.digest), self.problem, split)
+        return muted_context().run(write_split, self.scratch.child(split.digest), self.problem, split)
 
-    def _restart_with_head(self, weight: np.ndarray, bias: np.ndarray) -> None:
-        assign_tensors(self.model, self.start | {f"{CLASSIFIER}weight": weight, f"{CLASSIFIER}bias": bias})
+    def _set_weights(self, encoder: dict[str, np.ndarray], head: tuple[np.ndarray, np.ndarray]) -> None:
+        weight, bias = head
+        assign_tensors(self.model, encoder | {f"{CLASSIFIER}weight": weight, f"{CLASSIFIER}bias": bias})
 
-    def _tune(self, rows: np.ndarray, name: str) -> int:
-        options, examples = self.options, self._records(self.rows.part("train", rows.tolist()))
+    @functools.cached_property
+    def _trainer(self) -> Trainer:
+        """One for all folds and for the final run. So each makes the same number of updates."""
+        options, examples = self.options, self._records(self.rows)
         steps = options.steps_for(examples.count)
         schedule = Schedule.of(options, num_train_steps=steps, num_warmup_steps=int(steps * options.warmup_proportion))
-        plan = Plan(
-            self.problem.objective, [Phase(examples, options.train_batch_size, range(steps))], schedule, options
+        phase = Phase(examples, options.train_batch_size, range(steps))
+        return Trainer(
+            self.scratch, self.problem.spec, self.model, Plan(self.problem.objective, [phase], schedule, options)
         )
-        Trainer(dataclasses.replace(self.scratch, part=name), self.problem.spec, self.model, plan).run()
-        return steps
+
+    def _tune(self, recipe: Recipe, rows: np.ndarray, name: str) -> FrozenRows:
+        """Trains from the first weights and a head fitted on these rows. Gives all rows with their new vectors."""
+        self._set_weights(self.start, self.frozen.fit(recipe, rows))
+        trainer = self._trainer
+        trainer.start_over(name, self._records(self.rows.part("train", rows.tolist())))
+        self.steps = trainer.run().step
+        vectors = self.inference(self._records(self.rows), _BATCH_SIZE, "")["vectors"]
+        return dataclasses.replace(self.frozen, vectors=vectors)
 
     def _tuned_logits(self, recipe: Recipe) -> np.ndarray | None:
         """Held-out logits of the tuned model. None as soon as the frozen head does better on the same rows."""
@@ -85,42 +108,48 @@ class _FewShot:
             held = (frozen.folds >= 0) & (frozen.folds % _TUNING_FOLDS == fold)
             rows = frozen.training_rows(recipe, without=held)
             note(f"Tuning the whole model without fold {fold + 1} of {_TUNING_FOLDS}.")
-            weight, bias = frozen.fit(recipe, rows)
-            untuned[held] = frozen.vectors[held] @ weight.T + bias
-            self._restart_with_head(weight, bias)
-            self._tune(rows, f"fold-{fold + 1}")
-            held_records = self._records(self.rows.part("eval", np.flatnonzero(held).tolist()))
-            tuned[held] = self.inference(held_records, _BATCH_SIZE, "")["logits"]
+            untuned[held] = frozen.logits_of(held, recipe)
+            tuned[held] = self._tune(recipe, rows, f"fold-{fold + 1}").logits_of(held, recipe)
             done |= held
             before, after = frozen.loss(untuned[done], done), frozen.loss(tuned[done], done)
             note(f"  The held-out loss goes from {before:.3f} to {after:.3f}.")
-            if after >= before:
+            if after >= before and done.sum() >= _FEWEST_ROWS_TO_JUDGE:
                 return None
-        return tuned[frozen.folds >= 0]
+        return tuned[frozen.folds >= 0] if after < _CLEARLY_WORSE * before else None
+
+    def _note_lone_examples(self) -> None:
+        true = self.frozen.true[self.frozen.folds >= 0]
+        counts = np.bincount(true.astype(int), minlength=len(self.target.names)) if true.ndim == 1 else true.sum(axis=0)
+        if lone := [name for name, count in zip(self.target.names, counts, strict=True) if count == 1]:
+            note(f"Cross-validation cannot fairly score a label that has only one example: {some(lone)}.")
 
     def train(self) -> tuple[HeldOut, int]:
         """Leaves the weights in `model`, and returns its count of steps too."""
         frozen, own = self.frozen, self.frozen.folds >= 0
+        self._note_lone_examples()
         recipe, logits = frozen.best_recipe()
         names = f", with each label's name as {counted(recipe.name_weight, 'example')}" if recipe.name_weight else ""
         note(f"Cross-validation chose C={recipe.strength:g} for the head{names}.")
         asks_to_tune = self.problem.options.given(*_TUNING, "max_steps", "freeze_layers")
-        tries = own.sum() >= _FEWEST_ROWS_TO_TUNE or asks_to_tune
+        errors = np.sum(~self.target.is_right(frozen.true[own], logits))
+        tries = errors >= _FEWEST_ERRORS_TO_TUNE or asks_to_tune
         tuned = self._tuned_logits(recipe) if tries else None
         rows = frozen.training_rows(recipe)
-        self._restart_with_head(*frozen.fit(recipe, rows))
         if tuned is None:
-            reason = "tuning it gained nothing" if tries else f"tuning it needs {_FEWEST_ROWS_TO_TUNE} rows or more"
+            self._set_weights(self.start, frozen.fit(recipe, rows))
+            reason = "tuning it gained nothing" if tries else "the head alone gets almost every held-out row right"
             note(f"The encoder stays as it is, since {reason}.")
             return HeldOut(frozen.true[own], frozen.folds[own], logits), 0
         note("Tuning the whole model on every row.")
-        return HeldOut(frozen.true[own], frozen.folds[own] % _TUNING_FOLDS, tuned), self._tune(rows, "")
+        head = self._tune(recipe, rows, "").fit(recipe, rows)
+        self._set_weights(tensors_of(self.model), head)
+        return HeldOut(frozen.true[own], frozen.folds[own] % _TUNING_FOLDS, tuned), self.steps
 
 
 def train_few_shot(run: Run, problem: Problem, settings: Settings) -> tuple[Evaluator, int]:
     """It is short, so a run that was cut off starts again. One that has finished is only read."""
-    if len(problem.train[0].examples) < 2 * _TUNING_FOLDS:
-        raise InputError(f"`few_shot` needs at least {2 * _TUNING_FOLDS} rows. With none, use `labels` to predict.")
+    if len(set(_first_copies(problem.train[0].examples))) < _FOLDS:
+        raise InputError(f"`few_shot` needs at least {_FOLDS} different texts. With none, use `labels` to predict.")
     assert isinstance(problem, ConfidentTable)
     check_settings(run, settings)
     write_settings(run, settings)

@@ -70,13 +70,17 @@ class FrozenRows:
         biases = [bias[1] - bias[0] for _, bias in each]
         return np.stack(weights), np.array(biases)
 
+    def logits_of(self, held: np.ndarray, recipe: Recipe) -> np.ndarray:
+        """From a fit on all other rows."""
+        weight, bias = self.fit(recipe, self.training_rows(recipe, without=held))
+        return self.vectors[held] @ weight.T + bias
+
     def held_out_logits(self, recipe: Recipe) -> np.ndarray:
         """Each of the user's rows, from a fit on the other folds."""
         logits = np.zeros((len(self.folds), len(self.target.names)), np.float32)
         for fold in range(self.folds.max() + 1):
             held = self.folds == fold
-            weight, bias = self.fit(recipe, self.training_rows(recipe, without=held))
-            logits[held] = self.vectors[held] @ weight.T + bias
+            logits[held] = self.logits_of(held, recipe)
         return logits[self.folds >= 0]
 
     def loss(self, logits: np.ndarray, rows: np.ndarray) -> float:

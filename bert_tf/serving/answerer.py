@@ -8,6 +8,7 @@ import numpy as np
 
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.texts import fitted_pairs
+from data_prep.io.console import warn
 from data_prep.io.sources import Record
 from data_prep.options import Options
 from data_prep.text.sequences import Features
@@ -38,6 +39,7 @@ class Answerer:
     """As it stands, it reads the start of each text and answers with the model's outputs. Most tasks do more."""
 
     usual_length = 512  # For a model that does not state its own.
+    _has_warned = False
 
     def __init__(self, spec: ModelSpec, runtime: Runtime) -> None:
         self.spec, self.runtime, self.tokenizer = spec, runtime, spec.tokenizer()
@@ -70,9 +72,14 @@ class Answerer:
 
     def truncated(self, requests: Sequence[Record], keeps_tail: bool = False) -> list[Pieces]:
         texts = ((self.spec.text.prompt + request["text"], request.get("text_pair")) for request in requests)
-        return fitted_pairs(
-            texts, self.tokenizer, self.length, Counter(), keeps_tail, bool(self.spec.text.library_pairs)
-        )
+        counts: Counter[str] = Counter()
+        pairs = fitted_pairs(texts, self.tokenizer, self.length, counts, keeps_tail, bool(self.spec.text.library_pairs))
+        if counts["truncated"] and not (keeps_tail or self._has_warned):
+            longest = self.spec.config.max_length
+            remedy = f" This model can read {longest:,} with `max_seq_length`." if longest > self.length else ""
+            warn(f"A text is longer than {self.length:,} tokens. Such texts are cut to that length.{remedy}")
+            self._has_warned = True
+        return pairs
 
     def batches(self, sequences: Sequence[Pieces], batch_size: int) -> Iterator[tuple[list[int], Features]]:
         """Each batch's places among the sequences, and its features. Sequences of like length share a batch."""

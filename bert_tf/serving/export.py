@@ -52,6 +52,7 @@ def export(servable: Servable, export_dir: str, options: Exporting) -> str:
     with atomic.lock(export_dir, f"Another export is being written to {export_dir}. Wait for it.", name=None):
         _remove_unfinished(export_dir)
         folder = os.path.join(export_dir, str(max(versions_in(export_dir), default=0) + 1))
+        note(f"Exporting to {options.format}, which can take a few minutes for a large model.")
         with atomic.new_folder(folder, marker=MODEL_FILES[options.format]) as staged, disk_faults():
             summary = write(servable, staged, options)
             write_description(staged, spec, options)

@@ -2,8 +2,11 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from bert_tf.tasks.distillation import Teacher
 from bert_tf.tasks.problem import Problem
@@ -21,6 +24,15 @@ from data_prep.text.sequences import Features
 
 Records = dict[Split, Examples]
 
+_MANY_UNKNOWN = 0.15
+
+
+def _counting_unknown(slabs: Iterable[Features], unknown_id: int, counts: Counter[str]) -> Iterator[Features]:
+    for slab in slabs:
+        ids = slab["input_ids"][slab["input_mask"] > 0]
+        counts.update(tokens=ids.size, unknown_tokens=int(np.count_nonzero(ids == unknown_id)))
+        yield slab
+
 
 def write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | None = None) -> Examples:
     spec, path = problem.spec, run.path(f"{split.name}.tf_record")
@@ -33,6 +45,7 @@ def write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | Non
             counts: Counter[str] = Counter()
             about = {"fingerprint": fingerprint, "vocab_sha256": vocab.sha256, "counts": counts}
             features = teacher.features(counts) if teacher else problem.features(split, counts)
+            features = _counting_unknown(features, vocab.ids.get(vocab.specials.unknown, -1), counts)
             with progress(
                 f"Writing {os.path.basename(path)}", None, " slabs", bool(teacher), iterable=features
             ) as slabs:
@@ -42,6 +55,9 @@ def write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | Non
         note(f"{split.name}: {counted(manifest.num_records, 'record')} of up to {problem.length} tokens{cut}.")
         if counts["truncated"] > 0.25 * counts["sequences"] and split.role == "train":
             warn(f"Much of the text is never read. {problem.advice_on_truncation()}")
+        if counts["unknown_tokens"] > _MANY_UNKNOWN * counts["tokens"]:
+            share = counts["unknown_tokens"] / counts["tokens"]
+            warn(f"{split.name}: the vocabulary lacks {share:.0%} of the tokens. Choose a model for this language.")
     run.cluster.barrier()
     return Examples(run.open_records([path]), spec.config).prepared_by(problem.prepare)
 

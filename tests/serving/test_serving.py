@@ -195,7 +195,7 @@ def test_a_pre_trained_model_exports_as_fill_mask_embeddings_or_core_ops_only(cl
     top = tf.math.top_k(tf.nn.softmax(logits[0]), 5)
     assert two["tokens"] == np.array((TF1 / "vocab.txt").read_text().split())[top.indices].tolist()
     assert np.allclose(two["probabilities"], top.values, atol=1e-6) and none == {"tokens": [], "probabilities": []}
-    with pytest.raises(InputError, match="past the limit of 64 tokens"):
+    with pytest.raises(InputError, match="past the `max_seq_length` of 64 tokens"):
         filler.predict("the " * 70 + "[MASK]")
 
     states = np.array(EXPECTED["sequence_output"][2][:3])

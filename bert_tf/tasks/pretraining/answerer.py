@@ -25,7 +25,9 @@ def mask_pattern(vocab: Vocab) -> str:
 
 
 def mask_past_limit(vocab: Vocab, length: int) -> str:
-    return f"A {vocab.specials.mask} lies past the limit of {length} tokens. Shorten the text."
+    return (
+        f"A {vocab.specials.mask} lies past the `max_seq_length` of {length} tokens. Shorten the text, or raise that."
+    )
 
 
 class MaskAnswerer(Answerer):

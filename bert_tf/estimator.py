@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from bert_tf.api import fine_tune
 from bert_tf.arguments import Model
 from data_prep.datasets.user_data import class_key
-from data_prep.io.console import InputError
+from data_prep.io.console import InputError, warn
 from data_prep.io.sources import Record
 
 _NEED_HELD_OUT_ROWS = "calibrate", "min_precision", "keep_best", "learning_rates", "tune_thresholds"
@@ -27,7 +27,10 @@ def _names(classes: np.ndarray) -> list[str]:
     """The classes' own spellings, which a few-shot run learns from. Positions where the reader would merge two."""
     names = [str(each).strip() for each in classes.tolist()]
     are_distinct = all(names) and len(set(map(class_key, names))) == len(names)
-    return names if are_distinct else [str(at) for at in range(len(names))]
+    if are_distinct:
+        return names
+    warn(f"Some labels are blank, or differ only in case or spacing. Each stays a class: {classes.tolist()[:10]}.")
+    return [str(at) for at in range(len(names))]
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -85,7 +88,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             labels = [{"label": names[at]} for at in places]
         else:
             raise InputError(f"Unknown label type: y is {kind}, but a classifier needs classes.")
-        needs_held_out_rows = any(map(self.options.get, _NEED_HELD_OUT_ROWS)) or self.options.get("num_restarts", 1) > 1
+        restarts = self.options.get("num_restarts") or 1
+        needs_held_out_rows = any(map(self.options.get, _NEED_HELD_OUT_ROWS)) or restarts > 1
         defaults = {"verbose": False, "eval_fraction": None if needs_held_out_rows else 0}
         fixed = {"regression": False, "multi_label": self.has_several_, "label_column": list(labels[0])}
         train = [row | label for row, label in zip(rows, labels, strict=True)]

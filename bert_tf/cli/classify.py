@@ -9,6 +9,19 @@ from bert_tf.tasks.options import Actions
 from data_prep.datasets.glue import find_data_set
 from data_prep.io.console import InputError
 
+_ONLY_FOR_TABLES = (
+    "multi_label",
+    "label_separator",
+    "tune_thresholds",
+    "class_weight",
+    "skip_labels",
+    "where",
+    "long_texts",
+    "few_shot",
+    "calibrate",
+    "min_precision",
+)
+
 
 @command("output_dir")
 def main(actions: Actions, glue: GlueOptions, options: ClassificationOptions) -> None:
@@ -18,9 +31,7 @@ def main(actions: Actions, glue: GlueOptions, options: ClassificationOptions) ->
         raise InputError("Give --task_name with --data_dir, or your own --train_file, --eval_file or --predict_file.")
     if not glue.task_name:
         return finetuning.run("classification", actions, options)
-    for name in options.given(
-        "multi_label", "tune_thresholds", "class_weight", "skip_labels", "long_texts", "where", "label_separator"
-    ):
+    for name in options.given(*_ONLY_FOR_TABLES):
         raise InputError(f"--{name} is for your own table, not for --task_name.")
     finetuning.check_actions(actions, options)
     data_set = None if glue.task_name.lower() == "all" else find_data_set(glue.task_name)

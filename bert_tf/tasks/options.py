@@ -148,3 +148,8 @@ class Serving(ModelDetails):
     text_pair: bool | None = switch(None, "The classifier reads text and text_pair.")
     prompt_name: str | None = text(None, "Which of a sentence-transformers model's prompts goes before each text.")
     max_seq_length: int | None = count(None, "Tokens in one sequence.", low=8)
+
+    def check(self) -> None:
+        super().check()
+        if self.labels is not None and self.task not in (None, "classification"):
+            raise InputError(f"`labels` makes a classifier, which `task={self.task}` contradicts. Leave one out.")

@@ -28,6 +28,9 @@ def matching_rows(old: Sequence[str], new: Sequence[str], will_train: bool) -> l
         say = note if list(map(_key, old)) == list(map(str, range(len(old)))) and _are_numbers(new) else warn
         say(f"The model's labels ({some(list(old), 5)}) stand, in order, for {some(list(new), 5)}.")
         return list(range(len(new)))
+    counts_from_one = _are_numbers(new) and "0" not in map(_key, new) and not set(old) & set(new)
+    if will_train and counts_from_one and "LABEL_0" in old:  # LABEL_1 is the second class, and "1" is the first.
+        return [None] * len(new)
     places = {_key(label): at for at, label in enumerate(old)} | {label: at for at, label in enumerate(old)}
     rows = [places.get(label, places.get(_key(label))) for label in new]
     kept = [label for label, row in zip(new, rows, strict=True) if row is not None]

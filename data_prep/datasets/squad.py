@@ -166,8 +166,8 @@ def _questions(table: Table, for_training: bool, selection: Selection) -> list[Q
             if was_moved:
                 moved.append(question.id)
     if moved:
-        answers = counted(len(moved), "answer")
-        note(f"{source.name}: moved {answers} whose answer_start was a few characters off: {some(moved)}.")
+        some_answers = counted(len(moved), "answer")
+        note(f"{source.name}: moved {some_answers} whose answer_start was a few characters off: {some(moved)}.")
     return questions
 
 

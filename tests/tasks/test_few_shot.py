@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas
 import pytest
-from helpers import FIT, NEW_MODEL, TINY, alike, data, hub, model_bytes, scores, weights
+from helpers import FIT, NEW_MODEL, TINY, alike, data, hub, largest_difference, model_bytes, scores, weights
 from samples import ROWS
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
@@ -70,6 +70,11 @@ def test_labels_alone_classify_by_the_cosine(caplog):
     logits = 20 * embed(["exchange rate", "card arrival"]) @ embed(texts[0])
     assert alike(model.predict(texts[0])["probabilities"], (np.exp(logits) / np.exp(logits).sum()).tolist(), 1e-4)
     assert "no sentence encoder" not in caplog.text
+    for alike_labels in (["pests", "Pests"], ["ไฟฟ้า", "หนู"]):
+        with pytest.raises(bert_tf.InputError, match="as the same"):
+            bert_tf.load(hub(MINI_LM), labels=alike_labels)
+    with pytest.raises(bert_tf.InputError, match="contradicts"):
+        bert_tf.load(hub(MINI_LM), labels=labels, task="embedding")
     assert bert_tf.load(hub(TINY), labels={7: "money, in euros", 8: "a card"}).labels == ["7", "8"]
     assert "no sentence encoder" in caplog.text
 
@@ -84,6 +89,42 @@ def test_several_labels_are_tuned_where_that_pays_and_teach_a_student(monkeypatc
     assert [report.get("run") for report in model.history if report["step"] == 2][-2:] == ["fold-4", None]
     student = bert_tf.fine_tune(None, rows, multi_label=True, teacher=model, max_steps=1, **NEW_MODEL)
     assert student.labels == model.labels
+
+
+@pytest.mark.slow
+def test_the_folds_leave_no_trace_in_the_trainer_that_they_share(monkeypatch):
+    def tuned():
+        losses = iter([1.0] * 3 * 3 + [2.0, 1.0] * few_shot._TUNING_FOLDS)
+        monkeypatch.setattr(FrozenRows, "loss", lambda *_: next(losses))
+        return bert_tf.fine_tune(None, TABLE, few_shot=True, train_batch_size=4, max_steps=2, **NEW_MODEL).stored()
+
+    shared = tuned()
+    monkeypatch.setattr(few_shot._FewShot, "_trainer", property(few_shot._FewShot._trainer.func))
+    assert shared.spec.global_step == 2 and largest_difference(shared.tensors, tuned().tensors) == 0
+
+
+@pytest.mark.slow
+def test_copies_of_a_text_do_not_raise_the_cross_validated_score():
+    frame = banking("train", 6)
+    frame["label"] = np.random.default_rng(0).permutation(frame.label)  # Nothing can be learned.
+    repeated = pandas.concat([frame, frame.assign(text=frame.text.str.upper()), frame])
+    assert bert_tf.fine_tune(hub(MINI_LM), repeated, few_shot=True, max_steps=1).scores["eval_accuracy"] < 0.5
+
+
+@pytest.mark.slow
+def test_rows_that_a_model_has_learned_do_not_calibrate_it_in_silence(intents, cli, tmp_path, caplog):
+    (model, folder), rows = intents, banking("train", 8)
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    flags = {"init_checkpoint": folder, "eval_file": tmp_path / "rows.csv", "do_eval": True, "calibrate": True}
+    assert "it was trained on these rows" in cli("classify", **flags, output_dir=tmp_path / "run")
+    bert_tf.fine_tune(model, rows, max_steps=1, eval_fraction=0.4, min_precision=0.9)
+    assert "If it saw the rows that are held out" in caplog.text
+
+
+@pytest.mark.parametrize("flag", [{"few_shot": True}, {"calibrate": True}, {"min_precision": 0.9}])
+def test_glue_refuses_what_is_only_for_a_table(refused, tmp_path, flag):
+    flags = {"task_name": "SST-2", "data_dir": tmp_path, "output_dir": tmp_path, "do_train": True}
+    assert "for your own table" in refused("classify", **flags, **flag)
 
 
 def test_the_frozen_head_is_scikit_learns_regression_and_never_scores_its_own_rows():
@@ -136,6 +177,26 @@ def test_no_answer_is_sure_where_no_confidence_is_precise_enough():
     assert calibration.sure_threshold(np.array([0.9, 0.8, 0.7]), np.array([True, False, True]), 0.9) == 1
 
 
+@pytest.mark.parametrize("precision", [0.9, 0.95, 0.97, 0.99])
+def test_the_stated_count_of_rows_is_the_fewest_that_can_be_sure(precision):
+    def threshold(rows):
+        return calibration.sure_threshold(np.linspace(0.9, 0.6, rows), np.ones(rows, bool), precision)
+
+    fewest = calibration.fewest_rows(precision)
+    assert threshold(fewest) < 1 == threshold(fewest - 1)
+
+
+@pytest.mark.slow
+def test_text_that_the_model_cannot_read_gets_one_warning(caplog):
+    rows = [{"text": "ไฟฟ้า " * (at + 3), "label": "ab"[at % 2]} for at in range(8)]
+    model = bert_tf.fine_tune(hub(TINY), [*rows, {"text": "หนู", "label": "c"}], few_shot=True, max_steps=1)
+    assert caplog.text.count("the vocabulary lacks") == 1
+    model.predict("word " * 100)
+    assert "are cut" not in caplog.text
+    model.predict("word " * 200), model.predict("word " * 300)
+    assert caplog.text.count("Such texts are cut to that length. This model can read 512") == 1
+
+
 def test_calibrating_scales_only_the_classifier_and_few_rows_get_an_interval(cli, trained, tmp_path):
     folder = trained("classes")
     flags = {"init_checkpoint": folder, "eval_file": folder / "data.csv", "do_eval": True}
@@ -150,6 +211,7 @@ def test_calibrating_scales_only_the_classifier_and_few_rows_get_an_interval(cli
     before = model_bytes(tmp_path)
     cli("classify", **flags, output_dir=tmp_path, min_precision=0.8)
     assert model_bytes(tmp_path) == before
+    assert "will have no" in cli("classify", **flags, output_dir=tmp_path, calibrate=True)
 
 
 @pytest.mark.parametrize(
@@ -161,6 +223,8 @@ def test_calibrating_scales_only_the_classifier_and_few_rows_get_an_interval(cli
         ("LABEL_0 LABEL_1", "no yes", [0, 1]),
         ("LABEL_0 LABEL_1", "1 2", [0, 1]),
         ("NEGATIVE POSITIVE", "0 1", [0, 1]),
+        ("LABEL_0 LABEL_1", "1 2 3", [None, None, None]),
+        ("LABEL_0 LABEL_1", "0 1 2", [0, 1, None]),
         ("1 2 3", "2 3 4", [1, 2, None]),
         ("1 2 3", "2 3 other", [1, 2, None]),
         ("O B-LOC I-LOC", "O B-ART I-ART B-LOC I-LOC", [0, None, None, 1, 2]),

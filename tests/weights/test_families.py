@@ -294,6 +294,7 @@ def test_modernbert_pre_trains_from_scratch_on_long_records(cli, published, tmp_
     [
         ("modernbert", {"mlp_bias": True}),
         ("modernbert", {"rope_scaling": {"rope_type": "yarn"}}),
+        ("modernbert", {"local_rope_theta": None, "rope_parameters": None}),
         ("deberta-v2", {"conv_kernel_size": 3}),
         ("deberta-v2", {"share_att_key": False}),
     ],

@@ -1,5 +1,6 @@
 """Temperature scaling (Guo et al., 2017), and the confidence above which answers are right often enough."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +59,11 @@ def sure_threshold(confidence: np.ndarray, is_right: np.ndarray, min_precision: 
     enough = np.flatnonzero((precisions >= min_precision) & (following < ranked))
     # Halfway to the next row, so that rounding in another batch cannot move one across it.
     return float(ranked[enough[-1]] + following[enough[-1]]) / 2 if len(enough) else 1.0
+
+
+def fewest_rows(min_precision: float) -> int:
+    """The count of right answers that `sure_threshold` needs, if none is wrong."""
+    return math.ceil(round(min_precision / (1 - min_precision), 6))
 
 
 def fit(target: Categorical, true: np.ndarray, logits: np.ndarray, min_precision: float | None) -> Calibration:

@@ -11,12 +11,14 @@ from bert_tf.tasks.classification import calibration
 from bert_tf.tasks.classification.calibration import HeldOut
 from bert_tf.tasks.classification.metrics import interval
 from bert_tf.tasks.classification.settings import ClassifierSettings
-from bert_tf.tasks.classification.targets import Categorical
+from bert_tf.tasks.classification.targets import Categorical, SeveralLabels
 from bert_tf.tasks.classification.user_table import UserTable
 from bert_tf.tasks.problem import Evaluator
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores
 from bert_tf.training.train import Result
+from bert_tf.weights.folder import read_folder
+from bert_tf.weights.heads import SentenceClassifierHead
 from bert_tf.weights.stored import ModelSpec
 from bert_tf.weights.transfer import assign_tensors, tensors_of
 from data_prep.io.console import InputError, counted, note, warn
@@ -43,20 +45,35 @@ class ConfidentTable(UserTable):
             raise InputError("A model that pools windows (`long_texts=windows`) cannot be calibrated.")
         if (options.calibrates and settings.thresholds) or (options.tune_thresholds and settings.calibrated_on):
             raise InputError("Tuned thresholds and a calibration would undo each other. Train again with both or one.")
-        if options.few_shot and self.source.spec.head.labels and self.source.spec.global_step:
-            warn(
-                f"{self.source.origin} has been trained on labels. If it saw these rows, the cross-validated score and "
-                "`is_sure` are too confident. Start from the sentence encoder itself."
-            )
-        changes_answers = self.actions.do_train or options.calibrates
-        if (
-            changes_answers
-            and self.source.spec.settings(ClassifierSettings).sure_threshold
-            and not options.min_precision
-        ):
-            warn("The new model's answers will have no `is_sure`. To keep that, pass `min_precision` again.")
+        if options.calibrates:
+            self._check_rows_are_new()
+        if self.actions.do_train or options.calibrates:
+            self._warn_of_lost_threshold(self.source.spec)
         self._warn_of_few_updates()
         return spec
+
+    def _check_rows_are_new(self) -> None:
+        """A model is too sure of the rows that it has learned, so they cannot calibrate it."""
+        origin, source = self.source.origin, self.source.spec
+        if self.options.few_shot:
+            if source.head.labels and source.global_step:
+                warn(
+                    f"{origin} has been trained on labels. If it saw these rows, the cross-validated score and "
+                    "`is_sure` are too confident. Start from the sentence encoder itself."
+                )
+            return
+        is_same = source.settings(ClassifierSettings).calibrated_on == self.evals[0].digest
+        if is_same and isinstance(source.head, SentenceClassifierHead):
+            warn(f"If {origin} comes from `few_shot`, it was trained on these rows, and they make it too confident.")
+        if self.train and source.head.labels and self.actions.eval_file is None:
+            warn(
+                f"{origin} has been trained on labels. If it saw the rows that are held out, the scores and the "
+                "calibration are too confident. Pass new rows as `eval_file`."
+            )
+
+    def _warn_of_lost_threshold(self, before: ModelSpec) -> None:
+        if before.settings(ClassifierSettings).sure_threshold and not self.options.min_precision:
+            warn("The new model's answers will have no `is_sure`. To keep that, pass `min_precision` again.")
 
     def _warn_of_few_updates(self) -> None:
         options = self.options
@@ -68,16 +85,29 @@ class ConfidentTable(UserTable):
             updates = counted(steps, "update")
             warn(f"This run makes only {updates}, too few to learn from. With so few rows, use `few_shot`.")
 
+    def _untuned_target(self) -> Categorical:
+        """Thresholds that this run tunes on the evaluation's rows may not judge those rows."""
+        assert isinstance(self.target, Categorical)
+        if self.options.tune_thresholds and isinstance(self.target, SeveralLabels):
+            return dataclasses.replace(self.target, thresholds=None)
+        return self.target
+
     def _calibrate(self, run: Run, evaluator: Evaluator, true: np.ndarray, logits: np.ndarray) -> None:
         """The temperature goes into the classifier's weights, so every export and every other library has it."""
         assert isinstance(self.target, Categorical)
         target, min_precision = self.target, self.options.min_precision
-        self._outcomes = calibration.cross_fitted(target, true, logits, min_precision)
+        if run.finished:
+            self._warn_of_lost_threshold(read_folder(run.model_folder).spec)
+        self._outcomes = calibration.cross_fitted(self._untuned_target(), true, logits, min_precision)
         temperature, threshold = calibration.fit(target, true, logits, min_precision)
         note(f"Calibrated on {len(true):,} held-out rows: the temperature is {temperature:.3g}.")
         if threshold == 1:
             self._outcomes = self._outcomes._replace(is_sure=np.zeros(len(true), bool))
-            warn(f"No confidence gave {min_precision:.0%} right answers on {len(true):,} rows, so no answer is sure.")
+            assert min_precision
+            warn(
+                f"No answer is sure, since these {len(true):,} rows do not show a precision of {min_precision:g}. "
+                f"Even with no wrong answer, that takes {calibration.fewest_rows(min_precision):,} rows."
+            )
         elif threshold is not None:
             note(f"An answer is sure where its confidence is above {threshold:.3f}.")
         # A finished run that is called again has calibrated weights already.
@@ -122,7 +152,7 @@ class ConfidentTable(UserTable):
             scores |= self._interval(outputs["targets"], outputs["logits"])
             calibrated_on = self.settings.calibrated_on
             if calibrated_on not in (None, self.evals[0].digest) and isinstance(self.target, Categorical):
-                self._outcomes = calibration.outcomes(self.target, outputs["targets"], outputs["logits"])
+                self._outcomes = calibration.outcomes(self._untuned_target(), outputs["targets"], outputs["logits"])
             elif calibrated_on and not self._outcomes:
                 note("The model was calibrated on these very rows, so they cannot score its confidence.")
         return scores | (calibration.scores_of(self._outcomes) if self._outcomes else {})

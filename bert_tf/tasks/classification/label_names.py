@@ -17,6 +17,7 @@ from data_prep.io.console import InputError, warn
 from data_prep.io.text_files import read_json_object
 
 _SCALE = 20.0  # Of cosines, as in sentence-transformers' training.
+_SAME_COSINE = 1 - 1e-6
 _RECOMMENDED = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -59,8 +60,11 @@ def _descriptions(labels: Any) -> dict[str, str]:
         raise InputError("`labels` must be a list of names, or a dict with a description for each.")
     names = list(labels)
     texts = list(labels.values()) if isinstance(labels, Mapping) else names
-    if not all(isinstance(text, str) and _has_words(text) for text in texts):
-        raise InputError("Each of the `labels` needs words: a name, or in a dict, a description.")
+    for text in texts:
+        if not (isinstance(text, str) and _has_words(text)):
+            raise InputError(
+                f"Each of the `labels` needs words, as its name or as one description. {text!r} is not that."
+            )
     if len(set(map(str, names))) != len(names) or len(names) < 2:
         raise InputError("`labels` needs two or more names, all different.")
     return dict(zip(map(str, names), texts if isinstance(labels, Mapping) else map(as_text, names), strict=True))
@@ -72,6 +76,12 @@ def zero_shot(source: StoredModel, labels: Any, embed: Callable[[StoredModel, li
     if source.spec.head.labels:
         warn(f"`labels` replaces the trained classifier of {source.origin}, which is not used.")
     vectors = embed(dataclasses.replace(source, spec=spec), list(descriptions.values()))
+    names = list(descriptions)
+    for first, second in np.argwhere(np.triu(vectors @ vectors.T > _SAME_COSINE, 1)):
+        raise InputError(
+            f"{source.origin} reads the labels {names[first]!r} and {names[second]!r} as the same. "
+            "Describe them in other words, or choose a model for their language."
+        )
     weights = {f"{CLASSIFIER}weight": _SCALE * vectors, f"{CLASSIFIER}bias": np.zeros(len(vectors), np.float32)}
     spec = dataclasses.replace(spec, head=classifier_on(spec.head_as(SentenceHead), tuple(descriptions)))
     return dataclasses.replace(source, spec=spec, tensors=source.tensors | weights)

@@ -27,6 +27,8 @@ def _bases(values: dict[str, Any]) -> dict[str, float]:
     for kind, name in _BASES.items():
         stated = (values.get("rope_parameters") or {}).get(kind) or {}
         require_usual(stated | (values.get("rope_scaling") or {}), {"rope_type": "default", "type": "default"})
+        if name in values and values[name] is None and not stated:
+            raise InputError(f"{name} is null, which versions of `transformers` read differently. Give it a number.")
         bases[name] = float(stated.get("rope_theta") or values.get(name) or bases[name])
     return bases
 

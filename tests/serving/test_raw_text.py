@@ -111,8 +111,11 @@ allowed = [plain(each) for each in tomllib.load(open(sys.argv[1], "rb"))["projec
 for name in allowed:
     needed = [plain(each) for each in metadata.requires(name) or () if "extra ==" not in each]
     allowed += [each for each in needed if each not in allowed and list(metadata.distributions(name=each))]
-owners = metadata.packages_distributions()
-used = {plain(owners[top][0]) for name in set(sys.modules) - before if (top := name.partition(".")[0]) in owners}
+# By file, since several distributions can share a namespace such as `backports`.
+imported = {getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - before}
+owners = {str(file.locate()): each.name for each in metadata.distributions() for file in each.files or ()}
+used = {plain(owners[file]) for file in imported if file in owners}
+assert "onnxruntime" in used
 print(sorted(used - {*allowed, "bert-tf"}))
 """
     rows = write(tmp_path / "in.csv", "text\nthe keeper walks\n")

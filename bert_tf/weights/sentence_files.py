@@ -43,7 +43,7 @@ _KNOWN = {
         "word_embedding_dimension",
         "embedding_dimension",
     ),
-    "Dense": ("in_features", "out_features", "bias", "activation_function", *_WIRING),
+    "Dense": ("in_features", "out_features", "bias", "activation_function", "use_residual", *_WIRING),
     "LayerNorm": ("dimension",),
     "Normalize": _WIRING,
 }
@@ -64,6 +64,10 @@ def sentence_settings(folder: str) -> tuple[dict[str, Any], dict[str, dict[str, 
         warn_of_unknown(content, _KNOWN[name], os.path.join(place, name))
         settings |= content
         kept[name] = unused_settings(content, set(_KNOWN[name]) - {"similarity_fn_name"})
+    for index, module in enumerate(listed_modules(folder)[1:], 1):
+        if (kind := _kind(module)) in _KNOWN:
+            content = optional_json(folder, module["path"], "config.json")
+            kept[f"{index}_{kind}"] = unused_settings(content, _KNOWN[kind])
     if setfit_files := {"model_head.pkl", "config_setfit.json"} & set(files.names_in(folder)):
         warn(
             f"{folder} has {min(setfit_files)}, so it is a SetFit classifier. Its head, model_head.pkl, is a pickle, "
@@ -92,6 +96,10 @@ def listed_modules(folder: str) -> list[dict[str, Any]]:
     return parse_json(files.read_bytes(path), path) if files.is_file(path) else []
 
 
+def _kind(module: dict[str, Any]) -> str:
+    return module["type"].rpartition(".")[2]
+
+
 def _layer(kind: str, settings: dict[str, Any], place: str) -> tuple[tuple[int, str], np.ndarray, np.ndarray]:
     """A Dense or LayerNorm module: its entry among a head's `projections`, its weight and its bias."""
     found = read_tensors(os.path.join(place, "model.safetensors"))
@@ -99,6 +107,19 @@ def _layer(kind: str, settings: dict[str, Any], place: str) -> tuple[tuple[int, 
         return (settings["dimension"], LAYER_NORM), found["norm.weight"], found["norm.bias"]
     width, activation = settings["out_features"], activation_named(settings.get("activation_function", "Tanh"), place)
     return (width, activation), found["linear.weight"], found.get("linear.bias", np.zeros(width, np.float32))
+
+
+def _unsupported(kind: str, settings: dict[str, Any], is_first: bool, is_classifier: bool) -> str | None:
+    """Names a module that we cannot run. Ours pool the tokens first, and then each maps the one pooled vector."""
+    if kind == "Pooling":
+        return None if is_first else "a second Pooling module"
+    if is_first:
+        return f"its {kind} module before any Pooling"
+    if settings.get("use_residual"):
+        return f"its {kind} module with use_residual"
+    ours = {None, "sentence_embedding", "scores" if is_classifier else None}
+    others = [settings[key] for key in _WIRING if settings.get(key) not in ours]
+    return f"its {kind} module on {others[0]}" if others else None
 
 
 def read_modules(folder: str, ends_in_classifier: bool = False) -> tuple[SentenceHead, Arrays] | None:
@@ -109,11 +130,13 @@ def read_modules(folder: str, ends_in_classifier: bool = False) -> tuple[Sentenc
     head = SentenceHead()
     tensors: Arrays = {}
     for module in modules:
-        kind, place = module["type"].rpartition(".")[2], os.path.join(folder, module["path"])
+        kind, place = _kind(module), os.path.join(folder, module["path"])
         is_classifier = ends_in_classifier and kind == "Dense" and module is modules[-1]
         if kind not in _KNOWN or (head.normalize and not is_classifier):
             return SentenceHead(pooling=f"its {kind} module"), {}  # It can still be trained, or pooled otherwise.
         settings = optional_json(place, "config.json")
+        if unsupported := _unsupported(kind, settings, module is modules[0], is_classifier):
+            return SentenceHead(pooling=unsupported), {}
         warn_of_unknown(settings, _KNOWN[kind], place)
         if kind == "Pooling":
             if not settings:
@@ -166,7 +189,7 @@ def write_modules(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
     for index, (kind, settings, weights) in enumerate(parts, 1):
         path = f"{index}_{kind}"
         modules.append({"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"})
-        atomic.write_json(os.path.join(folder, path, "config.json"), settings)
+        atomic.write_json(os.path.join(folder, path, "config.json"), spec.kept.get(path, {}) | settings)
         if weights:
             write_tensors(os.path.join(folder, path, "model.safetensors"), weights)
     atomic.write_json(os.path.join(folder, MODULES), modules)

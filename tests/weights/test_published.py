@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,6 +84,37 @@ def test_cut_vectors_a_layer_norm_and_unused_settings_are_followed_and_kept(enco
     again = SentenceTransformer(saved(folder, tmp_path), device="cpu")
     assert np.allclose(again.encode(TEXTS), theirs.encode(TEXTS), atol=1e-5) and again.encode(TEXTS).shape == (2, 6)
     assert again.similarity_fn_name == "dot" and again[0].auto_model.config.trained_on == "reviews"
+
+
+def test_a_modules_unused_setting_is_warned_of_and_kept(encoder, tmp_path, caplog):
+    _, folder = encoder(modules.Dense(16, 8))
+    for module in ("1_Pooling", "2_Dense"):
+        path = folder / module / "config.json"
+        write(path, json.dumps(json.loads(path.read_text()) | {"trained_on": module}))
+    again = Path(saved(folder, tmp_path))
+    for module in ("1_Pooling", "2_Dense"):
+        assert f"{module} sets trained_on" in caplog.text
+        assert json.loads((again / module / "config.json").read_text())["trained_on"] == module
+
+
+@pytest.mark.parametrize(
+    ("chain", "cause"),
+    [
+        ([modules.Dense(16, 16, module_input_name="token_embeddings"), modules.Pooling(16)], "Dense module before"),
+        ([modules.Normalize(module_input_name="token_embeddings")], "Normalize module before"),
+        ([modules.Pooling(16), modules.Normalize(module_input_name="token_embeddings")], "on token_embeddings"),
+        ([modules.Pooling(16), modules.Dense(16, 8, module_output_name="aside")], "on aside"),
+        ([modules.Pooling(16), modules.Dense(16, 8, use_residual=True)], "use_residual"),
+        ([modules.Pooling(16), modules.Dense(16, 8), modules.Pooling(16)], "second Pooling"),
+    ],
+)
+def test_a_module_that_does_not_simply_map_the_pooled_vector_is_refused(chain, cause, tmp_path):
+    small(tmp_path / "bare")
+    model = SentenceTransformer(modules=[modules.Transformer(str(tmp_path / "bare")), *chain], device="cpu")
+    model.save(str(tmp_path / "source"), create_model_card=False)
+    with pytest.raises(bert_tf.InputError, match=cause):
+        bert_tf.load(tmp_path / "source").embed(TEXTS)
+    assert bert_tf.load(tmp_path / "source", pooling="cls").embed(TEXTS).shape == (2, 16)
 
 
 def test_a_pickled_head_is_named_and_never_opened(encoder, caplog, monkeypatch):

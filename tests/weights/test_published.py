@@ -108,13 +108,14 @@ def test_a_modules_unused_setting_is_warned_of_and_kept(encoder, tmp_path, caplo
         ([modules.Pooling(16), modules.Dense(16, 8), modules.Pooling(16)], "second Pooling"),
     ],
 )
-def test_a_module_that_does_not_simply_map_the_pooled_vector_is_refused(chain, cause, tmp_path):
+def test_a_module_that_does_not_simply_map_the_pooled_vector_is_refused(chain, cause, tmp_path, cli):
     small(tmp_path / "bare")
     model = SentenceTransformer(modules=[modules.Transformer(str(tmp_path / "bare")), *chain], device="cpu")
     model.save(str(tmp_path / "source"), create_model_card=False)
     with pytest.raises(bert_tf.InputError, match=cause):
         bert_tf.load(tmp_path / "source").embed(TEXTS)
     assert bert_tf.load(tmp_path / "source", pooling="cls").embed(TEXTS).shape == (2, 16)
+    assert "only its encoder is saved" in cli("convert", model=tmp_path / "source", output_dir=tmp_path / "copy")
 
 
 def test_a_pickled_head_is_named_and_never_opened(encoder, caplog, monkeypatch):

@@ -105,8 +105,11 @@ def _by_column(by_offset: Tensor) -> Tensor:
     Read with rows that are one shorter, each row moves one place further than the last. That is faster than a gather.
     """
     batch, heads, width, _ = ops.shape(by_offset)
-    flat = ops.reshape(by_offset, [batch, heads, -1])[:, :, width - 1 : 2 * width * width - 1]
-    return ops.reshape(flat, [batch, heads, width, -1])[..., :width]
+    # Not Python's slices, whose gradient is several times as slow in TensorFlow.
+    grids, rows, shorter = batch * heads, batch * heads * width, 2 * width - 1
+    flat = ops.slice(ops.reshape(by_offset, [grids, -1]), [0, width - 1], [grids, width * shorter])
+    by_column = ops.slice(ops.reshape(flat, [rows, shorter]), [0, 0], [rows, width])
+    return ops.reshape(by_column, [batch, heads, width, width])
 
 
 def _at(by_offset: Tensor, rows: Tensor, offsets: Tensor) -> Tensor:

@@ -114,7 +114,7 @@ def write_settings_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
     if isinstance(spec.head, SentenceHead) and spec.head.has_known_pooling:
         sentence_files.write_modules(folder, spec, tensors)
     elif isinstance(spec.head, SentenceHead):
-        warn(f"The model pools by {spec.head.pooling}, which bert-tf lacks. So only its encoder is saved.")
+        warn(f"The model's vectors need {spec.head.pooling}, which bert-tf lacks. So only its encoder is saved.")
     write_tokenizer_files(folder, spec)
     write_config(folder, spec)
 

@@ -32,6 +32,7 @@ ACTIVATIONS = {
     "gelu": "torch.nn.modules.activation.GELU",
     "sigmoid": "torch.nn.modules.activation.Sigmoid",
 }
+_VECTOR = "sentence_embedding"
 _WIRING = ("module_input_name", "module_output_name")
 _KNOWN = {
     TRANSFORMER: ("max_seq_length", "do_lower_case", "transformer_task", "modality_config", *_WIRING),
@@ -109,17 +110,27 @@ def _layer(kind: str, settings: dict[str, Any], place: str) -> tuple[tuple[int, 
     return (width, activation), found["linear.weight"], found.get("linear.bias", np.zeros(width, np.float32))
 
 
-def _unsupported(kind: str, settings: dict[str, Any], is_first: bool, is_classifier: bool) -> str | None:
-    """Names a module that we cannot run. Ours pool the tokens first, and then each maps the one pooled vector."""
-    if kind == "Pooling":
-        return None if is_first else "a second Pooling module"
-    if is_first:
-        return f"its {kind} module before any Pooling"
-    if settings.get("use_residual"):
-        return f"its {kind} module with use_residual"
-    ours = {None, "sentence_embedding", "scores" if is_classifier else None}
-    others = [settings[key] for key in _WIRING if settings.get(key) not in ours]
-    return f"its {kind} module on {others[0]}" if others else None
+def _unsupported(chain: list[tuple[str, dict[str, Any]]], ends_in_classifier: bool) -> str | None:
+    """Names a module that we cannot run. Ours pool the tokens first, and then each maps the result of the last."""
+    result, is_mapped = None, False  # The name under which the chain's vector lies so far.
+    for kind, settings in chain:
+        if kind not in _KNOWN:
+            return f"its {kind} module"
+        if kind == "Pooling":
+            if is_mapped:
+                return "a second Pooling module"
+            result = _VECTOR
+            continue
+        source = settings.get("module_input_name") or _VECTOR
+        if result is None:
+            return f"its {kind} module before any Pooling"
+        if source != result:
+            return f"its {kind} module on {source}"
+        if settings.get("use_residual"):
+            return f"its {kind} module with use_residual"
+        result, is_mapped = settings.get("module_output_name") or source, True
+    is_answer = result == _VECTOR or (ends_in_classifier and result == "scores")
+    return None if is_answer else f"a last module that writes to {result}"
 
 
 def read_modules(folder: str, ends_in_classifier: bool = False) -> tuple[SentenceHead, Arrays] | None:
@@ -127,16 +138,16 @@ def read_modules(folder: str, ends_in_classifier: bool = False) -> tuple[Sentenc
     modules = listed_modules(folder)[1:]
     if not modules:
         return None
+    chain = [(_kind(module), optional_json(folder, module["path"], "config.json")) for module in modules]
+    if unsupported := _unsupported(chain, ends_in_classifier):
+        return SentenceHead(pooling=unsupported), {}  # It can still be trained, or pooled otherwise.
     head = SentenceHead()
     tensors: Arrays = {}
-    for module in modules:
-        kind, place = _kind(module), os.path.join(folder, module["path"])
+    for module, (kind, settings) in zip(modules, chain, strict=True):
+        place = os.path.join(folder, module["path"])
         is_classifier = ends_in_classifier and kind == "Dense" and module is modules[-1]
-        if kind not in _KNOWN or (head.normalize and not is_classifier):
-            return SentenceHead(pooling=f"its {kind} module"), {}  # It can still be trained, or pooled otherwise.
-        settings = optional_json(place, "config.json")
-        if unsupported := _unsupported(kind, settings, module is modules[0], is_classifier):
-            return SentenceHead(pooling=unsupported), {}
+        if head.normalize and not is_classifier:
+            return SentenceHead(pooling=f"its {kind} module after Normalize"), {}
         warn_of_unknown(settings, _KNOWN[kind], place)
         if kind == "Pooling":
             if not settings:

@@ -86,6 +86,12 @@ def test_cut_vectors_a_layer_norm_and_unused_settings_are_followed_and_kept(enco
     assert again.similarity_fn_name == "dot" and again[0].auto_model.config.trained_on == "reviews"
 
 
+def test_modules_may_pass_the_vector_on_under_any_name(encoder):
+    back = modules.Dense(8, 4, module_input_name="hidden", module_output_name="sentence_embedding")
+    theirs, folder = encoder(modules.Pooling(16, "cls"), modules.Dense(16, 8, module_output_name="hidden"), back)
+    assert np.allclose(bert_tf.load(folder).embed(TEXTS), theirs.encode(TEXTS), atol=1e-5)
+
+
 def test_a_modules_unused_setting_is_warned_of_and_kept(encoder, tmp_path, caplog):
     _, folder = encoder(modules.Dense(16, 8))
     for module in ("1_Pooling", "2_Dense"):
@@ -103,7 +109,7 @@ def test_a_modules_unused_setting_is_warned_of_and_kept(encoder, tmp_path, caplo
         ([modules.Dense(16, 16, module_input_name="token_embeddings"), modules.Pooling(16)], "Dense module before"),
         ([modules.Normalize(module_input_name="token_embeddings")], "Normalize module before"),
         ([modules.Pooling(16), modules.Normalize(module_input_name="token_embeddings")], "on token_embeddings"),
-        ([modules.Pooling(16), modules.Dense(16, 8, module_output_name="aside")], "on aside"),
+        ([modules.Pooling(16), modules.Dense(16, 8, module_output_name="aside")], "writes to aside"),
         ([modules.Pooling(16), modules.Dense(16, 8, use_residual=True)], "use_residual"),
         ([modules.Pooling(16), modules.Dense(16, 8), modules.Pooling(16)], "second Pooling"),
     ],

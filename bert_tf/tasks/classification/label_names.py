@@ -48,7 +48,7 @@ def sentence_spec(source: StoredModel) -> ModelSpec:
         warn(f"{source.origin} is no sentence encoder. One such as {_RECOMMENDED} does far better with few examples.")
         head = SentenceHead(pooling="mean")
     if not head.has_known_pooling:
-        raise InputError(f"{source.origin} pools by {head.pooling}, which bert-tf lacks.")
+        raise InputError(f"The vectors of {source.origin} need {head.pooling}, which bert-tf lacks.")
     spec = dataclasses.replace(spec, head=dataclasses.replace(head, normalize=True, truncate_dim=0), task_settings={})
     return with_prompt_tokens(spec.with_text(text_pair=False))
 

@@ -21,7 +21,10 @@ class VectorAnswerer(Answerer):
         if head.truncate_dim and options.given("normalize").get("normalize"):
             warn(f"Vectors are cut to {head.truncate_dim} numbers after `normalize`, so their length is below 1.")
         if not head.has_known_pooling:
-            raise InputError(f"The model pools by {head.pooling}, which bert-tf lacks. Pass `pooling=cls` or mean.")
+            raise InputError(
+                f"The model's answers need {head.pooling}, which bert-tf lacks. "
+                "For the plain vectors of its encoder, pass `pooling=cls` or mean."
+            )
         return with_prompt_tokens(dataclasses.replace(spec, head=head))
 
 

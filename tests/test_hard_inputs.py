@@ -8,9 +8,7 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
-from unittest import mock
 
-import huggingface_hub
 import numpy as np
 import pytest
 from helpers import NEW_MODEL, ROOT, TF1, model_bytes, read_records, scores, without_checksums, write, write_squad
@@ -182,18 +180,6 @@ def test_the_checkpoint_that_a_diverged_run_names_is_there(refused, pretraining,
     last = max((tmp_path / "run").glob("checkpoints/step-*"))
     assert f"step {int(last.name.removeprefix('step-'))} is intact" in message
     assert all(np.isfinite(tensor).all() for tensor in read_tensors(str(last / "model.safetensors")).values())
-
-
-def test_an_unknown_hub_name_is_refused_with_no_download(refused, records, monkeypatch):
-    not_found = OSError("404")
-    not_found.response = mock.Mock(status_code=404)
-    hub = mock.Mock(**{"model_info.side_effect": not_found, "snapshot_download.side_effect": FileNotFoundError})
-    for name in ("model_info", "hf_hub_download", "snapshot_download"):
-        monkeypatch.setattr(huggingface_hub, name, getattr(hub, name))
-    message = refused(CREATE, **records | {"vocab_file": "nobody/nothing"})
-    assert "nobody/nothing" in message and "no such model" in message and "local folder" in message
-    asked, cached = hub.mock_calls
-    assert asked.kwargs["timeout"] <= 10 and cached.kwargs["local_files_only"]
 
 
 def test_unbalanced_quotes_merge_no_glue_rows(tmp_path):

@@ -11,29 +11,26 @@ import huggingface_hub
 import huggingface_hub.errors
 import huggingface_hub.utils
 
-from bert_tf.weights.folder import CONFIG, read_config
+from bert_tf.weights.folder import CONFIG, WEIGHTS, read_config
+from bert_tf.weights.sentence_files import GENERAL, MODULES, TRANSFORMER, listed_modules
 from data_prep.io.console import InputError, note, warn
+from data_prep.io.text_files import read_json_object
 
-_SETTINGS = [
-    "config.json",
-    "tokenizer*.json",
+_BESIDE_THE_CONFIG = (
+    "tokenizer.json",
+    "tokenizer_config.json",
     "vocab.txt",
     "vocab.json",
     "merges.txt",
     "spm.model",
-    "config_setfit.json",
-    "0_*/*.json",
-    "0_*/*.txt",
     "added_tokens.json",
     "special_tokens_map.json",
-    "config_sentence_transformers.json",
-    "modules.json",
-    "sentence_bert_config.json",
-    "*/config.json",
-]
+    TRANSFORMER,
+)
+_SHARDS = f"{WEIGHTS}.index.json"
+_FIRST = CONFIG, MODULES  # Every model has one of these at its top.
 _COMPLETE = ".bert-tf-complete"  # Lies in a cached folder once we have fetched all that we read.
 _CONVERTED = ".bert-tf-converted"  # Lies in that of a model with pickled weights, and names its conversion's commit.
-_WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors.index.json", "[0-9]*_*/model.safetensors"]
 
 
 def looks_like_hub_name(name: str) -> bool:
@@ -59,38 +56,93 @@ def _converted(repository: str, head: str) -> str:
     )
 
 
+class _Snapshot:
+    """One commit's files, each asked for by its name, since a mirror may serve no listing of them.
+
+    Where the files are `listed`, that saves asking for absent ones.
+    """
+
+    def __init__(self, repository: str, revision: str | None, listed: set[str]) -> None:
+        self.repository, self.revision, self.listed = repository, revision, listed
+        self.folder = ""
+
+    def get(self, *parts: str) -> str | None:
+        """The file's local path, or None if the model has no such file."""
+        name = "/".join(part for part in parts if part.strip("./"))
+        if self.listed and name not in self.listed:
+            return None
+        try:
+            path = huggingface_hub.hf_hub_download(self.repository, name, revision=self.revision)
+        except huggingface_hub.errors.RemoteEntryNotFoundError:
+            return None
+        self.folder = str(Path(path).parents[name.count("/")])
+        self.revision = os.path.basename(self.folder)  # The branch may move while we download.
+        return path
+
+    def get_settings(self) -> list[str]:
+        """Returns the folder of each module within the snapshot, the encoder's first."""
+        modules = [module["path"] for module in listed_modules(self.folder)] if self.get(MODULES) else [""]
+        if not (config := self.get(modules[0], CONFIG)):
+            raise InputError(f"{self.repository} has no {CONFIG} on the hub. Choose a model that `transformers` opens.")
+        read_config(config, quiet=True)  # Refuses other models before their weights.
+        for name in _BESIDE_THE_CONFIG:
+            self.get(modules[0], name)
+        for name in (GENERAL, "config_setfit.json"):
+            self.get(name)
+        for module in modules[1:]:
+            self.get(module, CONFIG)
+        return modules
+
+    def get_weights(self, module: str) -> None:
+        if not self.get(module, WEIGHTS) and (index := self.get(module, _SHARDS)):
+            for shard in sorted(set(read_json_object(index)["weight_map"].values())):
+                self.get(module, shard)
+
+
 def _download(repository: str, revision: str | None, with_weights: bool, info: Any) -> str:
-    listed = {file.rfilename for file in info.siblings or ()}
-    config = next((name for name in listed if re.fullmatch(rf"0_\w+/{CONFIG}", name)), CONFIG)
-    config_path = huggingface_hub.hf_hub_download(repository, config, revision=revision)
-    read_config(config_path, quiet=True)  # Refuses other models before their weights.
-    converts = with_weights and revision is None and "pytorch_model.bin" in listed and not listed & set(_WEIGHTS)
-    folder = huggingface_hub.snapshot_download(
-        repository,
-        revision=_converted(repository, info.sha) if converts else revision,
-        allow_patterns=_SETTINGS + _WEIGHTS if with_weights else _SETTINGS,
-    )
+    listed = {file.rfilename for file in info.siblings or ()} if info else set()
+    snapshot = _Snapshot(repository, revision, listed)
+    modules = snapshot.get_settings()
+    main_folder = snapshot.folder
+    converts = with_weights and revision is None and "pytorch_model.bin" in listed and not listed & {WEIGHTS, _SHARDS}
+    if converts:
+        snapshot = _Snapshot(repository, _converted(repository, info.sha), listed=set())
+        snapshot.get_settings()
+    if with_weights:
+        for module in modules:
+            snapshot.get_weights(module)
     with contextlib.suppress(OSError):
-        Path(folder, _COMPLETE).touch()
+        Path(snapshot.folder, _COMPLETE).touch()
         if converts:
-            Path(config_path).with_name(_CONVERTED).write_text(os.path.basename(folder))
-    return folder
+            Path(main_folder, _CONVERTED).write_text(os.path.basename(snapshot.folder))
+    return snapshot.folder
+
+
+def _info(repository: str, revision: str | None) -> Any:
+    """None from a mirror that serves only files. It fails soon, where a download would retry for long."""
+    try:
+        return huggingface_hub.model_info(repository, revision=revision, timeout=10)
+    except huggingface_hub.errors.HfHubHTTPError:
+        address = huggingface_hub.hf_hub_url(repository, CONFIG, revision=revision)
+        huggingface_hub.get_hf_file_metadata(address, timeout=10)
+        return None
 
 
 def _cached(name: str, with_weights: bool) -> str | None:
     repository, _, revision = name.partition("@")
     try:
-        folder = huggingface_hub.snapshot_download(
-            repository, revision=revision or None, allow_patterns=CONFIG, local_files_only=True
-        )
+        paths = [huggingface_hub.try_to_load_from_cache(repository, file, revision=revision or None) for file in _FIRST]
     except (OSError, ValueError):
+        return None
+    folder = next((os.path.dirname(path) for path in paths if isinstance(path, str)), None)
+    if folder is None:
         return None
     if (conversion := Path(folder, _CONVERTED)).is_file():
         folder = str(Path(folder).with_name(conversion.read_text()))
     if with_weights and not any(Path(folder).rglob("*.safetensors")):
         return None
     note(f"The hub is not available. Using the cached copy of {name}.")
-    if not {_COMPLETE, "modules.json"} & set(os.listdir(folder)):
+    if not {_COMPLETE, MODULES} & set(os.listdir(folder)):
         warn(f"The cached {name} may lack files, such as modules.json with its pooling. Load it once online.")
     return folder
 
@@ -101,8 +153,6 @@ def _explained(name: str, error: Exception, is_on_the_hub: bool) -> InputError:
         return InputError(
             f"{name} is gated. Accept its terms on the hub, and then set HF_TOKEN or run `hf auth login`."
         )
-    if is_on_the_hub and status == 404:
-        return InputError(f"{name} is on the hub, but has no {CONFIG}. Choose a model that `transformers` opens.")
     if is_on_the_hub:
         cause = getattr(error, "strerror", None) or (f"status {status}" if status else type(error).__name__)
         return InputError(f"{name} is on the hub, but its download failed ({cause}). Try again.")
@@ -122,17 +172,17 @@ def fetch(name: str, with_weights: bool = True) -> str:
     """The local folder of NAME or NAME@REVISION. The hub is asked first, since a cache may hold only some files."""
     repository, _, revision = name.partition("@")
     hides_bars = not (sys.stderr.isatty() or huggingface_hub.utils.are_progress_bars_disabled())
-    info = None
+    is_on_the_hub = False
     try:
         if hides_bars:
             huggingface_hub.utils.disable_progress_bars()
-        # This fails soon, where a download would retry for long.
-        info = huggingface_hub.model_info(repository, revision=revision or None, timeout=10)
+        info = _info(repository, revision or None)
+        is_on_the_hub = True
         return _download(repository, revision or None, with_weights, info)
     except InputError:
         raise
     except Exception as error:  # The client has many error types, and lets its HTTP library's through too.
-        failure = _explained(name, error, is_on_the_hub=info is not None)
+        failure = _explained(name, error, is_on_the_hub)
     finally:
         if hides_bars:
             huggingface_hub.utils.enable_progress_bars()

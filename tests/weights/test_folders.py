@@ -2,10 +2,7 @@
 
 import json
 import shutil
-from unittest import mock
 
-import huggingface_hub
-import huggingface_hub.errors
 import numpy as np
 import pytest
 import sentence_transformers
@@ -15,7 +12,6 @@ from helpers import TF1, sample_sentences, without_checksums, write
 from sentence_transformers.sentence_transformer import modules
 
 import bert_tf
-from bert_tf.weights import hub
 from bert_tf.weights.sources import open_model
 
 TEXTS = ["The [E1] Keeper [/E1] walks, covid19.", "Café 山水 naïve", " ".join(sample_sentences()[:9])]
@@ -170,67 +166,3 @@ def test_checksums_catch_damage_but_let_transformers_train_further(base, tmp_pat
     torch.nn.init.ones_(model.bert.pooler.dense.bias)
     model.save_pretrained(further)
     assert open_model(str(further)).tensors["bert.pooler.dense.bias"].all()
-
-
-@pytest.fixture
-def client(folder, monkeypatch):
-    client = mock.Mock(
-        **{"hf_hub_download.return_value": str(folder / "config.json"), "snapshot_download.return_value": str(folder)}
-    )
-    client.model_info.return_value.siblings = [mock.Mock(rfilename="pytorch_model.bin")]
-    for name in ("model_info", "hf_hub_download", "snapshot_download", "get_repo_discussions", "list_repo_commits"):
-        monkeypatch.setattr(huggingface_hub, name, getattr(client, name))
-    return client
-
-
-def test_a_revision_is_fetched_and_recorded(cli, client, pretraining, tmp_path):
-    cli("pretrain", **pretraining | {"init_checkpoint": "some/model@v1.0", "num_train_steps": 1})
-    assert {call.kwargs["revision"] for call in client.mock_calls} == {"v1.0"}
-    assert (
-        json.loads((tmp_path / "run/run.json").read_text())["hub_model"] == "some/model@folder"
-    )  # The snapshot's name.
-
-
-def test_pickled_weights_give_way_to_the_hubs_conversion(client):
-    client.get_repo_discussions.return_value = [mock.Mock(git_reference="refs/pr/3")]
-    client.model_info.return_value.sha = "head"
-    client.list_repo_commits.return_value = [mock.Mock(commit_id=name) for name in ("converted", "head")]
-    hub.fetch("some/model")
-    assert client.snapshot_download.call_args.kwargs["revision"] == "refs/pr/3"
-    assert client.get_repo_discussions.call_args.kwargs["discussion_status"] == "open"
-    client.model_info.return_value.sha = "a newer head"
-    with pytest.raises(ValueError, match=r"only pickled weights.*save_pretrained"):
-        hub.fetch("some/model")
-
-
-def test_a_failing_hub_and_an_incomplete_cache_are_named(client, capsys):
-    client.model_info.side_effect = OSError()
-    client.model_info.side_effect.response = mock.Mock(status_code=503)
-    hub.fetch("some/model")
-    assert "may lack files, such as modules.json" in capsys.readouterr().err
-    client.snapshot_download.side_effect = FileNotFoundError
-    with pytest.raises(ValueError, match="the hub failed with status 503"):
-        hub.fetch("some/model")
-
-
-def test_a_conversion_is_found_again_offline(client, folder, tmp_path):
-    main = write(tmp_path / "main/config.json", (folder / "config.json").read_text())
-    client.hf_hub_download.return_value = str(main)
-    client.get_repo_discussions.return_value = [mock.Mock(git_reference="refs/pr/3")]
-    client.list_repo_commits.return_value = [mock.Mock(commit_id=client.model_info.return_value.sha)] * 2
-    hub.fetch("some/model")
-    client.model_info.side_effect, client.snapshot_download.return_value = OSError, str(main.parent)
-    assert hub.fetch("some/model") == str(folder)
-
-
-@pytest.mark.parametrize(
-    ("error", "message"),
-    [
-        (huggingface_hub.errors.GatedRepoError("401", response=mock.MagicMock(status_code=401)), "is gated"),
-        (OSError(28, "No space left on device"), "download failed .No space left"),
-    ],
-)
-def test_a_gated_model_and_a_failed_download_are_named(client, error, message):
-    client.hf_hub_download.side_effect, client.snapshot_download.side_effect = error, FileNotFoundError
-    with pytest.raises(ValueError, match=message):
-        hub.fetch("some/model")

@@ -38,10 +38,15 @@ FIT = {"learning_rate": 3e-3, "num_train_epochs": 100, "train_batch_size": 8, "e
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 
 
+def lacking(reason):
+    """Skips a test for want of something outside the project. In CI, where all must be there, it fails."""
+    (pytest.fail if os.environ.get("BERT_TF_NO_SKIPS") else pytest.skip)(reason)
+
+
 def data(path):
     folder = Path(os.environ.get("BERT_TF_DATA", ROOT.parent / "shared/data"))
     if not folder.is_dir():
-        pytest.skip(f"no real data in {folder}; set BERT_TF_DATA")
+        lacking(f"no real data in {folder}; set BERT_TF_DATA")
     return folder / path
 
 
@@ -51,7 +56,7 @@ def hub(name, with_weights=True):
         return fetch(name, with_weights)
     except InputError as error:
         if "cannot be reached" in str(error):
-            pytest.skip(str(error))
+            lacking(str(error))
         raise
 
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, run_fresh, write
+from helpers import ROOT, data, run_fresh, write
 
 from bert_tf.cli.main import COMMANDS, main
 from bert_tf.weights.heads import HEADS
@@ -167,3 +167,15 @@ def test_the_manual_names_only_flags_that_exist(capsys):
 def test_the_demo_answers_its_question(cli, tmp_path, capsys):
     cli("demo", output_dir=tmp_path)
     assert capsys.readouterr().out.endswith("Answer: grey granite\n")
+
+
+def test_missing_data_skips_a_test_but_fails_it_in_ci(monkeypatch, tmp_path):
+    monkeypatch.setenv("BERT_TF_DATA", str(tmp_path / "absent"))
+    monkeypatch.delenv("BERT_TF_NO_SKIPS", raising=False)
+    with pytest.raises(pytest.skip.Exception):
+        data("glue")
+    name, value = re.search(r"^export (\w+)=(.*)", (ROOT / ".ci/run").read_text(), re.MULTILINE).groups()
+    monkeypatch.setenv(name, value)
+    with pytest.raises((pytest.fail.Exception, pytest.skip.Exception)) as outcome:
+        data("glue")
+    assert outcome.type is pytest.fail.Exception

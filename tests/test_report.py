@@ -17,7 +17,7 @@ from xml.etree.ElementTree import TreeBuilder
 
 import numpy as np
 import pytest
-from helpers import FIT, NEW_MODEL, SHALLOW, scores, write, write_squad
+from helpers import FIT, NEW_MODEL, SHALLOW, lacking, scores, write, write_squad
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import ROWS, TAGGED, read_csv, write_conll, write_csv
@@ -389,7 +389,7 @@ def serving(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("width", [1300, 420])
 def test_a_browser_shows_77_long_labels_whole_and_loads_nothing_else(tmp_path, width):
-    browser = shutil.which("chromium") or pytest.skip("there is no chromium on PATH")
+    browser = shutil.which("chromium") or lacking("there is no chromium on PATH")
     write(tmp_path / "report.html", page(full_report(MARKUP, [*LONG_LABELS[2:], "x" * 150, MARKUP])))
     write(tmp_path / "index.html", MEASURING_PAGE.replace("WIDTH", str(width)))
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking".split()

@@ -8,6 +8,7 @@ from bert_tf.paper.glue_reader import GlueReader, read_glue, tasks_under
 from bert_tf.report.content import Report
 from bert_tf.report.page import write_page
 from bert_tf.tasks.classification.problem import Classification
+from bert_tf.tasks.classification.targets import Target
 from bert_tf.tasks.finetuning import solve
 from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.reader import Split, Splits
@@ -25,14 +26,21 @@ class Glue(Classification):
     def __init__(
         self, data_set: DataSet, splits: Splits, source: StoredModel, actions: Actions, options: FineTuning
     ) -> None:
-        self.data_set, self._splits, self.metrics = data_set, splits, data_set.metrics
+        self.data_set, self._splits = data_set, splits
         super().__init__("classification", source, actions, options)
 
     def new_reader(self) -> GlueReader:
         return GlueReader(self.data_set, self._splits, self.actions, self.options)
 
+    @property
+    def target(self) -> Target:
+        return self.reader.target
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return self.data_set.metrics
+
     def describe(self) -> ModelSpec:
-        self.target = self.reader.target
         return self.spec_with(self.data_set.labels, text_pair=self.data_set.columns.text_pair is not None)
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:

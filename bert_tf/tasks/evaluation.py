@@ -16,6 +16,8 @@ from bert_tf.training.cluster import Cluster
 from bert_tf.training.inference import Inference
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores
+from bert_tf.weights.stored import StoredModel
+from bert_tf.weights.transfer import assign_tensors
 from data_prep.code_version import code_version
 from data_prep.io.console import counted, note, progress, warn
 from data_prep.records.manifest import finished_manifest
@@ -91,10 +93,19 @@ class Evaluator:
                 self._outputs[split] = self._inference(self.records[split], options.eval_batch_size, "Evaluating")
         return self._outputs[split]
 
-    def scores(self) -> Scores:
-        scores = {}
-        for split in self.problem.evals:
-            for name, value in self.problem.score(split, self.outputs(split)).items():
+    def adopt(self, model: StoredModel) -> None:
+        assign_tensors(self.model, model.tensors)
+        self.problem = self.problem.for_model(model.spec)
+        self.forget()
+
+    def remember(self, split: Split, outputs: Features) -> None:
+        self._outputs[split] = outputs
+
+    def scores(self, are_final: bool = False) -> Scores:
+        problem, scores = self.problem, {}
+        for split in problem.evals:
+            score = problem.final_scores if are_final else problem.score
+            for name, value in score(split, self.outputs(split)).items():
                 if not split.variant:
                     scores[name] = value
                 elif name.startswith("eval_"):

@@ -20,16 +20,13 @@ from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.overview import Overview, overviews
 from bert_tf.tasks.reader import Reader, Split, Splits
 from bert_tf.training.objective import Objective, softened_divergence
-from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores
 from bert_tf.training.settings import Settings
-from bert_tf.training.train import Result
 from bert_tf.weights.heads import SentenceHead, new_head
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings
 from data_prep.io.console import InputError, note
 from data_prep.text.sequences import Features
 
-Evaluator = Any  # Of `evaluation.py`, which imports this file.
 TEACHER = "teacher_"  # Starts the name of a teacher's output in a record.
 
 
@@ -39,8 +36,15 @@ class Task(NamedTuple):
     pipeline: type[Pipeline]
 
 
+class Evaluation(NamedTuple):
+    """A model's outputs on a split, with one row for each of its records."""
+
+    split: Split
+    outputs: Features
+
+
 class Problem(ABC):
-    """A model to build, its data, and how to score it. Outputs have one row for each record of their split."""
+    """A model to build, its data, and how to score it."""
 
     reader: Reader
     objective: Objective
@@ -72,10 +76,16 @@ class Problem(ABC):
     def overviews(self) -> list[Overview]:
         return overviews(self.reader, Splits(self.train, self.evals, []), self.tokenizer.encode)
 
+    def for_model(self, spec: ModelSpec) -> Self:
+        """The same problem, once the model has gained what was fitted on held-out rows."""
+        other = copy.copy(self)
+        other.spec = spec
+        return other
+
     def for_teacher(self, source: StoredModel, spec: ModelSpec) -> Self:
         """The same evaluation, for a teacher that is used as `spec` says."""
-        other = copy.copy(self)
-        other.source, other.spec, other.tokenizer = source, spec, spec.tokenizer()
+        other = self.for_model(spec)
+        other.source, other.tokenizer = source, spec.tokenizer()
         other.train, other.predicts = [], []
         return other
 
@@ -164,6 +174,18 @@ class Problem(ABC):
     @abstractmethod
     def score(self, split: Split, outputs: Features) -> Scores: ...
 
+    def final_scores(self, split: Split, outputs: Features) -> Scores:
+        """With any that only a finished model needs."""
+        return self.score(split, outputs)
+
+    @property
+    def fits_held_out(self) -> bool:
+        return False
+
+    def fit_held_out(self, model: StoredModel, held_out: Evaluation) -> tuple[StoredModel, Features]:
+        """The model with what needs held-out rows, such as a threshold, and the outputs to score those rows by."""
+        raise NotImplementedError
+
     def write_report(self, split: Split, outputs: Features, folder: str) -> None:  # noqa: B027
         """Tables and plots beyond the scores."""
 
@@ -175,20 +197,8 @@ class Problem(ABC):
         """More charts for report.html."""
         return []
 
-    def general_sections(self) -> list[Section]:
-        """The same, where they need no evaluation split."""
-        return []
-
-    def conclude(self, run: Run, evaluator: Evaluator) -> Scores:
-        """The final scores. It may adjust the model first."""
-        return evaluator.scores()
-
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         raise NotImplementedError
-
-    def finish(self, run: Run, result: Result) -> Result:
-        """A last change to the model, from its scores."""
-        return result
 
 
 def in_rows_of(batch: Features, length: int) -> Features:

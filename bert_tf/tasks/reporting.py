@@ -8,8 +8,8 @@ from bert_tf.report.content import Report, Search, Trial
 from bert_tf.report.curves import charts_side_by_side, read_curves, training_charts
 from bert_tf.report.page import FILE, write_page
 from bert_tf.report.settings import settings_of
-from bert_tf.tasks.evaluation import Evaluator
 from bert_tf.tasks.pretraining.options import PreTraining
+from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.search import trial_folder
 from bert_tf.training.batches import Examples
 from bert_tf.training.reports import Plateau
@@ -71,23 +71,20 @@ def _write(run: Run, report: Report, trains: bool) -> None:
         write_page(run.folder, report)
 
 
-def report_fine_tuning(run: Run, evaluator: Evaluator, scores: Scores) -> None:
-    """It reads only the outputs that scoring has left in the `evaluator`, so the chief can call it alone."""
-    problem = evaluator.problem
+def report_fine_tuning(run: Run, problem: Problem, scored: Evaluation | None, scores: Scores) -> None:
     report = Report(
         title=_title(run, public_name(problem.task)),
         summary=describe_start(problem.source, problem.actions.do_train),
         scores=_headline_first(scores, problem.deciding_score),
         curves=training_charts(read_curves(run.folder), problem.deciding_score),
         search=_search(run),
-        sections=problem.general_sections(),
         overviews=problem.overviews,
         settings=settings_of(problem.spec, _trained_with(run), problem.actions, problem.options),
     )
-    for split in problem.evals[:1]:
-        outputs = evaluator.outputs(split)
-        sections = [*problem.report_sections(split, outputs), *report.sections]
-        report = dataclasses.replace(report, findings=problem.findings(split, outputs), sections=sections)
+    if scored:
+        report = dataclasses.replace(
+            report, findings=problem.findings(*scored), sections=problem.report_sections(*scored)
+        )
     _write(run, report, problem.actions.do_train)
 
 

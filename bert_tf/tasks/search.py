@@ -8,7 +8,8 @@ from bert_tf.tasks.options import FineTuning
 from bert_tf.training.loop import Diverged
 from bert_tf.training.run import Run
 from bert_tf.training.scores import mean_and_deviation, signed_score
-from bert_tf.weights.folder import read_folder, write_folder
+from bert_tf.weights.folder import read_folder
+from bert_tf.weights.stored import StoredModel
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.table_writing import write_table
 
@@ -17,12 +18,10 @@ def trial_folder(rate: float, seed: int) -> str:
     return f"search/rate-{rate:g}-seed-{seed}"
 
 
-def search(run: Run, options: FineTuning, headline: str, score_trial: Callable[[Run, FineTuning], float]) -> None:
-    """Each trial is a run under `search/`. The best one's model becomes this run's."""
-    finished = run.finished
-    run.cluster.barrier()
-    if finished:
-        return note(f"The search has already finished. Its scores are in {run.path('search.tsv')}.")
+def search(
+    run: Run, options: FineTuning, headline: str, score_trial: Callable[[Run, FineTuning], float]
+) -> StoredModel:
+    """Each trial is a run under `search/`. Returns the best one's model."""
     seeds = range(options.random_seed, options.random_seed + options.num_restarts)
     rows, folders, sign = [], [], signed_score({headline: 1.0}, headline)
     for rate, seed in product(options.rates or [options.learning_rate], seeds):
@@ -38,6 +37,8 @@ def search(run: Run, options: FineTuning, headline: str, score_trial: Callable[[
         child.discard_checkpoints()
     if not rows:
         raise InputError("Every run of the search diverged. Try lower `learning_rates`.")
+    signed = [sign * score for _, _, score in rows]
+    best = read_folder(folders[signed.index(max(signed))])
     if run.cluster.is_chief:
         write_table(run.path("search.tsv"), ["learning_rate", "random_seed", headline], rows)
         for rate in dict.fromkeys(rate for rate, _, _ in rows):
@@ -45,8 +46,5 @@ def search(run: Run, options: FineTuning, headline: str, score_trial: Callable[[
             note(
                 f"  rate {rate:g}: {headline} {mean_and_deviation(scores, 4)}, best {max(scores, key=sign.__mul__):.4f}"
             )
-        scores = [sign * score for _, _, score in rows]
-        best = read_folder(folders[scores.index(max(scores))])
-        write_folder(run.model_folder, best.spec, best.tensors)
-        note(f"Kept the best, {os.path.dirname(best.origin)}, in {run.model_folder}.")
-    run.cluster.barrier()
+        note(f"Keeping the best, {os.path.dirname(best.origin)}.")
+    return best

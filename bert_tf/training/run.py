@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.options import Callback
-from bert_tf.weights.folder import CONFIG, WEIGHTS, write_config, write_folder
+from bert_tf.weights.folder import CONFIG, WEIGHTS
 from bert_tf.weights.locate import CHECKPOINTS_FOLDER, KEPT_STATE, MODEL_FOLDER, checkpoint_steps, locate_in, state_file
 from bert_tf.weights.stored import StoredModel
 from bert_tf.weights.tokenizer_files import TOKENIZER_CONFIG
@@ -89,15 +89,12 @@ class Run:
                 f"{self.model_folder} holds other files, which the model would replace. Choose a new `output_dir`."
             )
 
-    def store(self, model: StoredModel, has_new_weights: bool = False) -> None:
-        """Keeps other settings with the weights that the run already has, or has used."""
-        if self.finished and not has_new_weights:
-            return write_config(self.model_folder, model.spec)
+    def check_takes_a_changed_model(self) -> None:
+        """For a run that does not train, but fits something that the model keeps."""
         if self.has_begun and not self.finished:
             raise InputError(f"The run in {self.folder} has not finished, so it has no model to store settings with.")
         if not self.finished:
             self.check_model_folder_is_free()
-        write_folder(self.model_folder, model.spec, model.tensors)
 
     def discard_checkpoints(self) -> None:
         """For a finished run among many, whose checkpoints would fill the disk. Its curves stay, for reports."""

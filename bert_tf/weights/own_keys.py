@@ -20,6 +20,7 @@ _TASK_KEYS = {
     **{"doc_stride": 128, "max_query_length": 64, "max_answer_length": 30, "null_score_diff_threshold": None},
     **dict.fromkeys(["document_context", "cuts_marks", "cuts_unspaced"]),
     **dict.fromkeys(["long_texts", "max_windows", "thresholds", "columns", "sure_threshold", "calibrated_on"]),
+    "temperature": None,
 }
 
 

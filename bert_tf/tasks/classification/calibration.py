@@ -1,14 +1,18 @@
 """Temperature scaling (Guo et al., 2017), and the confidence above which answers are right often enough."""
 
+import dataclasses
 import math
 from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
 
+from bert_tf.model.names import CLASSIFIER
 from bert_tf.report.content import Chart, Section, Series
+from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import Categorical
 from bert_tf.training.scores import Scores
+from bert_tf.weights.stored import StoredModel
 
 _BINS, _FOLDS, _CURVE_POINTS = 10, 5, 100
 _LOG_TEMPERATURES = -4.0, 4.0
@@ -19,14 +23,6 @@ class Calibration(NamedTuple):
 
     temperature: float
     sure_threshold: float | None
-
-
-class HeldOut(NamedTuple):
-    """Each training row's label, its fold, and its logits from a model that never saw it."""
-
-    true: np.ndarray
-    folds: np.ndarray
-    logits: np.ndarray
 
 
 class Outcomes(NamedTuple):
@@ -72,6 +68,16 @@ def fit(target: Categorical, true: np.ndarray, logits: np.ndarray, min_precision
         return Calibration(temperature, None)
     confidence = target.confidence(logits / temperature)
     return Calibration(temperature, sure_threshold(confidence, target.is_right(true, logits), min_precision))
+
+
+def with_temperature(model: StoredModel, temperature: float) -> StoredModel:
+    """It goes into the classifier's weights, so every export and every other library has it."""
+    if abs(temperature - 1) < 1e-3:  # As when a finished run is repeated.
+        return model
+    head = {name: each / temperature for name, each in model.tensors.items() if name.startswith(CLASSIFIER)}
+    total = temperature * (model.spec.settings(ClassifierSettings).temperature or 1)
+    spec = model.spec.with_settings(ClassifierSettings, temperature=total)
+    return dataclasses.replace(model, spec=spec, tensors=model.tensors | head)
 
 
 def outcomes(target: Categorical, true: np.ndarray, logits: np.ndarray) -> Outcomes:

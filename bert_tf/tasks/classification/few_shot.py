@@ -3,21 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bert_tf.model.kernels import Tensors
 from bert_tf.model.names import CLASSIFIER
-from bert_tf.tasks.classification.calibration import HeldOut
-from bert_tf.tasks.classification.confident import ConfidentTable
 from bert_tf.tasks.classification.label_names import name_examples
 from bert_tf.tasks.classification.linear_head import FrozenRows, Recipe, deal_folds
 from bert_tf.tasks.classification.problem import Classification
 from bert_tf.tasks.classification.targets import Categorical
 from bert_tf.tasks.evaluation import Evaluator, write_split, write_splits
 from bert_tf.tasks.loading import initial_model, model_to_train
-from bert_tf.tasks.problem import Problem
+from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.reader import Split
 from bert_tf.training.batches import Examples
 from bert_tf.training.inference import Inference
@@ -40,6 +38,14 @@ _FEWEST_ROWS_TO_JUDGE, _CLEARLY_WORSE = 50, 1.1
 _TUNING = {"num_train_epochs": 3.0, "train_batch_size": 16, "learning_rate": 1e-4, "optimizer": "adamw"}
 _BATCH_SIZE = 32
 _HELD_OUT = "held_out.safetensors"
+
+
+class HeldOut(NamedTuple):
+    """Each training row's label, its fold, and its logits from a model that never saw it."""
+
+    true: np.ndarray
+    folds: np.ndarray
+    logits: np.ndarray
 
 
 def _first_copies(examples: Sequence[Example]) -> list[int]:
@@ -146,11 +152,11 @@ class _FewShot:
         return HeldOut(frozen.true[own], frozen.folds[own] % _TUNING_FOLDS, tuned), self.steps
 
 
-def train_few_shot(run: Run, problem: Problem, settings: Settings) -> tuple[Evaluator, int]:
+def train_few_shot(run: Run, problem: Problem, settings: Settings) -> tuple[Evaluator, int, Evaluation]:
     """It is short, so a run that was cut off starts again. One that has finished is only read."""
     if len(set(_first_copies(problem.train[0].examples))) < _FOLDS:
         raise InputError(f"`few_shot` needs at least {_FOLDS} different texts. With none, use `labels` to predict.")
-    assert isinstance(problem, ConfidentTable)
+    assert isinstance(problem, Classification)
     check_settings(run, settings)
     write_settings(run, settings)
     finished = run.finished
@@ -171,6 +177,10 @@ def train_few_shot(run: Run, problem: Problem, settings: Settings) -> tuple[Eval
             write_tensors(
                 run.path(_HELD_OUT), {name: each.astype(np.float32) for name, each in held_out._asdict().items()}
             )
-    problem.held_out = held_out
+    outputs = {"targets": held_out.true, "logits": held_out.logits, "fold": held_out.folds}
     with quietly():
-        return Evaluator(run.cluster, problem, model, write_splits(run, problem)), step
+        return (
+            Evaluator(run.cluster, problem, model, write_splits(run, problem)),
+            step,
+            Evaluation(problem.train[0], outputs),
+        )

@@ -16,12 +16,14 @@ from bert_tf.tasks.classification.targets import (
     Categorical,
     Classes,
     Target,
+    target_of,
 )
 from bert_tf.tasks.problem import Problem
 from bert_tf.tasks.reader import Split
 from bert_tf.training.objective import Objective
 from bert_tf.training.reports import new_figure, save_figure, write_label_table
 from bert_tf.training.scores import Scores
+from bert_tf.weights.heads import ClassifierHead
 from data_prep.datasets.texts import classification_features
 from data_prep.io.console import note
 from data_prep.io.table_writing import write_table
@@ -31,11 +33,18 @@ _MOST_CLASSES_DRAWN = 40
 
 
 class Classification(Problem):
-    """A subclass sets the `target` and its `metrics`. The first of those is the headline."""
+    """What GLUE, a user's table and multiple choice share."""
 
-    target: Target
-    metrics: tuple[str, ...]
     distilled_outputs = ("logits",)
+
+    @property
+    def target(self) -> Target:
+        return target_of(self.spec.head_as(ClassifierHead), self.settings)
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The first is the headline."""
+        return self.target.metrics
 
     @property
     def objective(self) -> Objective:  # type: ignore[override]

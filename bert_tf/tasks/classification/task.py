@@ -8,8 +8,8 @@ from bert_tf.model.kernels import Tensor, Tensors
 from bert_tf.serving import limits
 from bert_tf.serving.pipeline import Pipeline, Segment, slide
 from bert_tf.serving.text.tokens import count_by, spread
-from bert_tf.tasks.classification.confident import ConfidentTable
 from bert_tf.tasks.classification.settings import ClassifierSettings
+from bert_tf.tasks.classification.table import TableClassification
 from bert_tf.tasks.classification.targets import (
     Target,
     target_of,
@@ -103,4 +103,4 @@ class Classifier(Pipeline):
         return self.target.answers(self._logits(self.prompted(text), text_pair))
 
 
-TASK = Task(_classifier, ConfidentTable, Classifier)
+TASK = Task(_classifier, TableClassification, Classifier)

@@ -15,13 +15,13 @@ from bert_tf.tasks.pretraining.start import looking_at_neighbours, word_shares
 from bert_tf.tasks.reporting import describe_start, report_pretraining
 from bert_tf.training.batches import Examples
 from bert_tf.training.inference import Inference
-from bert_tf.training.loop import Phase, Plan
+from bert_tf.training.loop import Phase, Plan, Trainer
 from bert_tf.training.options import Schedule
 from bert_tf.training.reports import Plateau
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores, summary, write_scores
 from bert_tf.training.settings import Settings, check_settings, model_settings, write_settings
-from bert_tf.training.train import Result, train
+from bert_tf.training.train import Result, finished_model, save, train
 from bert_tf.weights.families import family_of
 from bert_tf.weights.heads import PreTrainingHead
 from bert_tf.weights.sources import open_model
@@ -222,7 +222,12 @@ def pretrain(run: Run, options: PreTraining) -> Result:
             headline="masked_lm_accuracy",
             plateau=Plateau(entropy + math.log(2) * _has_next_sentence(spec), "word frequencies alone", _REMEDY),
         )
-        spec = train(run, spec, model, plan, untrained)
+        if stored := finished_model(run):
+            assign_tensors(model, stored.tensors)
+            spec = stored.spec
+        else:
+            spec = dataclasses.replace(spec, global_step=train(run, Trainer(run, spec, model, plan)))
+            save(run, StoredModel(spec, untrained | tensors_of(model), IN_MEMORY))
     scores = evaluate() | {"global_step": spec.global_step} if options.do_eval else {}
     if scores and run.cluster.is_chief:
         used = min(held_out.count, options.max_eval_steps * options.eval_batch_size)

@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import scipy.special
 import tensorflow as tf
 from official.nlp.tools import squad_evaluate_v1_1, squad_evaluate_v2_0
 
 from bert_tf.model.kernels import Tensors
 from bert_tf.report.content import Findings
-from bert_tf.tasks.problem import Problem
+from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.question_answering.answers import Answers, character_scores, find_answers
 from bert_tf.tasks.question_answering.findings import wrong_answers
 from bert_tf.tasks.question_answering.options import SquadOptions
@@ -20,12 +21,10 @@ from bert_tf.tasks.question_answering.reader import QuestionReader
 from bert_tf.tasks.question_answering.settings import QuestionSettings
 from bert_tf.tasks.reader import Split
 from bert_tf.training.objective import Objective, one_weight_each
-from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores
-from bert_tf.training.train import Result
 from bert_tf.weights.folder import stored_text_settings
 from bert_tf.weights.locate import MODEL_FOLDER
-from bert_tf.weights.stored import ModelSpec
+from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.datasets.squad import Question, Windowing, squad_features, windows_of
 from data_prep.io import atomic
 from data_prep.io.console import note
@@ -90,16 +89,19 @@ class Squad(Problem):
         threshold = (threshold or 0.0) if self.reader.has_negatives else None
         return spec.with_settings(QuestionSettings, null_score_diff_threshold=threshold)
 
-    def finish(self, run: Run, result: Result) -> Result:
-        if not self.options.store_best_threshold:
-            return result
-        threshold = result.scores["best_threshold"]
-        spec = result.model.spec.with_settings(QuestionSettings, null_score_diff_threshold=threshold)
-        model = dataclasses.replace(result.model, spec=spec)
-        if run.writes_reports:
-            run.store(model)
-            note(f"Stored the threshold {threshold:.4f} in {run.model_folder}. Exports and later predictions use it.")
-        return Result(model, result.scores)
+    @property
+    def fits_held_out(self) -> bool:
+        return self.options.store_best_threshold
+
+    def fit_held_out(self, model: StoredModel, held_out: Evaluation) -> tuple[StoredModel, Features]:
+        """The rows that choose the threshold are still scored by the one before."""
+        threshold = self.score(*held_out)["best_threshold"]
+        note(f"Stored the threshold {threshold:.4f} with the model. Exports and later predictions use it.")
+        spec = model.spec.with_settings(QuestionSettings, null_score_diff_threshold=threshold)
+        return dataclasses.replace(model, spec=spec), held_out.outputs | {"threshold": np.array(self.threshold)}
+
+    def _threshold_for(self, outputs: Features) -> float | None:
+        return float(outputs["threshold"]) if "threshold" in outputs else self.threshold
 
     @property
     def settings(self) -> QuestionSettings:
@@ -134,17 +136,17 @@ class Squad(Problem):
         return self._decoded[1]
 
     def score(self, split: Split, outputs: Features) -> Scores:
-        answers = self._answers(split, outputs)
-        given = [(found.text(self.threshold), question.answers or ("",)) for question, found in answers.items()]
-        return _official_scores(answers, self.threshold) | character_scores(given)
+        answers, threshold = self._answers(split, outputs), self._threshold_for(outputs)
+        given = [(found.text(threshold), question.answers or ("",)) for question, found in answers.items()]
+        return _official_scores(answers, threshold) | character_scores(given)
 
     def findings(self, split: Split, outputs: Features) -> Findings:
-        return Findings(wrong_answers(self.reader, split, self._answers(split, outputs), self.threshold))
+        return Findings(wrong_answers(self.reader, split, self._answers(split, outputs), self._threshold_for(outputs)))
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         answers = {question.id: found for question, found in self._answers(split, outputs).items()}
         contents: dict[str, dict[str, Any]] = {
-            "predictions.json": {id: found.text(self.threshold) for id, found in answers.items()},
+            "predictions.json": {id: found.text(self._threshold_for(outputs)) for id, found in answers.items()},
             "nbest_predictions.json": {id: self._n_best(found) for id, found in answers.items()},
         }
         if self.threshold is not None:

@@ -13,7 +13,7 @@ from bert_tf.arguments import Batching
 from bert_tf.engines.base import Engine
 from bert_tf.serving.inputs import with_nested_keys
 from data_prep.datasets.cells import text_of, unpacked
-from data_prep.datasets.user_data import ColumnNames, likely_columns
+from data_prep.datasets.user_data import ColumnNames, likely_columns, listed_columns
 from data_prep.io import atomic, files, table_writing
 from data_prep.io.console import InputError, muted_context, progress, some, warn
 from data_prep.io.sources import Reading, Record, Source
@@ -34,7 +34,9 @@ class Files(Reading, Batching):
     output_file: Path = path(
         "A .csv, .tsv, .xlsx, .parquet or JSON Lines file. Default: JSON Lines on standard output."
     )
-    text_column: str | None = text(None, "A table's text. Default: the column that the model trained on.")
+    text_column: str | None = text(
+        None, "A table's text, or its several. Default: the columns that the model trained on."
+    )
     text_pair_column: str | None = text(None, "Its second text.")
 
     @property
@@ -63,7 +65,13 @@ def _inputs(fields: Fields, stream: Stream, given: Files, engine: Engine) -> Rec
     """The flags name the columns, or else the model finds them."""
     row, takes = with_nested_keys(dict(zip(fields.names, fields.cells, strict=True))), engine.inputs(wants_pair=False)
     names = tuple(row) if len(row) >= len(fields.names) else fields.names  # A repeated name must be seen.
-    if named := given.given("text_column", "text_pair_column"):
+    if engine.joined and given.text_column:
+        table = Table(Source("It"), list(names), [])
+        listed = listed_columns(table, given.text_column)
+        if len(listed) != len(takes) or given.text_pair_column:
+            raise InputError(f"The model reads {', '.join(takes)}. Name as many columns in `text_column`.")
+        columns = {name: names[table.require(column)] for name, column in zip(takes, listed, strict=True)}
+    elif named := given.given("text_column", "text_pair_column"):
         if "text" not in takes:
             raise InputError(f"This model takes no text, but the columns {', '.join(takes)}.")
         table = Table(Source("It"), list(names), [])

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from bert_tf.serving.inputs import input_columns, with_nested_keys
 from bert_tf.tasks.lookup import load_answerer
 from bert_tf.weights.heads import public_name, stored_name
 from bert_tf.weights.stored import ModelSpec
+from data_prep.datasets.cells import text_of
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record
 
@@ -48,6 +50,7 @@ class Engine:
         self.kind = load_answerer(spec.head.task)
         trained = (spec.task_settings.get("columns") or {}).items()
         self.columns = {option.removesuffix("_column"): name for option, name in trained if option.startswith("text")}
+        self.joined = spec.text.text_columns or []
 
     @cached_property
     def answerer(self) -> Answerer:
@@ -55,6 +58,8 @@ class Engine:
 
     def inputs(self, wants_pair: bool) -> dict[str, bool]:
         """Each input's name, and whether one example has a list of texts there."""
+        if self.joined:
+            return dict.fromkeys(self.joined, False)
         return self.kind.inputs(bool(self.spec.text.text_pair) or (wants_pair and self.takes_either))
 
     def columns_for(self, names: tuple[str, ...]) -> dict[str, str]:
@@ -77,6 +82,8 @@ class Engine:
             raise InputError('"text_pair" is missing. This model scores pairs, such as a query and a passage.')
         if missing := [name for name in inputs if name not in row]:
             raise InputError(f'"{missing[0]}" is missing. This {self.task} model takes: {", ".join(inputs)}.')
+        if self.joined:  # As in a table, a cell may be blank, or a number.
+            row = row | {name: text_of(row[name]) for name in inputs if isinstance(row[name], Real | None)}
         if wants_pair and "text_pair" not in inputs:
             raise InputError(f'This {self.task} model takes no "text_pair", only: {", ".join(inputs)}.')
         return {name: (_texts if is_list else _text)(row[name], name) for name, is_list in inputs.items()}

@@ -10,6 +10,7 @@ import tensorflow_text  # noqa: F401  # It registers the tokenizer's op.
 from bert_tf.engines.base import Engine
 from bert_tf.runtime import silenced
 from bert_tf.serving.answerer import Runtime
+from bert_tf.serving.inputs import graph_names
 from bert_tf.serving.limits import MAX_WINDOWED_CHARS
 from bert_tf.serving.options import TEXT_SIGNATURE, TOKENS_SIGNATURE
 from bert_tf.weights.stored import ModelSpec
@@ -67,8 +68,11 @@ class SavedModelEngine(Engine):
         return [answers[at] for at in range(len(requests))]
 
     def _answer_batch(self, batch: list[Record]) -> list[Record]:
+        names = dict(zip(self.joined, graph_names(self.joined), strict=True))
         try:
-            outputs = self._on_text(**{name: tf.constant([row[name] for row in batch]) for name in batch[0]})
+            outputs = self._on_text(
+                **{names.get(name, name): tf.constant([row[name] for row in batch]) for name in batch[0]}
+            )
         except tf.errors.InvalidArgumentError as error:
             if not (limit := re.search(r"assertion failed: \[(.*)\]", error.message)):
                 raise

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bert_tf.weights.stored import ModelSpec
-from data_prep.datasets.texts import fitted_pairs
+from data_prep.datasets.texts import Text, fitted_pairs, prompted
 from data_prep.io.console import warn
 from data_prep.io.sources import Record
 from data_prep.options import Options
@@ -70,8 +70,12 @@ class Answerer:
         rows = self.outputs(self.truncated(requests), batch_size)
         return [{name: row[name].tolist() for name in sorted(row)} for row in rows]
 
+    def _text_of(self, request: Record) -> Text:
+        columns = self.spec.text.text_columns
+        return prompted(self.spec.text.prompt, tuple(request[name] for name in columns) if columns else request["text"])
+
     def truncated(self, requests: Sequence[Record], keeps_tail: bool = False) -> list[Pieces]:
-        texts = ((self.spec.text.prompt + request["text"], request.get("text_pair")) for request in requests)
+        texts = ((self._text_of(request), request.get("text_pair")) for request in requests)
         counts: Counter[str] = Counter()
         pairs = fitted_pairs(texts, self.tokenizer, self.length, counts, keeps_tail, bool(self.spec.text.library_pairs))
         if counts["truncated"] and not (keeps_tail or self._has_warned):

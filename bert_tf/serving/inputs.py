@@ -1,7 +1,9 @@
 """The many ways in which a caller may hand over examples, as one list of rows."""
 
 import contextlib
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,13 @@ def input_columns(names: Sequence[str], inputs: Collection[str], trained: Mappin
             usual = find_columns(table, ColumnNames(), labelled=False).given("text_column", "text_pair_column")
             return found | {option.removesuffix("_column"): column for option, column in usual.items()}
     return found
+
+
+def graph_names(columns: Sequence[str]) -> list[str]:
+    """The inputs of a SavedModel that joins these columns. TensorFlow takes only plain names."""
+    names = [re.sub(r"[^a-z0-9]+", "_", column.lower()).strip("_") for column in columns]
+    are_usable = len(set(names)) == len(names) and all(name.isidentifier() and not iskeyword(name) for name in names)
+    return names if are_usable and "self" not in names else [f"text_{at + 1}" for at in range(len(names))]
 
 
 def _is_text(value: Any) -> bool:

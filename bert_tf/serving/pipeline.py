@@ -13,7 +13,7 @@ from bert_tf.serving.text.tokenizer_json import JsonGraphTokenizer
 from bert_tf.serving.text.tokens import GraphTokenizer, Tokens, at, spread
 from bert_tf.serving.text.wordpiece import PlainTokenizer
 from bert_tf.weights.stored import ModelSpec
-from data_prep.text.sequences import fit_pair
+from data_prep.text.sequences import fit_columns, fit_pair
 from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Vocab
 
@@ -92,6 +92,18 @@ class Pipeline:
             return Segment(tokens.ids, tokens.firsts, tokens.counts)
         ids, counts = self.tokenize.leading_ids(texts, self.length)
         return Segment(ids, tf.cumsum(counts, exclusive=True), counts)
+
+    def joined(self, columns: list[Segment]) -> Segment:
+        """As much of each column as fits, with a separator between two."""
+        room = self.template.room(self.length, 0)
+        kept = fit_columns(tf.stack([each.counts for each in columns], axis=1), room - (len(columns) - 1), tf)
+        starts, places = tf.cumsum(kept + 1, axis=1, exclusive=True), tf.range(room)[None]
+        ids = self.template.separator
+        for index, column in enumerate(columns):
+            within = places - starts[:, index, None]  # [rows, room]
+            is_own = (within >= 0) & (within < kept[:, index, None])
+            ids = tf.where(is_own, at(column.ids, column.firsts[:, None] + within), ids)
+        return Segment(tf.reshape(ids, [-1]), tf.range(tf.shape(kept)[0]) * room, starts[:, -1] + kept[:, -1])
 
     def lay_out(self, first: Segment, second: Segment | None = None, paired: tf.Tensor | int = 1) -> Tensors:
         """By the template, as wide as the longest row."""

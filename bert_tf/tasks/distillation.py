@@ -57,6 +57,7 @@ def _teachers_spec(problem: Problem, source: StoredModel) -> ModelSpec:
         raise InputError("Of `teacher` and the data, one has pairs of texts and the other single ones.")
     spec = theirs.with_head(labels=own.head.labels)
     spec = spec.with_text(max_seq_length=own.text.max_seq_length, text_pair=own.text.text_pair)
+    spec = spec.with_text(text_columns=own.text.text_columns)
     return dataclasses.replace(spec, task_settings=own.task_settings)
 
 

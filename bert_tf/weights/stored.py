@@ -27,6 +27,7 @@ class TextSettings:
     prompts: dict[str, str] | None = None
     prompt_name: str | None = None  # The prompt that goes before every text.
     library_pairs: bool | None = None  # Whether pairs are laid out as `tokenizers` does it, not as the original.
+    text_columns: list[str] | None = None  # The inputs of a model that joins several columns into its text.
 
     @property
     def prompt(self) -> str:

@@ -6,20 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data_prep.text.sequences import Features, fit_pair
+from data_prep.text.sequences import Features, fit_columns, fit_pair
 from data_prep.text.tokenizer import Tokenizer
 from data_prep.text.windows import window_starts
 
 _EXAMPLES_PER_SLAB = 2048
+Text = str | tuple[str, ...]  # One text, or one for each of several columns.
 
 
 class Example(NamedTuple):
     """`label` is a class name, a number or several, or None. `id` is the row's own name, where it has one."""
 
-    text: str
+    text: Text
     text_pair: str | None = None
     label: str | float | tuple[float, ...] | None = None
     id: str = ""
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        firsts = (self.text,) if isinstance(self.text, str) else self.text
+        return firsts if self.text_pair is None else (*firsts, self.text_pair)
 
 
 class Choices(NamedTuple):
@@ -41,8 +47,22 @@ def _target(label: object, ids: dict[object, int]) -> object:
     return label if isinstance(label, tuple) else ids[label]
 
 
+def prompted(prompt: str, text: Text) -> Text:
+    return prompt + text if isinstance(text, str) else (prompt + text[0], *text[1:])
+
+
+def _joined(columns: tuple[str, ...], tokenizer: Tokenizer, length: int, counts: Counter[str]) -> list[int]:
+    """A separator stands between two columns, even beside a blank one, so that each keeps its place."""
+    template, pieces = tokenizer.vocabulary.template, list(map(tokenizer.encode, columns))
+    room, sizes = template.room(length, 0) - (len(pieces) - 1), list(map(len, pieces))
+    if sum(sizes) > room:
+        counts["truncated"] += 1
+        sizes = fit_columns(np.array([sizes]), room)[0].tolist()
+    return [id for piece, size in zip(pieces, sizes, strict=True) for id in (*piece[:size], template.separator)][:-1]
+
+
 def fitted_pairs(
-    texts: Iterable[tuple[str, str | None]],
+    texts: Iterable[tuple[Text, str | None]],
     tokenizer: Tokenizer,
     length: int,
     counts: Counter[str],
@@ -55,7 +75,8 @@ def fitted_pairs(
     """
     pairs, template = [], tokenizer.vocabulary.template
     for text, text_pair in texts:
-        first, second = tokenizer.encode(text), tokenizer.encode(text_pair or "")
+        first = tokenizer.encode(text) if isinstance(text, str) else _joined(text, tokenizer, length, counts)
+        second = tokenizer.encode(text_pair or "")
         is_pair = text_pair is not None if as_library else bool(second)
         room = template.room(length, int(is_pair))
         counts["sequences"] += 1
@@ -69,7 +90,7 @@ def fitted_pairs(
 
 
 def encode_texts(
-    texts: Iterable[tuple[str, str | None]],
+    texts: Iterable[tuple[Text, str | None]],
     tokenizer: Tokenizer,
     length: int,
     counts: Counter[str],
@@ -118,13 +139,13 @@ def classification_features(
     ids: dict[object, int] = {None: 0} | {label: index for index, label in enumerate(labels)}
     if long_texts == "windows":
         room = tokenizer.vocabulary.template.room(length, 0)
-        longest = max(len(tokenizer.encode(example.text)) for example in examples)
+        longest = max(len(tokenizer.encode(example.texts[0])) for example in examples)
         max_windows = min(max_windows, len(window_starts(longest, room, window_stride(room))))
     for at in range(0, len(examples), _EXAMPLES_PER_SLAB):
         slab = examples[at : at + _EXAMPLES_PER_SLAB]
         if long_texts == "windows":
             features = encode_windows(
-                [tokenizer.encode(example.text) for example in slab], tokenizer, length, max_windows, counts
+                [tokenizer.encode(example.texts[0]) for example in slab], tokenizer, length, max_windows, counts
             )
         else:
             features = encode_texts(

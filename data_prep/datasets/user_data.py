@@ -41,7 +41,9 @@ _STRATA, _MOST_CODES = 10, 50
 class ColumnNames(options.Options):
     """Your table's columns"""
 
-    text_column: str | None = options.text(None, "Its text. Default: a column with an obvious name.")
+    text_column: str | None = options.text(
+        None, "Its text. A classifier also takes several, separated by commas. Default: a column with an obvious name."
+    )
     text_pair_column: str | None = options.text(None, "Its second text, for pairs.")
     label_column: str | None = options.text(
         None, "Its label. Or several columns, separated by commas: of 0 and 1, or of numbers to predict."
@@ -49,7 +51,9 @@ class ColumnNames(options.Options):
 
     @property
     def named(self) -> list[str]:
-        return list(self.given(*ColumnNames.declared()).values())
+        """Each name as it was given, and its parts, since it may list several columns."""
+        given = self.given(*ColumnNames.declared()).values()
+        return list(dict.fromkeys(name.strip() for whole in given for name in (whole, *whole.split(","))))
 
 
 class LabelCell(NamedTuple):
@@ -113,6 +117,15 @@ def texts_of(table: Table, names: ColumnNames, stripped: bool = True) -> list[Ex
     if not all(map(any, zip(*rows, strict=True))):
         raise InputError(f"{table.source.name}: a text column is empty in every row. Check `text_column`.")
     return [Example(*texts) for texts in rows]
+
+
+def joined_texts_of(table: Table, columns: Sequence[str], stripped: bool = True) -> list[Example]:
+    """An example's text is a cell from each of several columns, any of which may be blank."""
+    places = [table.require(name, "Check `text_column`.") for name in columns]
+    return [
+        Example(tuple(_cell_text(cells[at], table.source.place(line), stripped) for at in places))
+        for line, cells in table.rows
+    ]
 
 
 def _label_cell(cell: Any, where: str) -> LabelCell:
@@ -261,9 +274,13 @@ def _unquoted(text: str) -> str:
     return text[1:-1]
 
 
-def label_columns(table: Table, names: ColumnNames) -> list[str]:
-    name = names.label_column or "label"
+def listed_columns(table: Table, name: str) -> list[str]:
+    """The column of that name, or else those that it lists between commas."""
     return [name] if table.find([name]) is not None else [part.strip() for part in name.split(",")]
+
+
+def label_columns(table: Table, names: ColumnNames) -> list[str]:
+    return listed_columns(table, names.label_column or "label")
 
 
 def column_targets(table: Table, columns: Sequence[str], binary: bool) -> list[tuple[float, ...]]:

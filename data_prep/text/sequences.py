@@ -23,6 +23,14 @@ def fit_pair(first: Any, second: Any, room: Any, ops: Any = np, as_library: bool
     return kept_first, ops.minimum(second, room - kept_first)
 
 
+def fit_columns(counts: Any, room: int, ops: Any = np) -> Any:
+    """[rows, columns]: the lengths left when the longest texts of a row lose tokens until all fit."""
+    total = ops.reduce_sum if hasattr(ops, "reduce_sum") else ops.sum
+    caps = np.arange(1, room + 1, dtype=np.int32)
+    fits = total(ops.minimum(counts[:, :, None], caps), axis=1) <= room  # [rows, caps]
+    return ops.minimum(counts, total(ops.where(fits, 1, 0), axis=1, keepdims=True))
+
+
 @dataclass(frozen=True)
 class Template:
     """`start first separator`, or for a pair `start first separators second separator`. Then padding."""

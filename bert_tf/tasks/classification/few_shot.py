@@ -51,7 +51,7 @@ class HeldOut(NamedTuple):
 def _first_copies(examples: Sequence[Example]) -> list[int]:
     """For each row, the first with its text. They share a fold, or else a held-out text would have been trained on."""
     first: dict[str, int] = {}
-    keys = [" ".join(each.text.casefold().split()).rstrip(".!? ") for each in examples]
+    keys = [" ".join(" ".join(each.texts).casefold().split()).rstrip(".!? ") for each in examples]
     return [first.setdefault(key, at) for at, key in enumerate(keys)]
 
 

@@ -44,9 +44,8 @@ def findings_of(target: Target, split: Split, outputs: Features) -> Findings:
 
     def describe(row: int) -> Mistake:
         example = split.examples[row]
-        texts = [text for text in (example.text, example.text_pair) if text is not None]
         answers = _in_words(target, true[row]), _in_words(target, predicted[row])
-        return Mistake(place_of(split, row), texts, *answers, float(measures[row]))
+        return Mistake(place_of(split, row), example.texts, *answers, float(measures[row]))
 
     if not isinstance(target, Categorical):
         summary = f"Half of the {len(true):,} examples are off by no more than {np.median(measures):.3g}."

@@ -50,7 +50,7 @@ def sentence_spec(source: StoredModel) -> ModelSpec:
     if not head.has_known_pooling:
         raise InputError(f"The vectors of {source.origin} need {head.pooling}, which bert-tf lacks.")
     spec = dataclasses.replace(spec, head=dataclasses.replace(head, normalize=True, truncate_dim=0), task_settings={})
-    return with_prompt_tokens(spec.with_text(text_pair=False))
+    return with_prompt_tokens(spec.with_text(text_pair=False, text_columns=None))
 
 
 def _descriptions(labels: Any) -> dict[str, str]:

@@ -24,7 +24,7 @@ from bert_tf.training.objective import Objective
 from bert_tf.training.reports import new_figure, save_figure, write_label_table
 from bert_tf.training.scores import Scores
 from bert_tf.weights.heads import ClassifierHead
-from data_prep.datasets.texts import classification_features
+from data_prep.datasets.texts import classification_features, prompted
 from data_prep.io.console import note
 from data_prep.io.table_writing import write_table
 from data_prep.text.sequences import Features
@@ -68,7 +68,7 @@ class Classification(Problem):
     def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
         prompt, examples = self.spec.text.prompt, split.examples
         return classification_features(
-            [each._replace(text=prompt + each.text) for each in examples] if prompt else examples,
+            [each._replace(text=prompted(prompt, each.text)) for each in examples] if prompt else examples,
             self.labels,
             self.tokenizer,
             self.length,

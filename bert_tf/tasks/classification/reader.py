@@ -33,6 +33,7 @@ class TableReader(Reader):
     options_class = ClassificationOptions
     always_evaluates = True
     columns: ColumnNames
+    joined_columns: list[str] | None = None  # Where the text is made of several.
     target: Target = Number()
 
     def read_splits(self) -> Splits:
@@ -56,7 +57,7 @@ class TableReader(Reader):
     def read(self, source: Source, role: str) -> Split:
         options = self.options
         as_it_came = read_table(source, user_data.likely_columns(options))
-        table = self.chosen(as_it_came, role, [*options.named, *self._trained_columns.values()])
+        table = self.chosen(as_it_came, role, [*options.named, *ColumnNames(**self._trained_columns).named])
         if not hasattr(self, "columns"):
             self._find_columns(table, labelled=role != "predict")
         if role == "predict":
@@ -82,15 +83,14 @@ class TableReader(Reader):
         return self._examples(table, [self.target.blank] * len(table.rows))
 
     def items(self, example: Example) -> Iterable[Item]:
-        texts = (example.text,) if example.text_pair is None else (example.text, example.text_pair)
-        return [Item(texts, self.target.shown(example.label))]
+        return [Item(example.texts, self.target.shown(example.label))]
 
     def stratum(self, example: Example) -> Any:
         return example.label
 
     @property
     def _text_columns(self) -> list[str]:
-        return [name for name in (self.columns.text_column, self.columns.text_pair_column) if name]
+        return self.joined_columns or list(self.columns.given("text_column", "text_pair_column").values())
 
     @property
     def _takes_class_names(self) -> bool:
@@ -120,21 +120,41 @@ class TableReader(Reader):
         """A model that is used as it is looks first for the columns that it trained on."""
         trained = self._trained_columns
         present = {option: name for option, name in trained.items() if table.find([name]) is not None}
+        trained_texts = self.model.spec.text.text_columns if self.model and not self.actions.do_train else None
+        if trained_texts:  # No other column can stand in for these, unless the user names it.
+            present["text_column"] = ",".join(trained_texts)
         if self.options.given("text_column") or not present.keys() >= trained.keys() - {"label_column"}:
             present = {option: name for option, name in present.items() if option == "label_column"}
         names = ColumnNames(**present | self.options.given(*ColumnNames.declared()))
         self.columns = user_data.find_columns(table, names, labelled and not self._has_label_columns(table))
         is_pair = self.columns.text_pair_column is not None
+        self._find_joined_columns(table, trained_texts or ["text"])
         if self.model and not self.actions.do_train and self.model.spec.text.text_pair not in (None, is_pair):
             trained_on = "single texts" if is_pair else "pairs of texts"
             raise InputError(
                 f"{self.model.origin} was trained on {trained_on}. Check `text_column` and `text_pair_column`."
             )
 
+    def _find_joined_columns(self, table: Table, trained: list[str]) -> None:
+        names = user_data.listed_columns(table, self.columns.text_column or "text")
+        if not self.actions.do_train and len(names) != len(trained):
+            raise InputError(f"The model reads {', '.join(trained)}. Name as many columns in `text_column`.")
+        if len(names) == 1:
+            return
+        self.joined_columns = [table.columns[table.require(name, "Check `text_column`.")] for name in names]
+        if self.columns.text_pair_column:
+            raise InputError("`text_column` names several columns. Add `text_pair_column` to those, or leave it out.")
+        if len({*self.joined_columns, self.columns.label_column}) <= len(names):
+            raise InputError("`text_column` names a column twice, or names the labels.")
+
     def _examples(self, table: Table, labels: Sequence[Any]) -> list[Example]:
-        examples, source = user_data.texts_of(table, self.columns, self._strips), table.source
+        source = table.source
+        if self.joined_columns:
+            examples = user_data.joined_texts_of(table, self.joined_columns, self._strips)
+        else:
+            examples = user_data.texts_of(table, self.columns, self._strips)
         rows = zip(table.rows, examples, strict=True)
-        if empty := [number for (number, _), each in rows if not (each.text + (each.text_pair or "")).strip()]:
+        if empty := [number for (number, _), each in rows if not "".join(each.texts).strip()]:
             warn(f"{source.places(empty)}: the text is empty. Such rows are kept.")
         return [example._replace(label=label) for example, label in zip(examples, labels, strict=True)]
 

@@ -82,13 +82,19 @@ class TableClassification(Classification):
         options, target, is_pair = self.options, self.reader.target, self.reads_pairs
         spec = self._with_sentence_head(self.spec_with(target.names, text_pair=is_pair))
         spec = spec.with_head(output=target.output)
-        own = ClassifierSettings() if is_pair else self.source.spec.settings(ClassifierSettings)
+        if self.actions.do_train:
+            spec = spec.with_text(text_columns=self.reader.joined_columns)
+        is_single = not (is_pair or self.reader.joined_columns)
+        own = ClassifierSettings() if not is_single else self.source.spec.settings(ClassifierSettings)
         reading = self.given_or_kept(long_texts=own.long_texts)
         reading |= self.given_or_kept(max_windows=own.max_windows if reading.get("long_texts") == "windows" else None)
         spec = spec.with_settings(ClassifierSettings, **reading)
         settings = spec.settings(ClassifierSettings)
-        if settings.long_texts not in (None, "head") and is_pair:
-            raise InputError(f"`long_texts={settings.long_texts}` is for single texts, but these are pairs.")
+        if settings.long_texts not in (None, "head") and not is_single:
+            rows = "pairs" if is_pair else "several columns"
+            raise InputError(f"`long_texts={settings.long_texts}` is for single texts, but these are {rows}.")
+        if 2 * len(self.reader.joined_columns or ()) >= (spec.text.max_seq_length or 0):
+            raise InputError("`max_seq_length` leaves no room for so many columns. Raise it.")
         if options.class_weight and not isinstance(target, Categorical):
             raise InputError("`class_weight` is for classes, but these labels are numbers.")
         if options.class_weight and options.teacher is not None:
@@ -187,7 +193,7 @@ class TableClassification(Classification):
         }
 
     def advice_on_truncation(self) -> str:
-        if self.spec.text.text_pair:
+        if self.spec.text.text_pair or self.spec.text.text_columns:
             return super().advice_on_truncation()
         if self.settings.long_texts == "windows":
             return "A higher `max_windows` reads more."

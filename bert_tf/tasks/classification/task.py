@@ -6,6 +6,7 @@ from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import SequenceClassifier, TaskModel, one_by_one
 from bert_tf.model.kernels import Tensor, Tensors
 from bert_tf.serving import limits
+from bert_tf.serving.inputs import graph_names
 from bert_tf.serving.pipeline import Pipeline, Segment, slide
 from bert_tf.serving.text.tokens import count_by, spread
 from bert_tf.tasks.classification.settings import ClassifierSettings
@@ -69,6 +70,8 @@ class Classifier(Pipeline):
 
     @property
     def example(self) -> dict[str, list]:
+        if columns := self.spec.text.text_columns:
+            return {name: ["A short text."] for name in graph_names(columns)}
         return super().example | ({"text_pair": ["Another one."]} if self.spec.text.text_pair else {})
 
     def _head_and_tail(self, text: tf.Tensor) -> Segment:
@@ -93,14 +96,18 @@ class Classifier(Pipeline):
         grid = tf.gather(logits, tf.cumsum(each, exclusive=True)[:, None] + tf.minimum(columns, each[:, None] - 1))
         return self.target.over_windows(grid, columns < each[:, None])
 
-    def _logits(self, text: tf.Tensor, text_pair: tf.Tensor | None) -> tf.Tensor:
+    def _logits(self, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> tf.Tensor:
         if self.settings.long_texts == "windows":
             return self._window_logits(text)
         first = self._head_and_tail(text) if self.settings.long_texts == "head_tail" else self.leading(text)
         return self.run(self.truncated(first, None if text_pair is None else self.leading(text_pair)))["logits"]
 
-    def __call__(self, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Tensors:
-        return self.target.answers(self._logits(self.prompted(text), text_pair))
+    def __call__(self, **texts: tf.Tensor) -> Tensors:
+        first, *others = (texts[name] for name in self.example)
+        if not self.spec.text.text_columns:
+            return self.target.answers(self._logits(self.prompted(first), *others))
+        columns = [self.leading(column) for column in (self.prompted(first), *others)]
+        return self.target.answers(self.run(self.lay_out(self.joined(columns)))["logits"])
 
 
 TASK = Task(_classifier, TableClassification, Classifier)

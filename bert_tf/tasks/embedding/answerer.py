@@ -25,7 +25,7 @@ class VectorAnswerer(Answerer):
                 f"The model's answers need {head.pooling}, which bert-tf lacks. "
                 "For the plain vectors of its encoder, pass `pooling=cls` or mean."
             )
-        return with_prompt_tokens(dataclasses.replace(spec, head=head))
+        return with_prompt_tokens(dataclasses.replace(spec, head=head).with_text(text_columns=None))
 
 
 ANSWERER = VectorAnswerer

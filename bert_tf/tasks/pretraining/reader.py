@@ -20,7 +20,7 @@ class TextReader(Reader):
         return Split(role, user_data.texts_of(table, columns), table=table, account=account)
 
     def items(self, example: Example) -> Iterable[Item]:
-        return [Item((example.text,))]
+        return [Item(example.texts[:1])]
 
 
 READER = TextReader

@@ -43,7 +43,7 @@ class MaskedWords(Problem):
     def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
         template = self.tokenizer.vocabulary.template
         room = template.room(self.length, 0)
-        encoded = (self.tokenizer.encode(example.text) for example in split.examples)
+        encoded = (self.tokenizer.encode(example.texts[0]) for example in split.examples)
         pieces = ((ids[at : at + room], None) for ids in encoded for at in range(0, len(ids), room))
         while slab := list(islice(pieces, _SEQUENCES_PER_SLAB)):
             yield template.lay_out(slab, self.length)

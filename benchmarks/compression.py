@@ -4,6 +4,7 @@ import json
 import random
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,11 +62,10 @@ def bfloat16(folder: Path) -> None:
 def teacher(folder: Path) -> None:
     rows, held = random.Random(0).sample(_reviews("train"), 67349), _reviews("dev")
     labelled, texts = rows[:2000], [row["text"] for row in rows[2000:]]
-    alone = bert_tf.fine_tune(TINY, labelled, eval=held, learning_rates=[1e-4, 3e-4], num_train_epochs=5)
-    taught = bert_tf.fine_tune(
-        TINY, labelled, eval=held, teacher=_SENTIMENT, unlabelled_file=texts, learning_rate=2e-4, num_train_epochs=2
-    )
-    print(f"Accuracy alone {alone.scores['eval_accuracy']:.3f}, with a teacher {taught.scores['eval_accuracy']:.3f}")
+    train = partial(bert_tf.fine_tune, TINY, labelled, eval=held, recipe="paper")
+    alone = max(train(learning_rate=rate, num_train_epochs=5).scores["eval_accuracy"] for rate in (1e-4, 3e-4))
+    taught = train(teacher=_SENTIMENT, unlabelled_file=texts, learning_rate=2e-4, num_train_epochs=2)
+    print(f"Accuracy alone {alone:.3f}, with a teacher {taught.scores['eval_accuracy']:.3f}")
 
 
 if __name__ == "__main__":

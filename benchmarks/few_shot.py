@@ -45,7 +45,7 @@ def _classes(count: int, draw: int) -> np.ndarray:
 
 def _timed(train: Frame, min_precision: float | None = None) -> tuple[bert_tf.Predictor, float]:
     started = time.perf_counter()
-    model = bert_tf.fine_tune(fetch(_MODEL), train, few_shot=True, min_precision=min_precision, verbose=False)
+    model = bert_tf.fine_tune(fetch(_MODEL), train, min_precision=min_precision, verbose=False)
     return model, time.perf_counter() - started
 
 

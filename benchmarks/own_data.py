@@ -43,7 +43,7 @@ def _tickets(train: list[int], held: int) -> tuple[Rows, Rows]:
 
 def _scores(train: Any, held: Any, **options: Any) -> dict[str, float]:
     options.setdefault("learning_rate", 3e-4)
-    return bert_tf.fine_tune(TINY, train, eval=held, eval_batch_size=32, **options).scores
+    return bert_tf.fine_tune(TINY, train, eval=held, eval_batch_size=32, recipe="paper", **options).scores
 
 
 def several_labels() -> None:

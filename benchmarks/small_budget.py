@@ -24,6 +24,7 @@ _TASKS = {
     "CoNLL-2003": (
         "eval_f1",
         "ner",
+        "--recipe=paper",
         f"--train_file={DATA}/conll2003/eng.train",
         f"--eval_file={DATA}/conll2003/eng.testa",
     ),

@@ -93,7 +93,7 @@ def fine_tune(
         callbacks: Functions that are each called with every progress report, a dict.
 
     Example:
-        model = bert_tf.fine_tune("google-bert/bert-base-uncased", "reviews.csv", num_train_epochs=2)
+        model = bert_tf.fine_tune("sentence-transformers/all-MiniLM-L6-v2", "reviews.csv")
         model.scores["eval_accuracy"]
     """
     history, callbacks = _recording(callbacks)

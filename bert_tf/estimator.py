@@ -24,7 +24,7 @@ def _rows(texts: Any) -> list[Record]:
 
 
 def _names(classes: np.ndarray) -> list[str]:
-    """The classes' own spellings, which a few-shot run learns from. Positions where the reader would merge two."""
+    """The classes' own spellings, which the head learns from. Positions where the reader would merge two."""
     names = [str(each).strip() for each in classes.tolist()]
     are_distinct = all(names) and len(set(map(class_key, names))) == len(names)
     if are_distinct:
@@ -47,7 +47,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         predictor_: The trained `Predictor`, to save or export.
 
     Example:
-        classifier = TextClassifier("sentence-transformers/all-MiniLM-L6-v2", few_shot=True)
+        classifier = TextClassifier("sentence-transformers/all-MiniLM-L6-v2")
         cross_val_score(classifier, texts, labels, cv=4)
     """
 

@@ -82,7 +82,19 @@ def open_source(run: "Run", actions: Actions, options: FineTuning) -> StoredMode
     return open_model(run.model_to_use(actions.init_checkpoint, actions.do_train), options)
 
 
+def with_stored_precision(options: FineTuning, actions: Actions) -> FineTuning:
+    """A run resumes in the precision that it began with, unless another is given."""
+    if not (actions.do_train and options.output_dir) or options.given("precision"):
+        return options
+    start_tensorflow(options)
+    from bert_tf.training.settings import read_settings
+
+    stored = (read_settings(options.output_dir) or {}).get("precision", options.precision)
+    return options if stored == options.precision else options.changed(precision=stored)
+
+
 def run_task(task: str, actions: Actions, options: FineTuning, callbacks: Sequence[Callback] = ()) -> "Result":
+    options = with_stored_precision(options, actions)
     with start_run(options, options.output_dir, options.export_dir, callbacks=callbacks) as run:
         from bert_tf.tasks.finetuning import solve
         from bert_tf.tasks.loading import load_task

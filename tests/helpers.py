@@ -142,6 +142,11 @@ def scores(folder):
     return {name: float(value) for name, value in (line.split(" = ") for line in lines)}
 
 
+def own_scores(folder):
+    """Without the baselines, which only a run that trains can fit."""
+    return {name: value for name, value in scores(folder).items() if not name.startswith("baseline_")}
+
+
 def weights(run):
     return read_tensors(f"{run}/model/model.safetensors")
 

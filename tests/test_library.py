@@ -9,7 +9,7 @@ import typing
 import numpy as np
 import pandas
 import pytest
-from helpers import EXPECTED, FIT, NEW_MODEL, ROOT, TF1, model_bytes, run_fresh, scores, write
+from helpers import EXPECTED, FIT, NEW_MODEL, ROOT, TF1, model_bytes, own_scores, run_fresh, scores, write
 from samples import DOCUMENTS, ROWS, write_csv, write_task
 
 import bert_tf
@@ -57,7 +57,7 @@ def test_python_and_the_command_give_the_same_bytes_and_scores(trained, served, 
     )
     model.save(tmp_path / "model")
     assert model_bytes(tmp_path) == model_bytes(trained(task))
-    assert model.evaluate(data) == pytest.approx(scores(trained(task)), abs=1e-4)
+    assert model.evaluate(data) == pytest.approx(own_scores(trained(task)), abs=1e-4)
     assert served(task).scores == scores(trained(task))
 
 
@@ -143,13 +143,14 @@ def test_a_fault_names_the_keyword_or_the_flag_as_the_caller_spelled_it(refused,
         (rows, {"epochs": 1}, "Did you mean `num_train_epochs`"),
         (rows, {"batch_size": 1}, "Did you mean `train_batch_size`"),
         (rows, {"task": "ner"}, "Choose from question_answering"),
-        (rows[::9], {}, "Pass `eval`, or `eval_fraction=0`"),
+        (rows[::9], {"eval_fraction": 0.1}, "Pass `eval`, or `eval_fraction=0`"),
         (pandas.DataFrame([*rows, {"text": "a"}]), {}, "train, row 18: the row has no label"),
     ):
         with pytest.raises(ValueError, match=message):
             bert_tf.fine_tune(TF1, train, **options)
     table = write_csv(tmp_path / "t.csv", ["text", "label"], ROWS[::9])
-    message = refused("classify", init_checkpoint=TF1, train_file=table, do_train=True, output_dir=tmp_path / "run")
+    flags = {"init_checkpoint": TF1, "train_file": table, "eval_fraction": 0.1}
+    message = refused("classify", **flags, do_train=True, output_dir=tmp_path / "run")
     assert "Pass --eval_file, or --eval_fraction=0" in message
 
 

@@ -24,8 +24,10 @@ SHORT = NEW_MODEL | {"max_seq_length": 16, "train_batch_size": 8, "num_train_epo
 
 def test_a_quiet_run_reports_to_its_callbacks_and_its_history(capsys):
     seen = []
-    model = bert_tf.fine_tune(None, TABLE, **SHORT, verbose=False, callbacks=[seen.append])
-    assert capsys.readouterr() == ("", "") and seen == model.history
+    model = bert_tf.fine_tune(None, TABLE, **SHORT, eval_fraction=0.1, verbose=False, callbacks=[seen.append])
+    out, err = capsys.readouterr()
+    assert out == "" and all(line.startswith("Warning: The model learned nothing") for line in err.splitlines())
+    assert seen == model.history
     assert [(report["kind"], report["step"]) for report in seen] == [
         *[("train", 1), ("train", 2), ("eval", 2)],
         *[("train", 3), ("train", 4), ("eval", 4)],
@@ -96,7 +98,8 @@ import os, sys, bert_tf
 from concurrent.futures import ThreadPoolExecutor
 before = os.fstat(2)
 def train(_):
-    model = bert_tf.fine_tune({str(TF1)!r}, {TABLE}, max_steps=2, eval_fraction=0, learning_rate=1e-2, verbose=False)
+    options = dict(recipe="paper", max_steps=2, eval_fraction=0, learning_rate=1e-2, verbose=False)
+    model = bert_tf.fine_tune({str(TF1)!r}, {TABLE}, **options)
     return model.predict("the boat")
 with ThreadPoolExecutor(2) as pool:
     first, second = pool.map(bert_tf.load, sys.argv[1:])
@@ -106,7 +109,8 @@ with ThreadPoolExecutor(2) as pool:
 assert max(abs(a - b) for a, b in zip(one["probabilities"], other["probabilities"])) < 1e-3, (one, other)
 assert os.path.samestat(os.fstat(2), before)
 """
-    assert run_fresh(code, *[trained("classes") / "export"] * 2).stderr == ""
+    lines = run_fresh(code, *[trained("classes") / "export"] * 2).stderr.splitlines()
+    assert all(line.startswith("Warning: The model learned nothing") for line in lines)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.pretraining.flow import pretrain
 from bert_tf.tasks.pretraining.options import PreTraining
 from bert_tf.tasks.problem import Problem
-from bert_tf.tasks.question_answering.options import SquadOptions
+from bert_tf.tasks.question_answering.options import SquadScript
 from bert_tf.tasks.question_answering.problem import Squad
 from bert_tf.training.reports import new_figure, save_figure
 from bert_tf.training.run import Run
@@ -76,7 +76,7 @@ def _squad_column(options: Ablation) -> Column:
     actions = Actions(
         do_train=True, do_predict=True, train_file=options.squad_train_file, predict_file=options.squad_eval_file
     )
-    return Column("SQuAD", "f1", 1, partial(Squad, "question_answering", actions=actions), SquadOptions)
+    return Column("SQuAD", "f1", 1, partial(Squad, "question_answering", actions=actions), SquadScript)
 
 
 def _columns(options: Ablation) -> list[Column]:

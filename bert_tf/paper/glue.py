@@ -29,6 +29,10 @@ class Glue(Classification):
         self.data_set, self._splits = data_set, splits
         super().__init__("classification", source, actions, options)
 
+    @property
+    def is_originals_task(self) -> bool:
+        return True
+
     def new_reader(self) -> GlueReader:
         return GlueReader(self.data_set, self._splits, self.actions, self.options)
 
@@ -58,6 +62,7 @@ class Glue(Classification):
 
 def run_glue(data_dir: str, data_set: DataSet | None, language: str, actions: Actions, options: FineTuning) -> None:
     """With no `data_set`, every one under `data_dir`, each in a folder of its own."""
+    options = launch.with_stored_precision(options, actions)
     data_sets = [data_set] if data_set else tasks_under(data_dir)
     export_dirs = [
         options.export_dir and (options.export_dir if data_set else os.path.join(options.export_dir, each.name))

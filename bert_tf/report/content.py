@@ -92,6 +92,7 @@ class Report:
 
     title: str
     summary: str = ""
+    verdict: Sequence[str] = ()  # The sentences that it opens with.
     scores: Mapping[str, float] = field(default_factory=dict)
     curves: Sequence[Chart] = ()
     search: Search | None = None

@@ -8,6 +8,7 @@ from data_prep.options import Options
 
 # Those that a reader wants to know even where they were left at their defaults.
 _TRAINING = (
+    "recipe",
     "learning_rate",
     "learning_rates",
     "train_batch_size",

@@ -15,7 +15,7 @@ from data_prep.io.console import InputError
 from data_prep.io.text_files import read_json_object
 from data_prep.records.manifest import check_format_version
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 EXTRA = "assets.extra"
 DESCRIPTION = f"{EXTRA}/bert_tf.json"
 MODEL_FILES = {"saved_model": "saved_model.pb", "onnx": "model.onnx", "onnx_hf": "model.onnx", "litert": "model.tflite"}

@@ -1,19 +1,23 @@
 """A teacher's outputs as targets: computed once, stored in the training records, and added to the loss."""
 
+import copy
 import dataclasses
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
+from bert_tf.model.names import CLASSIFIER
 from bert_tf.tasks.loading import initial_model
+from bert_tf.tasks.overview import evenly
 from bert_tf.tasks.problem import TEACHER, Problem
 from bert_tf.tasks.reader import Split
+from bert_tf.training.cluster import repeatable_sums
 from bert_tf.training.objective import Objective
 from bert_tf.training.run import Run
 from bert_tf.training.settings import weights_checksum
@@ -21,17 +25,19 @@ from bert_tf.weights.heads import ClassifierHead
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
+from bert_tf.weights.transfer import assign_tensors, tensors_of
 from data_prep.io import files
 from data_prep.io.console import InputError, note, progress, some
 from data_prep.io.sources import Source
 from data_prep.text.sequences import Features
 
 FOLDER = "teacher"
-_ROWS_AT_ONCE = 64
+_ROWS_AT_ONCE, _ROWS_TO_PAIR = 64, 2000
+_LEAST_AGREEMENT = 0.3  # A mean correlation.
 
 
 def _check_labels(own: tuple[str, ...], source: StoredModel) -> None:
-    """Labels pair up by name. By order only where one side merely numbers them."""
+    """Labels pair up by name. One side may merely number them."""
     theirs = source.spec.head.labels
     sides = [sorted(label.casefold().removeprefix("label_") for label in labels) for labels in (own, theirs)]
     if len(own) != len(theirs) or (sides[0] != sides[1] and sorted(map(str, range(len(own)))) not in sides):
@@ -61,27 +67,77 @@ def _teachers_spec(problem: Problem, source: StoredModel) -> ModelSpec:
     return dataclasses.replace(spec, task_settings=own.task_settings)
 
 
-def _by_position(teacher: StoredModel, student: Problem) -> tuple[str, ...]:
-    theirs, own = teacher.spec.head.labels, student.spec.head.labels
-    note(f"The teacher's labels ({some(list(theirs), 5)}) stand, in order, for {some(list(own), 5)}.")
-    return own
+def _agreeing_order(true: np.ndarray, logits: np.ndarray) -> list[int] | None:
+    """For each of the teacher's outputs, the label that it follows on these rows. None if that is not clear."""
+    from scipy.optimize import linear_sum_assignment
+
+    count = logits.shape[1]
+    if true.ndim == 1:
+        true, logits = np.eye(count)[true], np.eye(count)[logits.argmax(axis=1)]
+    with np.errstate(all="ignore"):  # A label that never varies has no correlation.
+        correlations = np.nan_to_num(np.corrcoef(logits.T, true.T)[:count, count:])
+    outputs, labels = linear_sum_assignment(correlations, maximize=True)
+    matched = correlations[outputs, labels]
+    # One label may be what is left over. Two could be either way round.
+    is_clear = matched.mean() > _LEAST_AGREEMENT and np.count_nonzero(matched <= 0) <= 1
+    return labels.tolist() if is_clear else None
 
 
 class Teacher:
     """`split` holds the labelled examples, and then the others. `problem` is the task as the teacher reads it."""
 
+    _order: Sequence[int] = ()  # Of its outputs among the student's labels, where names do not settle that.
+
     def __init__(self, run: Run, student: Problem) -> None:
         options, source = student.options, open_model(student.options.teacher)
         self.student, self.problem = student, student.for_teacher(source, _teachers_spec(student, source))
         self.folder, self.checksum = run.path(FOLDER), weights_checksum(source)
-        examples = list(student.train[0].examples)
+        self.labelled, self.unlabelled = student.train[0], []
         if options.unlabelled_file is not None:
-            examples += student.reader.read_unlabelled(Source.of(options.unlabelled_file, "unlabelled_file", options))
-        self.split = Split("train", examples)
-        if sorted(map(str.casefold, source.spec.head.labels)) != sorted(map(str.casefold, student.spec.head.labels)):
-            source = dataclasses.replace(source, spec=source.spec.with_head(labels=_by_position(source, student)))
-        self.model = initial_model(run, self.problem.spec, source, False, options.random_seed)
-        self._forward = tf.function(lambda rows: self.model(rows, mode=Mode()), autograph=False, reduce_retracing=True)
+            unlabelled = Source.of(options.unlabelled_file, "unlabelled_file", options)
+            self.unlabelled = list(student.reader.read_unlabelled(unlabelled))
+        theirs, own = source.spec.head.labels, student.spec.head.labels
+        pairs_by_name = sorted(map(str.casefold, theirs)) == sorted(map(str.casefold, own))
+        named = source if pairs_by_name else dataclasses.replace(source, spec=source.spec.with_head(labels=own))
+        self.model = initial_model(run, self.problem.spec, named, False, options.random_seed)
+        self._forward = tf.function(lambda rows: self.model(rows, mode=Mode()), autograph=False)
+        if not pairs_by_name:
+            self._put_labels_in_order(theirs, own)
+
+    def _put_labels_in_order(self, theirs: tuple[str, ...], own: tuple[str, ...]) -> None:
+        """Names cannot be matched with numbers, so the labelled rows decide."""
+        sample, true, logits = Split("train", evenly(self.labelled.examples, _ROWS_TO_PAIR)), [], []
+        for slab in self.problem.features(sample, Counter()):
+            is_labelled = slab["label_mask"] > 0 if "label_mask" in slab else slice(None)
+            true.append(slab["label_ids"][is_labelled])
+            logits.append(self._answers(self._inputs(slab))["logits"][is_labelled])
+        order = _agreeing_order(np.concatenate(true), np.concatenate(logits))
+        if order is None:
+            raise InputError(
+                f"The labelled rows do not show which of the labels of `teacher` ({some(list(theirs), 5)}) stands "
+                f"for which of the data's ({some(list(own), 5)}). Give both the same names."
+            )
+        pairs = [f"{name} is {own[at]}" for name, at in zip(theirs, order, strict=True)]
+        note(f"By the labelled rows, the teacher's {some(pairs, 5)}.")
+        head = {name: each for name, each in tensors_of(self.model).items() if name.startswith(CLASSIFIER)}
+        assign_tensors(self.model, {name: each[np.argsort(order)] for name, each in head.items()})
+        self._order = order
+
+    def without(self, held_out: Sequence[int]) -> "Teacher":
+        """For a student that is scored on those rows. Their unlabelled copies would teach it the answers too."""
+        other, reader = copy.copy(self), self.student.reader
+        held = self.labelled.part("eval", held_out)
+        held_groups = set(reader.groups(held.examples))
+        groups = reader.groups(self.unlabelled)
+        other.labelled = self.labelled.without(held_out)
+        other.unlabelled = [
+            each for each, group in zip(self.unlabelled, groups, strict=True) if group not in held_groups
+        ]
+        return other
+
+    @property
+    def split(self) -> Split:
+        return Split("train", [*self.labelled.examples, *self.unlabelled])
 
     @property
     def settings(self) -> dict[str, object]:
@@ -103,7 +159,7 @@ class Teacher:
 
     def features(self, counts: Counter[str]) -> Iterator[Features]:
         """The student's records, with the teacher's outputs."""
-        labelled = sum(len(slab["input_ids"]) for slab in self.student.features(self.student.train[0], Counter()))
+        labelled = sum(len(slab["input_ids"]) for slab in self.student.features(self.labelled, Counter()))
         slabs = zip(
             self.student.features(self.split, counts), self.problem.features(self.split, Counter()), strict=True
         )
@@ -114,19 +170,27 @@ class Teacher:
                 labelled -= size
                 bar.update(size)
 
+    def _inputs(self, slab: Features) -> Features:
+        return {name: values.astype(np.int32) for name, values in self.problem.prepare(slab, 0).items()}
+
+    def _answers(self, inputs: Features) -> Features:
+        # A trace for one batch's own shape would round otherwise, and a resumed run would meet another batch first.
+        specs = {name: tf.TensorSpec([None] * values.ndim, tf.int32) for name, values in inputs.items()}
+        forward = self._forward.get_concrete_function(specs)
+        with repeatable_sums():
+            parts = [
+                forward({name: tf.constant(values[at : at + _ROWS_AT_ONCE]) for name, values in inputs.items()})
+                for at in range(0, len(inputs["input_ids"]), _ROWS_AT_ONCE)
+            ]
+        return {name: np.concatenate([part[name] for part in parts]) for name in self.student.distilled_outputs}
+
     def _outputs(self, slab: Features) -> Features:
         """Kept under the hash of all that decides them, so a run that starts again goes on where it was."""
-        inputs = {name: values.astype(np.int32) for name, values in self.problem.prepare(slab, 0).items()}
-        key = hashlib.sha256(repr((self.checksum, self.problem.spec.config, self.problem.spec.head)).encode())
+        inputs, spec = self._inputs(slab), self.problem.spec
+        key = hashlib.sha256(repr((self.checksum, spec.config, spec.head, self._order)).encode())
         for values in inputs.values():
             key.update(repr(values.shape).encode() + values.tobytes())
         path = os.path.join(self.folder, f"outputs-{key.hexdigest()[:24]}.safetensors")
         if not files.is_file(path):
-            parts = [
-                self._forward({name: values[at : at + _ROWS_AT_ONCE] for name, values in inputs.items()})
-                for at in range(0, len(inputs["input_ids"]), _ROWS_AT_ONCE)
-            ]
-            write_tensors(
-                path, {name: np.concatenate([part[name] for part in parts]) for name in self.student.distilled_outputs}
-            )
+            write_tensors(path, self._answers(inputs))
         return {TEACHER + name: values.reshape(len(values), -1) for name, values in read_tensors(path).items()}

@@ -2,20 +2,19 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bert_tf.tasks.distillation import Teacher
-from bert_tf.tasks.problem import Problem
+from bert_tf.tasks.overview import vocabulary_lack
+from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.reader import Split
 from bert_tf.training.batches import Examples
 from bert_tf.training.cluster import Cluster
-from bert_tf.training.inference import Inference
+from bert_tf.training.inference import Inference, RowsInMemory
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores
+from bert_tf.weights.scale import rescaled
 from bert_tf.weights.stored import StoredModel
 from bert_tf.weights.transfer import assign_tensors
 from data_prep.code_version import code_version
@@ -25,15 +24,6 @@ from data_prep.records.writer import encode_blocks, write_records
 from data_prep.text.sequences import Features
 
 Records = dict[Split, Examples]
-
-_MANY_UNKNOWN = 0.15
-
-
-def _counting_unknown(slabs: Iterable[Features], unknown_id: int, counts: Counter[str]) -> Iterator[Features]:
-    for slab in slabs:
-        ids = slab["input_ids"][slab["input_mask"] > 0]
-        counts.update(tokens=ids.size, unknown_tokens=int(np.count_nonzero(ids == unknown_id)))
-        yield slab
 
 
 def write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | None = None) -> Examples:
@@ -47,7 +37,6 @@ def write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | Non
             counts: Counter[str] = Counter()
             about = {"fingerprint": fingerprint, "vocab_sha256": vocab.sha256, "counts": counts}
             features = teacher.features(counts) if teacher else problem.features(split, counts)
-            features = _counting_unknown(features, vocab.ids.get(vocab.specials.unknown, -1), counts)
             with progress(
                 f"Writing {os.path.basename(path)}", None, " slabs", bool(teacher), iterable=features
             ) as slabs:
@@ -57,16 +46,15 @@ def write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | Non
         note(f"{split.name}: {counted(manifest.num_records, 'record')} of up to {problem.length} tokens{cut}.")
         if counts["truncated"] > 0.25 * counts["sequences"] and split.role == "train":
             warn(f"Much of the text is never read. {problem.advice_on_truncation()}")
-        if counts["unknown_tokens"] > _MANY_UNKNOWN * counts["tokens"]:
-            share = counts["unknown_tokens"] / counts["tokens"]
-            warn(f"{split.name}: the vocabulary lacks {share:.0%} of the tokens. Choose a model for this language.")
+        if split.role != "predict" and (lack := vocabulary_lack(problem.reader, split, problem.tokenizer)):
+            warn(f"{split.name}: {lack}. Choose a model that can read such text.")
     run.cluster.barrier()
     return Examples(run.open_records([path]), spec.config).prepared_by(problem.prepare)
 
 
 def write_splits(run: Run, problem: Problem, teacher: Teacher | None = None) -> Records:
     """`train.tf_record` and its kin, reused while the examples, the settings and the code stay the same."""
-    splits = dict.fromkeys([*problem.train, *problem.evals, *problem.predicts])
+    splits = dict.fromkeys([*problem.train, *problem.choosing, *problem.evals, *problem.predicts])
     return {split: write_split(run, problem, split, teacher if split in problem.train else None) for split in splits}
 
 
@@ -93,8 +81,11 @@ class Evaluator:
                 self._outputs[split] = self._inference(self.records[split], options.eval_batch_size, "Evaluating")
         return self._outputs[split]
 
+    def evaluation(self, split: Split) -> Evaluation:
+        return Evaluation(split, self.outputs(split))
+
     def adopt(self, model: StoredModel) -> None:
-        assign_tensors(self.model, model.tensors)
+        assign_tensors(self.model, rescaled(model.tensors, model.spec.head, self.model.head))
         self.problem = self.problem.for_model(model.spec)
         self.forget()
 
@@ -102,8 +93,9 @@ class Evaluator:
         self._outputs[split] = outputs
 
     def scores(self, are_final: bool = False) -> Scores:
+        """Those that are not final may choose a setting, and come from the rows that are set aside for that."""
         problem, scores = self.problem, {}
-        for split in problem.evals:
+        for split in problem.evals if are_final else problem.choosing or problem.evals:
             score = problem.final_scores if are_final else problem.score
             for name, value in score(split, self.outputs(split)).items():
                 if not split.variant:
@@ -115,3 +107,8 @@ class Evaluator:
     def fresh_scores(self) -> Scores:
         self.forget()
         return self.scores()
+
+    def evaluation_of(self, split: Split) -> Evaluation:
+        """Of some rows that have no records of their own."""
+        rows = RowsInMemory(self.problem.features(split, Counter()), self.problem.prepare)
+        return Evaluation(split, self._inference(rows, self.problem.options.eval_batch_size, "Evaluating"))

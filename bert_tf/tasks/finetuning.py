@@ -1,29 +1,34 @@
-"""Fine-tuning, for every task: read, train, fit what needs held-out rows, score, and save once."""
+"""Fine-tuning, for every task: read, choose the recipe, train, fit what needs held-out rows, score, and save once."""
 
 import dataclasses
-import math
 from typing import NamedTuple
 
+from bert_tf.report.content import Findings
 from bert_tf.serving.export import check_raw_text_export
+from bert_tf.tasks import recipe
 from bert_tf.tasks.comparison import measure, report
 from bert_tf.tasks.distillation import FOLDER, Teacher
 from bert_tf.tasks.evaluation import Evaluator, Records, write_splits
+from bert_tf.tasks.fitting import Fitting, held_out_evaluation
 from bert_tf.tasks.loading import initial_model, model_to_train
 from bert_tf.tasks.options import FineTuning
-from bert_tf.tasks.overview import warn_of_repeats
+from bert_tf.tasks.overview import evenly, warn_of_repeats
 from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.reporting import report_fine_tuning
 from bert_tf.tasks.search import search
-from bert_tf.training.loop import Phase, Plan, Trainer
-from bert_tf.training.options import Schedule, Updates
+from bert_tf.tasks.summary import nothing_learned, summary_of, why_unscored
+from bert_tf.training.options import Updates
 from bert_tf.training.run import Run
-from bert_tf.training.scores import Scores, signed_score, summary, write_scores
+from bert_tf.training.scores import Scores, read_scores, signed_score, summary, write_scores
 from bert_tf.training.settings import Settings, check_settings, model_settings, read_settings, write_settings
-from bert_tf.training.train import Result, finished_model, save, train
-from bert_tf.weights.folder import read_folder
+from bert_tf.training.train import Result, finished_model, save
+from bert_tf.weights.own_keys import text_keys
+from bert_tf.weights.scale import in_own_units
 from bert_tf.weights.stored import IN_MEMORY, StoredModel
 from bert_tf.weights.transfer import tensors_of
-from data_prep.io.console import InputError, note, quietly
+from data_prep.io.console import InputError, note, quietly, warn
+
+_PROBED_ROWS = 200
 
 
 class _Trained(NamedTuple):
@@ -35,8 +40,8 @@ class _Trained(NamedTuple):
 
 
 def _settings(problem: Problem, options: FineTuning, teacher: Teacher | None = None) -> Settings:
-    picks_best = options.keep_best or options.searches
     own = ("num_train_epochs", "max_steps", "warmup_proportion", "keep_best", "num_restarts", "best_metric")
+    choosing = problem.choosing or problem.evals
     return {
         **model_settings(problem.spec, problem.source),
         **problem.record_settings,
@@ -50,31 +55,28 @@ def _settings(problem: Problem, options: FineTuning, teacher: Teacher | None = N
         "num_warmup_steps": 0,
         "learning_rates": options.rates,
         "train_file": {"content": problem.train[0].digest},
-        "eval_file": {"content": [split.digest for split in problem.evals] if picks_best else None},
+        "eval_file": {"content": [split.digest for split in choosing] if options.picks_best else None},
+        "recipe": options.recipe,
+        "as_original": problem.as_original,
+        "choices": dataclasses.asdict(problem.recipe),
+        "precision": options.precision,
     }
 
 
-def _train(run: Run, evaluator: Evaluator, options: FineTuning, teacher: Teacher | None) -> int:
-    """Returns the step of the weights that it leaves in the evaluator's model."""
-    problem, batch_size = evaluator.problem, options.train_batch_size
-    examples = evaluator.records[problem.train[0]]
-    steps = options.steps_for(examples.count)
-    evaluates = problem.evals and (problem.evaluates_each_epoch or options.keep_best)
-    plan = Plan(
-        (teacher or problem).objective,
-        [Phase(examples, batch_size, range(steps))],
-        Schedule.of(options, num_train_steps=steps, num_warmup_steps=int(steps * options.warmup_proportion)),
-        cadence=options,
-        evaluate=evaluator.fresh_scores if evaluates else None,
-        # Rounded up, so that the last epoch's evaluation is the final one. Epochs of a few steps share one.
-        eval_steps=max(math.ceil(examples.count / batch_size), min(steps // 20, 20)),
-        headline=problem.deciding_score,
-        keep_best=options.keep_best,
-    )
-    step = train(run, Trainer(run, problem.spec, evaluator.model, plan))
-    if step != steps:
-        evaluator.forget()
-    return step
+def _announce(run: Run, problem: Problem, records: Records) -> None:
+    """Says what the recipe chose, and about how long that will take."""
+    if not run.cluster.is_chief or (problem.as_original and problem.options.recipe == "paper"):
+        return
+    options, count, folds = problem.options, records[problem.train[0]].count, problem.folds
+    work = problem.workload._replace(rows=count)
+    seconds = recipe.training_seconds(work, problem.source, options.changed(max_seq_length=problem.length))
+    duration = recipe.duration_in_words(problem.recipe, seconds, options, run.cluster.matmul_rate())
+    note(f"{recipe.in_words(problem.recipe, options, problem.length, options.steps_for(count))} It takes {duration}.")
+    if len(folds) > 1:
+        note(f"Cross-validation in {len(folds)} folds gives the score, and then the model trains on every row.")
+    elif folds:
+        held = f"{len(folds[0]):,} {problem.reader.example_name}"
+        note(f"A first training holds out {held} for the score, and then the model trains on every row.")
 
 
 def _start(
@@ -84,7 +86,7 @@ def _start(
     settings = _settings(problem, options, teacher)
     check_settings(run, settings)
     # Before the records, so that a model that does not fit is refused before any work.
-    model = model_to_train(run, problem.spec, problem.source, options)
+    model = model_to_train(run, problem.spec, problem.start, options)
     records = records or write_splits(run, problem, teacher)
     write_settings(run, settings)
     return Evaluator(run.cluster, problem, model, records)
@@ -105,16 +107,18 @@ def _score_before_training(run: Run, evaluator: Evaluator) -> None:
 def _snapshot(evaluator: Evaluator, step: int) -> StoredModel:
     problem = evaluator.problem
     spec = dataclasses.replace(problem.spec, global_step=step)
-    return StoredModel(spec, problem.untrained_weights | tensors_of(evaluator.model), IN_MEMORY)
+    return in_own_units(StoredModel(spec, problem.untrained_weights | tensors_of(evaluator.model), IN_MEMORY))
 
 
 def _adopted(evaluator: Evaluator, stored: StoredModel) -> StoredModel:
     """Gives the evaluator a saved model, with what was fitted for it. The settings of this call come first."""
     spec = evaluator.problem.spec
     stated = {name: value for name, value in spec.task_settings.items() if value is not None}
-    spec = dataclasses.replace(spec, task_settings=stored.spec.task_settings | stated)
-    evaluator.adopt(dataclasses.replace(stored, spec=spec))
-    return _snapshot(evaluator, stored.spec.global_step)
+    settings = stored.spec.task_settings | stated
+    spec = dataclasses.replace(spec, head=stored.spec.head, task_settings=settings, global_step=stored.spec.global_step)
+    model = StoredModel(spec, stored.tensors, IN_MEMORY)
+    evaluator.adopt(model)
+    return model
 
 
 def _trained_once(
@@ -122,10 +126,14 @@ def _trained_once(
 ) -> _Trained:
     evaluator = _start(run, problem, options, teacher, records)
     if stored := finished_model(run):
-        return _Trained(evaluator, _adopted(evaluator, stored))
+        return _Trained(evaluator, _adopted(evaluator, stored), held_out_evaluation(run, problem))
     if records is None:
+        _announce(run, problem, evaluator.records)
         _score_before_training(run, evaluator)
-    return _Trained(evaluator, _snapshot(evaluator, _train(run, evaluator, options, teacher)))
+    fitting = Fitting(run, evaluator, options, teacher)
+    fitting.train_folds()
+    model = _snapshot(evaluator, fitting.train_final())
+    return _Trained(evaluator, model, held_out_evaluation(run, problem))
 
 
 def _best_of_search(run: Run, problem: Problem, teacher: Teacher | None) -> _Trained:
@@ -133,6 +141,8 @@ def _best_of_search(run: Run, problem: Problem, teacher: Teacher | None) -> _Tra
     check_settings(run, settings)
     records = write_splits(run, problem, teacher)
     write_settings(run, settings)
+    if not run.finished:
+        _announce(run, problem, records)
 
     def score_trial(child: Run, options: FineTuning) -> float:
         trial = _trained_once(child, problem, options, teacher, records)
@@ -147,6 +157,9 @@ def _best_of_search(run: Run, problem: Problem, teacher: Teacher | None) -> _Tra
 
 
 def _compare(run: Run, teacher: Teacher, student: Evaluator) -> None:
+    problem = student.problem
+    if problem.actions.eval_file is None and problem.reader.seen(problem.evals[0], teacher.problem.spec.trained_rows):
+        return note("The teacher was trained on the held-out rows. To compare the two models, pass `eval_file`.")
     with quietly():
         records = write_splits(run.child(FOLDER), teacher.problem)
     evaluators = {"teacher": Evaluator(run.cluster, teacher.problem, teacher.model, records), "student": student}
@@ -167,15 +180,9 @@ def _as_it_is(run: Run, problem: Problem) -> _Trained:
 
 def _trained(run: Run, problem: Problem, teacher: Teacher | None) -> _Trained:
     options = problem.options
-    if (options.keep_best or options.searches) and not problem.evals:
-        raise InputError("Picking the best model needs evaluation data. Add `do_eval`.")
+    if options.picks_best and not problem.evals:
+        raise InputError("Picking the best model needs rows that it is not trained on. Add `do_eval`, or `eval_file`.")
     run.cluster.check_batch_size(options.train_batch_size, "train_batch_size")
-    if options.cross_validates:
-        from bert_tf.tasks.classification.few_shot import train_few_shot  # scikit-learn is slow to import.
-
-        evaluator, step, held_out = train_few_shot(run, problem, _settings(problem, options))
-        model = _adopted(evaluator, read_folder(run.model_folder)) if run.finished else _snapshot(evaluator, step)
-        return _Trained(evaluator, model, held_out)
     return _best_of_search(run, problem, teacher) if options.searches else _trained_once(run, problem, options, teacher)
 
 
@@ -183,9 +190,9 @@ def _fitted(trained: _Trained) -> _Trained:
     """With what needs held-out rows, such as a temperature or thresholds."""
     evaluator, model, held_out = trained
     problem = evaluator.problem
-    if not problem.fits_held_out:
+    if not problem.fits_held_out or (problem.folds and not held_out):
         return trained
-    rows = held_out or Evaluation(problem.evals[0], evaluator.outputs(problem.evals[0]))
+    rows = held_out or evaluator.evaluation((problem.choosing or problem.evals)[0])
     model, outputs = problem.fit_held_out(model, rows)
     evaluator.adopt(model)
     if held_out:
@@ -194,38 +201,95 @@ def _fitted(trained: _Trained) -> _Trained:
     return _Trained(evaluator, model)
 
 
+def _scored(trained: _Trained) -> Evaluation | None:
+    """The rows that the main scores come from."""
+    evaluator, evals = trained.evaluator, trained.evaluator.problem.evals
+    return evaluator.evaluation(evals[0]) if evals else trained.held_out
+
+
+def _prefixed(prefix: str, scores: Scores) -> Scores:
+    return {f"{prefix}_{name.removeprefix('eval_')}": value for name, value in scores.items() if name != "loss"}
+
+
+def _unseen_scores(evaluator: Evaluator) -> Scores:
+    """Where the user's `eval_file` has rows that the model was trained on, the scores of its other rows."""
+    problem, split = evaluator.problem, evaluator.problem.evals[0]
+    seen = [] if problem.as_original else problem.reader.seen(split, problem.spec.trained_rows)
+    if seen and not problem.train:  # A run that trains has said so already.
+        warn(
+            f"The model was trained on {len(seen):,} of these {len(split.examples):,} rows, so the scores are too high."
+        )
+    if not 0 < len(seen) < len(split.examples):
+        return {}
+    unseen = dataclasses.replace(split.without(seen), variant="unseen")
+    return _prefixed("unseen", problem.score(*evaluator.evaluation_of(unseen)))
+
+
 def _scores(trained: _Trained) -> Scores:
     """Beside an `eval_file`'s scores, those of held-out training rows start with cv_."""
     evaluator, model, held_out = trained
-    scores = evaluator.scores(are_final=True)
-    of_held_out = evaluator.problem.final_scores(*held_out) if held_out else {}
-    if scores:
-        of_held_out = {f"cv_{name.removeprefix('eval_')}": value for name, value in of_held_out.items()}
-    scores |= of_held_out
-    return scores and scores | {"global_step": model.spec.global_step}
-
-
-def _report(run: Run, trained: _Trained, scores: Scores) -> None:
-    evaluator, problem, scored = trained.evaluator, trained.evaluator.problem, trained.held_out
+    problem, scored = evaluator.problem, _scored(trained)
+    if scored is None:
+        return {}
     if problem.evals:
-        scored = Evaluation(problem.evals[0], evaluator.outputs(problem.evals[0]))
+        scores = evaluator.scores(are_final=True) | _unseen_scores(evaluator)
+        scores |= _prefixed("cv", problem.final_scores(*held_out)) if held_out else {}
+    else:
+        scores = problem.final_scores(*scored)
+    return scores | problem.baseline_scores(scored) | {"global_step": model.spec.global_step}
+
+
+def _earlier_scores(run: Run, problem: Problem) -> Scores:
+    """For a model that was trained on every row, only the run that trained it could hold some out."""
+    scores = read_scores(run.folder) if run.finished else {}
+    if not scores and not problem.train:
+        raise InputError("The model was trained on every row of `train_file`. To score it, pass `eval_file`.")
+    if scores:
+        note("The model was trained on every one of these rows. Its scores are those that its training held out.")
+        write_scores(None, scores)
+    return scores
+
+
+def _learned_nothing(trained: _Trained) -> bool:
+    """A run with no score is judged on some of its own training rows, which it should at least have learned."""
+    problem, scored = trained.evaluator.problem, _scored(trained)
+    if scored is None and not problem.as_original:
+        rows = evenly(range(len(problem.train[0].examples)), _PROBED_ROWS)
+        scored = trained.evaluator.evaluation_of(problem.train[0].part("eval", rows))
+    return scored is not None and problem.learned_nothing(scored)
+
+
+def _report(run: Run, trained: _Trained, scores: Scores, is_current: bool) -> None:
+    """Unless `is_current`, the folder's scores and its report are an earlier call's, which could say more."""
+    evaluator, problem, scored = trained.evaluator, trained.evaluator.problem, _scored(trained)
     predictions = {split: evaluator.outputs(split) for split in problem.predicts}
-    if scores and run.cluster.is_chief:
-        write_scores(run.folder if run.writes_reports else None, scores)
-    if not run.writes_reports:
+    has_failed = is_current and bool(problem.train) and _learned_nothing(trained)
+    if not run.cluster.is_chief:
         return
     if scored:
-        problem.write_report(*scored, run.folder)
-    for split, outputs in predictions.items():
-        problem.write_predictions(split, outputs, run.folder)
-    report_fine_tuning(run, problem, scored, scores)
+        write_scores(run.folder if run.writes_reports else None, scores)
+    findings = problem.findings(*scored) if scored else Findings()
+    sentences = summary_of(problem, scored, scores, findings, has_failed) if is_current else []
+    if run.writes_reports:
+        if scored:
+            problem.write_report(*scored, run.folder)
+        for split, outputs in predictions.items():
+            problem.write_predictions(split, outputs, run.folder)
+        if is_current:
+            report_fine_tuning(run, problem, scored, scores, findings, sentences)
+    if has_failed:
+        warn(nothing_learned(problem, scores))
+    elif problem.train and sentences and not problem.as_original:
+        note("\n".join(sentences))
+    elif problem.train and is_current and not scored:
+        note(why_unscored(problem))
 
 
 def solve(run: Run, problem: Problem) -> Result:
     """Reads the data, trains if there is any to train on, and then evaluates and predicts."""
     if problem.options.export_dir:
         check_raw_text_export(problem.source.spec)
-    problem.load(read_settings(run) if problem.actions.do_train else None)
+    problem.load(read_settings(run.folder) if problem.actions.do_train else None, run.cluster.replicas)
     for overview in problem.overviews if run.cluster.is_chief else ():
         warn_of_repeats(overview)
     is_new = bool(problem.train) and not run.finished
@@ -233,9 +297,12 @@ def solve(run: Run, problem: Problem) -> Result:
     trained = _trained(run, problem, teacher) if problem.train else _as_it_is(run, problem)
     fitted = _fitted(trained)
     scores = _scores(fitted)
-    if not run.is_temporary and (is_new or fitted.model.spec != trained.model.spec):
+    if not run.is_temporary and (is_new or text_keys(fitted.model.spec) != text_keys(trained.model.spec)):
         save(run, fitted.model, has_new_weights=fitted.model.tensors is not trained.model.tensors)
-    _report(run, fitted, scores)
+    has_lost_rows = not (scores or is_new) and bool(problem.folds or problem.actions.do_eval)
+    if has_lost_rows:
+        scores = _earlier_scores(run, problem)
+    _report(run, fitted, scores, is_current=not has_lost_rows)
     if teacher and problem.evals:
         _compare(run, teacher, fitted.evaluator)
     return Result(fitted.model, scores)

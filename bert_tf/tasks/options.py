@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 from bert_tf.training.options import Cadence, Hardware, Updates
 from bert_tf.weights.heads import HEADLESS, HEADS, public_name
@@ -20,6 +21,7 @@ from data_prep.options import (
     anything,
     count,
     data,
+    like,
     number,
     path,
     share,
@@ -27,7 +29,6 @@ from data_prep.options import (
     text,
 )
 
-_LORA_RATE = 1e-3
 Labels = PathLike | Sequence[str] | Mapping[str, str]
 
 
@@ -46,7 +47,7 @@ class Actions(Options):
     eval_file: Accepts[Data] = data("The examples to score.")
     predict_file: Accepts[Data] = data("The examples to predict.")
     do_train: bool = switch(False, "Train, or resume.")
-    do_eval: bool = switch(False, "Evaluate after each epoch, and at the end into eval_results.txt.")
+    do_eval: bool = switch(False, "Score the model, into eval_results.txt.")
     do_predict: bool = switch(False, "Write predictions.")
 
 
@@ -55,7 +56,7 @@ class Search(Options):
 
     keep_best: bool = switch(False, "Keep the epoch with the best evaluation, not the last.")
     best_metric: str | None = text(
-        None, "The score whose highest value, or for a loss the lowest, is best. Default: the task's first."
+        None, "The score whose highest value, or for an error the lowest, is best. Default: the task's first."
     )
     learning_rates: str | Sequence[float] | None = text(
         None, "Rates to search, separated by commas. The paper's: 2e-5,3e-5,4e-5,5e-5."
@@ -97,7 +98,7 @@ class PartTraining(Options):
     """Training a part, to save time and memory"""
 
     lora_rank: int | None = count(
-        None, f"Trains only the head, and adapters of this rank. The `learning_rate` is then {_LORA_RATE} unless given."
+        None, "Trains only the head, and adapters of this rank. The `learning_rate` is then 1e-3 unless given."
     )
     freeze_layers: int | None = count(None, "Leaves the embeddings and this many lower layers as they are.", low=0)
 
@@ -107,35 +108,50 @@ class FineTuning(
 ):
     """Fine-tuning"""
 
+    is_originals_script: ClassVar[bool] = False
+
+    recipe: str = text(
+        "auto",
+        "auto chooses the rate, batch, epochs, lengths and pooling from your data and the model, wherever you give "
+        "none. paper takes the defaults that are shown here, and is the default with `task_name`.",
+        ["auto", "paper"],
+    )
     max_seq_length: int = count(
         128, "Tokens in one sequence. A model that was trained for this task keeps its own.", low=8
     )
     num_train_epochs: float = number(3.0, "Passes over the training records.", low=1e-9)
     max_steps: int | None = count(None, "Shortens a run that those passes would make longer than this.")
     warmup_proportion: float = share(0.1, "The share of the steps over which the rate rises.")
-    eval_fraction: float = share(0.1, "With no `eval_file`, the share of `train_file` to hold out for evaluation.")
+    eval_fraction: float = share(
+        0.1,
+        "With no `eval_file`, the share of `train_file` that is scored and never trained on. Unless it is given, "
+        "a small table's final model trains on every row.",
+    )
     eval_batch_size: int = count(8, "Examples in one evaluation batch.")
     predict_batch_size: int = count(8, "Examples in one prediction batch.")
     bilstm_layers: int = count(0, "BiLSTM layers between the encoder and the head.", low=0)
     bilstm_size: int = count(768, "Their width, both directions together.", low=2)
 
-    def check(self) -> None:
-        super().check()
-        if self.lora_rank and not self.given("learning_rate"):  # Adapters start at zero, and need larger steps.
-            vars(self)["learning_rate"] = _LORA_RATE
+    @property
+    def picks_best(self) -> bool:
+        return self.keep_best or self.searches
 
     @property
     def cross_validates(self) -> bool:
+        """Whether the user asks for that, whatever it costs."""
         return False
-
-    @property
-    def held_out_share(self) -> float:
-        """A run that cross-validates trains on every row, unless it is told otherwise."""
-        return 0.0 if self.cross_validates and not self.given("eval_fraction") else self.eval_fraction
 
     def steps_for(self, records: int) -> int:
         steps = max(1, int(records / self.train_batch_size * self.num_train_epochs))
         return min(steps, self.max_steps or steps)
+
+
+class OriginalsScript(FineTuning):
+    """Fine-tuning"""
+
+    is_originals_script = True
+
+    recipe: str = like(FineTuning.recipe, default="paper")
 
 
 class Serving(ModelDetails):

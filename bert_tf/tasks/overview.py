@@ -2,15 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from bert_tf.tasks.reader import Item, Reader, Split, Splits
+from data_prep.datasets.cells import text_key
 from data_prep.datasets.fields import Account
 from data_prep.io.console import some, warn
+from data_prep.text.tokenizer import Tokenizer
 
-_SAMPLES, _MEASURED = 5, 2000
+_SAMPLES, _PROBED, _MEASURED = 5, 300, 2000
+T = TypeVar("T")
 
 
 class Placed(NamedTuple):
@@ -45,12 +48,8 @@ class Overview(NamedTuple):
     also_in_training: list[Placed]
 
 
-def _evenly(entries: list[Placed], count: int) -> list[Placed]:
+def evenly(entries: Sequence[T], count: int) -> list[T]:
     return [entries[at] for at in sorted(set(np.linspace(0, len(entries) - 1, count).round().astype(int)))]
-
-
-def _key(item: Item) -> tuple[str, ...]:
-    return tuple(" ".join(text.split()) for text in item.texts)
 
 
 def place_of(split: Split, row: int, at: int = 0) -> str:
@@ -73,8 +72,8 @@ def _conflicts(entries: list[Placed]) -> list[list[Placed]]:
     by_text: dict[tuple[str, ...], dict[object, Placed]] = defaultdict(dict)
     for entry in entries:
         texts, labels, spans = entry.item
-        marked = tuple((texts[-1][start:end], label) for start, end, label in spans)
-        by_text[_key(entry.item)].setdefault((labels, marked), entry)
+        marked = tuple((text_key(texts[-1][start:end]), label) for start, end, label in spans)
+        by_text[entry.item.key].setdefault((labels, marked), entry)
     return [list(versions.values()) for versions in by_text.values() if len(versions) > 1]
 
 
@@ -87,24 +86,24 @@ def overviews(reader: Reader, splits: Splits, tokenize: Callable[[str], Sequence
         labels = [label for _, item in entries for label in (*item.labels, *(span[2] for span in item.spans))]
         numbers = [label for label in labels if not isinstance(label, str)]
         lengths = [
-            sum(len((tokenize or str.split)(text)) for text in item.texts) for _, item in _evenly(entries, _MEASURED)
+            sum(len((tokenize or str.split)(text)) for text in item.texts) for _, item in evenly(entries, _MEASURED)
         ]
         overview = Overview(
             name=split.name,
             source=split.table.source.name if split.table else split.name,
             count=len(entries),
             account=split.account,
-            samples=_evenly(entries, _SAMPLES),
+            samples=evenly(entries, _SAMPLES),
             label_counts=Counter(label for label in labels if isinstance(label, str)).most_common(),
             numbers=Spread.of(numbers) if numbers else None,
             lengths=Spread.of(lengths),
             length_unit="tokens" if tokenize else "words",
             conflicts=_conflicts(entries),
-            also_in_training=[entry for entry in entries if trained_on and _key(entry.item) in trained_on],
+            also_in_training=[entry for entry in entries if trained_on and entry.item.key in trained_on],
         )
         found.append(overview)
         if split.role == "train":
-            trained_on = {_key(item) for _, item in entries}
+            trained_on = {item.key for _, item in entries}
     return found
 
 
@@ -118,3 +117,21 @@ def warn_of_repeats(overview: Overview) -> None:
             f"{overview.source}: {len(shared):,} of the {overview.count:,} examples to score are also trained on "
             f"({some(list(dict.fromkeys(place for place, _ in shared)))}), so the scores may be too high."
         )
+
+
+def vocabulary_lack(reader: Reader, split: Split, tokenizer: Tokenizer) -> str | None:
+    """Says what the model reads as its unknown token, if that is enough to matter."""
+    vocab, words = tokenizer.vocabulary, Counter[str]()
+    unknown_id = vocab.ids.get(vocab.specials.unknown, -1)
+    items = [item for example in evenly(split.examples, _PROBED) for item in reader.items(example)]
+    texts, tokens, rows = [" ".join(item.texts) for item in evenly(items, _PROBED)] if items else [], 0, 0
+    for text in texts:
+        encoding = tokenizer.encode_with_offsets(text)
+        words.update(text[start:end] for id, start, end in zip(*encoding, strict=True) if id == unknown_id)
+        tokens += len(encoding.ids)
+        rows += unknown_id in encoding.ids
+    if words.total() <= 0.01 * tokens or rows <= 0.1 * len(texts):
+        return None
+    examples = ", ".join(repr(word[:20]) for word, _ in words.most_common(3))
+    share = f"{words.total() / tokens:.0%} of the tokens, in {rows / len(texts):.0%} of the rows"
+    return f"the vocabulary lacks {share}, such as {examples}"

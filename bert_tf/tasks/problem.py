@@ -4,21 +4,25 @@ import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import tensorflow as tf
 
 from bert_tf.model.config import BertConfig, Head
 from bert_tf.model.heads import SEQUENCE_INPUTS, TaskModel
 from bert_tf.model.kernels import Tensors
+from bert_tf.model.names import CLASSIFIER
 from bert_tf.report.content import Findings, Section
 from bert_tf.serving.pipeline import Pipeline
 from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions, FineTuning
-from bert_tf.tasks.overview import Overview, overviews
+from bert_tf.tasks.overview import Overview, evenly, overviews
 from bert_tf.tasks.reader import Reader, Split, Splits
+from bert_tf.tasks.recipe import Recipe, Workload, choose
+from bert_tf.training.cluster import Cluster
 from bert_tf.training.objective import Objective, softened_divergence
 from bert_tf.training.scores import Scores
 from bert_tf.training.settings import Settings
@@ -27,6 +31,7 @@ from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings
 from data_prep.io.console import InputError, note
 from data_prep.text.sequences import Features
 
+_MEASURED = 2000
 TEACHER = "teacher_"  # Starts the name of a teacher's output in a record.
 
 
@@ -37,7 +42,10 @@ class Task(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    """A model's outputs on a split, with one row for each of its records."""
+    """A model's outputs on a split, with one row for each of its records.
+
+    Where they come from trainings that each held out a fold, they include each record's `fold`.
+    """
 
     split: Split
     outputs: Features
@@ -50,24 +58,60 @@ class Problem(ABC):
     objective: Objective
     headline: str  # The score that picks the best model.
     follows_prompt = False
+    cuts_texts = False  # Whether a text that is too long loses a part.
     scores_start = False  # Whether the model that training starts from has a score worth showing.
     distilled_outputs: tuple[str, ...] = ()  # The outputs that a student learns from a teacher.
     distills_each_token = False  # Whether they are one for each token.
 
     def __init__(self, task: str, source: StoredModel, actions: Actions, options: FineTuning) -> None:
         self.task, self.source, self.actions, self.options = task, source, actions, options
+        self.given_options, self.recipe = options, Recipe()
         if actions.do_predict and type(self).write_predictions is Problem.write_predictions:
             raise InputError(f"The task {task} has no `do_predict`. Use `bert-tf predict`.")
 
-    def load(self, begun_with: Settings | None = None) -> Self:
-        """Reads the data, and describes the model that it needs. `begun_with` is the settings of a run to resume."""
-        self._begun_with = begun_with or {}
-        self.reader = self.new_reader()
-        self.train, self.evals, self.predicts = self.reader.read_splits()
-        self.spec = self.describe()
-        self.tokenizer = self.spec.tokenizer()
+    def load(self, begun_with: Settings | None = None, replicas: int = 1) -> Self:
+        """Reads the data, chooses the recipe, and describes the model. `begun_with` is the run's to resume."""
+        self._begun_with, own = begun_with or {}, self.source.spec
+        self.as_original: bool = self._begun_with.get("as_original", self.is_originals_task)
+        self.tokenizer, self.reader = own.tokenizer(), self.new_reader()
+        self.reader.as_original = self.as_original
+        self.reader.trained_rows = own.trained_rows if own.head.task == self.task else b""
+        splits = self.reader.with_choosing_rows(self.reader.read_splits())
+        self.train, self.evals, self.predicts, self.choosing, folds = splits
+        if self.train:
+            self._choose_recipe(replicas, needs_folds=bool(folds))
+        self.folds = folds[: self.recipe.folds]
+        trained_rows = self.reader.trained_rows_after(self.train[0]) if self.train else self.reader.trained_rows
+        self.spec = dataclasses.replace(self.describe(), trained_rows=trained_rows)
         self.length: int = self.spec.text.max_seq_length or 0
         return self
+
+    @property
+    def is_originals_task(self) -> bool:
+        return self.options.is_originals_script and self.options.recipe == "paper"
+
+    def _choose_recipe(self, replicas: int, needs_folds: bool) -> None:
+        """From here on, the `options` hold the recipe's values too."""
+        given, begun_with = self.given_options, self._begun_with
+        usual = begun_with.get("recipe") or ("paper" if self.as_original else "auto")
+        name = given.recipe if given.given("recipe") else usual
+        parts = replicas * given.gradient_accumulation_steps
+        self.recipe = choose(name, self.workload, self.source, given, parts, needs_folds)
+        if stored := begun_with.get("choices"):
+            kept = {option: value for option, value in stored["options"].items() if not given.given(option)}
+            self.recipe = Recipe(**stored | {"options": kept})
+        self.options = given.changed(recipe=name, **self.recipe.options)
+
+    @cached_property
+    def workload(self) -> Workload:
+        items = [item for example in self.train[0].examples for item in self.reader.items(example)]
+        lengths = [sum(len(self.tokenizer.encode(text)) for text in item.texts) for item in evenly(items, _MEASURED)]
+        has_head = self.source.spec.head.task == self.task and not self.source.spec.head.labels
+        return self.refined(Workload(self.task, len(items), np.array(lengths), has_trained_head=has_head))
+
+    def refined(self, work: Workload) -> Workload:
+        """With what only the task knows of it."""
+        return work
 
     def new_reader(self) -> Reader:
         return load_reader(self.task)(self.actions, self.options, self.source)
@@ -86,8 +130,16 @@ class Problem(ABC):
         """The same evaluation, for a teacher that is used as `spec` says."""
         other = self.for_model(spec)
         other.source, other.tokenizer = source, spec.tokenizer()
-        other.train, other.predicts = [], []
+        other.train, other.predicts, other.choosing = [], [], []
         return other
+
+    @property
+    def start(self) -> StoredModel:
+        """The weights that training starts from. A head that is fitted anew takes nothing from the source's."""
+        if not self.recipe.fits_head:
+            return self.source
+        tensors = {name: each for name, each in self.source.tensors.items() if not name.startswith(CLASSIFIER)}
+        return dataclasses.replace(self.source, tensors=tensors)
 
     @property
     def deciding_score(self) -> str:
@@ -135,7 +187,8 @@ class Problem(ABC):
 
     @property
     def evaluates_each_epoch(self) -> bool:
-        return self.actions.do_eval or self.reader.always_evaluates or bool(self.options.given("eval_fraction"))
+        is_asked = self.actions.do_eval or bool(self.options.given("eval_fraction"))
+        return is_asked or self.reader.always_evaluates or not self.as_original
 
     @property
     def record_settings(self) -> dict[str, Any]:
@@ -177,6 +230,18 @@ class Problem(ABC):
     def final_scores(self, split: Split, outputs: Features) -> Scores:
         """With any that only a finished model needs."""
         return self.score(split, outputs)
+
+    def baseline_scores(self, scored: Evaluation) -> Scores:
+        """What simpler methods score on the same rows, when they learn from the same others."""
+        return {}
+
+    def learned_nothing(self, scored: Evaluation) -> bool:
+        """Whether the answers are no better than chance."""
+        return False
+
+    def head_start(self, cluster: Cluster, model: TaskModel) -> Callable[[Sequence[int]], Arrays]:
+        """For a recipe that fits the head first: its weights, from all training rows but the given ones."""
+        raise NotImplementedError
 
     @property
     def fits_held_out(self) -> bool:

@@ -2,16 +2,21 @@
 
 import dataclasses
 import hashlib
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from bert_tf.tasks.options import Actions, FineTuning
+from bert_tf.tasks.recipe import FOLDS, SMALL_TABLE
 from bert_tf.weights.stored import ModelSpec, StoredModel
+from data_prep.datasets.cells import text_key
 from data_prep.datasets.fields import Account, selected
-from data_prep.datasets.user_data import held_out_rows
+from data_prep.datasets.holding_out import Grouping
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table, read_table
@@ -23,6 +28,11 @@ class Item(NamedTuple):
     texts: tuple[str, ...]
     labels: tuple[str | float, ...] = ()
     spans: tuple[tuple[int, int, str], ...] = ()
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """Equal for copies."""
+        return tuple(map(text_key, self.texts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,19 +60,33 @@ class Split:
         table = self.table and self.table._replace(rows=[self.table.rows[at] for at in indices])
         return dataclasses.replace(self, role=role, examples=[self.examples[at] for at in indices], table=table)
 
+    def without(self, indices: Sequence[int]) -> "Split":
+        return self.part(self.role, sorted(set(range(len(self.examples))) - set(indices)))
+
 
 class Splits(NamedTuple):
+    """`choosing` rows choose a setting, such as the best epoch, and so are never scored.
+
+    `folds` are rows of `train`, each of which a training of its own could hold out.
+    """
+
     train: list[Split]  # One or none.
     evals: list[Split]
     predicts: list[Split]
+    choosing: Sequence[Split] = ()  # One or none.
+    folds: Sequence[list[int]] = ()
 
 
 class Reader(ABC):
     """`model` is the one that the run starts from. With none, the data is read as for training a new one."""
 
     options_class: ClassVar[type[FineTuning]] = FineTuning
-    always_evaluates = False  # Whether training is scored even without `do_eval`.
     example_name = "rows"
+    # As in the original's scripts, a run is then scored only where it asks, on rows that it never trains on.
+    as_original = False
+    always_evaluates = False  # Whether even such a run is scored without `do_eval`.
+    holds_out = False  # Whether the rows that are scored come from the training file.
+    trained_rows = b""  # Of the model, if it was trained for this task.
 
     def __init__(self, actions: Actions, options: FineTuning, model: StoredModel | None = None) -> None:
         self.actions, self.options, self.model = actions, options, model
@@ -79,8 +103,10 @@ class Reader(ABC):
         return self.read(source, "predict").examples
 
     def groups(self, examples: Sequence[Any]) -> Sequence[Hashable]:
-        """Examples of one group are held out together."""
-        return range(len(examples))
+        """Examples of one group are held out together. By default, those are the copies of a text."""
+        if self.as_original:
+            return range(len(examples))
+        return [next(iter(self.items(example)), Item(())).key for example in examples]
 
     def stratum(self, example: Any) -> Any:
         """Each stratum gives up the same share of its groups."""
@@ -108,32 +134,102 @@ class Reader(ABC):
             return table.flattened()
         return selected(table, self.options, named, strict=role == "train" or not self.actions.do_train)
 
+    def checksums(self, examples: Sequence[Any]) -> list[list[int]]:
+        """Those of each example's items. A model keeps them, to know later which rows it was trained on."""
+        return [[zlib.crc32(ascii(item.key).encode()) for item in self.items(example)] for example in examples]
+
+    def seen(self, split: Split, trained_rows: bytes) -> list[int]:
+        """The places of the examples that are among those rows."""
+        if not trained_rows:
+            return []
+        known = set(np.frombuffer(trained_rows, "<u4", len(trained_rows) // 4).tolist())
+        return [at for at, own in enumerate(self.checksums(split.examples)) if not known.isdisjoint(own)]
+
+    def trained_rows_after(self, split: Split) -> bytes:
+        known = np.frombuffer(self.trained_rows, "<u4", len(self.trained_rows) // 4)
+        new = np.array([each for own in self.checksums(split.examples) for each in own], "<u4")
+        return np.union1d(known, new).astype("<u4").tobytes()
+
+    @property
+    def fits_thresholds(self) -> bool:
+        """Whether training needs held-out rows of its own even beside an `eval_file`."""
+        return False
+
     def read_splits(self) -> Splits:
         actions, options = self.actions, self.options
-        evaluates = actions.do_eval or (actions.do_train and self.always_evaluates)
-        can_hold_out = actions.eval_file is None and actions.train_file is not None and options.held_out_share > 0
-        holds_out = can_hold_out and (evaluates or (actions.do_train and bool(options.given("eval_fraction"))))
-        if actions.do_eval and actions.eval_file is None and not (holds_out or options.cross_validates):
+        has_file, has_share = actions.eval_file is not None, bool(options.given("eval_fraction"))
+        scores_unasked = self.always_evaluates or not self.as_original or (has_share and not has_file)
+        evaluates = actions.do_eval or (actions.do_train and scores_unasked)
+        can_hold_out = actions.train_file is not None and (options.eval_fraction > 0 or options.cross_validates)
+        if actions.do_eval and not (has_file or can_hold_out):
             raise InputError("`do_eval` needs `eval_file`, or a `train_file` to hold out a part of.")
-        train = [self.read(self.input("train"), "train")] if actions.do_train or holds_out else []
-        evals = [self.read(self.input("eval"), "eval")] if evaluates and actions.eval_file is not None else []
-        if holds_out:
-            kept, held = self._hold_out(train[0])
-            train, evals = [kept] if actions.do_train else [], [held]
-        return Splits(train, evals, [self.read(self.input("predict"), "predict")] if actions.do_predict else [])
+        reads_train = actions.do_train or (actions.do_eval and not has_file)
+        train = [self.read(self.input("train"), "train")] if reads_train else []
+        evals = [self.read(self.input("eval"), "eval")] if evaluates and has_file else []
+        splits = Splits(train, evals, [self.read(self.input("predict"), "predict")] if actions.do_predict else [])
+        if not actions.do_train:
+            return splits._replace(train=[], evals=self._never_trained_on(train[0])) if train else splits
+        return self._with_held_out_rows(splits) if evaluates and can_hold_out else splits
 
-    def _hold_out(self, whole: Split) -> tuple[Split, Split]:
-        groups, strata = self.groups(whole.examples), {}  # type: ignore[var-annotated]
-        for group, example in zip(groups, whole.examples, strict=True):
-            strata.setdefault(group, self.stratum(example))
-        chosen = held_out_rows(list(strata.values()), self.options.eval_fraction)
-        held_groups = {group for at, group in enumerate(strata) if at in chosen}
-        held = [at for at, group in enumerate(groups) if group in held_groups]
+    def _grouping(self, split: Split, bars_seen: bool = True) -> Grouping:
+        barred = self.seen(split, self.trained_rows) if bars_seen and not self.as_original else ()
+        return Grouping(self.groups(split.examples), list(map(self.stratum, split.examples)), barred)
+
+    def _with_held_out_rows(self, splits: Splits) -> Splits:
+        options, (whole,), self.holds_out = self.options, splits.train, not splits.evals
+        is_small = sum(len(list(self.items(example))) for example in whole.examples) <= SMALL_TABLE
+        needs_eval = self.as_original or not is_small
+        if not splits.evals and options.eval_fraction and (options.given("eval_fraction") or options.picks_best):
+            return self._with_evaluation(splits)
+        if options.cross_validates:
+            return splits._replace(folds=self._grouping(whole).folds(FOLDS))
+        if not splits.evals and needs_eval:
+            return self._with_evaluation(splits)
+        if splits.evals and (options.picks_best or not self.fits_thresholds):
+            return splits
+        if is_small:
+            return splits._replace(folds=self._grouping(whole).folds(FOLDS))
+        held = self._grouping(whole).share(options.eval_fraction / 2)
+        note(f"Holding out {len(held):,} of the {len(whole.examples):,} {self.example_name} to fit the threshold.")
+        return splits._replace(train=[whole.without(held)], choosing=[whole.part("choosing", held)] if held else [])
+
+    def _with_evaluation(self, splits: Splits) -> Splits:
+        """The held-out rows are never trained on."""
+        options, (whole,) = self.options, splits.train
+        is_halved = options.picks_best and not (self.as_original or options.given("eval_fraction"))
+        grouping = self._grouping(whole)
+        held = grouping.share(options.eval_fraction * (2 if is_halved else 1))
+        if not held and grouping.barred:
+            return splits
         if not held:
             name = self.input("train").name
             raise InputError(f"{name} is too small to hold out a part. Pass `eval_file`, or `eval_fraction=0`.")
-        note(f"Holding out {len(held):,} of the {len(groups):,} {self.example_name} for evaluation.")
-        if not self.actions.do_train:
+        note(f"Holding out {len(held):,} of the {len(whole.examples):,} {self.example_name} for evaluation.")
+        return splits._replace(train=[whole.without(held)], evals=[whole.part("eval", held)])
+
+    def with_choosing_rows(self, splits: Splits) -> Splits:
+        """Where a run picks its best model, half of the evaluation's rows do that, and the others score it."""
+        if self.as_original or not (self.options.picks_best and splits.train and splits.evals):
+            return splits
+        (whole,) = splits.evals
+        grouping = self._grouping(whole, bars_seen=False)
+        chosen = grouping.share(0.5) or grouping._replace(labels=[""] * len(whole.examples)).share(0.5)
+        if not chosen:
+            raise InputError("Picking the best model needs two rows to evaluate: one to pick it, and one to score it.")
+        note(
+            f"Of the {len(whole.examples):,} to evaluate, {len(chosen):,} pick the best model, and the others score it."
+        )
+        return splits._replace(evals=[whole.without(chosen)], choosing=[whole.part("choosing", chosen)])
+
+    def _never_trained_on(self, whole: Split) -> list[Split]:
+        """For a model that is scored on its own training file."""
+        self.holds_out = True
+        if not self.trained_rows:
+            evals = self._with_evaluation(Splits([whole], [], [])).evals
             warn("They are new to the model only if it trained with this same `eval_fraction` and no `eval_file`.")
-        kept = [at for at, group in enumerate(groups) if group not in held_groups]
-        return whole.part("train", kept), whole.part("eval", held)
+            return evals
+        unseen = dataclasses.replace(whole.without(self.seen(whole, self.trained_rows)), role="eval")
+        if unseen.examples:
+            count = f"{len(unseen.examples):,} of the {len(whole.examples):,} {self.example_name}"
+            note(f"Scoring the {count} that the model was not trained on.")
+        return [unseen] if unseen.examples else []

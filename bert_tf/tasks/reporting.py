@@ -1,10 +1,9 @@
 """Gathers a run's report from its folder and from its problem."""
 
 import contextlib
-import dataclasses
 import os
 
-from bert_tf.report.content import Report, Search, Trial
+from bert_tf.report.content import Findings, Report, Search, Trial
 from bert_tf.report.curves import charts_side_by_side, read_curves, training_charts
 from bert_tf.report.page import FILE, write_page
 from bert_tf.report.settings import settings_of
@@ -19,7 +18,7 @@ from bert_tf.training.settings import Settings, read_settings
 from bert_tf.weights.heads import public_name
 from bert_tf.weights.stored import IN_MEMORY, ModelSpec, StoredModel
 from data_prep.io import files
-from data_prep.io.console import InputError
+from data_prep.io.console import InputError, spelled
 from data_prep.io.text_files import read_lines
 
 
@@ -36,7 +35,7 @@ def describe_start(source: StoredModel, trains: bool) -> str:
 
 def _trained_with(run: Run) -> Settings:
     with contextlib.suppress(InputError):  # A run that only evaluates does not depend on that file.
-        return read_settings(run) or {}
+        return read_settings(run.folder) or {}
     return {}
 
 
@@ -71,20 +70,21 @@ def _write(run: Run, report: Report, trains: bool) -> None:
         write_page(run.folder, report)
 
 
-def report_fine_tuning(run: Run, problem: Problem, scored: Evaluation | None, scores: Scores) -> None:
+def report_fine_tuning(
+    run: Run, problem: Problem, scored: Evaluation | None, scores: Scores, findings: Findings, sentences: list[str]
+) -> None:
     report = Report(
         title=_title(run, public_name(problem.task)),
         summary=describe_start(problem.source, problem.actions.do_train),
+        verdict=list(map(spelled, sentences)),
+        findings=findings,
+        sections=problem.report_sections(*scored) if scored else (),
         scores=_headline_first(scores, problem.deciding_score),
         curves=training_charts(read_curves(run.folder), problem.deciding_score),
         search=_search(run),
         overviews=problem.overviews,
-        settings=settings_of(problem.spec, _trained_with(run), problem.actions, problem.options),
+        settings=settings_of(problem.spec, _trained_with(run), problem.actions, problem.given_options),
     )
-    if scored:
-        report = dataclasses.replace(
-            report, findings=problem.findings(*scored), sections=problem.report_sections(*scored)
-        )
     _write(run, report, problem.actions.do_train)
 
 

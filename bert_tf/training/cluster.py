@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import timeit
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -109,8 +110,8 @@ class Cluster:
         self.replicas: int = self.strategy.num_replicas_in_sync
         self.is_multi_worker = isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy)
         self.on_tpu = hardware.on_tpu
-        accelerated = self.on_tpu or bool(tf.config.list_physical_devices("GPU"))
-        self.xla = self.on_tpu or (accelerated if hardware.xla is None else hardware.xla)
+        self.accelerated = self.on_tpu or bool(tf.config.list_physical_devices("GPU"))
+        self.xla = self.on_tpu or (self.accelerated if hardware.xla is None else hardware.xla)
         self.compiles = self.xla and not self.on_tpu  # A TPU compiles the whole step by itself.
         self.packs = self.xla if hardware.pack_sequences is None else hardware.pack_sequences
         self.local_replicas = range(self.replicas)
@@ -151,6 +152,14 @@ class Cluster:
             warn(fault)
         elif len(self.local_replicas) > 1 and not tf.config.list_physical_devices("GPU"):
             warn("There is no GPU. These replicas share one CPU, which tests mirroring but is no faster.")
+
+    def matmul_rate(self) -> float:
+        """Operations a second, of all replicas together. It takes a few hundredths of a second."""
+        size = 4096 if self.accelerated else 512
+        with tf.device(self.strategy.extended.worker_devices[0] if self.on_tpu else None):
+            matrix = tf.ones([size, size])
+            seconds = min(timeit.repeat(lambda: tf.matmul(matrix, matrix)[0, 0].numpy(), number=1, repeat=8))
+        return 2 * size**3 / seconds * (self.replicas if self.accelerated else 1)
 
     def check_batch_size(self, size: int, option: str) -> None:
         steps = self.hardware.gradient_accumulation_steps

@@ -1,7 +1,7 @@
 """Runs a model over every record once, on all replicas, for evaluation and prediction."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
+from bert_tf.training.batches import Prepare
 from bert_tf.training.cluster import Cluster, repeatable_sums
 from bert_tf.training.feed import Feed
 from data_prep.io.console import progress
@@ -25,6 +26,23 @@ class Rows(Protocol):
     def count(self) -> int: ...
 
     def in_order(self, batches: Sequence[np.ndarray]) -> Generator[Features, None, None]: ...
+
+
+class RowsInMemory:
+    """Features that are only read once, in the shapes and types that their records would give."""
+
+    def __init__(self, slabs: Iterable[Features], prepare: Prepare = lambda batch, _: batch) -> None:
+        parts, self._prepare = list(slabs), prepare
+        self.count = sum(len(part["input_ids"]) for part in parts)
+        self.features = {
+            name: np.concatenate([part[name] for part in parts]).reshape(self.count, -1) for name in parts[0]
+        }
+
+    def in_order(self, batches: Sequence[np.ndarray]) -> Generator[Features, None, None]:
+        types = {name: np.float32 if values.dtype.kind == "f" else np.int32 for name, values in self.features.items()}
+        for rows in batches:
+            batch = {name: values[rows].astype(types[name]) for name, values in self.features.items()}
+            yield self._prepare(batch, int(rows[0]))
 
 
 class Inference:

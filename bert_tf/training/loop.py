@@ -1,7 +1,6 @@
 """The host's loop: it hands the device a few seconds of steps, then reports, evaluates, saves or stops."""
 
 import contextlib
-import dataclasses
 import math
 import signal
 import threading
@@ -18,7 +17,7 @@ from bert_tf.training.cluster import Cluster
 from bert_tf.training.feed import Feed
 from bert_tf.training.gradients import Execution, Gradients, choose_token_budget
 from bert_tf.training.objective import Objective
-from bert_tf.training.optimizers import Optimizer, learning_rate_at
+from bert_tf.training.optimizers import Optimizer
 from bert_tf.training.options import Cadence, Schedule
 from bert_tf.training.reports import Monitor, Plateau
 from bert_tf.training.run import Run
@@ -57,6 +56,7 @@ class Plan:
     headline: str = "loss"
     keep_best: bool = False
     plateau: Plateau | None = None
+    rate_factor: Callable[[str], float] | None = None
 
 
 class Diverged(InputError):
@@ -108,7 +108,7 @@ class Trainer:
     def __init__(self, run: Run, spec: ModelSpec, model: TaskModel, plan: Plan) -> None:
         self._run, self.folder, self.cluster, self.model, self.plan = run, run.folder, run.cluster, model, plan
         with run.cluster.strategy.scope():
-            self.optimizer = Optimizer(model.trained_tensors(), plan.schedule)
+            self.optimizer = Optimizer(model.trained_tensors(), plan.schedule, plan.rate_factor)
             self.counters = Counters(run.cluster.hardware.precision)
         self.checkpoints = Checkpoints(run.folder, spec, model, self.optimizer)
         self.state = State()
@@ -116,14 +116,12 @@ class Trainer:
         self.tokens_per_second, self._has_warned = 0.0, False
         self._steppers: dict[Execution, Stepper] = {}  # Only the newest, since a traced step holds much memory.
 
-    def start_over(self, part: str, examples: Examples) -> None:
-        """Readies a temporary run for the same plan on other examples. That saves tracing the step again."""
-        assert self._run.is_temporary
-        self._run = dataclasses.replace(self._run, part=part)
-        phases = [dataclasses.replace(phase, examples=examples) for phase in self.plan.phases]
-        self.plan, self.state = dataclasses.replace(self.plan, phases=phases), State()
-        self.optimizer.reset()
-        self.counters.step.assign(0)
+    def start_over(self, run: Run, plan: Plan) -> None:
+        """Readies it for a plan that differs only in its examples, length and evaluation. That saves a new trace."""
+        self._run, self.folder, self.plan, self.state = run, run.folder, plan, State()
+        self.checkpoints.run_folder = run.folder
+        self.optimizer.reset(plan.schedule.num_train_steps)
+        self.counters.reset()
 
     def run(self) -> State:
         """Trains to the last step, from the newest checkpoint if there is one."""
@@ -193,7 +191,7 @@ class Trainer:
                 state.step += transfer.steps
                 add_to_curve(state, report.loss, schedule.num_train_steps)
                 self._watch(report.loss)
-                rate = float(learning_rate_at(schedule, state.step - 1))
+                rate = float(self.optimizer.rate_at(state.step - 1))
                 self.tokens_per_second = report.tokens / seconds
                 monitor.trained(state.step, report.loss, self.tokens_per_second, rate)
                 self._pause(monitor, stop_signal)
@@ -225,7 +223,7 @@ class Trainer:
         last = step == self.plan.schedule.num_train_steps
         if self.plan.evaluate and (last or step % self.plan.eval_steps == 0):
             self._evaluate(monitor)
-        is_due = last or stop_signal or step % cadence.save_checkpoints_steps == 0
+        is_due = (last and not self._run.is_fold) or stop_signal or step % cadence.save_checkpoints_steps == 0
         if self.state.best_step == step or (is_due and not self._run.is_temporary):
             self._save()
         elif last and not is_finite(tensors_of(self.model)):
@@ -241,6 +239,8 @@ class Trainer:
         message = f"Stopped, and saved step {self.state.step:,}. Run the same command to continue."
         if self._run.is_temporary:
             message = f"Stopped at step {self.state.step:,}. Nothing was saved, since the run has no output_dir."
+        elif self._saved_step != self.state.step:
+            self._save()
         raise Interrupted(message) if stop_signal == signal.SIGINT else Terminated(message)
 
     def _evaluate(self, monitor: Monitor) -> None:

@@ -3,6 +3,8 @@
 Keras's optimizers cannot serve: they always correct bias, and they clip before replicas have summed gradients.
 """
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from bert_tf.training.options import Schedule
@@ -23,33 +25,47 @@ def _decays(weight: tf.Variable) -> bool:
 
 
 class Optimizer:
-    """Create it in the strategy's scope. `slots` holds its whole state, under stable names."""
+    """Create it in the strategy's scope. `slots` holds its whole state, under stable names.
 
-    def __init__(self, weights: dict[str, tf.Variable], schedule: Schedule) -> None:
+    `rate_factor` gives each weight's rate, by its name, as a multiple of the schedule's.
+    """
+
+    def __init__(
+        self, weights: dict[str, tf.Variable], schedule: Schedule, rate_factor: Callable[[str], float] | None = None
+    ) -> None:
         self.weights, self.schedule = weights, schedule
+        self._factors = {name: rate_factor(name) if rate_factor else 1.0 for name in weights}
+        self._pace = tf.Variable(1.0, trainable=False)
         self.slots = {
             f"{name}.{moment}": tf.Variable(tf.zeros(weight.shape), trainable=False)
             for name, weight in weights.items()
             for moment in ("adam_m", "adam_v")
         }
 
-    def reset(self) -> None:
+    def rate_at(self, step: tf.Tensor) -> tf.Tensor:
+        return learning_rate_at(self.schedule, tf.cast(step, tf.float32) * self._pace)
+
+    def reset(self, steps: int) -> None:
+        """Starts over, and runs through the schedule in this many steps."""
+        self._pace.assign(self.schedule.num_train_steps / steps)
         for slot in self.slots.values():
             slot.assign(tf.zeros(slot.shape))
 
     def apply(self, gradients: dict[str, tf.Tensor], step: tf.Tensor, usable: tf.Tensor) -> None:
         """Runs on each replica, with the same summed gradients. Unless `usable`, they are zero and nothing changes."""
-        rate = tf.where(usable, learning_rate_at(self.schedule, step), 0.0)
+        rate = tf.where(usable, self.rate_at(step), 0.0)
         betas = tf.where(usable, [BETA_1, BETA_2], 1.0)
         # Adam divides its moments by (1 - beta ** t). A power of 0 turns that correction off.
         corrects = self.schedule.optimizer != "bert_adam"
         powers = tf.pow([BETA_1, BETA_2], tf.cast(step + 1, tf.float32)) if corrects else tf.zeros(2)
         update = self._lamb if self.schedule.optimizer == "lamb" else self._adam
-        constants = (rate, *tf.unstack(betas), *tf.unstack(powers))
+        constants = (*tf.unstack(betas), *tf.unstack(powers))
+        rates = {factor: rate * factor for factor in dict.fromkeys(self._factors.values())}
         for name, weight in self.weights.items():
             # A handle is this replica's own copy of a variable. Every replica makes the same change to its copy.
             handles = weight.handle, self.slots[f"{name}.adam_m"].handle, self.slots[f"{name}.adam_v"].handle
-            update(*handles, gradients[name], self.schedule.weight_decay * _decays(weight), *constants)
+            decay = self.schedule.weight_decay * _decays(weight)
+            update(*handles, gradients[name], decay, rates[self._factors[name]], *constants)
 
     def _adam(
         self, weight: tf.Tensor, m: tf.Tensor, v: tf.Tensor, gradient: tf.Tensor, decay: float, *rest: tf.Tensor

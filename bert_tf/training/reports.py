@@ -75,7 +75,8 @@ class Monitor:
     def __init__(self, run: Run, first_step: int, total_steps: int, plateau: Plateau | None = None) -> None:
         self.run, self.total_steps = run, total_steps
         self._beside = f" ({plateau.name}: {plateau.loss:.2f})" if plateau else ""
-        self.bar = progress("Training", total_steps, "step", initial=first_step, disable=not run.cluster.is_chief)
+        label = f"Training for the score, {run.part}" if run.is_fold else "Training"
+        self.bar = progress(label, total_steps, "step", initial=first_step, disable=not run.cluster.is_chief)
         self._folder, self._uploaded_at = run.path("tensorboard"), time.monotonic()
         # TensorFlow writes the events itself, and cannot write to every store. So they are copied there.
         self._staged = tempfile.TemporaryDirectory(prefix="bert-tf-") if files.is_remote(run.folder) else None
@@ -107,7 +108,7 @@ class Monitor:
         )
 
     def evaluated(self, step: int, scores: Scores) -> None:
-        if self.run.cluster.is_chief:
+        if self.run.cluster.is_chief and not self.run.is_fold:
             note(f"Step {step:,}: {summary(scores)}")
         self._write("eval", step, scores)
 

@@ -15,6 +15,18 @@ from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note
 from data_prep.records.reader import RecordSet
 
+_FOLDS = os.path.join(CHECKPOINTS_FOLDER, "held-out")
+
+
+def _has_finished(folder: str) -> bool:
+    return {CONFIG, WEIGHTS, TOKENIZER_CONFIG} <= set(files.names_in(os.path.join(folder, MODEL_FOLDER)))
+
+
+def has_begun(folder: str) -> bool:
+    """Whether the folder holds any training that a run would go on from."""
+    folds = [os.path.join(folder, _FOLDS, name) for name in files.names_in(os.path.join(folder, _FOLDS))]
+    return _has_finished(folder) or any(each.endswith(".npz") or checkpoint_steps(each) for each in [folder, *folds])
+
 
 @dataclass(frozen=True)
 class Run:
@@ -25,6 +37,7 @@ class Run:
     is_temporary: bool = False
     callbacks: Sequence[Callback] = ()
     part: str = ""  # Its name within a larger run, such as a search.
+    is_fold: bool = False  # Whether it trains only to score held-out rows.
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -32,21 +45,27 @@ class Run:
     def child(self, name: str) -> "Run":
         return replace(self, folder=self.path(name), part=name)
 
+    def fold(self, number: int) -> "Run":
+        """When it has ended, only a file of its outputs stays, under the folder's name with .npz."""
+        return replace(
+            self, folder=os.path.join(self.folder, _FOLDS, f"fold-{number}"), part=f"fold-{number}", is_fold=True
+        )
+
     @property
     def model_folder(self) -> str:
         return self.path(MODEL_FOLDER)
 
     @property
     def finished(self) -> bool:
-        return {CONFIG, WEIGHTS, TOKENIZER_CONFIG} <= set(files.names_in(self.model_folder))
+        return _has_finished(self.folder)
 
     @property
     def has_begun(self) -> bool:
-        return self.finished or bool(checkpoint_steps(self.folder))
+        return has_begun(self.folder)
 
     @property
     def writes_reports(self) -> bool:
-        return self.cluster.is_chief and not self.is_temporary
+        return self.cluster.is_chief and not (self.is_temporary or self.is_fold)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

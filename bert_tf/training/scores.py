@@ -25,7 +25,7 @@ def signed_score(scores: Scores, name: str) -> float:
     """That score, with the sign that makes higher better."""
     if name not in scores:
         raise InputError(f"`best_metric` is {name}, but the scores are {', '.join(scores)}.")
-    return -scores[name] if name.endswith("loss") else scores[name]
+    return -scores[name] if name.endswith(("loss", "rmse", "mae")) else scores[name]
 
 
 def summary(scores: Scores) -> str:

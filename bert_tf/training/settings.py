@@ -1,11 +1,12 @@
 """`run.json`: the settings that a run must repeat to resume."""
 
+import json
+import os
 from typing import Any
 
 import google_crc32c
 
-from bert_tf.training.run import Run
-from bert_tf.weights.heads import SentenceHead
+from bert_tf.training.run import Run, has_begun
 from bert_tf.weights.locate import locate_in
 from bert_tf.weights.own_keys import head_keys
 from bert_tf.weights.stored import ModelSpec, StoredModel
@@ -14,9 +15,11 @@ from data_prep.io.console import InputError, some
 from data_prep.io.text_files import read_json_object
 from data_prep.records.manifest import check_format_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FILE = "run.json"
-_RECORD = "hub_model"  # Not compared: the same weights may come from elsewhere.
+# Only recorded, and never compared. The same weights may come from elsewhere, a run may go on in another precision,
+# and it takes its choices from this very file.
+_RECORDS = "hub_model", "precision", "choices"
 
 Settings = dict[str, Any]
 
@@ -31,10 +34,8 @@ def weights_checksum(model: StoredModel) -> int:
 def model_settings(spec: ModelSpec, source: StoredModel) -> Settings:
     return {
         **spec.config.to_dict(),
-        **head_keys(spec.head),
-        "labels": list(spec.head.labels),
-        "projections": list(map(list, spec.head_as(SentenceHead).projections)),
-        _RECORD: source.revision and f"{source.origin.partition('@')[0]}@{source.revision}",
+        **json.loads(json.dumps(head_keys(spec.head))),  # Tuples become lists, as they are read back.
+        "hub_model": source.revision and f"{source.origin.partition('@')[0]}@{source.revision}",
         "do_lower_case": spec.do_lower_case,
         "vocab_file": {"content": spec.vocab and spec.vocab.sha256},
         "init_checkpoint": {"content": weights_checksum(source)},
@@ -47,16 +48,20 @@ def _differences(stored: Settings, settings: Settings) -> list[str]:
     return [
         f"{name} (other content)" if isinstance(old, dict) else f"{name} (was {old}, now {settings.get(name)})"
         for name, old in stored.items()
-        if settings.get(name) != old and name != _RECORD
+        if settings.get(name) != old and name not in _RECORDS
     ]
 
 
-def read_settings(run: Run) -> Settings | None:
-    """Those that the run began with, if it has."""
-    if not (run.has_begun and files.is_file(run.path(_FILE))):
+def read_settings(folder: str) -> Settings | None:
+    """Those that the folder's run began with, if it has."""
+    path = os.path.join(folder, _FILE)
+    if not (has_begun(folder) and files.is_file(path)):
         return None
-    stored = read_json_object(run.path(_FILE))
-    check_format_version(stored.pop("format_version", None), FORMAT_VERSION, run.path(_FILE))
+    stored = read_json_object(path)
+    version = stored.pop("format_version", None)
+    check_format_version(version, FORMAT_VERSION, path)
+    if version == 1 and "train_file" in stored:  # Every fine-tuning run was then as the original's are.
+        stored |= {"recipe": "paper", "as_original": True}
     return stored
 
 
@@ -66,7 +71,7 @@ def check_settings(run: Run, settings: Settings) -> None:
         run.check_model_folder_is_free()
         if locate_in(run.folder) is None:
             return
-    elif stored := read_settings(run):
+    elif stored := read_settings(run.folder):
         if not (changed := _differences(stored, settings)):
             return
         raise InputError(
@@ -80,5 +85,5 @@ def check_settings(run: Run, settings: Settings) -> None:
 
 
 def write_settings(run: Run, settings: Settings) -> None:
-    if run.cluster.is_chief and not run.finished:
+    if run.cluster.is_chief and not run.has_begun:
         atomic.write_json(run.path(_FILE), {"format_version": FORMAT_VERSION, **settings})

@@ -49,6 +49,11 @@ class Counters:
         self.loss_scale = _own_copy(_INITIAL_LOSS_SCALE if self.scales_loss else 1.0)
         self.steps_since_overflow = _own_copy(0)
 
+    def reset(self) -> None:
+        self.step.assign(0)
+        self.loss_scale.assign(_INITIAL_LOSS_SCALE if self.scales_loss else 1.0)
+        self.steps_since_overflow.assign(0)
+
 
 class Stepper:
     """Create it in the strategy's scope."""

@@ -26,8 +26,9 @@ from data_prep.io.text_files import read_json_object
 from data_prep.records.manifest import check_format_version
 from data_prep.text.vocab import Vocab
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+TRAINED_ROWS = "trained_rows.crc32"
 STATE, TRAINED_PART = "state.json", "trained.safetensors"  # Only in a training checkpoint.
 
 _Described = tuple[Head, TextSettings, dict[str, Any]]  # The last is the task's own settings.
@@ -124,6 +125,8 @@ def write_model_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
     in_modules = (names.PROJECTION, names.CLASSIFIER) if isinstance(spec.head, SentenceHead) else names.PROJECTION
     main = {name: tensor for name, tensor in tensors.items() if not name.startswith(in_modules)}
     write_tensors(os.path.join(folder, WEIGHTS), family.write_tensors(main, family.architecture(spec)))
+    if spec.trained_rows:
+        atomic.write_bytes(os.path.join(folder, TRAINED_ROWS), spec.trained_rows)
     write_settings_files(folder, spec, tensors)
 
 
@@ -218,7 +221,8 @@ def _of_modules(
     own = config.get("bert_tf", {})
     if not own.get("head", {}).get("reads_vector"):
         return _with_stated_output(head, folder, config, sentence), dataclasses.replace(text, text_pair=True), {}
-    stated = {name: own["head"][name] for name in ("output", "offers_sigmoid", "prompt_tokens")}
+    ours = vars(own_keys.read_head(own["head"]))
+    stated = {name: ours[name] for name in ("prompt_tokens", *vars(ClassifierHead()).keys() - vars(Head("")).keys())}
     return dataclasses.replace(head, **stated), *own_keys.read_text(own["text"])
 
 
@@ -302,4 +306,6 @@ def _read_folder(root: str, origin: str | None) -> StoredModel:
         warn(f"{vocab.origin} has {len(vocab):,} tokens, but the model has {config.vocab_size:,}. It may be cut short.")
     step = own.get("global_step", 0)
     spec = ModelSpec(config, head, vocab, lower is not False, text, step, family.model_type, task_settings, kept)
+    if own and files.is_file(rows_path := os.path.join(folder, TRAINED_ROWS)):
+        spec = dataclasses.replace(spec, trained_rows=files.read_bytes(rows_path))
     return StoredModel(spec, tensors, origin or root, casing_is_known=lower is not None)

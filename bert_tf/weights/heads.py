@@ -20,11 +20,18 @@ class PreTrainingHead(Head):
 
 @dataclass(frozen=True)
 class ClassifierHead(Head):
-    """With no `labels` it gives one score. `output` is "sigmoid" or "scores" where it is not a softmax."""
+    """With no `labels` it gives one score. `output` is "sigmoid" or "scores" where it is not a softmax.
+
+    A head for numbers knows the `means` and `deviations` of its training labels. While it trains, its weights give
+    standardized numbers. A finished model's weights give the labels' own units.
+    """
 
     task: str = "classification"
     output: str = ""
     offers_sigmoid: bool = False  # Beside a published score that states no activation.
+    means: tuple[float, ...] = ()
+    deviations: tuple[float, ...] = ()
+    is_standardized: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import huggingface_hub
 import huggingface_hub.errors
 import huggingface_hub.utils
 
-from bert_tf.weights.folder import CONFIG, WEIGHTS, read_config
+from bert_tf.weights.folder import CONFIG, TRAINED_ROWS, WEIGHTS, read_config
 from bert_tf.weights.sentence_files import GENERAL, MODULES, TRANSFORMER, listed_modules
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.text_files import read_json_object
@@ -26,6 +26,7 @@ _BESIDE_THE_CONFIG = (
     "added_tokens.json",
     "special_tokens_map.json",
     TRANSFORMER,
+    TRAINED_ROWS,
 )
 _SHARDS = f"{WEIGHTS}.index.json"
 _FIRST = CONFIG, MODULES  # Every model has one of these at its top.

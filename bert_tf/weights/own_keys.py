@@ -20,7 +20,7 @@ _TASK_KEYS = {
     **{"doc_stride": 128, "max_query_length": 64, "max_answer_length": 30, "null_score_diff_threshold": None},
     **dict.fromkeys(["document_context", "cuts_marks", "cuts_unspaced"]),
     **dict.fromkeys(["long_texts", "max_windows", "thresholds", "columns", "sure_threshold", "calibrated_on"]),
-    "temperature": None,
+    **dict.fromkeys(["temperature", "needs_label"]),
 }
 
 
@@ -35,7 +35,8 @@ def text_keys(spec: ModelSpec) -> dict[str, Any]:
 def read_head(keys: dict[str, Any]) -> Head:
     kind = SentenceClassifierHead if keys.get("reads_vector") else HEADS[stored_name(keys["task"])].head_class
     of_other_heads = _HEAD_KEYS.keys() - {each.name for each in dataclasses.fields(kind)}
-    keys = keys | {"labels": tuple(keys["labels"]), "projections": tuple(map(tuple, keys.get("projections", ())))}
+    keys = {name: tuple(value) if isinstance(value, list) else value for name, value in keys.items()}
+    keys["projections"] = tuple(map(tuple, keys.get("projections", ())))
     return kind(**{name: value for name, value in keys.items() if name not in of_other_heads})
 
 

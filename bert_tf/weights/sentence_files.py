@@ -72,7 +72,7 @@ def sentence_settings(folder: str) -> tuple[dict[str, Any], dict[str, dict[str, 
     if setfit_files := {"model_head.pkl", "config_setfit.json"} & set(files.names_in(folder)):
         warn(
             f"{folder} has {min(setfit_files)}, so it is a SetFit classifier. Its head, model_head.pkl, is a pickle, "
-            "which is never opened. So it gives only vectors here. To classify, train it again with `few_shot`."
+            "which is never opened. So it gives only vectors here. To classify, fine-tune it on your rows."
         )
     parent, own = os.path.split(os.path.normpath(folder))
     if not files.is_remote(folder) and any(module["path"] == own for module in listed_modules(parent)):

@@ -44,6 +44,7 @@ class ModelSpec:
     """`task_settings` holds the fields of the task's own class of settings, which `settings` gives back.
 
     `kept` holds, by file name, the settings of a source folder that we do not use. Saving writes them back.
+    `trained_rows` has a 32-bit checksum of each text that the head was trained on, or is empty if that is unknown.
     """
 
     config: BertConfig
@@ -55,6 +56,7 @@ class ModelSpec:
     family: str = "bert"
     task_settings: dict[str, Any] = field(default_factory=dict)
     kept: dict[str, dict[str, Any]] = field(default_factory=dict)
+    trained_rows: bytes = field(default=b"", repr=False)
 
     def head_as(self, kind: type[H]) -> H:
         """The head if it is of that kind, and else that kind's defaults."""

@@ -12,6 +12,7 @@ from bert_tf.model.heads import TaskModel
 from bert_tf.model.layers import BertLayer
 from bert_tf.model.names import BLOCKS, CLASSIFIER, part_of
 from bert_tf.weights.labels import matching_rows
+from bert_tf.weights.scale import have_like_scales, is_standardized, rescaled
 from bert_tf.weights.stored import IN_MEMORY, Arrays, ModelSpec, StoredModel
 from data_prep.io.console import InputError, note, some
 
@@ -46,8 +47,10 @@ def _with_matching_classifier(tensors: Arrays, old: Head, model: TaskModel, will
     new, others = model.head, {name: tensor for name, tensor in tensors.items() if not name.startswith(CLASSIFIER)}
     if len(others) == len(tensors) or old.task != new.task or bool(old.labels) != bool(new.labels):
         return others
+    if is_standardized(new):
+        return rescaled(tensors, old, new) if old.labels == new.labels and have_like_scales(old, new) else others
     if not new.labels:
-        return tensors
+        return rescaled(tensors, old, new)
     rows = matching_rows(old.labels, new.labels, will_train)
     kept = [at for at, row in enumerate(rows) if row is not None]
     head = {name: weight for name, weight in model.named_weights().items() if name.startswith(CLASSIFIER)}
@@ -118,7 +121,8 @@ def load_weights(model: TaskModel, spec: ModelSpec, source: StoredModel, will_tr
     if "classifier head" in new and f"{CLASSIFIER}weight" in source.tensors:
         reason = f" (its own is for {old_head.task} with {old_head.num_outputs} outputs, not {spec.head.num_outputs})"
         if (old_head.task, old_head.num_outputs) == (spec.head.task, spec.head.num_outputs):
-            reason = f" (its own has other labels: {some(list(old_head.labels), 5)})"
+            others = f"other labels: {some(list(old_head.labels), 5)}" if old_head.labels else "another scale"
+            reason = f" (its own has {others})"
     if new and not will_train:
         raise InputError(
             f"{source.origin} has no trained {' or '.join(new)}{reason}. Train it first with `do_train`, "

@@ -50,6 +50,11 @@ def class_key(text: str) -> tuple[float, str]:
     return math.inf, " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def text_key(text: str) -> str:
+    """Equal for copies of one text, which may differ in their case, their spacing or their final mark."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".!? ")
+
+
 def usual_spellings(texts: Iterable[str]) -> dict[tuple[float, str], str]:
     """The commonest spelling of each class, under its key."""
     spellings = defaultdict(list)

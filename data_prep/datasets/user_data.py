@@ -2,9 +2,8 @@
 
 import contextlib
 import json
-import random
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -35,7 +34,7 @@ _QUOTED = re.compile(r"""(?<!\w)(?:"(?:[^"\\]|\\.)*"|'[^']*')""")
 _NO_LABEL = {"#n/a", "n/a", "na", "nan", "null", "none", "-", "?"}
 _TOTALS = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _BITS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "0.": 0, "1.": 1, "false": 0, "true": 1}
-_STRATA, _MOST_CODES = 10, 50
+_MOST_CODES, _MOST_LONE_CLASSES = 50, 100
 
 
 class ColumnNames(options.Options):
@@ -324,7 +323,8 @@ def classes_of(cells: list[LabelCell], path: str) -> tuple[str, ...]:
     spellings = usual_spellings(cell.text for cell in cells)
     if len(spellings) < 2:
         raise InputError(f"{path}: every row has the label {cells[0].text!r}. A classifier needs at least two.")
-    if len(spellings) > max(20, len(cells) / 2):
+    are_numbers = all(number_in(text) is not None for text in spellings.values())
+    if len(spellings) > max(20 if are_numbers else _MOST_LONE_CLASSES, len(cells) / 2):
         raise InputError(
             f"{path} has {len(spellings):,} different labels in {len(cells):,} rows. Check `label_column`, "
             "or pass `regression` if they are quantities."
@@ -341,20 +341,3 @@ def class_names(cells: list[LabelCell], classes: Sequence[str]) -> list[str]:
                 f"{where}: the label {text!r} was not seen in training, which had: {some(list(classes), 10)}."
             )
     return [known[class_key(cell.text)] for cell in cells]
-
-
-def held_out_rows(labels: Sequence[Any], fraction: float) -> set[int]:
-    """The same share of each class, or of each tenth of the other labels' range.
-
-    The choice ignores `random_seed`, so that every run on a file is scored on the same rows.
-    """
-    strata: dict[Any, list[int]] = defaultdict(list)
-    for rank, index in enumerate(sorted(range(len(labels)), key=lambda at: labels[at])):
-        strata[labels[index] if isinstance(labels[index], str) else rank * _STRATA // len(labels)].append(index)
-    rng, held, owed = random.Random(0), set(), 0.5
-    for members in strata.values():
-        owed += fraction * len(members)
-        taken = min(int(owed), len(members) - 1)  # Training keeps an example of every class.
-        held.update(rng.sample(members, taken))
-        owed -= taken
-    return held

@@ -225,8 +225,8 @@ def test_where_keeps_the_rows_that_meet_it(where, kept):
 def test_a_held_out_anchor_is_never_trained_on():
     kind = load_reader("embedding")
     rows = [{"anchor": f"q{at % 20}", "positive": f"p{at}"} for at in range(60)]
-    (train,), (held,), _ = kind(
-        Actions(train_file=rows, do_train=True, do_eval=True), kind.options_class()
+    (train,), (held,), *_ = kind(
+        Actions(train_file=rows, do_train=True, do_eval=True), kind.options_class(eval_fraction=0.1)
     ).read_splits()
     assert len(held.examples) == 6 and not {pair[0] for pair in held.examples} & {pair[0] for pair in train.examples}
 

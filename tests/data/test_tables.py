@@ -6,6 +6,7 @@ from helpers import write
 from samples import read_csv, write_csv
 
 from data_prep.datasets import user_data
+from data_prep.datasets.holding_out import Grouping
 from data_prep.datasets.texts import Example
 from data_prep.datasets.user_data import ColumnNames
 from data_prep.io.console import InputError
@@ -93,7 +94,7 @@ def test_faults_are_named_by_line(tmp_path, content, message):
 
 def test_the_held_out_part_is_stratified():
     examples = [Example(str(index), label="ab"[index < 50] if index else "rare") for index in range(501)]
-    held = [examples[index] for index in user_data.held_out_rows([example.label for example in examples], 0.1)]
+    held = [examples[index] for index in Grouping(range(501), [each.label for each in examples]).share(0.1)]
     assert [sum(example.label == label for example in held) for label in ("a", "b", "rare")] == [45, 5, 0]
 
 

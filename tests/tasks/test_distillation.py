@@ -105,3 +105,15 @@ def test_fewer_layers_are_evenly_spaced(tmp_path):
     kept = checked(open_model(str(tmp_path / "deep"), ModelChanges(num_hidden_layers=6))).tensors
     name = "bert.encoder.layer.{}.output.dense.weight".format
     assert all(np.array_equal(kept[name(new)], tensors[name(old)]) for new, old in enumerate([0, 2, 4, 7, 9, 11]))
+
+
+@pytest.mark.slow
+def test_a_teachers_names_pair_with_numbers_as_the_labelled_rows_say(served, caplog):
+    caplog.set_level("INFO")
+    numbers = {"boat": 0, "bread": 1, "bees": 2}  # The teacher's order is bees, boat, bread.
+    rows, texts = [{"text": text, "label": numbers[label]} for text, label in ROWS], [text for text, _ in ROWS]
+    options = FIT | NEW_MODEL | {"teacher": served("classes"), "max_seq_length": 24}
+    student = bert_tf.fine_tune(None, rows[::6], eval=rows, unlabelled_file=texts, **options)
+    assert student.scores["eval_accuracy"] == 1 and "bees is 2, boat is 0, bread is 1" in caplog.text
+    with pytest.raises(bert_tf.InputError, match="do not show which"):
+        bert_tf.fine_tune(None, [row | {"label": at % 3} for at, row in enumerate(rows)], **options)

@@ -5,15 +5,13 @@ import pickle
 import numpy as np
 import pandas
 import pytest
-from helpers import FIT, NEW_MODEL, TINY, alike, data, hub, largest_difference, model_bytes, scores, weights
+from helpers import FIT, NEW_MODEL, TF1, TINY, alike, data, hub, model_bytes, scores, weights
 from samples import ROWS
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 import bert_tf
-from bert_tf.tasks.classification import calibration, few_shot
-from bert_tf.tasks.classification.linear_head import FrozenRows, deal_folds
+from bert_tf.tasks.classification import calibration
 from bert_tf.tasks.classification.targets import Classes, SeveralLabels
 from bert_tf.weights.labels import matching_rows
 
@@ -80,27 +78,15 @@ def test_labels_alone_classify_by_the_cosine(caplog):
 
 
 @pytest.mark.slow
-def test_several_labels_are_tuned_where_that_pays_and_teach_a_student(monkeypatch, caplog):
-    losses = iter([1.0] * 3 * 3 + [2.0, 1.0] * few_shot._TUNING_FOLDS)
-    monkeypatch.setattr(FrozenRows, "loss", lambda *_: next(losses))
+def test_several_labels_are_cross_validated_and_teach_a_student():
     rows = [{"text": text, "label": [label, *["first"] * (at % 2)]} for at, (text, label) in enumerate(ROWS)]
-    model = bert_tf.fine_tune(None, rows, few_shot=True, multi_label=True, max_steps=2, **NEW_MODEL)
+    model = bert_tf.fine_tune(TF1, rows, few_shot=True, multi_label=True, max_steps=2)
     assert model.scores["global_step"] == 2 and "eval_micro_f1_std" in model.scores
-    assert [report.get("run") for report in model.history if report["step"] == 2][-2:] == ["fold-4", None]
-    student = bert_tf.fine_tune(None, rows, multi_label=True, teacher=model, max_steps=1, **NEW_MODEL)
+    assert [report.get("run") for report in model.history if report["step"] == 2][-2:] == ["fold-5", None]
+    student = bert_tf.fine_tune(
+        None, rows, multi_label=True, teacher=model, max_steps=1, max_seq_length=64, **NEW_MODEL
+    )
     assert student.labels == model.labels
-
-
-@pytest.mark.slow
-def test_the_folds_leave_no_trace_in_the_trainer_that_they_share(monkeypatch):
-    def tuned():
-        losses = iter([1.0] * 3 * 3 + [2.0, 1.0] * few_shot._TUNING_FOLDS)
-        monkeypatch.setattr(FrozenRows, "loss", lambda *_: next(losses))
-        return bert_tf.fine_tune(None, TABLE, few_shot=True, train_batch_size=4, max_steps=2, **NEW_MODEL).stored()
-
-    shared = tuned()
-    monkeypatch.setattr(few_shot._FewShot, "_trainer", property(few_shot._FewShot._trainer.func))
-    assert shared.spec.global_step == 2 and largest_difference(shared.tensors, tuned().tensors) == 0
 
 
 @pytest.mark.slow
@@ -112,49 +98,19 @@ def test_copies_of_a_text_do_not_raise_the_cross_validated_score():
 
 
 @pytest.mark.slow
-def test_rows_that_a_model_has_learned_do_not_calibrate_it_in_silence(intents, cli, tmp_path, caplog):
+def test_rows_that_a_model_has_learned_do_not_calibrate_it_in_silence(intents, cli, tmp_path):
     (model, folder), rows = intents, banking("train", 8)
     rows.to_csv(tmp_path / "rows.csv", index=False)
     flags = {"init_checkpoint": folder, "eval_file": tmp_path / "rows.csv", "do_eval": True, "calibrate": True}
-    assert "it was trained on these rows" in cli("classify", **flags, output_dir=tmp_path / "run")
-    bert_tf.fine_tune(model, rows, max_steps=1, eval_fraction=0.4, min_precision=0.9)
-    assert "If it saw the rows that are held out" in caplog.text
+    assert "was trained on 32 of these 32 rows" in cli("classify", **flags, output_dir=tmp_path / "run")
+    with pytest.raises(bert_tf.InputError, match="rows that the model is not trained on, and there are 0"):
+        bert_tf.fine_tune(model, rows, max_steps=1, eval_fraction=0.4, min_precision=0.9)
 
 
 @pytest.mark.parametrize("flag", [{"few_shot": True}, {"calibrate": True}, {"min_precision": 0.9}])
 def test_glue_refuses_what_is_only_for_a_table(refused, tmp_path, flag):
     flags = {"task_name": "SST-2", "data_dir": tmp_path, "output_dir": tmp_path, "do_train": True}
     assert "for your own table" in refused("classify", **flags, **flag)
-
-
-def test_the_frozen_head_is_scikit_learns_regression_and_never_scores_its_own_rows():
-    rng = np.random.default_rng(0)
-    true = np.arange(60) % 2
-    vectors = rng.normal(size=(60, 80)).astype(np.float32) / 9
-    folds = deal_folds(true, 6, 0)
-    assert all(true[folds == fold].sum() == 5 for fold in range(6))
-    rows = FrozenRows(Classes(("a", "b")), vectors, true, folds, None)
-    recipe, held_out = rows.best_recipe()
-    weight, bias = rows.fit(recipe, np.arange(60))
-    expected = LogisticRegression(C=recipe.strength).fit(vectors, true).predict_proba(vectors)
-    assert np.allclose(rows.target.values(vectors @ weight.T + bias), expected, atol=1e-3)
-    assert (expected.argmax(axis=1) == true).mean() > 0.9 > 0.7 > (held_out.argmax(axis=1) == true).mean()
-
-
-@pytest.mark.parametrize(("direction", "name_weight"), [(1, 16), (-1, 0)])
-def test_telling_names_count_as_many_examples_and_misleading_ones_as_none(direction, name_weight):
-    true = np.arange(34) % 2
-    vectors = np.random.default_rng(0).normal(size=(34, 200)) / 14
-    vectors[:, 0] += 0.1 * (2 * true - 1)
-    vectors[32:] = 0
-    vectors[32:, 0] = -direction, direction
-    rows = FrozenRows(Classes(("a", "b")), vectors, true, np.r_[deal_folds(true[:32], 8, 0), -1, -1], None)
-    recipe, _ = rows.best_recipe()
-    assert recipe.name_weight == name_weight
-    repeated = [*range(32), *[32, 33] * name_weight]
-    expected = LogisticRegression(C=recipe.strength).fit(vectors[repeated], true[repeated]).predict_proba(vectors)
-    weight, bias = rows.fit(recipe, rows.training_rows(recipe))
-    assert np.allclose(rows.target.values(vectors @ weight.T + bias), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("target", [Classes(tuple("abcd")), SeveralLabels(tuple("abcd"))])
@@ -165,11 +121,12 @@ def test_a_known_temperature_is_found_and_the_precision_holds_on_new_rows(target
         true = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     else:
         true = (logits + rng.logistic(size=logits.shape) > 0).astype(float)
-    fitted = calibration.fit(target, true[:4000], 3 * logits[:4000], 0.9)
+    fitted = calibration.fit(target, true[:4000], 3 * logits[:4000], calibration.Wanted(True, 0.9))
     assert fitted.temperature == pytest.approx(3, rel=0.06)
-    sure = target.confidence(3 * logits[4000:] / fitted.temperature) > fitted.sure_threshold
+    sure = target.confidence(3 * logits[4000:] / fitted.temperature) > fitted.target.sure_threshold
     assert target.is_right(true[4000:], logits[4000:])[sure].mean() == pytest.approx(0.9, abs=0.03)
-    assert calibration.scores_of(calibration.cross_fitted(target, true, 3 * logits, None))["eval_ece"] < 0.03
+    judged = calibration.cross_fitted(target, true, 3 * logits, calibration.Wanted(True))
+    assert calibration.scores_of(calibration.outcomes(target, true, judged["logits"]))["eval_ece"] < 0.03
     assert calibration.scores_of(calibration.outcomes(target, true, 3 * logits))["eval_ece"] > 0.08
 
 
@@ -190,7 +147,7 @@ def test_the_stated_count_of_rows_is_the_fewest_that_can_be_sure(precision):
 def test_text_that_the_model_cannot_read_gets_one_warning(caplog):
     rows = [{"text": "ไฟฟ้า " * (at + 3), "label": "ab"[at % 2]} for at in range(8)]
     model = bert_tf.fine_tune(hub(TINY), [*rows, {"text": "หนู", "label": "c"}], few_shot=True, max_steps=1)
-    assert caplog.text.count("the vocabulary lacks") == 1
+    assert caplog.text.count("train: the vocabulary lacks") == 1
     model.predict("word " * 100)
     assert "are cut" not in caplog.text
     model.predict("word " * 200), model.predict("word " * 300)
@@ -243,17 +200,11 @@ def test_a_renamed_label_leaves_the_others_as_they_were(served, caplog):
     assert "keep their weights: boat, bread. Labels that are new: wasps." in caplog.text
 
 
-def test_a_run_of_few_updates_names_the_remedy(served, caplog):
-    start = bert_tf.load(served("classes").stored().origin, task="embedding")
-    bert_tf.fine_tune(start, TABLE, eval_fraction=0)
-    assert "few_shot" in caplog.text and "only 1 update" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"few_shot": True, "keep_best": True}, "keep_best"),
-        ({"calibrate": True}, "10 or more rows"),
+        ({"calibrate": True, "eval_fraction": 0.1}, "10 or more rows"),
         ({"calibrate": True, "long_texts": "windows", "eval": TABLE}, "cannot be calibrated"),
         ({"min_precision": 1.0}, "between 0 and 1"),
     ],

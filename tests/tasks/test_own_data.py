@@ -123,8 +123,8 @@ def found(model, text):
 @pytest.mark.slow
 def test_spans_train_a_model_that_cuts_at_hyphens(cli, tmp_path):
     rows = write(tmp_path / "t.jsonl", ((INPUTS / "spans.jsonl").read_text().strip() + "\n") * 5)
-    log = cli("ner", train_file=rows, **SMALL, do_train=True, do_eval=True, output_dir=tmp_path)
-    assert "Holding out 1 of the 10" in log and scores(tmp_path)["eval_f1"] == 1
+    cli("ner", train_file=rows, eval_file=rows, **SMALL, do_train=True, output_dir=tmp_path)
+    assert scores(tmp_path)["eval_f1"] == 1
     model = bert_tf.load(tmp_path)
     assert found(model, "The Kenya-Peru match.") == [("Kenya", "LOC"), ("Peru", "LOC")]
     assert all(0.5 < entity["score"] < 1 for entity in model.predict("Ada flew to Oslo.")["entities"])

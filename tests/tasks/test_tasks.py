@@ -8,6 +8,7 @@ from helpers import EXPECTED, NEW_MODEL, TF1, alike, data, largest_difference, r
 from samples import ROWS, TAGGED, read_csv, write_conll, write_csv, write_swag
 
 import bert_tf
+from bert_tf.weights.tensor_files import read_tensors
 from data_prep.datasets import conll, glue
 from data_prep.datasets.swag import choices_of
 from data_prep.io.sources import Source
@@ -136,7 +137,7 @@ def test_heads_are_kept_reordered_or_replaced(cli, refused, trained, tmp_path):
     start = {"init_checkpoint": trained("classes"), "do_train": True, "learning_rate": 0, "num_train_epochs": 1}
     two = write_csv(tmp_path / "two.csv", ["text", "label"], ROWS[:12] * 2)
     log = cli("classify", **start, train_file=two, output_dir=tmp_path / "two")
-    assert "keep their weights: boat, bread. Labels that are dropped: bees." in log and "Holding out 2 of the 24" in log
+    assert "keep their weights: boat, bread. Labels that are dropped: bees." in log
     unseen = {
         "train_file": two,
         "eval_file": trained("classes") / "data.csv",
@@ -176,7 +177,13 @@ def test_the_best_epoch_is_kept_and_records_are_reused(cli, tmp_path):
     step, best = max(history, key=lambda entry: entry[1]["eval_accuracy"])
     result, written = scores(tmp_path / "run"), (tmp_path / "run/train.tf_record").stat().st_mtime_ns
     assert len(history) == 15 and best["eval_accuracy"] > history[-1][1]["eval_accuracy"]
-    assert (result["global_step"], result["eval_loss"]) == (step, pytest.approx(best["eval_loss"]))
+    assert result["global_step"] == step and result["eval_examples"] == best["eval_examples"] == 6
+    assert (
+        largest_difference(
+            weights(tmp_path / "run"), read_tensors(f"{tmp_path}/run/checkpoints/step-{step:08}/model.safetensors")
+        )
+        == 0
+    )
     assert "already finished" in cli("classify", **flags, keep_best=True) and scores(tmp_path / "run") == result
     assert (tmp_path / "run/train.tf_record").stat().st_mtime_ns == written
 
@@ -187,9 +194,9 @@ def test_a_search_reports_every_run_and_keeps_the_best(cli, trained, tmp_path):
     flags = {"train_file": table, "eval_file": table, "do_train": True, "do_eval": True, "num_train_epochs": 30}
     log = cli("classify", **flags, **NEW_MODEL, output_dir=tmp_path, learning_rates="1e-9,3e-3,1e30", num_restarts=2)
     _, *rows = tsv(tmp_path / "search.tsv")
-    rate, seed, score = max(rows, key=lambda row: float(row[2]))
+    rate, seed, _ = max(rows, key=lambda row: float(row[2]))
     assert len(rows) == 4 and log.count("±") == log.count("diverged") == 2 and rate == "0.003"
-    assert scores(tmp_path)["eval_accuracy"] == pytest.approx(float(score))
+    assert scores(tmp_path)["eval_accuracy"] > 0.8 and scores(tmp_path)["eval_examples"] == len(ROWS) // 2
     assert largest_difference(weights(tmp_path), weights(tmp_path / f"search/rate-{rate}-seed-{seed}")) == 0
 
 

@@ -53,17 +53,8 @@ def run(cli, tmp_path_factory):
     folder = tmp_path_factory.mktemp("columns")
     table = write_csv(folder / "t.csv", HEADER, ROWS)
     files = {"train_file": table, "eval_file": table, "predict_file": table, "output_dir": folder}
-    flags = (
-        FIT
-        | NEW_MODEL
-        | {
-            "max_seq_length": 16,
-            "num_train_epochs": 200,
-            "num_attention_heads": 4,
-            "do_train": True,
-            "do_predict": True,
-        }
-    )
+    flags = FIT | {"init_checkpoint": TF1, "optimizer": "adamw", "dropout": 0, "max_seq_length": 16}
+    flags |= {"do_train": True, "do_predict": True}
     cli("classify", **files, **flags, text_column="ticket title, body,floor")
     return folder
 

@@ -19,6 +19,7 @@ from bert_tf.serving.versions import MODEL_FILES
 
 _OPSET = 17
 _MOST_BYTES = 2e9  # Of one protobuf.
+_LARGEST_IN_HALF = 32  # Larger weights are a head's for numbers such as prices, which would overflow float16.
 _FLOAT, _HALVES = onnx.TensorProto.FLOAT, {"bfloat16": ml_dtypes.bfloat16, "float16": np.float16}
 
 
@@ -62,7 +63,10 @@ def _name_axes(graph: onnx.GraphProto) -> None:
 def _store_in_half(graph: onnx.GraphProto, precision: str) -> None:
     """Every matrix is stored in 16 bits and cast back, since ONNX Runtime has no bfloat16 products on a CPU."""
     for weight in [each for each in graph.initializer if len(each.dims) == 2 and each.data_type == _FLOAT]:
-        name, values = weight.name, onnx.numpy_helper.to_array(weight).astype(_HALVES[precision])
+        values = onnx.numpy_helper.to_array(weight)
+        if np.abs(values).max(initial=0) > _LARGEST_IN_HALF:
+            continue
+        name, values = weight.name, values.astype(_HALVES[precision])
         weight.CopyFrom(onnx.numpy_helper.from_array(values, f"{name}/{precision}"))
         graph.node.insert(0, onnx.helper.make_node("Cast", [weight.name], [name], to=_FLOAT))
 

@@ -1,4 +1,4 @@
-"""Temperature scaling (Guo et al., 2017), and the confidence above which answers are right often enough."""
+"""What a classifier fits on held-out rows: thresholds, a temperature (Guo et al., 2017), and when it is sure."""
 
 import dataclasses
 import math
@@ -10,19 +10,28 @@ import scipy.optimize
 from bert_tf.model.names import CLASSIFIER
 from bert_tf.report.content import Chart, Section, Series
 from bert_tf.tasks.classification.settings import ClassifierSettings
-from bert_tf.tasks.classification.targets import Categorical
+from bert_tf.tasks.classification.targets import Categorical, SeveralLabels
 from bert_tf.training.scores import Scores
 from bert_tf.weights.stored import StoredModel
+from data_prep.text.sequences import Features
 
 _BINS, _FOLDS, _CURVE_POINTS = 10, 5, 100
 _LOG_TEMPERATURES = -4.0, 4.0
 
 
+class Wanted(NamedTuple):
+    """`thresholds` is "shared" or "each" where several labels get them."""
+
+    temperature: bool = False
+    min_precision: float | None = None
+    thresholds: str | None = None
+
+
 class Calibration(NamedTuple):
-    """Logits are divided by the `temperature`. An answer is sure if its confidence is then above the threshold."""
+    """Logits are divided by the `temperature`, and the `target` then has the thresholds that suit them."""
 
     temperature: float
-    sure_threshold: float | None
+    target: Categorical
 
 
 class Outcomes(NamedTuple):
@@ -33,8 +42,8 @@ class Outcomes(NamedTuple):
     is_sure: np.ndarray | None
 
 
-def fit_temperature(target: Categorical, true: np.ndarray, logits: np.ndarray) -> tuple[float, float]:
-    """The temperature with the lowest loss, and that loss.
+def fit_temperature(target: Categorical, true: np.ndarray, logits: np.ndarray) -> float:
+    """The temperature with the lowest loss.
 
     The labels are smoothed by one row's worth, as in Platt's method. Else a few rows that are all right would
     send the temperature to 0.
@@ -43,7 +52,7 @@ def fit_temperature(target: Categorical, true: np.ndarray, logits: np.ndarray) -
     best = scipy.optimize.minimize_scalar(
         lambda log: target.log_loss(true, logits / np.exp(log), smoothing), bounds=_LOG_TEMPERATURES, method="bounded"
     )
-    return float(np.exp(best.x)), float(best.fun)
+    return float(np.exp(best.x))
 
 
 def sure_threshold(confidence: np.ndarray, is_right: np.ndarray, min_precision: float) -> float:
@@ -62,12 +71,14 @@ def fewest_rows(min_precision: float) -> int:
     return math.ceil(round(min_precision / (1 - min_precision), 6))
 
 
-def fit(target: Categorical, true: np.ndarray, logits: np.ndarray, min_precision: float | None) -> Calibration:
-    temperature, _ = fit_temperature(target, true, logits)
-    if min_precision is None:
-        return Calibration(temperature, None)
-    confidence = target.confidence(logits / temperature)
-    return Calibration(temperature, sure_threshold(confidence, target.is_right(true, logits), min_precision))
+def fit(target: Categorical, true: np.ndarray, logits: np.ndarray, wanted: Wanted) -> Calibration:
+    if wanted.thresholds and isinstance(target, SeveralLabels):
+        target = target.tuned(true, logits, for_each_label=wanted.thresholds == "each")
+    temperature = fit_temperature(target, true, logits) if wanted.temperature else 1.0
+    target, logits, threshold = target.at_temperature(temperature), logits / temperature, None
+    if wanted.min_precision:
+        threshold = sure_threshold(target.confidence(logits), target.is_right(true, logits), wanted.min_precision)
+    return Calibration(temperature, dataclasses.replace(target, sure_threshold=threshold))
 
 
 def with_temperature(model: StoredModel, temperature: float) -> StoredModel:
@@ -86,15 +97,20 @@ def outcomes(target: Categorical, true: np.ndarray, logits: np.ndarray) -> Outco
     return Outcomes(target.confidence(logits), target.is_right(true, logits), is_sure)
 
 
-def cross_fitted(target: Categorical, true: np.ndarray, logits: np.ndarray, min_precision: float | None) -> Outcomes:
-    """For the rows that a calibration is fitted on: each fifth is judged by a fit on the other four."""
-    folds = np.random.default_rng(0).permutation(len(true)) % _FOLDS
-    confidence, is_sure = np.zeros(len(true)), np.zeros(len(true), bool)
+def cross_fitted(target: Categorical, true: np.ndarray, logits: np.ndarray, wanted: Wanted) -> Features:
+    """The `predicted` answers, `logits` and outcomes of the rows of a fit, by five-fold cross-validation."""
+    folds, parts = np.random.default_rng(0).permutation(len(true)) % _FOLDS, []
     for own in (folds == fold for fold in np.unique(folds)):
-        fitted = fit(target, true[~own], logits[~own], min_precision)
-        confidence[own] = target.confidence(logits[own] / fitted.temperature)
-        is_sure[own] = confidence[own] > (fitted.sure_threshold or 0)
-    return Outcomes(confidence, target.is_right(true, logits), None if min_precision is None else is_sure)
+        temperature, fitted = fit(target, true[~own], logits[~own], wanted)
+        scaled = logits[own] / temperature
+        found = {
+            "predicted": fitted.predicted(scaled),
+            "logits": scaled,
+            **outcomes(fitted, true[own], scaled)._asdict(),
+        }
+        parts.append({name: values for name, values in found.items() if values is not None})
+    places = np.argsort(np.argsort(folds, kind="stable"))
+    return {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
 
 
 def _bins(found: Outcomes) -> list[tuple[float, float, int]]:

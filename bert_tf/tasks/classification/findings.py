@@ -14,10 +14,15 @@ from data_prep.text.sequences import Features
 _MOST_DOTS, _MOST_CHARTS = 500, 6
 
 
+def predicted_in(target: Target, outputs: Features) -> np.ndarray:
+    """Rows that chose the thresholds bring their own answers, from thresholds that other rows chose."""
+    return outputs["predicted"] if "predicted" in outputs else target.predicted(outputs["logits"])
+
+
 def label_scores(target: Categorical, outputs: Features) -> list[LabelScores]:
     from sklearn import metrics
 
-    true, predicted = outputs["targets"], target.predicted(outputs["logits"])
+    true, predicted = outputs["targets"], predicted_in(target, outputs)
     columns = metrics.precision_recall_fscore_support(true, predicted, labels=range(len(target.names)), zero_division=0)
     return [
         (label, float(p), float(r), float(f), int(n)) for label, p, r, f, n in zip(target.names, *columns, strict=True)
@@ -45,7 +50,7 @@ def findings_of(target: Target, split: Split, outputs: Features) -> Findings:
     def describe(row: int) -> Mistake:
         example = split.examples[row]
         answers = _in_words(target, true[row]), _in_words(target, predicted[row])
-        return Mistake(place_of(split, row), example.texts, *answers, float(measures[row]))
+        return Mistake(place_of(split, row), list(example.texts), *answers, float(measures[row]))
 
     if not isinstance(target, Categorical):
         summary = f"Half of the {len(true):,} examples are off by no more than {np.median(measures):.3g}."

@@ -1,4 +1,4 @@
-"""Labels' names as texts: more examples for a few-shot run, and the only ones for a classifier with none."""
+"""Labels' names as texts: more examples for a head's first fit, and the only ones for a classifier with none."""
 
 import dataclasses
 import re
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bert_tf.model.names import CLASSIFIER
-from bert_tf.tasks.classification.targets import Categorical, Classes
+from bert_tf.tasks.classification.targets import Categorical, Classes, Target
 from bert_tf.tasks.embedding.answerer import with_prompt_tokens
 from bert_tf.weights.heads import SentenceHead, classifier_on, sentence_part
 from bert_tf.weights.stored import ModelSpec, StoredModel
@@ -30,26 +30,27 @@ def _has_words(label: str) -> bool:
     return any(map(str.isalpha, label.removeprefix("LABEL_")))
 
 
-def name_examples(target: Categorical) -> list[Example]:
-    """None where the labels are only numbers."""
-    if not all(map(_has_words, target.names)):
+def name_examples(target: Target) -> list[Example]:
+    """None for numbers, and where the labels are only numbered."""
+    if not (isinstance(target, Categorical) and all(map(_has_words, target.names))):
         return []
     if isinstance(target, Classes):
         return [Example(as_text(name), label=name) for name in target.names]
     return [Example(as_text(name), label=tuple(float(name == each) for each in target.names)) for name in target.names]
 
 
+def is_sentence_encoder(source: StoredModel) -> bool:
+    spec = source.spec
+    return isinstance(spec.head, SentenceHead) and bool(spec.text.max_seq_length) and source.length_is_known
+
+
 def sentence_spec(source: StoredModel) -> ModelSpec:
     """The source as a sentence encoder with vectors of length 1: by its own pooling, or else by the mean."""
-    spec = source.spec
-    if isinstance(spec.head, SentenceHead) and spec.text.max_seq_length and source.length_is_known:
-        head = sentence_part(spec.head)
-    else:
-        warn(f"{source.origin} is no sentence encoder. One such as {_RECOMMENDED} does far better with few examples.")
+    spec, head = source.spec, sentence_part(source.spec.head_as(SentenceHead))
+    if not (is_sentence_encoder(source) and head.has_known_pooling):
         head = SentenceHead(pooling="mean")
-    if not head.has_known_pooling:
-        raise InputError(f"The vectors of {source.origin} need {head.pooling}, which bert-tf lacks.")
-    spec = dataclasses.replace(spec, head=dataclasses.replace(head, normalize=True, truncate_dim=0), task_settings={})
+    head = dataclasses.replace(head, normalize=True, truncate_dim=0)
+    spec = dataclasses.replace(spec, head=head, task_settings={}, trained_rows=b"")
     return with_prompt_tokens(spec.with_text(text_pair=False, text_columns=None))
 
 
@@ -73,6 +74,10 @@ def _descriptions(labels: Any) -> dict[str, str]:
 def zero_shot(source: StoredModel, labels: Any, embed: Callable[[StoredModel, list[str]], np.ndarray]) -> StoredModel:
     """A classifier whose logits are a text's scaled cosines to the labels' names or descriptions."""
     descriptions, spec = _descriptions(labels), sentence_spec(source)
+    if not is_sentence_encoder(source):
+        warn(f"{source.origin} is no sentence encoder. One such as {_RECOMMENDED} does far better with no examples.")
+    elif not (head := source.spec.head_as(SentenceHead)).has_known_pooling:
+        raise InputError(f"The vectors of {source.origin} need {head.pooling}, which bert-tf lacks.")
     if source.spec.head.labels:
         warn(f"`labels` replaces the trained classifier of {source.origin}, which is not used.")
     vectors = embed(dataclasses.replace(source, spec=spec), list(descriptions.values()))

@@ -1,11 +1,20 @@
 """Scores of predicted against true values. The libraries take a second to import, so that waits until needed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
-from data_prep.io.process_state import without_python_warnings
+from data_prep.io.process_state import shared_by_threads, without_python_warnings
+
+
+@shared_by_threads
+def small_fits() -> Iterator[None]:
+    """On a busy machine, BLAS threads that wait for each other cost 25 times the CPU of one."""
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1), without_python_warnings():  # A fit that has not quite converged serves as well.
+        yield
 
 
 def metric(name: str, true: np.ndarray, predicted: np.ndarray) -> float:
@@ -18,6 +27,9 @@ def metric(name: str, true: np.ndarray, predicted: np.ndarray) -> float:
         "macro_f1": partial(metrics.f1_score, average="macro"),
         "micro_f1": partial(metrics.f1_score, average="micro"),
         "matthews": metrics.matthews_corrcoef,
+        "r2": metrics.r2_score,
+        "rmse": metrics.root_mean_squared_error,
+        "mae": metrics.mean_absolute_error,
         "pearson": lambda true, predicted: np.corrcoef(true, predicted)[0, 1],
         "spearman": lambda true, predicted: scipy.stats.spearmanr(true, predicted).statistic,
     }
@@ -47,3 +59,12 @@ def interval(name: str, score_of: Callable[[np.ndarray], float], count: int) -> 
         resamples = np.random.default_rng(0).integers(count, size=(200, count))
         low, high = np.quantile(list(map(score_of, resamples)), [0.025, 0.975])
     return float(low), float(high)
+
+
+def is_chance(true: np.ndarray, predicted: np.ndarray) -> bool:
+    """Both are [rows, outputs]. For classes, this correlation is Matthews's, and its limit two standard errors."""
+    true, predicted = true - true.mean(axis=0), predicted - predicted.mean(axis=0)
+    if not true.any():
+        return False
+    correlation = (true * predicted).sum() / max(np.linalg.norm(true) * np.linalg.norm(predicted), 1e-30)
+    return bool(correlation < np.clip(2 / np.sqrt(len(true) * max(true.shape[1] - 1, 1)), 0.05, 0.3))

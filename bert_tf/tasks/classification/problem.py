@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors
 from bert_tf.report.content import Findings, Section
-from bert_tf.tasks.classification.findings import findings_of, label_scores, predicted_against_true
+from bert_tf.tasks.classification.findings import findings_of, label_scores, predicted_against_true, predicted_in
+from bert_tf.tasks.classification.metrics import is_chance
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import (
     Categorical,
@@ -18,7 +19,7 @@ from bert_tf.tasks.classification.targets import (
     Target,
     target_of,
 )
-from bert_tf.tasks.problem import Problem
+from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.reader import Split
 from bert_tf.training.objective import Objective
 from bert_tf.training.reports import new_figure, save_figure, write_label_table
@@ -29,13 +30,14 @@ from data_prep.io.console import note
 from data_prep.io.table_writing import write_table
 from data_prep.text.sequences import Features
 
-_MOST_CLASSES_DRAWN = 40
+_MOST_CLASSES_DRAWN, _LEAST_R2 = 40, 0.02
 
 
 class Classification(Problem):
     """What GLUE, a user's table and multiple choice share."""
 
     distilled_outputs = ("logits",)
+    cuts_texts = True
 
     @property
     def target(self) -> Target:
@@ -87,10 +89,15 @@ class Classification(Problem):
 
     def score(self, split: Split, outputs: Features) -> Scores:
         loss = float(outputs["loss"].mean(dtype=np.float64))
-        scores = {
-            f"eval_{name}": self.target.measure(name, outputs["targets"], outputs["logits"]) for name in self.metrics
-        }
+        true, predicted = outputs["targets"], predicted_in(self.target, outputs)
+        scores = {f"eval_{name}": self.target.measure(name, true, predicted) for name in self.metrics}
         return scores | {"eval_loss": loss, "loss": loss, "eval_examples": len(split.examples)}
+
+    def learned_nothing(self, scored: Evaluation) -> bool:
+        target, outputs = self.target, scored.outputs
+        answers = outputs["targets"], predicted_in(target, outputs)
+        is_constant = "r2" in target.metrics and target.measure("r2", *answers) < _LEAST_R2
+        return is_constant or is_chance(*(target.as_matrix(each, outputs["logits"].shape[1]) for each in answers))
 
     def write_report(self, split: Split, outputs: Features, folder: str) -> None:
         if not (self.labels and isinstance(self.target, Categorical)):

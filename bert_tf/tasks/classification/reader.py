@@ -7,11 +7,11 @@ from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import (
     Categorical,
+    Classes,
     Number,
     SeveralLabels,
     SeveralNumbers,
     Target,
-    learn_target,
     target_of,
 )
 from bert_tf.tasks.reader import Item, Reader, Split, Splits
@@ -24,6 +24,36 @@ from data_prep.io.console import InputError, note, warn
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table, read_table
 from data_prep.text.tokenizer_json import JsonVocab
+
+
+def learn_target(table: Table, columns: ColumnNames, options: ClassificationOptions) -> Target:
+    """What the training rows' labels are."""
+    if options.multi_label and options.regression:
+        raise InputError("`multi_label` contradicts `regression`. Use one of the two.")
+    if len(several := tuple(user_data.label_columns(table, columns))) > 1:
+        if not (options.multi_label or options.regression):
+            raise InputError("`label_column` names several columns. Add `multi_label` for 0 and 1, or `regression`.")
+        return SeveralLabels(several) if options.multi_label else SeveralNumbers(several)
+    if options.multi_label:
+        cells = [cell for row in user_data.listed_labels(table, columns, options.label_separator) for cell in row]
+        if not cells:
+            raise InputError(f"{table.source.name}: no row has a label. Check `label_column`.")
+        lists = [
+            cell for _, cell in table.column(table.require(columns.label_column or "label")) if isinstance(cell, list)
+        ]
+        if options.label_separator is None and not lists:
+            user_data.check_labels_are_parted(cells)
+        user_data.warn_of_missing_labels(cells, can_skip=False)
+        return SeveralLabels(user_data.classes_of(cells, table.source.name))
+    if options.label_separator:
+        raise InputError("`label_separator` needs `multi_label`.")
+    cells = user_data.label_cells(table, columns)
+    if options.multi_label is None and options.regression is None:
+        user_data.check_labels_are_single(cells)
+    if options.regression or (options.regression is None and user_data.looks_like_regression(cells)):
+        return Number()
+    user_data.warn_of_missing_labels(cells)
+    return Classes(user_data.classes_of(cells, table.source.name))
 
 
 class TableReader(Reader):
@@ -50,9 +80,14 @@ class TableReader(Reader):
             own = self.trained_spec("classification", "classifier")
             self.target = target_of(own.head_as(ClassifierHead), own.settings(ClassifierSettings))
         splits = super().read_splits()
-        if options.tune_thresholds and not (isinstance(self.target, SeveralLabels) and splits.evals):
+        if options.tune_thresholds and not (isinstance(self.target, SeveralLabels) and (splits.evals or splits.folds)):
             raise InputError("`tune_thresholds` needs `multi_label`, and rows to evaluate.")
         return splits
+
+    @property
+    def fits_thresholds(self) -> bool:
+        """`tune_thresholds` asks for the evaluation's rows instead."""
+        return isinstance(self.target, SeveralLabels) and not (self.as_original or self.options.tune_thresholds)
 
     def read(self, source: Source, role: str) -> Split:
         options = self.options

@@ -3,13 +3,16 @@
 import dataclasses
 import os
 import statistics
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from bert_tf.model.heads import TaskModel
 from bert_tf.report.content import Section
 from bert_tf.tasks.classification import calibration
+from bert_tf.tasks.classification.findings import predicted_in
 from bert_tf.tasks.classification.label_names import sentence_spec
 from bert_tf.tasks.classification.metrics import interval
 from bert_tf.tasks.classification.options import ClassificationOptions
@@ -18,22 +21,27 @@ from bert_tf.tasks.classification.reader import TableReader
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import (
     Categorical,
+    Classes,
+    Numeric,
     SeveralLabels,
 )
 from bert_tf.tasks.problem import Evaluation, in_rows_of
 from bert_tf.tasks.reader import Split
+from bert_tf.tasks.recipe import Workload
+from bert_tf.training.cluster import Cluster
 from bert_tf.training.objective import Objective
 from bert_tf.training.scores import Scores
-from bert_tf.weights.heads import SentenceClassifierHead, SentenceHead, classifier_on
-from bert_tf.weights.stored import ModelSpec, StoredModel
+from bert_tf.weights.heads import ClassifierHead, SentenceClassifierHead, SentenceHead, classifier_on
+from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel
+from data_prep.datasets.cells import class_key
 from data_prep.datasets.user_data import ColumnNames
 from data_prep.io import files
-from data_prep.io.console import InputError, counted, note, warn
+from data_prep.io.console import InputError, note, warn
 from data_prep.io.table_writing import unrounded, write_table
 from data_prep.io.tables import Table
 from data_prep.text.sequences import Features
 
-_FEW_UPDATES, _FEW_ROWS, _FEWEST_TO_CALIBRATE = 100, 500, 10
+_FEW_ROWS, _FEWEST_TO_FIT = 500, 10
 _MISTAKES = "mistakes.csv"
 _EXTENSIONS = {None: "jsonl", "\t": "tsv"}
 
@@ -64,107 +72,97 @@ class TableClassification(Classification):
     def reads_pairs(self) -> bool:
         return self.reader.columns.text_pair_column is not None
 
-    def _with_sentence_head(self, spec: ModelSpec) -> ModelSpec:
-        """A few-shot run reads the sentence encoder's vector, and so does a later run that goes on from its model."""
-        if self.options.few_shot and self.reads_pairs:
-            raise InputError("`few_shot` is for single texts, but these are pairs.")
-        goes_on = isinstance(self.source.spec.head, SentenceClassifierHead) and not self.options.bilstm_layers
-        if not self.actions.do_train or not (self.options.few_shot or goes_on):
-            return spec
-        if not self.options.few_shot:  # The original's optimizer starts with steps that would undo so fine a fit.
-            self.options = self.options.changed(**{"optimizer": "adamw"} | self.options.given("optimizer"))
-        encoder = sentence_spec(self.source) if self.options.few_shot else self.source.spec
-        spec = dataclasses.replace(spec, head=classifier_on(encoder.head_as(SentenceHead), self.reader.target.names))
-        return spec.with_text(prompts=encoder.text.prompts, prompt_name=encoder.text.prompt_name)
+    @property
+    def _is_single_text(self) -> bool:
+        return not (self.reads_pairs or self.reader.joined_columns)
 
-    def describe(self) -> ModelSpec:
-        self._check_outputs()
-        options, target, is_pair = self.options, self.reader.target, self.reads_pairs
-        spec = self._with_sentence_head(self.spec_with(target.names, text_pair=is_pair))
-        spec = spec.with_head(output=target.output)
-        if self.actions.do_train:
-            spec = spec.with_text(text_columns=self.reader.joined_columns)
-        is_single = not (is_pair or self.reader.joined_columns)
-        own = ClassifierSettings() if not is_single else self.source.spec.settings(ClassifierSettings)
+    def refined(self, work: Workload) -> Workload:
+        head, target = self.source.spec.head, self.reader.target
+        known = set(map(class_key, head.labels)) & set(map(class_key, target.names))
+        # A sentence vector's head has large weights, beside which a new label's random ones would never catch up.
+        is_enough = (
+            len(known) == len(target.names) if isinstance(head, SentenceHead) else 2 * len(known) > len(target.names)
+        )
+        is_same_kind = head.task == self.task and self.source.spec.head_as(ClassifierHead).output == target.output
+        return work._replace(
+            is_single_text=not self.reads_pairs,
+            can_keep_tail=self._is_single_text,
+            has_trained_head=is_same_kind and is_enough and isinstance(target, Categorical),
+        )
+
+    @cached_property
+    def _training_labels(self) -> np.ndarray:
+        return self.reader.target.encoded([example.label for example in self.train[0].examples])
+
+    def _with_new_head(self, spec: ModelSpec) -> ModelSpec:
+        """It reads a sentence vector where the recipe fits it first, or where the source's classifier does."""
+        target, encoder = self.reader.target, self.source.spec
+        goes_on = isinstance(encoder.head, SentenceClassifierHead) and not self.options.bilstm_layers
+        if self.recipe.fits_head or goes_on:
+            encoder = sentence_spec(self.source) if self.recipe.fits_head else encoder
+            spec = dataclasses.replace(spec, head=classifier_on(encoder.head_as(SentenceHead), target.names))
+            spec = spec.with_text(prompts=encoder.text.prompts, prompt_name=encoder.text.prompt_name)
+        spec = spec.with_text(text_columns=self.reader.joined_columns)
+        spec = spec.with_settings(ClassifierSettings, columns=self.reader.columns.given(*ColumnNames.declared()))
+        if self.as_original:
+            return spec
+        true = target.as_matrix(self._training_labels, spec.head.num_outputs)
+        if isinstance(target, SeveralLabels):
+            return spec.with_settings(ClassifierSettings, needs_label=bool(true.any(axis=1).all()))
+        if isinstance(target, Numeric):
+            deviations = tuple(float(each) or 1.0 for each in true.std(axis=0))
+            return spec.with_head(means=tuple(true.mean(axis=0).tolist()), deviations=deviations, is_standardized=True)
+        return spec
+
+    def _with_reading(self, spec: ModelSpec) -> ModelSpec:
+        """With the way of reading long texts."""
+        options = self.options
+        own = self.source.spec.settings(ClassifierSettings) if self._is_single_text else ClassifierSettings()
         reading = self.given_or_kept(long_texts=own.long_texts)
         reading |= self.given_or_kept(max_windows=own.max_windows if reading.get("long_texts") == "windows" else None)
         spec = spec.with_settings(ClassifierSettings, **reading)
         settings = spec.settings(ClassifierSettings)
-        if settings.long_texts not in (None, "head") and not is_single:
-            rows = "pairs" if is_pair else "several columns"
+        if settings.long_texts not in (None, "head") and not self._is_single_text:
+            rows = "pairs" if self.reads_pairs else "several columns"
             raise InputError(f"`long_texts={settings.long_texts}` is for single texts, but these are {rows}.")
         if 2 * len(self.reader.joined_columns or ()) >= (spec.text.max_seq_length or 0):
             raise InputError("`max_seq_length` leaves no room for so many columns. Raise it.")
+        if settings.long_texts == "windows":
+            return spec.with_settings(ClassifierSettings, max_windows=settings.max_windows or options.max_windows)
+        if options.given("max_windows"):
+            raise InputError("`max_windows` needs `long_texts=windows`.")
+        return spec
+
+    def describe(self) -> ModelSpec:
+        self._check_outputs()
+        options, target = self.options, self.reader.target
+        spec = self.spec_with(target.names, text_pair=self.reads_pairs)
+        spec = self._with_reading(self._with_new_head(spec) if self.train else spec).with_head(output=target.output)
         if options.class_weight and not isinstance(target, Categorical):
             raise InputError("`class_weight` is for classes, but these labels are numbers.")
         if options.class_weight and options.teacher is not None:
             raise InputError("`class_weight` cannot weigh a teacher's outputs. Train the `teacher` with it instead.")
-        if options.given("max_windows") and settings.long_texts != "windows":
-            raise InputError("`max_windows` needs `long_texts=windows`.")
-        if settings.long_texts == "windows":
-            spec = spec.with_settings(ClassifierSettings, max_windows=settings.max_windows or options.max_windows)
-        if self.actions.do_train:
-            spec = spec.with_settings(ClassifierSettings, columns=self.reader.columns.given(*ColumnNames.declared()))
-        self._check_calibration(spec.settings(ClassifierSettings))
-        self._warn_of_few_updates()
+        if options.must_calibrate:
+            self._check_can_calibrate(spec.settings(ClassifierSettings))
+        is_changed = self.train or options.must_calibrate or options.tune_thresholds
+        if is_changed and self.source.spec.settings(ClassifierSettings).sure_threshold and not options.min_precision:
+            warn("The new model's answers will have no `is_sure`. To keep that, pass `min_precision` again.")
         return spec
 
-    def _check_calibration(self, settings: ClassifierSettings) -> None:
-        options = self.options
-        if options.calibrates and not isinstance(self.reader.target, Categorical):
-            raise InputError("`few_shot`, `calibrate` and `min_precision` are for classes, but these are numbers.")
-        rows = sum(len(split.examples) for split in self.evals)
-        if options.calibrates and not options.few_shot and rows < _FEWEST_TO_CALIBRATE:
+    @property
+    def _rows_to_fit(self) -> int:
+        return sum(map(len, self.folds)) or sum(len(split.examples) for split in (self.choosing or self.evals))
+
+    def _check_can_calibrate(self, settings: ClassifierSettings) -> None:
+        if not isinstance(self.reader.target, Categorical):
+            raise InputError("`calibrate` and `min_precision` are for classes, but these are numbers.")
+        if self._rows_to_fit < _FEWEST_TO_FIT:
             raise InputError(
-                f"Calibrating needs {_FEWEST_TO_CALIBRATE} or more rows to evaluate, and there are {rows}. "
-                "Pass `eval_file`, or use `few_shot`."
+                f"Calibrating needs {_FEWEST_TO_FIT} or more rows that the model is not trained on, and there are "
+                f"{self._rows_to_fit}. Pass `eval_file`, or on a small table, `few_shot`."
             )
-        if options.calibrates and settings.long_texts == "windows":
+        if settings.long_texts == "windows":
             raise InputError("A model that pools windows (`long_texts=windows`) cannot be calibrated.")
-        if (options.calibrates and settings.thresholds) or (options.tune_thresholds and settings.calibrated_on):
-            raise InputError("Tuned thresholds and a calibration would undo each other. Train again with both or one.")
-        if options.calibrates:
-            self._check_rows_are_new()
-        if self.actions.do_train or options.calibrates:
-            self._warn_of_lost_threshold(self.source.spec)
-
-    def _check_rows_are_new(self) -> None:
-        """A model is too sure of the rows that it has learned, so they cannot calibrate it."""
-        origin, source = self.source.origin, self.source.spec
-        if self.options.few_shot:
-            if source.head.labels and source.global_step:
-                warn(
-                    f"{origin} has been trained on labels. If it saw these rows, the cross-validated score and "
-                    "`is_sure` are too confident. Start from the sentence encoder itself."
-                )
-            return
-        is_same = source.settings(ClassifierSettings).calibrated_on == self.evals[0].digest
-        if is_same and isinstance(source.head, SentenceClassifierHead):
-            warn(f"If {origin} comes from `few_shot`, it was trained on these rows, and they make it too confident.")
-        if self.train and source.head.labels and self.actions.eval_file is None:
-            warn(
-                f"{origin} has been trained on labels. If it saw the rows that are held out, the scores and the "
-                "calibration are too confident. Pass new rows as `eval_file`."
-            )
-
-    def _warn_of_lost_threshold(self, before: ModelSpec) -> None:
-        if before.settings(ClassifierSettings).sure_threshold and not self.options.min_precision:
-            warn("The new model's answers will have no `is_sure`. To keep that, pass `min_precision` again.")
-
-    def _warn_of_few_updates(self) -> None:
-        options = self.options
-        if not self.train or options.few_shot or options.max_steps or options.teacher is not None:
-            return
-        steps = options.steps_for(len(self.train[0].examples))
-        has_new_head = self.source.tensors and not set(self.source.spec.head.labels) & set(self.reader.target.names)
-        if (
-            steps < _FEW_UPDATES
-            and has_new_head
-            and isinstance(self.reader.target, Categorical)
-            and not self.reads_pairs
-        ):
-            updates = counted(steps, "update")
-            warn(f"This run makes only {updates}, too few to learn from. With so few rows, use `few_shot`.")
 
     def for_teacher(self, source: StoredModel, spec: ModelSpec) -> Self:
         """The teacher keeps its own thresholds, in the order of the student's labels."""
@@ -174,11 +172,31 @@ class TableClassification(Classification):
             thresholds = [by_label.get(label.casefold(), 0.5) for label in self.labels]
         return other.for_model(spec.with_settings(ClassifierSettings, thresholds=thresholds))
 
+    @property
+    def _rarity(self) -> float:
+        if self.options.class_weight:
+            return 1.0
+        return self.recipe.rarity if isinstance(self.target, Classes) else 0.0
+
     @cached_property
     def objective(self) -> Objective:  # type: ignore[override]
-        if self.options.class_weight and self.train and isinstance(self.target, Categorical):
-            return self.target.balanced_objective([example.label for example in self.train[0].examples])
+        if self._rarity and self.train and isinstance(self.target, Categorical):
+            return self.target.balanced_objective(self._training_labels, self._rarity)
         return self.target.objective
+
+    def head_start(self, cluster: Cluster, model: TaskModel) -> Callable[[Sequence[int]], Arrays]:
+        from bert_tf.tasks.classification.head_start import HeadStart  # scikit-learn is slow to import.
+
+        return HeadStart(cluster, self, model, self._rarity)
+
+    def baseline_scores(self, scored: Evaluation) -> Scores:
+        if not self.train:
+            return {}
+        from bert_tf.tasks.classification.baselines import baseline_scores  # scikit-learn is slow to import.
+
+        (whole,) = self.train
+        folds = [(whole.without(rows).examples, whole.part("eval", rows).examples) for rows in self.folds]
+        return baseline_scores(self.target, [(whole.examples, scored.split.examples)] if self.evals else folds)
 
     @property
     def loss_settings(self) -> dict[str, Any]:
@@ -193,50 +211,71 @@ class TableClassification(Classification):
         }
 
     def advice_on_truncation(self) -> str:
-        if self.spec.text.text_pair or self.spec.text.text_columns:
+        if not self._is_single_text:
             return super().advice_on_truncation()
         if self.settings.long_texts == "windows":
             return "A higher `max_windows` reads more."
+        if self.settings.long_texts == "head_tail":
+            return "`long_texts=windows` reads all of each text."
         return "`long_texts=windows` reads all of it, and `long_texts=head_tail` its start and end."
 
     def prepare(self, batch: Features, position: int) -> Features:
         return in_rows_of(batch, self.length) if self.settings.long_texts == "windows" else batch
 
     @property
+    def _wanted(self) -> calibration.Wanted:
+        """Unasked, a run fits only on rows of its own, never on the user's `eval_file`."""
+        options = self.options
+        has_own_rows = bool(self.train and (self.folds or self.choosing or self.reader.holds_out))
+        if not (has_own_rows and self._rows_to_fit >= _FEWEST_TO_FIT and isinstance(self.target, Categorical)):
+            return calibration.Wanted(
+                options.must_calibrate, options.min_precision, "each" if options.tune_thresholds else None
+            )
+        may_calibrate = (
+            self.recipe.calibrates and not options.given("calibrate") and self.settings.long_texts != "windows"
+        )
+        may_calibrate = may_calibrate and (self.reader.holds_out or options.few_shot)
+        thresholds = "each" if options.tune_thresholds else "shared" if self.reader.fits_thresholds else None
+        return calibration.Wanted(options.must_calibrate or may_calibrate, options.min_precision, thresholds)
+
+    @property
     def fits_held_out(self) -> bool:
-        return self.options.calibrates or self.options.tune_thresholds
+        return any(self._wanted)
 
     def fit_held_out(self, model: StoredModel, held_out: Evaluation) -> tuple[StoredModel, Features]:
-        split, outputs = held_out
-        target, true, logits = self.target, outputs["targets"], outputs["logits"]
+        (split, outputs), target, wanted = held_out, self.target, self._wanted
+        assert isinstance(target, Categorical)
+        true, logits = outputs["targets"], outputs["logits"]
+        temperature, fitted = calibration.fit(target, true, logits, wanted)
+        self._note_calibration(temperature, fitted, len(true))
         # The folds' models were never calibrated, but a finished run's is.
         applied = (self.settings.temperature or 1) if "fold" in outputs else 1
-        if self.options.calibrates:
-            assert isinstance(target, Categorical)
-            precision = self.options.min_precision
-            found = calibration.cross_fitted(target, true, logits, precision)
-            temperature, threshold = calibration.fit(target, true, logits, precision)
-            note(f"Calibrated on {len(true):,} held-out rows: the temperature is {temperature:.3g}.")
-            if threshold == 1:
-                found = found._replace(is_sure=np.zeros(len(true), bool))
-                assert precision
-                warn(
-                    f"No answer is sure, since these {len(true):,} rows do not show a precision of {precision:g}. "
-                    f"Even with no wrong answer, that takes {calibration.fewest_rows(precision):,} rows."
-                )
-            elif threshold is not None:
-                note(f"An answer is sure where its confidence is above {threshold:.3f}.")
-            model, logits = calibration.with_temperature(model, temperature / applied), logits / temperature
-            spec = model.spec.with_settings(ClassifierSettings, sure_threshold=threshold, calibrated_on=split.digest)
-            model = dataclasses.replace(model, spec=spec)
-            outputs = outputs | {name: values for name, values in found._asdict().items() if values is not None}
-        if self.options.tune_thresholds:
-            assert isinstance(target, SeveralLabels)
-            spec = model.spec.with_settings(ClassifierSettings, thresholds=target.tuned(true, logits).thresholds)
-            model = dataclasses.replace(model, spec=spec)
-            note("The model keeps the tuned thresholds. They were fitted to these rows, so new rows may score lower.")
-        losses = self.objective.losses({"label_ids": true.reshape(len(true), -1)}, {"logits": logits})
-        return model, outputs | {"logits": logits, "loss": losses["loss"].numpy()}
+        model = calibration.with_temperature(model, temperature / applied)
+        changes = {"sure_threshold": fitted.sure_threshold, "thresholds": getattr(fitted, "thresholds", None)}
+        if wanted.temperature:
+            changes["calibrated_on"] = split.digest
+        judged = calibration.cross_fitted(target, true, logits, wanted)
+        losses = self.objective.losses({"label_ids": true.reshape(len(true), -1)}, {"logits": judged["logits"]})
+        if fitted.sure_threshold == 1:
+            judged["is_sure"][:] = False
+        if not wanted.temperature:
+            del judged["confidence"]
+        outputs = outputs | judged | {"logits": logits / temperature, "loss": losses["loss"].numpy()}
+        return dataclasses.replace(model, spec=model.spec.with_settings(ClassifierSettings, **changes)), outputs
+
+    def _note_calibration(self, temperature: float, fitted: Categorical, rows: int) -> None:
+        precision = self.options.min_precision
+        if self._wanted.temperature:
+            note(f"Calibrated on {rows:,} held-out rows: the temperature is {temperature:.3g}.")
+        if self._wanted.thresholds:
+            note(f"Fitted the labels' thresholds on {rows:,} held-out rows.")
+        if precision and fitted.sure_threshold == 1:
+            warn(
+                f"No answer is sure, since these {rows:,} rows do not show a precision of {precision:g}. "
+                f"Even with no wrong answer, that takes {calibration.fewest_rows(precision):,} rows."
+            )
+        elif precision:
+            note(f"An answer is sure where its confidence is above {fitted.sure_threshold:.3f}.")
 
     def _outcomes(self, split: Split, outputs: Features) -> calibration.Outcomes | None:
         """None unless the model is calibrated, and these rows can judge that."""
@@ -249,18 +288,16 @@ class TableClassification(Classification):
 
     def final_scores(self, split: Split, outputs: Features) -> Scores:
         scores, name, count = self.score(split, outputs), self.metrics[0], len(split.examples)
+        true, predicted = outputs["targets"], predicted_in(self.target, outputs)
 
         def score_of(rows: np.ndarray) -> float:
-            return self.target.measure(name, outputs["targets"][rows], outputs["logits"][rows])
+            return self.target.measure(name, true[rows], predicted[rows])
 
-        if "fold" in outputs:
+        if "fold" in outputs and outputs["fold"].any():
             each = [score_of(outputs["fold"] == fold) for fold in np.unique(outputs["fold"])]
-            scores[f"eval_{name}_std"] = spread = statistics.stdev(each)
-            note(f"Cross-validation in {len(each)} folds: {name} {scores[self.headline]:.3f} ± {spread:.3f}.")
+            scores[f"eval_{name}_std"] = statistics.stdev(each)
         if count < _FEW_ROWS:
-            low, high = interval(name, score_of, count)
-            note(f"With {count:,} rows to score, the 95% interval of eval_{name} is {low:.2f} to {high:.2f}.")
-            scores |= {f"eval_{name}_low": low, f"eval_{name}_high": high}
+            scores[f"eval_{name}_low"], scores[f"eval_{name}_high"] = interval(name, score_of, count)
         outcomes = self._outcomes(split, outputs)
         return scores | (calibration.scores_of(outcomes) if outcomes else {})
 

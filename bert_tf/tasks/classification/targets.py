@@ -1,23 +1,21 @@
 """The four kinds of target. Each knows its labels in a table, its loss, its scores and its answers."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from bert_tf.lazy import ops, tf
 from bert_tf.serving.answerer import log_sum_exp, softmax
 from bert_tf.tasks.classification.metrics import best_threshold, metric
-from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.training.objective import Objective, Tensor, Tensors, one_weight_each, softened_divergence
 from bert_tf.weights.heads import ClassifierHead
 from data_prep.datasets import user_data
 from data_prep.datasets.user_data import ColumnNames
-from data_prep.io.console import InputError, some
+from data_prep.io.console import some
 from data_prep.io.sources import Record
 from data_prep.io.tables import Table
 
@@ -58,8 +56,8 @@ class Target(ABC):
     def objective(self) -> Objective:
         return Objective(one_weight_each, self.losses)
 
-    def teacher_losses(self, theirs: Tensor, own: Tensor) -> Tensor:
-        return tf.reduce_mean(tf.square(own - theirs), axis=1)
+    @abstractmethod
+    def teacher_losses(self, theirs: Tensor, own: Tensor) -> Tensor: ...
 
     def over_windows(self, logits: Tensor, real: Tensor) -> Tensor:
         """[texts, windows, outputs] -> [texts, outputs], from the windows that `real` [texts, windows] marks."""
@@ -81,8 +79,16 @@ class Target(ABC):
         """In the form of `true`."""
         return self.values(logits)
 
-    def measure(self, name: str, true: np.ndarray, logits: np.ndarray) -> float:
-        return metric(name, true, self.predicted(logits))
+    def measure(self, name: str, true: np.ndarray, predicted: np.ndarray) -> float:
+        return metric(name, true, predicted)
+
+    def encoded(self, labels: Sequence[Any]) -> np.ndarray:
+        """The examples' labels, in the form of `true`."""
+        return np.array(labels, np.float64)
+
+    def as_matrix(self, answers: np.ndarray, outputs: int) -> np.ndarray:
+        """From the form of `true` to [rows, outputs]."""
+        return answers.reshape(len(answers), outputs).astype(np.float64)
 
     @abstractmethod
     def answer_columns(self, logits: np.ndarray) -> Columns:
@@ -136,8 +142,12 @@ class Categorical(Target):
         return self._sureness(logits) | named
 
     @abstractmethod
-    def balanced_objective(self, labels: Sequence[Any]) -> Objective:
-        """Weighs each class against how common it is among the training `labels`."""
+    def balanced_objective(self, true: np.ndarray, power: float) -> Objective:
+        """Weighs each class against how common it is among the training rows. At a `power` of 1, all weigh alike."""
+
+    def at_temperature(self, temperature: float) -> Self:
+        """The target that gives the same labels from logits that are divided by it."""
+        return self
 
     @abstractmethod
     def wrong_confidence(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
@@ -158,10 +168,21 @@ class Classes(Categorical):
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {"loss": tf.nn.sparse_softmax_cross_entropy_with_logits(self.true(batch), outputs["logits"])}
 
-    def balanced_objective(self, labels: Sequence[Any]) -> Objective:
-        by_name = Counter(labels)
-        counts = np.array([by_name[name] for name in self.names])
-        weights = (counts.sum() / len(counts) / np.maximum(counts, 1)).astype(np.float32)
+    def encoded(self, labels: Sequence[Any]) -> np.ndarray:
+        places = {name: at for at, name in enumerate(self.names)}
+        return np.array([places[label] for label in labels])
+
+    def as_matrix(self, answers: np.ndarray, outputs: int) -> np.ndarray:
+        return (answers[:, None] == np.arange(outputs)).astype(np.float64)
+
+    def class_weights(self, true: np.ndarray, power: float) -> np.ndarray:
+        """[classes]. Their mean over the rows is 1."""
+        counts = np.bincount(true, minlength=len(self.names))
+        weights = np.maximum(counts, 1) ** -float(power)
+        return weights * len(true) / (weights @ counts)
+
+    def balanced_objective(self, true: np.ndarray, power: float) -> Objective:
+        weights = self.class_weights(true, power).astype(np.float32)
         return Objective(lambda batch: {"loss": tf.gather(weights, self.true(batch))}, self.losses)
 
     def teacher_losses(self, theirs: Tensor, own: Tensor) -> Tensor:
@@ -201,10 +222,14 @@ class Classes(Categorical):
 
 @dataclass(frozen=True)
 class SeveralLabels(Categorical):
-    """Any number of labels for each row. A label is given where its probability passes its threshold."""
+    """Any number of labels for each row. A label is given where its probability passes its threshold.
+
+    With `needs_label`, the likeliest one is given where none does.
+    """
 
     output: str = "sigmoid"
     thresholds: list[float] | None = None
+    needs_label: bool = False
     metrics = ("micro_f1", "macro_f1")
 
     def __str__(self) -> str:
@@ -232,9 +257,9 @@ class SeveralLabels(Categorical):
         each = tf.nn.weighted_cross_entropy_with_logits(self.true(batch), outputs["logits"], positive_weights)
         return {"loss": tf.reduce_mean(each, axis=1)}
 
-    def balanced_objective(self, labels: Sequence[Any]) -> Objective:
-        shares = np.mean(labels, axis=0).clip(1e-6)
-        weights = ((1 - shares) / shares).clip(1).astype(np.float32)
+    def balanced_objective(self, true: np.ndarray, power: float) -> Objective:
+        shares = true.mean(axis=0).clip(1e-6)
+        weights = (((1 - shares) / shares).clip(1) ** power).astype(np.float32)
         return Objective(one_weight_each, lambda batch, outputs: self.losses(batch, outputs, weights))
 
     def teacher_losses(self, theirs: Tensor, own: Tensor) -> Tensor:
@@ -244,7 +269,11 @@ class SeveralLabels(Categorical):
         return _sigmoid(logits).astype(np.float64)
 
     def predicted(self, logits: np.ndarray) -> np.ndarray:
-        return self.values(logits) > np.array(self.thresholds or 0.5)
+        given = self.values(logits) > np.array(self.thresholds or 0.5)
+        if self.needs_label:
+            is_likeliest = np.arange(logits.shape[-1]) == logits.argmax(axis=-1, keepdims=True)
+            given |= is_likeliest & ~given.any(axis=-1, keepdims=True)
+        return given
 
     def confidence(self, logits: np.ndarray) -> np.ndarray:
         probabilities = self.values(logits)
@@ -254,9 +283,17 @@ class SeveralLabels(Categorical):
         wanted = np.abs(true - smoothing / logits.shape[1])
         return float(np.mean(np.logaddexp(0, logits) - wanted * logits))
 
-    def tuned(self, true: np.ndarray, logits: np.ndarray) -> "SeveralLabels":
-        """With each label's threshold of the best F1 on these rows."""
-        return replace(self, thresholds=list(map(best_threshold, true.T, self.values(logits).T)))
+    def tuned(self, true: np.ndarray, logits: np.ndarray, for_each_label: bool) -> Self:
+        """With the thresholds of the best F1 on these rows. One for all labels needs far fewer rows."""
+        if for_each_label:
+            return replace(self, thresholds=list(map(best_threshold, true.T, self.values(logits).T)))
+        return replace(self, thresholds=[best_threshold(true.ravel(), self.values(logits).ravel())] * len(self.names))
+
+    def at_temperature(self, temperature: float) -> Self:
+        if not self.thresholds:
+            return self
+        thresholds = np.clip(self.thresholds, 1e-12, 1 - 1e-12)
+        return replace(self, thresholds=_sigmoid(np.log(thresholds / (1 - thresholds)) / temperature).tolist())
 
     def wrong_confidence(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
         return (np.abs(self.values(logits) - true) * (self.predicted(logits) != true)).max(axis=1)
@@ -272,17 +309,34 @@ class SeveralLabels(Categorical):
     def answers(self, logits: Tensor) -> Tensors:
         probabilities = tf.sigmoid(logits)
         given = probabilities > (self.thresholds or 0.5)
+        if self.needs_label:
+            is_likeliest = tf.range(len(self.names)) == tf.argmax(logits, axis=1, output_type=tf.int32)[:, None]
+            given |= is_likeliest & ~tf.reduce_any(given, axis=1, keepdims=True)
         confidence = tf.reduce_prod(tf.where(given, probabilities, 1 - probabilities), axis=1)
         answers = {"labels": tf.where(given, self.names, ""), "probabilities": probabilities}
         return answers | self._sureness_in_graph(confidence)
 
 
 @dataclass(frozen=True)
-class Number(Target):
+class Numeric(Target):
+    """The two kinds whose answers are numbers. Their errors count in units of the training labels' `deviations`."""
+
+    deviations: tuple[float, ...] = ()
+    metrics = ("pearson", "spearman", "r2", "rmse", "mae")
+
+    def squared_errors(self, found: Tensor, wanted: Tensor) -> Tensor:
+        errors = found - wanted
+        return tf.square(errors / np.array(self.deviations, np.float32) if self.deviations else errors)
+
+    def teacher_losses(self, theirs: Tensor, own: Tensor) -> Tensor:
+        return tf.reduce_mean(self.squared_errors(own, theirs), axis=1)
+
+
+@dataclass(frozen=True)
+class Number(Numeric):
     """One number for each row. A published reranker may have a sigmoid as its `output`, or offer one beside it."""
 
     offers_sigmoid: bool = False
-    metrics = ("pearson", "spearman")
 
     def __str__(self) -> str:
         return "a number"
@@ -291,7 +345,7 @@ class Number(Target):
         return user_data.targets_of(user_data.label_cells(table, columns))
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        return {"loss": tf.square(outputs["logits"][:, 0] - self.true(batch))}
+        return {"loss": self.squared_errors(outputs["logits"][:, 0], self.true(batch))}
 
     def values(self, logits: np.ndarray) -> np.ndarray:
         return _sigmoid(logits) if self.output else logits
@@ -312,11 +366,10 @@ class Number(Target):
 
 
 @dataclass(frozen=True)
-class SeveralNumbers(Target):
+class SeveralNumbers(Numeric):
     """A number for each row under each name."""
 
     output: str = "scores"
-    metrics = Number.metrics
 
     def __str__(self) -> str:
         return f"{len(self.names)} numbers ({some(list(self.names), 6)})"
@@ -332,10 +385,10 @@ class SeveralNumbers(Target):
         return batch["label_ids"]
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        return {"loss": tf.reduce_mean(tf.square(outputs["logits"] - self.true(batch)), axis=1)}
+        return {"loss": tf.reduce_mean(self.squared_errors(outputs["logits"], self.true(batch)), axis=1)}
 
-    def measure(self, name: str, true: np.ndarray, logits: np.ndarray) -> float:
-        return float(np.mean([metric(name, *pair) for pair in zip(true.T, logits.T, strict=True)]))
+    def measure(self, name: str, true: np.ndarray, predicted: np.ndarray) -> float:
+        return float(np.mean([metric(name, *pair) for pair in zip(true.T, predicted.T, strict=True)]))
 
     def answer_columns(self, logits: np.ndarray) -> Columns:
         return {f"predicted_{name}": column for name, column in zip(self.names, logits.T.tolist(), strict=True)}
@@ -349,37 +402,10 @@ class SeveralNumbers(Target):
 
 def target_of(head: ClassifierHead, settings: ClassifierSettings = ClassifierSettings()) -> Target:  # noqa: B008
     if not head.labels:
-        return Number(output=head.output, offers_sigmoid=head.offers_sigmoid)
+        return Number(output=head.output, deviations=head.deviations, offers_sigmoid=head.offers_sigmoid)
     if head.output == SeveralLabels.output:
-        return SeveralLabels(head.labels, sure_threshold=settings.sure_threshold, thresholds=settings.thresholds)
-    return SeveralNumbers(head.labels) if head.output else Classes(head.labels, sure_threshold=settings.sure_threshold)
-
-
-def learn_target(table: Table, columns: ColumnNames, options: ClassificationOptions) -> Target:
-    """What the training rows' labels are."""
-    if options.multi_label and options.regression:
-        raise InputError("`multi_label` contradicts `regression`. Use one of the two.")
-    if len(several := tuple(user_data.label_columns(table, columns))) > 1:
-        if not (options.multi_label or options.regression):
-            raise InputError("`label_column` names several columns. Add `multi_label` for 0 and 1, or `regression`.")
-        return SeveralLabels(several) if options.multi_label else SeveralNumbers(several)
-    if options.multi_label:
-        cells = [cell for row in user_data.listed_labels(table, columns, options.label_separator) for cell in row]
-        if not cells:
-            raise InputError(f"{table.source.name}: no row has a label. Check `label_column`.")
-        lists = [
-            cell for _, cell in table.column(table.require(columns.label_column or "label")) if isinstance(cell, list)
-        ]
-        if options.label_separator is None and not lists:
-            user_data.check_labels_are_parted(cells)
-        user_data.warn_of_missing_labels(cells, can_skip=False)
-        return SeveralLabels(user_data.classes_of(cells, table.source.name))
-    if options.label_separator:
-        raise InputError("`label_separator` needs `multi_label`.")
-    cells = user_data.label_cells(table, columns)
-    if options.multi_label is None and options.regression is None:
-        user_data.check_labels_are_single(cells)
-    if options.regression or (options.regression is None and user_data.looks_like_regression(cells)):
-        return Number()
-    user_data.warn_of_missing_labels(cells)
-    return Classes(user_data.classes_of(cells, table.source.name))
+        fitted = settings.sure_threshold, settings.thresholds, bool(settings.needs_label)
+        return SeveralLabels(head.labels, head.output, *fitted)
+    if head.output:
+        return SeveralNumbers(head.labels, deviations=head.deviations)
+    return Classes(head.labels, sure_threshold=settings.sure_threshold)

@@ -1,3 +1,5 @@
+from typing import Any
+
 import tensorflow as tf
 from keras import ops
 
@@ -24,18 +26,27 @@ from data_prep.datasets.texts import head_size, window_stride
 class TextClassifier(SequenceClassifier):
     head: ClassifierHead
 
+    def build(self, _: Any = None) -> None:
+        super().build()
+        if self.head.deviations:  # 16 bits would round a year, and overflow with a price.
+            self.classifier.dtype_policy = "float32"
+
+    def _logits(self, features: Tensors, mode: Mode) -> Tensor:
+        logits, head = super().call(features, mode=mode)["logits"], self.head
+        return logits * head.deviations + head.means if head.is_standardized else logits
+
     def call(self, features: Tensors, *, mode: Mode) -> Tensors:
         """Features are [batch, length], or [batch, windows, length]."""
         if len(features["input_ids"].shape) == 2:
-            return super().call(features, mode=mode)
+            return {"logits": self._logits(features, mode)}
         real = features["input_mask"][:, :, 0]
-        logits = super().call(one_by_one(features), mode=mode)["logits"]
+        logits = self._logits(one_by_one(features), mode)
         logits = ops.reshape(logits, [*ops.shape(real), self.head.num_outputs])
         return {"logits": target_of(self.head).over_windows(logits, real)}
 
 
 class VectorClassifier(SentenceModel, TextClassifier):
-    """The classifier of few-shot and zero-shot models."""
+    """A classifier that reads a sentence vector."""
 
     head: SentenceClassifierHead
     uses_pooler = False
@@ -49,10 +60,6 @@ class VectorClassifier(SentenceModel, TextClassifier):
 
     def dropped(self, states: Tensor, mode: Mode) -> Tensor:
         return states
-
-    def with_vectors(self, features: Tensors, *, mode: Mode) -> Tensors:
-        vectors = self.vectors(features, mode)
-        return {"vectors": vectors, "logits": ops.cast(self.classifier(vectors), "float32")}
 
 
 def _classifier(config: BertConfig, head: Head, precision: str) -> TaskModel:

@@ -25,7 +25,9 @@ class VectorAnswerer(Answerer):
                 f"The model's answers need {head.pooling}, which bert-tf lacks. "
                 "For the plain vectors of its encoder, pass `pooling=cls` or mean."
             )
-        return with_prompt_tokens(dataclasses.replace(spec, head=head).with_text(text_columns=None))
+        trained_rows = spec.trained_rows if spec.head.task == head.task else b""
+        spec = dataclasses.replace(spec, head=head, trained_rows=trained_rows)
+        return with_prompt_tokens(spec.with_text(text_columns=None))
 
 
 ANSWERER = VectorAnswerer

@@ -18,8 +18,9 @@ from bert_tf.report.content import Findings
 from bert_tf.tasks.embedding.answerer import with_prompt_tokens
 from bert_tf.tasks.embedding.findings import worst_ranked
 from bert_tf.tasks.embedding.options import EmbeddingOptions
-from bert_tf.tasks.problem import TEACHER, Problem, in_rows_of
+from bert_tf.tasks.problem import TEACHER, Evaluation, Problem, in_rows_of
 from bert_tf.tasks.reader import Split
+from bert_tf.tasks.recipe import Workload
 from bert_tf.training.objective import Objective, one_weight_each
 from bert_tf.training.scores import Scores
 from bert_tf.weights.heads import SentenceHead
@@ -30,7 +31,7 @@ from data_prep.io.console import InputError, warn
 from data_prep.text.sequences import Features
 
 _SCALE = 20.0  # Of cosines, as in sentence-transformers.
-_ROWS_PER_SLAB = 1024
+_ROWS_PER_SLAB, _FEWEST_TO_JUDGE = 1024, 10
 
 
 def _log_probabilities(vectors: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
@@ -108,6 +109,14 @@ class Retrieval(Problem):
         if similarity != "cosine" and not head.normalize:
             warn(f"The model's similarity_fn_name is {similarity}, but bert-tf trains and scores by the cosine.")
         return with_prompt_tokens(spec)
+
+    def refined(self, work: Workload) -> Workload:
+        """Vectors from the models of several folds could not be ranked against each other."""
+        return work._replace(rows=len(self.train[0].examples), can_cross_validate=False)
+
+    def learned_nothing(self, scored: Evaluation) -> bool:
+        ranks, candidates = self._ranks(scored.outputs), len(np.unique(scored.outputs["ids"][:, 1]))
+        return candidates >= _FEWEST_TO_JUDGE and ranks.mean() > 0.4 * candidates
 
     def for_teacher(self, source: StoredModel, spec: ModelSpec) -> Self:
         other = super().for_teacher(source, spec)

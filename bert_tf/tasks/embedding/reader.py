@@ -2,6 +2,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.reader import Item, Reader, Split
+from data_prep.datasets.cells import text_key
 from data_prep.datasets.fields import account_for
 from data_prep.datasets.pairs import ANCHORS, POSITIVES, Pair, pair_columns, pairs_of
 from data_prep.io.console import InputError
@@ -35,7 +36,7 @@ class PairReader(Reader):
         ]
 
     def groups(self, examples: Sequence[Pair]) -> Sequence[Hashable]:
-        return [anchor for anchor, *_ in examples]
+        return [anchor if self.as_original else text_key(anchor) for anchor, *_ in examples]
 
 
 READER = PairReader

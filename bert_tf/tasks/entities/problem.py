@@ -1,11 +1,13 @@
 """Named entities: a tag on each word's first piece, scored by whole entities."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors
@@ -14,8 +16,9 @@ from bert_tf.tasks.entities.findings import confusion_of_types, wrong_sentences
 from bert_tf.tasks.entities.options import EntityOptions
 from bert_tf.tasks.entities.reader import EntityReader, is_table
 from bert_tf.tasks.entities.settings import EntitySettings
-from bert_tf.tasks.problem import Problem
+from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.reader import Split
+from bert_tf.tasks.recipe import Workload
 from bert_tf.training.objective import Objective
 from bert_tf.training.reports import write_label_table
 from bert_tf.training.scores import Scores
@@ -25,6 +28,8 @@ from data_prep.io import atomic
 from data_prep.io.console import note
 from data_prep.io.table_writing import write_table
 from data_prep.text.sequences import Features
+
+_NO_SKILL = 0.02
 
 
 def _weights(batch: Tensors) -> Tensors:
@@ -58,6 +63,18 @@ class Entities(Problem):
             own = self.source.spec.settings(EntitySettings)
             spec = spec.with_settings(EntitySettings, **self.given_or_kept(document_context=own.document_context))
         return spec.with_settings(EntitySettings, **self.reader.cutting)
+
+    def refined(self, work: Workload) -> Workload:
+        """Documents are read in windows that overlap by half, which are far fewer than their sentences."""
+        if not self.reader.reads_documents:
+            return work
+        length = min(self.options.max_seq_length, self.source.spec.config.max_length)
+        windows = math.ceil(2 * work.rows * work.lengths.mean() / length)
+        return work._replace(rows=windows, lengths=np.array([length - 3]))
+
+    def learned_nothing(self, scored: Evaluation) -> bool:
+        _, _, true = self._counts(*scored)
+        return bool(true) and self.score(*scored)["eval_f1"] < _NO_SKILL
 
     @property
     def document_context(self) -> bool | None:

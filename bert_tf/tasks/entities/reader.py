@@ -64,7 +64,7 @@ class EntityReader(Reader):
             self.labels, self.cutting = conll.labels_of(sentences), self.cutting or conll.how_words_are_cut(sentences)
             if len(self.labels) < 2:
                 raise InputError(f"{source.name} marks no entities: every tag is {conll.OUTSIDE}.")
-            if self._reads_documents and not sentences[-1].document:
+            if self.reads_documents and not sentences[-1].document:
                 warn(f"{source.name} has no -DOCSTART- lines, so all of it counts as one document.")
         elif role != "predict" and split.table:
             conll.check_tags(sentences, self.labels, split.table, in_columns)
@@ -128,7 +128,7 @@ class EntityReader(Reader):
         return self.cutting.get("cuts_marks", bool(self._own.cuts_marks))
 
     @property
-    def _reads_documents(self) -> bool:
+    def reads_documents(self) -> bool:
         return bool(self.options.given("document_context").get("document_context", self._own.document_context))
 
     def read_unlabelled(self, source: Source) -> list[Sentence]:
@@ -142,7 +142,7 @@ class EntityReader(Reader):
         return [Item((" ".join(example.words),), (), found)]
 
     def groups(self, examples: Sequence[Sentence]) -> Sequence[Hashable]:
-        return [each.document for each in examples] if self._reads_documents else range(len(examples))
+        return [each.document for each in examples] if self.reads_documents else super().groups(examples)
 
 
 READER = EntityReader

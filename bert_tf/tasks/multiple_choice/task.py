@@ -38,6 +38,7 @@ class MultipleChoiceModel(SequenceClassifier):
 class MultipleChoice(Classification):
     target = Classes()
     metrics = ("accuracy",)
+    cuts_texts = False  # Only where one choice is too long for its context.
 
     def describe(self) -> ModelSpec:
         return self.spec_with(text_pair=True)

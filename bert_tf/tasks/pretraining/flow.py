@@ -157,7 +157,7 @@ def _describe(own: ModelSpec, examples: Examples, options: PreTraining) -> Model
     if options.export_dir:
         check_raw_text_export(own)
     return dataclasses.replace(
-        own, head=PreTrainingHead(next_sentence=next_sentence), text=TextSettings(), task_settings={}
+        own, head=PreTrainingHead(next_sentence=next_sentence), text=TextSettings(), task_settings={}, trained_rows=b""
     )
 
 

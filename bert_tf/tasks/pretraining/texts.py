@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
+import numpy as np
+
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.pretraining import objective
 from bert_tf.tasks.pretraining.objective import unused_weights
 from bert_tf.tasks.pretraining.options import MaskedWordOptions
 from bert_tf.tasks.problem import Problem
 from bert_tf.tasks.reader import Split
+from bert_tf.tasks.recipe import Workload
 from bert_tf.training.scores import Scores
 from bert_tf.weights.stored import Arrays, ModelSpec
 from data_prep.pretraining.masking import mask
@@ -27,6 +30,11 @@ class MaskedWords(Problem):
 
     def describe(self) -> ModelSpec:
         return self.spec_with().with_head(next_sentence=False)
+
+    def refined(self, work: Workload) -> Workload:
+        length = min(self.options.max_seq_length, self.source.spec.config.max_length) - 3
+        pieces = np.ceil(np.maximum(work.lengths, 1) / length).mean()
+        return work._replace(rows=round(work.rows * pieces), lengths=np.minimum(work.lengths, length))
 
     @property
     def record_settings(self) -> dict[str, object]:

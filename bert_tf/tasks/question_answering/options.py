@@ -1,6 +1,6 @@
 import math
 
-from bert_tf.tasks.options import FineTuning
+from bert_tf.tasks.options import FineTuning, OriginalsScript
 from data_prep.options import Options, count, like, number, switch
 
 
@@ -29,3 +29,7 @@ class SquadOptions(Answering, FineTuning):
     store_best_threshold: bool = switch(False, "Store the threshold that scores best on the evaluation with the model.")
     n_best_size: int = count(20, "Answers for each question in nbest_predictions.json.")
     verbose_logging: bool = switch(False, "Accepted as in the original. Every skipped question is reported anyway.")
+
+
+class SquadScript(SquadOptions, OriginalsScript):
+    pass

@@ -20,6 +20,7 @@ from bert_tf.tasks.question_answering.options import SquadOptions
 from bert_tf.tasks.question_answering.reader import QuestionReader
 from bert_tf.tasks.question_answering.settings import QuestionSettings
 from bert_tf.tasks.reader import Split
+from bert_tf.tasks.recipe import Workload
 from bert_tf.training.objective import Objective, one_weight_each
 from bert_tf.training.scores import Scores
 from bert_tf.weights.folder import stored_text_settings
@@ -30,6 +31,7 @@ from data_prep.io import atomic
 from data_prep.io.console import note
 from data_prep.text.sequences import Features
 
+_NO_SKILL = 8.0  # Random spans share about that much with SQuAD's answers.
 _PARTS = {"HasAns": "has_answer", "NoAns": "no_answer"}
 
 
@@ -88,6 +90,19 @@ class Squad(Problem):
             threshold = stored.get("null_score_diff_threshold") or threshold
         threshold = (threshold or 0.0) if self.reader.has_negatives else None
         return spec.with_settings(QuestionSettings, null_score_diff_threshold=threshold)
+
+    def refined(self, work: Workload) -> Workload:
+        """A long passage makes several windows."""
+        paragraphs, options = self.train[0].examples, self.options
+        answers = (each.context[slice(*q.span)] for each in paragraphs for q in each.questions if q.span)
+        longest = max((len(self.tokenizer.encode(answer)) for answer in answers), default=0)
+        windows = 1 + np.ceil(np.maximum(work.lengths - options.max_seq_length, 0) / options.doc_stride)
+        # Within its passage, an answer may be cut into one more token at each end.
+        return work._replace(rows=round(work.rows * windows.mean()), longest_answer=longest + 2)
+
+    def learned_nothing(self, scored: Evaluation) -> bool:
+        scores = self.score(*scored)
+        return scores.get("character_f1", scores.get("has_answer_f1", scores["f1"])) < _NO_SKILL
 
     @property
     def fits_held_out(self) -> bool:

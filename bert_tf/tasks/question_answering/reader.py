@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from bert_tf.tasks.question_answering.options import SquadOptions
 from bert_tf.tasks.question_answering.settings import QuestionSettings
 from bert_tf.tasks.reader import Item, Reader, Split, Splits
+from data_prep.datasets.cells import text_key
 from data_prep.datasets.fields import account_for
 from data_prep.datasets.squad import Paragraph, paragraphs_of, question_columns, question_rows
 from data_prep.io.console import InputError
@@ -48,11 +49,13 @@ class QuestionReader(Reader):
             dev = dataclasses.replace(self.read(self.input("predict"), "predict"), role="eval")
             is_scored = actions.do_eval or _has_answers(dev)
             splits = Splits(train, [dev] if is_scored else [], [dev] if actions.do_predict else [])
+            if train and not (is_scored or self.as_original):
+                splits = self._with_held_out_rows(splits) if self.options.eval_fraction else splits
         else:
             splits = super().read_splits()
         if not all(map(_has_answers, splits.evals)):
             raise InputError("Scoring needs answers, but some of the questions to score have none.")
-        if self.options.store_best_threshold and not (splits.evals and self.has_negatives):
+        if self.options.store_best_threshold and not ((splits.evals or splits.folds) and self.has_negatives):
             raise InputError(
                 "`store_best_threshold` needs `version_2_with_negative`, and questions with answers to score."
             )
@@ -67,7 +70,7 @@ class QuestionReader(Reader):
             yield Item((question, example.context), () if answers else ("no answer",), spans)
 
     def groups(self, examples: Sequence[Paragraph]) -> Sequence[Hashable]:
-        return [paragraph.context for paragraph in examples]
+        return [each.context if self.as_original else text_key(each.context) for each in examples]
 
 
 READER = QuestionReader

@@ -1,0 +1,116 @@
+"""The head's first weights: a linear model on the frozen encoder's vectors.
+
+A random head sends noise into the encoder until it has learned, which a small table never recovers from.
+This is LP-FT (Kumar et al., 2022). It costs one forward pass over the rows.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression, RidgeCV
+
+from bert_tf.model.encoder import Mode
+from bert_tf.model.heads import SEQUENCE_INPUTS
+from bert_tf.model.kernels import Tensors
+from bert_tf.model.names import CLASSIFIER
+from bert_tf.tasks import recipe
+from bert_tf.tasks.classification.label_names import name_examples
+from bert_tf.tasks.classification.metrics import small_fits
+from bert_tf.tasks.classification.problem import Classification
+from bert_tf.tasks.classification.targets import Categorical, Classes, Target
+from bert_tf.tasks.reader import Split
+from bert_tf.training.cluster import Cluster
+from bert_tf.training.inference import Inference, RowsInMemory
+from bert_tf.weights.heads import ClassifierHead
+from bert_tf.weights.stored import Arrays
+from data_prep.datasets.texts import Example
+
+Linear = tuple[np.ndarray, np.ndarray]  # A weight [outputs, size] and a bias [outputs].
+
+_BATCH_SIZE = 16
+_NEVER = 8.0  # The logit against a label that no row of a fit has.
+
+
+def _logistic(vectors: np.ndarray, classes: np.ndarray, count: int, row_weights: np.ndarray) -> Linear:
+    """For classes from 0 to `count`, of which some may have no row."""
+    weight, bias = np.zeros((count, vectors.shape[1])), np.full(count, -_NEVER)
+    present = np.unique(classes).astype(int)
+    bias[present] = 0
+    if len(present) > 1:
+        fitted = LogisticRegression(C=recipe.HEAD_C).fit(vectors, classes, sample_weight=row_weights)
+        # For two classes scikit-learn returns one logit. Split it into -z/2 and +z/2.
+        sides = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
+        weight[present], bias[present] = sides[:, None] * fitted.coef_, sides * fitted.intercept_
+    return weight, bias
+
+
+def _linear(target: Target, vectors: np.ndarray, true: np.ndarray, row_weights: np.ndarray) -> Linear:
+    if isinstance(target, Classes):
+        return _logistic(vectors, true, len(target.names), row_weights)
+    if isinstance(target, Categorical):
+        each = [_logistic(vectors, column, 2, row_weights) for column in true.T]
+        return np.array([weight[1] - weight[0] for weight, _ in each]), np.array([b[1] - b[0] for _, b in each])
+    columns = true.reshape(len(true), -1)
+    if len(columns) < 2:
+        return np.zeros((columns.shape[1], vectors.shape[1])), columns[0]
+    fitted = RidgeCV(np.logspace(-2, 2, 9)).fit(vectors, columns)
+    return fitted.coef_.reshape(columns.shape[1], -1), fitted.intercept_
+
+
+def fit_head(target: Target, vectors: np.ndarray, true: np.ndarray, row_weights: np.ndarray) -> Linear:
+    """Some encoders' vectors lie in a narrow cone, so the fit sees them centred, and with a variance of 1 in all."""
+    centre = vectors.mean(axis=0, dtype=np.float64)
+    spread = np.sqrt(vectors.var(axis=0, dtype=np.float64).sum()).clip(1e-3)
+    with small_fits():
+        weight, bias = _linear(target, (vectors - centre) / spread, true, row_weights)
+    return weight / spread, bias - weight @ centre / spread
+
+
+def _sample(examples: Sequence[Example]) -> list[int]:
+    """Of a large table, rows from each class in turn, so that no class is left out."""
+    by_class = defaultdict(list)
+    for row in np.random.default_rng(0).permutation(len(examples)).tolist():
+        label = examples[row].label
+        by_class[label if isinstance(label, str) else None].append(row)
+    in_turn = [row for row in chain.from_iterable(zip_longest(*by_class.values())) if row is not None]
+    return sorted(in_turn[: recipe.HEAD_ROWS])
+
+
+def _vectors(cluster: Cluster, problem: Classification, model: Any, examples: list[Example]) -> np.ndarray:
+    """[examples, size]. A text in windows gets the mean of theirs."""
+
+    def forward(batch: Tensors, *, mode: Mode) -> Tensors:
+        return {"vectors": model.vectors(batch, mode)}
+
+    slabs = problem.features(Split("train", examples), Counter())
+    rows = RowsInMemory({name: slab[name].reshape(-1, problem.length) for name in SEQUENCE_INPUTS} for slab in slabs)
+    is_real = rows.features["input_mask"][:, 0].reshape(len(examples), -1, 1)
+    found = Inference(cluster, forward, lambda _, outputs: outputs)(rows, _BATCH_SIZE, "Fitting the head")
+    return (found["vectors"].reshape(*is_real.shape[:2], -1) * is_real).sum(axis=1) / is_real.sum(axis=1)
+
+
+class HeadStart:
+    """Each label's name is one more example, and is never held out."""
+
+    def __init__(self, cluster: Cluster, problem: Classification, model: Any, rarity: float) -> None:
+        self.problem, self.rarity, own = problem, rarity, problem.train[0].examples
+        sample, names = _sample(own), name_examples(problem.target)
+        examples = [*(own[row] for row in sample), *names]
+        self.rows = np.array([*sample, *[-1] * len(names)])
+        self.vectors = _vectors(cluster, problem, model, examples)
+        self.true = problem.target.encoded([example.label for example in examples])
+
+    def __call__(self, held_out: Sequence[int]) -> Arrays:
+        target, head = self.problem.target, self.problem.spec.head_as(ClassifierHead)
+        kept = ~np.isin(self.rows, held_out)
+        true, is_name = self.true[kept], self.rows[kept] < 0
+        row_weights = np.where(is_name, recipe.name_weight(head.num_outputs), 1.0)
+        if isinstance(target, Classes):
+            row_weights *= target.class_weights(true, self.rarity)[true]
+        if head.is_standardized:
+            true = (true - head.means) / head.deviations
+        weight, bias = fit_head(target, self.vectors[kept], true, row_weights)
+        return {f"{CLASSIFIER}weight": weight.astype(np.float32), f"{CLASSIFIER}bias": bias.astype(np.float32)}

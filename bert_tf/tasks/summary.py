@@ -1,0 +1,140 @@
+"""A run's result in a few plain sentences: how good the model is, beside what, where it fails, and what to try."""
+
+import numpy as np
+
+from bert_tf.report.content import Findings
+from bert_tf.tasks.overview import vocabulary_lack
+from bert_tf.tasks.problem import Evaluation, Problem
+from bert_tf.tasks.recipe import usual_rate
+from bert_tf.training.scores import Scores, signed_score
+from data_prep.io.console import counted
+
+_FEW_UPDATES, _FEW_ROWS = 100, 20
+_NAMES = {"f1": "F1", "micro_f1": "micro F1", "mrr": "mean reciprocal rank", "mae": "mean error"}
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
+
+
+def _main_score(problem: Problem, scores: Scores) -> str:
+    """For numbers, an error in their own units says more than a correlation."""
+    return "eval_mae" if "eval_mae" in scores else problem.headline
+
+
+def _baseline(kind: str, name: str, scores: Scores) -> float | None:
+    return scores.get(f"baseline_{kind}_{name.removeprefix('eval_')}")
+
+
+def _tfidf_lead(problem: Problem, scores: Scores) -> float:
+    name = _main_score(problem, scores)
+    theirs = _baseline("tfidf", name, scores)
+    return 0 if theirs is None else signed_score({name: theirs}, name) - signed_score(scores, name)
+
+
+def _cut_share(problem: Problem) -> float:
+    """Of the training texts. Tasks that read in windows cut none."""
+    return float(np.mean(problem.workload.lengths > problem.length)) if problem.cuts_texts else 0.0
+
+
+def why_unscored(problem: Problem) -> str:
+    if problem.as_original:
+        reason = "there is no `eval_file`, and no `eval_fraction` to hold out"
+    elif not problem.options.eval_fraction:
+        reason = "`eval_fraction` is 0. Leave that out, or pass `eval_file`"
+    elif problem.reader.seen(problem.train[0], problem.reader.trained_rows):
+        reason = "the model that it started from was trained on these rows. Pass new rows as `eval_file`"
+    else:
+        reason = "it has too few different texts for each label to hold one out. Add rows, or pass `eval_file`"
+    return f"This run has no score, because {reason}."
+
+
+def nothing_learned(problem: Problem, scores: Scores) -> str:
+    """With the likeliest cause."""
+    options, usual = problem.options, usual_rate(problem.workload, problem.source)
+    rate, steps = options.learning_rate, options.steps_for(problem.workload.rows)
+    name = _main_score(problem, scores)
+    tfidf, constant = _baseline("tfidf", name, scores), _baseline("constant", name, scores)
+    has_own_rate = problem.given_options.given("learning_rate") and problem.source.tensors and not options.lora_rank
+    if has_own_rate and not usual / 20 < rate < 4 * usual:
+        cause = f"`learning_rate={rate:g}` is far from the {usual:g} that suits this model. Leave it out"
+    elif lack := vocabulary_lack(problem.reader, problem.train[0], problem.tokenizer):
+        cause = f"{lack}. Choose a model that can read such text"
+    elif _cut_share(problem) > 0.25:
+        cause = f"{_cut_share(problem):.0%} of the texts are cut. {problem.advice_on_truncation()[:-1]}"
+    elif tfidf is not None and constant and abs(tfidf - constant) < 0.1 * constant:
+        cause = "the labels do not follow from the texts, since TF-IDF learns nothing either. Check the columns"
+    elif not problem.source.tensors:
+        cause = "it started from random weights. Name a pre-trained model as `init_checkpoint`"
+    elif steps < _FEW_UPDATES:
+        cause = f"it made only {counted(steps, 'update')}, at a rate of {rate:g}. Add rows or epochs"
+    else:
+        cause = f"the model is too small for this data, or a rate of {rate:g} does not suit it. Try another model"
+    return f"The model learned nothing: its answers are no better than chance. The likely cause is that {cause}."
+
+
+def _how_good(problem: Problem, scored: Evaluation, scores: Scores) -> str:
+    name = _main_score(problem, scores)
+    plain = name.removeprefix("eval_")
+    rows = f"{len(scored.split.examples):,} {problem.reader.example_name}"
+    where = f"On {rows} that were held out of training" if problem.reader.holds_out else f"On {rows}"
+    sentence = f"{where}, the model's {_NAMES.get(plain, plain.replace('_', ' '))} is {_number(scores[name])}"
+    if f"{name}_low" in scores:
+        sentence += f", with a 95% interval of {scores[f'{name}_low']:.2f} to {scores[f'{name}_high']:.2f}"
+    if (unseen := scores.get(f"unseen_{plain}")) is not None:
+        return f"{sentence}. On those that it was not trained on, that is {_number(unseen)}."
+    return f"{sentence}."
+
+
+def _beside_what(problem: Problem, scores: Scores) -> str | None:
+    name = _main_score(problem, scores)
+    constant, tfidf = _baseline("constant", name, scores), _baseline("tfidf", name, scores)
+    if constant is None or tfidf is None:
+        return None
+    return f"One answer for every text gets {_number(constant)}, and TF-IDF with a linear model {_number(tfidf)}."
+
+
+def _weakest(findings: Findings) -> tuple[str, float, int] | None:
+    """The label with the most rows among those of the lowest F1, unless all are perfect."""
+    ranked = sorted((f1, -count, label) for label, _, _, f1, count in findings.label_scores if count)
+    return (ranked[0][2], ranked[0][0], -ranked[0][1]) if ranked and ranked[0][0] < 1 else None
+
+
+def _where_it_fails(findings: Findings) -> str | None:
+    if not (weakest := _weakest(findings)):
+        return findings.mistakes and findings.mistakes.summary
+    label, f1, count = weakest
+    return f"It is weakest on {label!r}, with an F1 of {f1:.2f} on {counted(count, 'example')}."
+
+
+def _what_next(problem: Problem, scores: Scores, findings: Findings) -> str:
+    weakest, counts = _weakest(findings), dict(problem.overviews[0].label_counts if problem.train else ())
+    if problem.train and problem.options.recipe == "paper" and _tfidf_lead(problem, scores) > 0:
+        return "Next, try `recipe=auto`, which suits small tables better."
+    has_mistakes = bool(findings.mistakes and findings.mistakes.worst)
+    if problem.train and has_mistakes and _cut_share(problem) > 0.25:
+        return f"Of the texts, {_cut_share(problem):.0%} are cut. {problem.advice_on_truncation()}"
+    if problem.train and vocabulary_lack(problem.reader, problem.train[0], problem.tokenizer):
+        return "Next, try a model whose vocabulary can read all of these texts."
+    if _tfidf_lead(problem, scores) > 0:
+        return "Since TF-IDF does better, try a larger model next, or one for your language or field."
+    if weakest and counts.get(weakest[0], _FEW_ROWS) < _FEW_ROWS:
+        return f"Next, add examples of {weakest[0]!r}, of which training had {counts[weakest[0]]}."
+    if has_mistakes:
+        return "Next, check the labels of its most confident mistakes, and add examples like those."
+    return "Next, try it on new texts from real use."
+
+
+def summary_of(
+    problem: Problem, scored: Evaluation | None, scores: Scores, findings: Findings, has_failed: bool
+) -> list[str]:
+    failure = nothing_learned(problem, scores) if has_failed else None
+    if scored is None:
+        return [each for each in (why_unscored(problem), failure) if each] if problem.train else []
+    sentences = [
+        _how_good(problem, scored, scores),
+        _beside_what(problem, scores),
+        None if failure else _where_it_fails(findings),
+        failure or _what_next(problem, scores, findings),
+    ]
+    return list(filter(None, sentences))

@@ -1,0 +1,49 @@
+"""Which rows are held out. A group's rows stay together, and each stratum gives up the same share of its groups.
+
+The choice ignores `random_seed`, so that every run on a file is scored on the same rows.
+"""
+
+import random
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any, NamedTuple
+
+_RANGES = 10
+
+
+class Grouping(NamedTuple):
+    """Each row's group, and its label. The groups of the `barred` rows are never held out."""
+
+    groups: Sequence[Hashable]
+    labels: Sequence[Any]
+    barred: Collection[int] = ()
+
+    def _strata(self) -> list[list[list[int]]]:
+        """The groups of each class, or of each tenth of the other labels' range. A group is a list of rows."""
+        rows_of = defaultdict(list)
+        for row, group in enumerate(self.groups):
+            rows_of[group].append(row)
+        barred = {self.groups[row] for row in self.barred}
+        free = [rows for group, rows in rows_of.items() if group not in barred]
+        strata = defaultdict(list)
+        for rank, rows in enumerate(sorted(free, key=lambda rows: self.labels[rows[0]])):
+            label = self.labels[rows[0]]
+            strata[label if isinstance(label, str) else rank * _RANGES // len(free)].append(rows)
+        return list(strata.values())
+
+    def share(self, fraction: float) -> list[int]:
+        rng, held, owed = random.Random(0), [], 0.5
+        for groups in self._strata():
+            owed += fraction * len(groups)
+            taken = min(int(owed), len(groups) - 1)  # Training keeps an example of every class.
+            held += [row for rows in rng.sample(groups, taken) for row in rows]
+            owed -= taken
+        return sorted(held)
+
+    def folds(self, count: int) -> list[list[int]]:
+        """At most `count`. A class's only group is in none, since no model could know it from the others."""
+        rng, strata = random.Random(0), self._strata()
+        if all(isinstance(label, str) for label in self.labels) or len(strata) == 1:
+            strata = [groups for groups in strata if len(groups) > 1]
+        dealt = [rows for groups in strata for rows in rng.sample(groups, len(groups))]
+        return [sorted(row for rows in dealt[at::count] for row in rows) for at in range(min(count, len(dealt)))]

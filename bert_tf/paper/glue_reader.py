@@ -57,6 +57,8 @@ def tasks_under(data_dir: str) -> list[DataSet]:
 class GlueReader(TableReader):
     """Hands on splits that were read beforehand."""
 
+    always_evaluates = False
+
     def __init__(self, data_set: DataSet, splits: Splits, actions: Actions, options: FineTuning) -> None:
         super().__init__(actions, options)
         self.splits = splits

@@ -6,6 +6,7 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -96,6 +97,8 @@ class Teacher:
         if options.unlabelled_file is not None:
             unlabelled = Source.of(options.unlabelled_file, "unlabelled_file", options)
             self.unlabelled = list(student.reader.read_unlabelled(unlabelled))
+        if student.reader.holds_out and not student.as_original:
+            self._drop_copies([each for split in (*student.evals, *student.choosing) for each in split.examples])
         theirs, own = source.spec.head.labels, student.spec.head.labels
         pairs_by_name = sorted(map(str.casefold, theirs)) == sorted(map(str.casefold, own))
         named = source if pairs_by_name else dataclasses.replace(source, spec=source.spec.with_head(labels=own))
@@ -123,16 +126,16 @@ class Teacher:
         assign_tensors(self.model, {name: each[np.argsort(order)] for name, each in head.items()})
         self._order = order
 
+    def _drop_copies(self, scored: Sequence[Any]) -> None:
+        """Unlabelled copies of held-out rows would teach the student their answers, through the teacher."""
+        groups, barred = self.student.reader.groups(self.unlabelled), set(self.student.reader.groups(scored))
+        self.unlabelled = [each for each, group in zip(self.unlabelled, groups, strict=True) if group not in barred]
+
     def without(self, held_out: Sequence[int]) -> "Teacher":
-        """For a student that is scored on those rows. Their unlabelled copies would teach it the answers too."""
-        other, reader = copy.copy(self), self.student.reader
-        held = self.labelled.part("eval", held_out)
-        held_groups = set(reader.groups(held.examples))
-        groups = reader.groups(self.unlabelled)
+        """For a student that is scored on those of the labelled rows."""
+        other = copy.copy(self)
         other.labelled = self.labelled.without(held_out)
-        other.unlabelled = [
-            each for each, group in zip(self.unlabelled, groups, strict=True) if group not in held_groups
-        ]
+        other._drop_copies(self.labelled.part("eval", held_out).examples)
         return other
 
     @property

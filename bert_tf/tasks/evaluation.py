@@ -5,6 +5,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bert_tf.tasks.distillation import Teacher
 from bert_tf.tasks.overview import vocabulary_lack
 from bert_tf.tasks.problem import Evaluation, Problem
@@ -85,6 +87,8 @@ class Evaluator:
         return Evaluation(split, self.outputs(split))
 
     def adopt(self, model: StoredModel) -> None:
+        for adapter in self.model.adapters.by_kernel.values():  # A stored model's kernels have them merged in.
+            adapter.up.assign(np.zeros(adapter.up.shape, np.float32))
         assign_tensors(self.model, rescaled(model.tensors, model.spec.head, self.model.head))
         self.problem = self.problem.for_model(model.spec)
         self.forget()

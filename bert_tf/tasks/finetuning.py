@@ -1,7 +1,6 @@
 """Fine-tuning, for every task: read, choose the recipe, train, fit what needs held-out rows, score, and save once."""
 
 import dataclasses
-from typing import NamedTuple
 
 from bert_tf.report.content import Findings
 from bert_tf.serving.export import check_raw_text_export
@@ -12,14 +11,15 @@ from bert_tf.tasks.evaluation import Evaluator, Records, write_splits
 from bert_tf.tasks.fitting import Fitting, held_out_evaluation
 from bert_tf.tasks.loading import initial_model, model_to_train
 from bert_tf.tasks.options import FineTuning
-from bert_tf.tasks.overview import evenly, warn_of_repeats
+from bert_tf.tasks.overview import warn_of_repeats
 from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.reporting import report_fine_tuning
+from bert_tf.tasks.scoring import Trained, earlier_scores, learned_nothing, main_evaluation, scores_of
 from bert_tf.tasks.search import search
 from bert_tf.tasks.summary import nothing_learned, summary_of, why_unscored
 from bert_tf.training.options import Updates
 from bert_tf.training.run import Run
-from bert_tf.training.scores import Scores, read_scores, signed_score, summary, write_scores
+from bert_tf.training.scores import Scores, signed_score, summary, write_scores
 from bert_tf.training.settings import Settings, check_settings, model_settings, read_settings, write_settings
 from bert_tf.training.train import Result, finished_model, save
 from bert_tf.weights.own_keys import text_keys
@@ -27,16 +27,6 @@ from bert_tf.weights.scale import in_own_units
 from bert_tf.weights.stored import IN_MEMORY, StoredModel
 from bert_tf.weights.transfer import tensors_of
 from data_prep.io.console import InputError, note, quietly, warn
-
-_PROBED_ROWS = 200
-
-
-class _Trained(NamedTuple):
-    """`held_out` has the outputs for training rows, each from a model that had not seen it."""
-
-    evaluator: Evaluator
-    model: StoredModel
-    held_out: Evaluation | None = None
 
 
 def _settings(problem: Problem, options: FineTuning, teacher: Teacher | None = None) -> Settings:
@@ -123,20 +113,20 @@ def _adopted(evaluator: Evaluator, stored: StoredModel) -> StoredModel:
 
 def _trained_once(
     run: Run, problem: Problem, options: FineTuning, teacher: Teacher | None, records: Records | None = None
-) -> _Trained:
+) -> Trained:
     evaluator = _start(run, problem, options, teacher, records)
     if stored := finished_model(run):
-        return _Trained(evaluator, _adopted(evaluator, stored), held_out_evaluation(run, problem))
+        return Trained(evaluator, _adopted(evaluator, stored), held_out_evaluation(run, problem))
     if records is None:
         _announce(run, problem, evaluator.records)
         _score_before_training(run, evaluator)
     fitting = Fitting(run, evaluator, options, teacher)
     fitting.train_folds()
     model = _snapshot(evaluator, fitting.train_final())
-    return _Trained(evaluator, model, held_out_evaluation(run, problem))
+    return Trained(evaluator, model, held_out_evaluation(run, problem))
 
 
-def _best_of_search(run: Run, problem: Problem, teacher: Teacher | None) -> _Trained:
+def _best_of_search(run: Run, problem: Problem, teacher: Teacher | None) -> Trained:
     settings = _settings(problem, problem.options, teacher)
     check_settings(run, settings)
     records = write_splits(run, problem, teacher)
@@ -145,20 +135,21 @@ def _best_of_search(run: Run, problem: Problem, teacher: Teacher | None) -> _Tra
         _announce(run, problem, records)
 
     def score_trial(child: Run, options: FineTuning) -> float:
+        is_new = not child.finished
         trial = _trained_once(child, problem, options, teacher, records)
-        if not child.finished:
+        if is_new:
             save(child, trial.model)
         return signed_score(trial.evaluator.scores(), problem.deciding_score)
 
     best = finished_model(run) or search(run, problem.options, problem.deciding_score, score_trial)
     model = initial_model(run, problem.spec, best, False, problem.options.random_seed)
     evaluator = Evaluator(run.cluster, problem, model, records)
-    return _Trained(evaluator, _adopted(evaluator, best))
+    return Trained(evaluator, _adopted(evaluator, best))
 
 
 def _compare(run: Run, teacher: Teacher, student: Evaluator) -> None:
     problem = student.problem
-    if problem.actions.eval_file is None and problem.reader.seen(problem.evals[0], teacher.problem.spec.trained_rows):
+    if problem.reader.holds_out and problem.reader.seen(problem.evals[0], teacher.problem.spec.trained_rows):
         return note("The teacher was trained on the held-out rows. To compare the two models, pass `eval_file`.")
     with quietly():
         records = write_splits(run.child(FOLDER), teacher.problem)
@@ -168,17 +159,17 @@ def _compare(run: Run, teacher: Teacher, student: Evaluator) -> None:
         report(measurements, student.problem.deciding_score, run.path("teacher.tsv") if run.writes_reports else None)
 
 
-def _as_it_is(run: Run, problem: Problem) -> _Trained:
+def _as_it_is(run: Run, problem: Problem) -> Trained:
     if problem.options.teacher is not None:
         raise InputError("`teacher` needs `do_train`.")
     if problem.fits_held_out:
         run.check_takes_a_changed_model()
     model = initial_model(run, problem.spec, problem.source, False, problem.options.random_seed)
     evaluator = Evaluator(run.cluster, problem, model, write_splits(run, problem))
-    return _Trained(evaluator, _snapshot(evaluator, problem.source.spec.global_step))
+    return Trained(evaluator, _snapshot(evaluator, problem.source.spec.global_step))
 
 
-def _trained(run: Run, problem: Problem, teacher: Teacher | None) -> _Trained:
+def _trained(run: Run, problem: Problem, teacher: Teacher | None) -> Trained:
     options = problem.options
     if options.picks_best and not problem.evals:
         raise InputError("Picking the best model needs rows that it is not trained on. Add `do_eval`, or `eval_file`.")
@@ -186,88 +177,36 @@ def _trained(run: Run, problem: Problem, teacher: Teacher | None) -> _Trained:
     return _best_of_search(run, problem, teacher) if options.searches else _trained_once(run, problem, options, teacher)
 
 
-def _fitted(trained: _Trained) -> _Trained:
+def _fitted(trained: Trained) -> Trained:
     """With what needs held-out rows, such as a temperature or thresholds."""
     evaluator, model, held_out = trained
     problem = evaluator.problem
-    if not problem.fits_held_out or (problem.folds and not held_out):
+    if not problem.fits_held_out:
+        return trained
+    if problem.folds and not held_out:  # The run has finished, and its checkpoints have been removed.
+        problem.check_is_fitted(model)
         return trained
     rows = held_out or evaluator.evaluation((problem.choosing or problem.evals)[0])
     model, outputs = problem.fit_held_out(model, rows)
     evaluator.adopt(model)
     if held_out:
-        return _Trained(evaluator, model, Evaluation(held_out.split, outputs))
+        return Trained(evaluator, model, Evaluation(held_out.split, outputs))
     evaluator.remember(rows.split, outputs)
-    return _Trained(evaluator, model)
+    return Trained(evaluator, model)
 
 
-def _scored(trained: _Trained) -> Evaluation | None:
-    """The rows that the main scores come from."""
-    evaluator, evals = trained.evaluator, trained.evaluator.problem.evals
-    return evaluator.evaluation(evals[0]) if evals else trained.held_out
-
-
-def _prefixed(prefix: str, scores: Scores) -> Scores:
-    return {f"{prefix}_{name.removeprefix('eval_')}": value for name, value in scores.items() if name != "loss"}
-
-
-def _unseen_scores(evaluator: Evaluator) -> Scores:
-    """Where the user's `eval_file` has rows that the model was trained on, the scores of its other rows."""
-    problem, split = evaluator.problem, evaluator.problem.evals[0]
-    seen = [] if problem.as_original else problem.reader.seen(split, problem.spec.trained_rows)
-    if seen and not problem.train:  # A run that trains has said so already.
-        warn(
-            f"The model was trained on {len(seen):,} of these {len(split.examples):,} rows, so the scores are too high."
-        )
-    if not 0 < len(seen) < len(split.examples):
-        return {}
-    unseen = dataclasses.replace(split.without(seen), variant="unseen")
-    return _prefixed("unseen", problem.score(*evaluator.evaluation_of(unseen)))
-
-
-def _scores(trained: _Trained) -> Scores:
-    """Beside an `eval_file`'s scores, those of held-out training rows start with cv_."""
-    evaluator, model, held_out = trained
-    problem, scored = evaluator.problem, _scored(trained)
-    if scored is None:
-        return {}
-    if problem.evals:
-        scores = evaluator.scores(are_final=True) | _unseen_scores(evaluator)
-        scores |= _prefixed("cv", problem.final_scores(*held_out)) if held_out else {}
-    else:
-        scores = problem.final_scores(*scored)
-    return scores | problem.baseline_scores(scored) | {"global_step": model.spec.global_step}
-
-
-def _earlier_scores(run: Run, problem: Problem) -> Scores:
-    """For a model that was trained on every row, only the run that trained it could hold some out."""
-    scores = read_scores(run.folder) if run.finished else {}
-    if not scores and not problem.train:
-        raise InputError("The model was trained on every row of `train_file`. To score it, pass `eval_file`.")
-    if scores:
-        note("The model was trained on every one of these rows. Its scores are those that its training held out.")
-        write_scores(None, scores)
-    return scores
-
-
-def _learned_nothing(trained: _Trained) -> bool:
-    """A run with no score is judged on some of its own training rows, which it should at least have learned."""
-    problem, scored = trained.evaluator.problem, _scored(trained)
-    if scored is None and not problem.as_original:
-        rows = evenly(range(len(problem.train[0].examples)), _PROBED_ROWS)
-        scored = trained.evaluator.evaluation_of(problem.train[0].part("eval", rows))
-    return scored is not None and problem.learned_nothing(scored)
-
-
-def _report(run: Run, trained: _Trained, scores: Scores, is_current: bool) -> None:
+def _report(run: Run, trained: Trained, scores: Scores, is_current: bool) -> None:
     """Unless `is_current`, the folder's scores and its report are an earlier call's, which could say more."""
-    evaluator, problem, scored = trained.evaluator, trained.evaluator.problem, _scored(trained)
+    evaluator, problem, scored = trained.evaluator, trained.evaluator.problem, main_evaluation(trained)
     predictions = {split: evaluator.outputs(split) for split in problem.predicts}
-    has_failed = is_current and bool(problem.train) and _learned_nothing(trained)
+    has_failed = is_current and bool(problem.train) and learned_nothing(trained)
     if not run.cluster.is_chief:
         return
     if scored:
         write_scores(run.folder if run.writes_reports else None, scores)
+    if trained.held_out and not problem.evals and run.writes_reports:  # A later evaluation replaces the others.
+        with quietly():
+            write_scores(run.folds_folder, scores)
     findings = problem.findings(*scored) if scored else Findings()
     sentences = summary_of(problem, scored, scores, findings, has_failed) if is_current else []
     if run.writes_reports:
@@ -296,12 +235,12 @@ def solve(run: Run, problem: Problem) -> Result:
     teacher = Teacher(run, problem) if problem.train and problem.options.teacher is not None else None
     trained = _trained(run, problem, teacher) if problem.train else _as_it_is(run, problem)
     fitted = _fitted(trained)
-    scores = _scores(fitted)
+    scores = scores_of(fitted)
     if not run.is_temporary and (is_new or text_keys(fitted.model.spec) != text_keys(trained.model.spec)):
         save(run, fitted.model, has_new_weights=fitted.model.tensors is not trained.model.tensors)
     has_lost_rows = not (scores or is_new) and bool(problem.folds or problem.actions.do_eval)
     if has_lost_rows:
-        scores = _earlier_scores(run, problem)
+        scores = earlier_scores(run, problem)
     _report(run, fitted, scores, is_current=not has_lost_rows)
     if teacher and problem.evals:
         _compare(run, teacher, fitted.evaluator)

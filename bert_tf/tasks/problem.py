@@ -28,7 +28,7 @@ from bert_tf.training.scores import Scores
 from bert_tf.training.settings import Settings
 from bert_tf.weights.heads import SentenceHead, new_head
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings
-from data_prep.io.console import InputError, note
+from data_prep.io.console import InputError, note, warn
 from data_prep.text.sequences import Features
 
 _MEASURED = 2000
@@ -80,8 +80,19 @@ class Problem(ABC):
         self.train, self.evals, self.predicts, self.choosing, folds = splits
         if self.train:
             self._choose_recipe(replicas, needs_folds=bool(folds))
+        if (
+            self.train
+            and self.reader.holds_out
+            and own.head.task == self.task
+            and own.global_step
+            and not own.trained_rows
+        ):
+            warn(
+                f"{self.source.origin} does not record its training rows. If those include the rows that are held "
+                "out here, the scores are too high. Pass new rows as `eval_file`."
+            )
         self.folds = folds[: self.recipe.folds]
-        trained_rows = self.reader.trained_rows_after(self.train[0]) if self.train else self.reader.trained_rows
+        trained_rows = self.reader.trained_rows_after([*self.train, *self.choosing])
         self.spec = dataclasses.replace(self.describe(), trained_rows=trained_rows)
         self.length: int = self.spec.text.max_seq_length or 0
         return self
@@ -250,6 +261,9 @@ class Problem(ABC):
     def fit_held_out(self, model: StoredModel, held_out: Evaluation) -> tuple[StoredModel, Features]:
         """The model with what needs held-out rows, such as a threshold, and the outputs to score those rows by."""
         raise NotImplementedError
+
+    def check_is_fitted(self, model: StoredModel) -> None:  # noqa: B027
+        """Refuses options that ask for a fit which the model lacks, where no held-out outputs are left to make it."""
 
     def write_report(self, split: Split, outputs: Features, folder: str) -> None:  # noqa: B027
         """Tables and plots beyond the scores."""

@@ -2,14 +2,11 @@
 
 import dataclasses
 import hashlib
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
-
-import numpy as np
 
 from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.recipe import FOLDS, SMALL_TABLE
@@ -20,6 +17,12 @@ from data_prep.datasets.holding_out import Grouping
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table, read_table
+
+_HASH_BYTES = 8
+
+
+def _unpacked(hashes: bytes) -> set[bytes]:
+    return {hashes[at : at + _HASH_BYTES] for at in range(0, len(hashes), _HASH_BYTES)}
 
 
 class Item(NamedTuple):
@@ -134,21 +137,19 @@ class Reader(ABC):
             return table.flattened()
         return selected(table, self.options, named, strict=role == "train" or not self.actions.do_train)
 
-    def checksums(self, examples: Sequence[Any]) -> list[list[int]]:
-        """Those of each example's items. A model keeps them, to know later which rows it was trained on."""
-        return [[zlib.crc32(ascii(item.key).encode()) for item in self.items(example)] for example in examples]
+    def hashes(self, examples: Sequence[Any]) -> list[list[bytes]]:
+        """Those of each example's items. A model keeps them, to know later which rows it has learned from."""
+        keys = ((ascii(item.key).encode() for item in self.items(example)) for example in examples)
+        return [[hashlib.blake2b(key, digest_size=_HASH_BYTES).digest() for key in own] for own in keys]
 
     def seen(self, split: Split, trained_rows: bytes) -> list[int]:
         """The places of the examples that are among those rows."""
-        if not trained_rows:
-            return []
-        known = set(np.frombuffer(trained_rows, "<u4", len(trained_rows) // 4).tolist())
-        return [at for at, own in enumerate(self.checksums(split.examples)) if not known.isdisjoint(own)]
+        known = _unpacked(trained_rows)
+        return [at for at, own in enumerate(self.hashes(split.examples) if known else ()) if not known.isdisjoint(own)]
 
-    def trained_rows_after(self, split: Split) -> bytes:
-        known = np.frombuffer(self.trained_rows, "<u4", len(self.trained_rows) // 4)
-        new = np.array([each for own in self.checksums(split.examples) for each in own], "<u4")
-        return np.union1d(known, new).astype("<u4").tobytes()
+    def trained_rows_after(self, splits: Sequence[Split]) -> bytes:
+        new = {each for split in splits for own in self.hashes(split.examples) for each in own}
+        return b"".join(sorted(_unpacked(self.trained_rows) | new))
 
     @property
     def fits_thresholds(self) -> bool:
@@ -180,9 +181,11 @@ class Reader(ABC):
         is_small = sum(len(list(self.items(example))) for example in whole.examples) <= SMALL_TABLE
         needs_eval = self.as_original or not is_small
         if not splits.evals and options.eval_fraction and (options.given("eval_fraction") or options.picks_best):
-            return self._with_evaluation(splits)
+            splits = self._with_evaluation(splits)
+            if not options.cross_validates:
+                return splits
         if options.cross_validates:
-            return splits._replace(folds=self._grouping(whole).folds(FOLDS))
+            return splits._replace(folds=self._grouping(splits.train[0]).folds(FOLDS))
         if not splits.evals and needs_eval:
             return self._with_evaluation(splits)
         if splits.evals and (options.picks_best or not self.fits_thresholds):
@@ -225,6 +228,7 @@ class Reader(ABC):
         """For a model that is scored on its own training file."""
         self.holds_out = True
         if not self.trained_rows:
+            self.as_original = True  # Such a model comes from a release that held out rows in that way.
             evals = self._with_evaluation(Splits([whole], [], [])).evals
             warn("They are new to the model only if it trained with this same `eval_fraction` and no `eval_file`.")
             return evals

@@ -95,12 +95,12 @@ def usual_rate(work: Workload, source: StoredModel) -> float:
 def _batch_and_epochs(work: Workload, tokens: float) -> tuple[int, float]:
     """A small table gets smaller batches and more passes, so that it makes enough updates."""
     if work.task == HEADLESS:  # The other rows of a batch are the negatives.
-        return 32, 3.0
+        return min(32, work.rows), 3.0
     # A head that starts from random weights needs twice the updates of a fitted or a trained one.
     updates, most_epochs, most_tokens = (200, 10, 1024) if work.is_single_text else (400, 40, 512)
     if work.has_trained_head:
         updates, most_epochs = 200, 5
-    batch = 32 if work.rows > SMALL_TABLE else 16
+    batch = 32 if work.rows > SMALL_TABLE else min(16, work.rows)
     while batch > 4 and batch * tokens > (most_tokens if work.rows < 150 * batch else _MOST_TOKENS):
         batch //= 2
     fewest_epochs = np.clip(1000 / tokens, 2, 3)  # A long text has more to teach in each pass.

@@ -6,7 +6,7 @@ from itertools import product
 
 from bert_tf.tasks.options import FineTuning
 from bert_tf.training.loop import Diverged
-from bert_tf.training.run import Run
+from bert_tf.training.run import SEARCH_FOLDER, Run
 from bert_tf.training.scores import mean_and_deviation, signed_score
 from bert_tf.weights.folder import read_folder
 from bert_tf.weights.stored import StoredModel
@@ -15,7 +15,7 @@ from data_prep.io.table_writing import write_table
 
 
 def trial_folder(rate: float, seed: int) -> str:
-    return f"search/rate-{rate:g}-seed-{seed}"
+    return f"{SEARCH_FOLDER}/rate-{rate:g}-seed-{seed}"
 
 
 def search(

@@ -38,8 +38,8 @@ def _cut_share(problem: Problem) -> float:
 
 
 def why_unscored(problem: Problem) -> str:
-    if problem.as_original:
-        reason = "there is no `eval_file`, and no `eval_fraction` to hold out"
+    if problem.as_original and not problem.reader.always_evaluates:
+        reason = "`do_eval` was not given"
     elif not problem.options.eval_fraction:
         reason = "`eval_fraction` is 0. Leave that out, or pass `eval_file`"
     elif problem.reader.seen(problem.train[0], problem.reader.trained_rows):
@@ -121,7 +121,7 @@ def _what_next(problem: Problem, scores: Scores, findings: Findings) -> str:
     if weakest and counts.get(weakest[0], _FEW_ROWS) < _FEW_ROWS:
         return f"Next, add examples of {weakest[0]!r}, of which training had {counts[weakest[0]]}."
     if has_mistakes:
-        return "Next, check the labels of its most confident mistakes, and add examples like those."
+        return "Next, read its worst mistakes. Mend the rows that are wrong, and add more like the others."
     return "Next, try it on new texts from real use."
 
 

@@ -15,6 +15,7 @@ from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note
 from data_prep.records.reader import RecordSet
 
+SEARCH_FOLDER = "search"
 _FOLDS = os.path.join(CHECKPOINTS_FOLDER, "held-out")
 
 
@@ -24,8 +25,9 @@ def _has_finished(folder: str) -> bool:
 
 def has_begun(folder: str) -> bool:
     """Whether the folder holds any training that a run would go on from."""
-    folds = [os.path.join(folder, _FOLDS, name) for name in files.names_in(os.path.join(folder, _FOLDS))]
-    return _has_finished(folder) or any(each.endswith(".npz") or checkpoint_steps(each) for each in [folder, *folds])
+    parents = [os.path.join(folder, name) for name in (_FOLDS, SEARCH_FOLDER)]
+    parts = [folder, *(os.path.join(parent, name) for parent in parents for name in files.names_in(parent))]
+    return any(each.endswith(".npz") or _has_finished(each) or checkpoint_steps(each) for each in parts)
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,14 @@ class Run:
     def child(self, name: str) -> "Run":
         return replace(self, folder=self.path(name), part=name)
 
+    @property
+    def folds_folder(self) -> str:
+        return self.path(_FOLDS)
+
     def fold(self, number: int) -> "Run":
         """When it has ended, only a file of its outputs stays, under the folder's name with .npz."""
         return replace(
-            self, folder=os.path.join(self.folder, _FOLDS, f"fold-{number}"), part=f"fold-{number}", is_fold=True
+            self, folder=os.path.join(self.folds_folder, f"fold-{number}"), part=f"fold-{number}", is_fold=True
         )
 
     @property

@@ -28,7 +28,7 @@ from data_prep.text.vocab import Vocab
 
 FORMAT_VERSION = 4
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-TRAINED_ROWS = "trained_rows.crc32"
+TRAINED_ROWS = "trained_rows.hashes"
 STATE, TRAINED_PART = "state.json", "trained.safetensors"  # Only in a training checkpoint.
 
 _Described = tuple[Head, TextSettings, dict[str, Any]]  # The last is the task's own settings.

@@ -44,7 +44,7 @@ class ModelSpec:
     """`task_settings` holds the fields of the task's own class of settings, which `settings` gives back.
 
     `kept` holds, by file name, the settings of a source folder that we do not use. Saving writes them back.
-    `trained_rows` has a 32-bit checksum of each text that the head was trained on, or is empty if that is unknown.
+    `trained_rows` has a hash of each text that trained the head or chose a setting. It is empty if that is unknown.
     """
 
     config: BertConfig

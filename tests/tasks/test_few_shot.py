@@ -56,6 +56,9 @@ def test_a_finished_few_shot_run_is_only_read(intents):
     model, folder = intents
     before = (folder / "model/3_Dense/model.safetensors").read_bytes()
     again = bert_tf.fine_tune(hub(MINI_LM), banking("train", 8), few_shot=True, min_precision=0.9, output_dir=folder)
+    assert "is_sure" in bert_tf.fine_tune(hub(MINI_LM), banking("train", 8), few_shot=True, output_dir=folder).predict(
+        "Hi"
+    )
     assert again.scores == model.scores and (folder / "model/3_Dense/model.safetensors").read_bytes() == before
 
 
@@ -102,7 +105,7 @@ def test_rows_that_a_model_has_learned_do_not_calibrate_it_in_silence(intents, c
     (model, folder), rows = intents, banking("train", 8)
     rows.to_csv(tmp_path / "rows.csv", index=False)
     flags = {"init_checkpoint": folder, "eval_file": tmp_path / "rows.csv", "do_eval": True, "calibrate": True}
-    assert "was trained on 32 of these 32 rows" in cli("classify", **flags, output_dir=tmp_path / "run")
+    assert "has learned from 32 of these 32 rows" in cli("classify", **flags, output_dir=tmp_path / "run")
     with pytest.raises(bert_tf.InputError, match="rows that the model is not trained on, and there are 0"):
         bert_tf.fine_tune(model, rows, max_steps=1, eval_fraction=0.4, min_precision=0.9)
 

@@ -1,13 +1,14 @@
 """No score comes from rows that were trained on, or that chose a setting."""
 
+import json
 import random
 from collections import Counter
 
 import numpy as np
 import pandas
 import pytest
-from helpers import FIT, NEW_MODEL, TINY, data, hub, read, read_records, scores
-from samples import DOCUMENTS, ROWS, TAGGED, write_conll, write_csv
+from helpers import FIT, NEW_MODEL, TF1, TINY, data, hub, read, read_records, scores
+from samples import DOCUMENTS, ROWS, TAGGED, write_conll, write_csv, write_task
 from sklearn.metrics import f1_score
 
 import bert_tf
@@ -113,8 +114,10 @@ def test_a_later_evaluation_of_the_training_file_scores_no_trained_row(cli, refu
     flags = {"train_file": write_conll(tmp_path / "t.conll", sentences), "output_dir": tmp_path / "run"}
     cli("ner", **flags, **NEW_MODEL, do_train=True, max_steps=4)
     held_out = scores(tmp_path / "run")
+    cli("ner", output_dir=tmp_path / "run", eval_file=flags["train_file"], do_eval=True)
+    assert scores(tmp_path / "run") != held_out
     assert "trained on every one of these rows" in cli("ner", **flags, do_eval=True)
-    assert scores(tmp_path / "run") == held_out and 'id="mistakes"' in (tmp_path / "run/report.html").read_text()
+    assert scores(tmp_path / "run") == held_out
     elsewhere = flags | {"init_checkpoint": tmp_path / "run", "output_dir": tmp_path / "other", "do_eval": True}
     assert "trained on every row" in refused("ner", **elsewhere)
     write_conll(tmp_path / "t.conll", [*sentences, *TAGGED[:3]])
@@ -125,7 +128,7 @@ def test_a_later_evaluation_of_the_training_file_scores_no_trained_row(cli, refu
 def test_trained_rows_in_an_eval_file_get_the_other_rows_score_beside_them(served, caplog):
     model, new = served("classes"), [{"text": row["text"], "label": "bees"} for row in noise(7)]
     found = model.evaluate(TABLE + new)
-    assert found["eval_examples"] == len(TABLE) + 7 and f"trained on {len(TABLE)} of these" in caplog.text
+    assert found["eval_examples"] == len(TABLE) + 7 and f"learned from {len(TABLE)} of these" in caplog.text
     assert found["unseen_examples"] == 7 and found["unseen_accuracy"] == model.evaluate(new)["eval_accuracy"]
 
 
@@ -146,6 +149,7 @@ def test_the_rows_that_pick_the_best_model_do_not_score_it(picking, tmp_path):
     picked, scored = (read_records(tmp_path / f"{name}.tf_record")["input_ids"] for name in ("choosing", "eval"))
     assert len({*map(tuple, picked), *map(tuple, scored)}) == 30 and model.scores["eval_examples"] == len(scored) == 15
     assert len(read_records(tmp_path / "train.tf_record")["input_ids"]) == 40
+    assert model.evaluate(noise(30, seed=1))["unseen_loss"] == pytest.approx(model.scores["eval_loss"], abs=1e-5)
 
 
 def test_thresholds_are_scored_on_rows_that_did_not_choose_them():
@@ -198,3 +202,28 @@ def test_the_baselines_are_what_their_methods_score(cli, tmp_path):
     found = scores(tmp_path)
     assert found["baseline_constant_accuracy"] == pytest.approx(1 / 3)
     assert found["baseline_tfidf_accuracy"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.slow
+def test_a_run_with_adapters_scores_and_predicts_as_its_saved_model_does(cli, tmp_path):
+    table = write_csv(tmp_path / "t.csv", ["text", "label"], ROWS)
+    flags = {"init_checkpoint": TF1, "train_file": table, "predict_file": table, "lora_rank": 2, "max_steps": 5}
+    assert "Calibrated" in cli("classify", **flags, do_train=True, do_predict=True, output_dir=tmp_path)
+    saved = [answer["probabilities"] for answer in bert_tf.load(tmp_path).predict(TABLE)]
+    assert np.allclose(np.loadtxt(tmp_path / "test_results.tsv"), saved, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_unlabelled_copies_of_held_out_rows_are_not_trained_on(served, tmp_path):
+    options = NEW_MODEL | {"teacher": served("classes"), "max_seq_length": 24, "max_steps": 1, "eval_fraction": 0.3}
+    bert_tf.fine_tune(None, TABLE, unlabelled_file=[text for text, _ in ROWS], output_dir=tmp_path, **options)
+    trained, held = (read_records(tmp_path / f"{name}.tf_record")["input_ids"] for name in ("train", "eval"))
+    assert len(trained) == 2 * (len(ROWS) - len(held)) and not set(map(tuple, trained)) & set(map(tuple, held))
+
+
+@pytest.mark.slow
+def test_questions_that_pick_the_best_model_are_still_all_predicted(cli, tmp_path):
+    command, flags = write_task("squad", tmp_path)
+    flags |= NEW_MODEL | {"recipe": "auto", "keep_best": True, "max_steps": 2, "output_dir": tmp_path}
+    cli(command, **flags, do_train=True, do_predict=True)
+    assert 0 < scores(tmp_path)["total"] < len(json.loads((tmp_path / "predictions.json").read_text()))

@@ -13,7 +13,9 @@ class ClassificationOptions(ColumnNames, FineTuning):
     )
     label_separator: str | None = text(None, "What stands between a cell's labels. Default: | ; # or else a comma.")
     tune_thresholds: bool = switch(False, "Give each of those labels a threshold of its own, not one for all.")
-    class_weight: str | None = text(None, "Weighs each class against how common it is.", ["balanced"])
+    class_weight: str | None = text(
+        None, "Weighs each class against how common it is. `recipe=auto` goes half way.", ["balanced", "none"]
+    )
     skip_labels: str | None = text(None, "Leaves out the rows with these labels, separated by commas.")
     long_texts: str | None = text(
         None,

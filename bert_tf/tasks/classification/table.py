@@ -175,7 +175,7 @@ class TableClassification(Classification):
     @property
     def _rarity(self) -> float:
         if self.options.class_weight:
-            return 1.0
+            return float(self.options.class_weight == "balanced")
         return self.recipe.rarity if isinstance(self.target, Classes) else 0.0
 
     @cached_property
@@ -210,6 +210,10 @@ class TableClassification(Classification):
             "prompt": self.spec.text.prompt,
         }
 
+    @property
+    def cuts_texts(self) -> bool:  # type: ignore[override]
+        return self.settings.long_texts != "windows"
+
     def advice_on_truncation(self) -> str:
         if not self._is_single_text:
             return super().advice_on_truncation()
@@ -226,17 +230,13 @@ class TableClassification(Classification):
     def _wanted(self) -> calibration.Wanted:
         """Unasked, a run fits only on rows of its own, never on the user's `eval_file`."""
         options = self.options
-        has_own_rows = bool(self.train and (self.folds or self.choosing or self.reader.holds_out))
-        if not (has_own_rows and self._rows_to_fit >= _FEWEST_TO_FIT and isinstance(self.target, Categorical)):
-            return calibration.Wanted(
-                options.must_calibrate, options.min_precision, "each" if options.tune_thresholds else None
-            )
-        may_calibrate = (
-            self.recipe.calibrates and not options.given("calibrate") and self.settings.long_texts != "windows"
-        )
-        may_calibrate = may_calibrate and (self.reader.holds_out or options.few_shot)
-        thresholds = "each" if options.tune_thresholds else "shared" if self.reader.fits_thresholds else None
-        return calibration.Wanted(options.must_calibrate or may_calibrate, options.min_precision, thresholds)
+        calibrates, thresholds = options.must_calibrate, "each" if options.tune_thresholds else None
+        has_own_rows = self.train and (self.folds or self.choosing or self.reader.holds_out)
+        if has_own_rows and self._rows_to_fit >= _FEWEST_TO_FIT and isinstance(self.target, Categorical):
+            thresholds = "shared" if self.reader.fits_thresholds else thresholds
+            may_calibrate = not options.given("calibrate") and self.settings.long_texts != "windows"
+            calibrates |= may_calibrate and self.recipe.calibrates and (self.reader.holds_out or options.few_shot)
+        return calibration.Wanted(calibrates, options.min_precision, thresholds)
 
     @property
     def fits_held_out(self) -> bool:
@@ -251,7 +251,9 @@ class TableClassification(Classification):
         # The folds' models were never calibrated, but a finished run's is.
         applied = (self.settings.temperature or 1) if "fold" in outputs else 1
         model = calibration.with_temperature(model, temperature / applied)
-        changes = {"sure_threshold": fitted.sure_threshold, "thresholds": getattr(fitted, "thresholds", None)}
+        changes = {"thresholds": getattr(fitted, "thresholds", None)}
+        if wanted.min_precision or not self.train:  # A finished run that is repeated keeps the one that it has.
+            changes["sure_threshold"] = fitted.sure_threshold
         if wanted.temperature:
             changes["calibrated_on"] = split.digest
         judged = calibration.cross_fitted(target, true, logits, wanted)
@@ -262,6 +264,13 @@ class TableClassification(Classification):
             del judged["confidence"]
         outputs = outputs | judged | {"logits": logits / temperature, "loss": losses["loss"].numpy()}
         return dataclasses.replace(model, spec=model.spec.with_settings(ClassifierSettings, **changes)), outputs
+
+    def check_is_fitted(self, model: StoredModel) -> None:
+        has = model.spec.settings(ClassifierSettings)
+        if (self.options.min_precision and not has.sure_threshold) or (
+            self.options.calibrate and not has.calibrated_on
+        ):
+            raise InputError("The run's held-out answers went with its checkpoints. Train again in a new `output_dir`.")
 
     def _note_calibration(self, temperature: float, fitted: Categorical, rows: int) -> None:
         precision = self.options.min_precision

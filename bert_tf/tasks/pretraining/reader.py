@@ -19,6 +19,10 @@ class TextReader(Reader):
         account = account_for(table, [table.find([columns.text_column or ""])], self.options, known=columns.named)
         return Split(role, user_data.texts_of(table, columns), table=table, account=account)
 
+    def stratum(self, example: Example) -> str:
+        """Blank texts have no word to score, and as a stratum's only group they are never held out."""
+        return "" if self.as_original or example.texts[0].strip() else "blank"
+
     def items(self, example: Example) -> Iterable[Item]:
         return [Item(example.texts[:1])]
 

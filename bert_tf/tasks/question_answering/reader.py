@@ -48,7 +48,9 @@ class QuestionReader(Reader):
             train = [self.read(self.input("train"), "train")] if actions.do_train else []
             dev = dataclasses.replace(self.read(self.input("predict"), "predict"), role="eval")
             is_scored = actions.do_eval or _has_answers(dev)
-            splits = Splits(train, [dev] if is_scored else [], [dev] if actions.do_predict else [])
+            shares_records = self.as_original or (is_scored and not self.options.picks_best)
+            asked = dev if shares_records else dataclasses.replace(dev, role="predict")
+            splits = Splits(train, [dev] if is_scored else [], [asked] if actions.do_predict else [])
             if train and not (is_scored or self.as_original):
                 splits = self._with_held_out_rows(splits) if self.options.eval_fraction else splits
         else:

@@ -7,7 +7,7 @@ import shutil
 import keras
 import numpy as np
 import pytest
-from helpers import FIXTURES, largest_difference, scores, weights
+from helpers import FIXTURES, largest_difference, scores, weights, write
 
 import bert_tf
 from bert_tf.cli.main import main
@@ -104,3 +104,25 @@ def test_a_stored_checkpoint_of_adapters_resumes_to_the_stored_model(cli, tmp_pa
     flags = {"train_file": "table.csv", "eval_file": "table.csv", "num_train_epochs": 2, "lora_rank": 2, **TRAINING}
     assert "Resuming from step 2" in cli("classify", **flags, init_checkpoint="pretrain/model", output_dir="adapters")
     assert largest_difference(weights("adapters"), weights(FIXTURES / "stored_v3/adapters")) < 1e-4
+
+
+@pytest.mark.slow
+def test_a_stored_run_with_folds_and_scaled_numbers_resumes_to_the_stored_model(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "stored_v4", tmp_path / "copy"))
+    shutil.rmtree("prices/model")
+    flags = {"train_file": "prices.csv", "text_column": "title,body", "label_column": "price", "max_steps": 4}
+    log = cli("classify", **flags, init_checkpoint="pretrain/model", do_train=True, output_dir="prices")
+    stored = FIXTURES / "stored_v4/prices"
+    assert "Resuming from step 2" in log and largest_difference(weights("prices"), weights(stored)) < 1e-4
+    assert scores("prices") == pytest.approx(scores(stored), rel=1e-4)
+
+
+@pytest.mark.slow
+def test_an_unfinished_search_of_the_first_version_goes_on_with_the_papers_recipe(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "stored_v3", tmp_path / "copy"))
+    trial = shutil.copytree("classify", "run/search/rate-0.01-seed-12345", ignore=shutil.ignore_patterns("model"))
+    settings = json.loads((tmp_path / "copy/classify/run.json").read_text())
+    settings |= {"eval_file": {"content": [settings["train_file"]["content"]]}, "num_restarts": 2}
+    write(tmp_path / "copy/run/run.json", json.dumps(settings))
+    assert "Resuming from step 2" in cli("classify", **RUNS["classify"], **TRAINING, num_restarts=2, output_dir="run")
+    assert largest_difference(weights(trial), weights(FIXTURES / "stored_v3/classify")) < 1e-4

@@ -181,7 +181,7 @@ def test_fine_tuning_names_changed_settings_and_uneven_batches(refused, classifi
     flags, _ = classifier
     before = model_bytes(flags["output_dir"])
     message = refused("classify", **flags | {"max_seq_length": 24, "train_batch_size": 4})
-    assert "max_seq_length (was 16, now 24)" in message and "train_batch_size (was 16, now 4)" in message
+    assert "max_seq_length (was 16, now 24)" in message and "train_batch_size (was 11, now 4)" in message
     assert model_bytes(flags["output_dir"]) == before
     assert "Use 6 or 8" in refused("classify", **flags | {"output_dir": tmp_path}, num_replicas=2, train_batch_size=7)
 

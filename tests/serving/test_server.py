@@ -255,6 +255,8 @@ def test_a_served_tagger_reads_a_documents_lines_as_it_was_trained_to(cli, tmp_p
         do_predict=True,
         document_context=context,
         max_seq_length=24,
+        recipe="paper",
+        eval_fraction=0,
     )
     sentences = conll.read_conll(Source(str(tmp_path / "run/predictions.conll")), True)[0]
     expected = [(e.type, " ".join(s.words[e.first : e.end])) for s in sentences for e in conll.entities_of(s.tags)]

@@ -7,7 +7,7 @@ import shutil
 import keras
 import numpy as np
 import pytest
-from helpers import FIXTURES, largest_difference, scores, weights, write
+from helpers import FIXTURES, largest_difference, own_scores, scores, weights, write
 
 import bert_tf
 from bert_tf.cli.main import main
@@ -52,7 +52,7 @@ def test_a_stored_checkpoint_resumes_to_the_stored_model(cli, stored, command):
 )
 def test_a_stored_model_scores_what_it_scored(cli, stored, command, data):
     cli(command, **data, init_checkpoint=f"{command}/model", do_eval=True, output_dir="new")
-    assert_alike(scores("new"), scores(stored / command))
+    assert_alike(scores("new"), own_scores(stored / command))
 
 
 def test_a_damaged_checkpoint_is_not_evaluated(refused, stored):

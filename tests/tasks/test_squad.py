@@ -103,6 +103,18 @@ def test_the_best_threshold_is_stored_and_then_gives_the_best_score(cli, trained
     assert first["f1"] == 25 and scores(tmp_path)["f1"] == first["best_f1"] > 90
 
 
+def test_rows_that_choose_the_threshold_again_are_not_scored_by_their_earlier_choice(cli, trained, tmp_path):
+    data = json.loads((trained("squad") / "data.json").read_text())
+    for question in (qa for article in data["data"] for each in article["paragraphs"] for qa in each["qas"]):
+        question.update(answers=[], is_impossible=True)  # The best threshold then declines every question.
+    (tmp_path / "data.json").write_text(json.dumps(data))
+    flags = {"predict_file": tmp_path / "data.json", "do_predict": True, "output_dir": tmp_path / "run"}
+    cli("squad", **flags, init_checkpoint=trained("squad"), store_best_threshold=True)
+    first = scores(tmp_path / "run")
+    cli("squad", **flags, store_best_threshold=True)
+    assert scores(tmp_path / "run")["f1"] == first["f1"] < first["best_f1"] == 100
+
+
 @pytest.mark.slow
 def test_bad_files(cli, refused, tmp_path, trained):
     flags = {"init_checkpoint": TF1, "output_dir": tmp_path / "run"}

@@ -84,7 +84,10 @@ class Squad(Problem):
         )
         spec = spec.with_settings(QuestionSettings, **windows, **self.options.given("null_score_diff_threshold"))
         threshold = spec.settings(QuestionSettings).null_score_diff_threshold
-        if self.options.output_dir and not self.options.given("null_score_diff_threshold"):
+        is_given = self.options.given("null_score_diff_threshold")
+        if self.options.store_best_threshold and not is_given:
+            threshold = 0.0  # These very rows may have chosen the model's own, so it cannot score them.
+        elif self.options.output_dir and not is_given:
             # A finished run that is repeated keeps the threshold that was stored with it.
             stored = stored_text_settings(os.path.join(self.options.output_dir, MODEL_FOLDER))
             threshold = stored.get("null_score_diff_threshold") or threshold

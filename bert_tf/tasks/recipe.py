@@ -46,6 +46,7 @@ class Recipe:
     fits_head: bool = False  # Whether the head reads a sentence vector, and starts as a linear model on frozen ones.
     head_factor: float = 1.0  # The head's rate, over the encoder's.
     rarity: float = 0.0  # A class with n rows weighs n ** -rarity.
+    outside_weight: float = 1.0  # Of a word that is in no entity.
     calibrates: bool = False
     folds: int = 0  # How many of the `FOLDS` are held out, each from a training of its own.
 
@@ -146,6 +147,7 @@ def choose(
         fits_head=fits_head,
         head_factor=10.0 if is_auto and not (has_own_rate or options.lora_rank or work.has_trained_head) else 1.0,
         rarity=0.5 if is_auto and options.teacher is None else 0.0,
+        outside_weight=float(np.clip(work.rows / SMALL_TABLE, 0.3, 1)) if is_auto and options.teacher is None else 1.0,
         calibrates=is_auto or options.cross_validates,
         folds=0 if not needs_folds else FOLDS if is_cheap or options.cross_validates else 1,
     )

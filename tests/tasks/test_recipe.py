@@ -41,6 +41,7 @@ def test_the_choices_follow_the_data_and_the_model():
     assert small["num_train_epochs"] > large["num_train_epochs"] and large["train_batch_size"] == 32
     assert "max_seq_length" not in small and chosen(tokens=200).options["max_seq_length"] == 256
     assert {"max_seq_length": 512, "long_texts": "head_tail"}.items() <= chosen(tokens=900).options.items()
+    assert [chosen(rows=rows).outside_weight for rows in (100, 2500, 9000)] == [0.3, 0.5, 1]
     assert chosen(parts=24).options["train_batch_size"] == 24
 
 

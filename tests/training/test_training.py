@@ -202,8 +202,8 @@ TASKS = {
         squad.Squad.objective,
         TOKENS | {"start_positions": CLASSES["label_ids"], "end_positions": CLASSES["label_ids"] + 2},
     ),
-    "entities": (Head("entities", ("O", "B-X", "I-X")), entities.Entities.objective, TOKENS | TAGS),
-    "bilstm": (Head("entities", ("O", "B-X", "I-X"), 1, 8), entities.Entities.objective, TOKENS | TAGS),
+    "entities": (Head("entities", ("O", "B-X", "I-X")), entities.weighted_tags([0.3, 1.0, 1.0]), TOKENS | TAGS),
+    "bilstm": (Head("entities", ("O", "B-X", "I-X"), 1, 8), entities.weighted_tags([0.3, 1.0, 1.0]), TOKENS | TAGS),
 }
 
 

@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -32,12 +33,17 @@ from data_prep.text.sequences import Features
 _NO_SKILL = 0.02
 
 
-def _weights(batch: Tensors) -> Tensors:
-    return {"loss": tf.cast(batch["label_mask"], tf.float32)}
+def _marks(batch: Tensors) -> tf.Tensor:
+    return tf.cast(batch["label_mask"], tf.float32)
 
 
 def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
     return {"loss": tf.nn.sparse_softmax_cross_entropy_with_logits(batch["label_ids"], outputs["logits"])}
+
+
+def weighted_tags(weights: list[float]) -> Objective:
+    """Each word counts with the weight of its true tag."""
+    return Objective(lambda batch: {"loss": _marks(batch) * tf.gather(weights, batch["label_ids"])}, _losses)
 
 
 def _precision_recall_f1(hits: int, predicted: int, true: int) -> tuple[float, float, float]:
@@ -45,7 +51,6 @@ def _precision_recall_f1(hits: int, predicted: int, true: int) -> tuple[float, f
 
 
 class Entities(Problem):
-    objective = Objective(_weights, _losses)
     headline = "eval_f1"
     options: EntityOptions
     reader: EntityReader
@@ -63,6 +68,10 @@ class Entities(Problem):
             own = self.source.spec.settings(EntitySettings)
             spec = spec.with_settings(EntitySettings, **self.given_or_kept(document_context=own.document_context))
         return spec.with_settings(EntitySettings, **self.reader.cutting)
+
+    @cached_property
+    def objective(self) -> Objective:  # type: ignore[override]
+        return weighted_tags([self.recipe.outside_weight if conll.is_outside(tag) else 1.0 for tag in self.labels])
 
     def refined(self, work: Workload) -> Workload:
         """Documents are read in windows that overlap by half, which are far fewer than their sentences."""
@@ -90,7 +99,7 @@ class Entities(Problem):
 
     def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:
         tags = tf.argmax(outputs["logits"], axis=-1, output_type=tf.int32)
-        loss = tf.reduce_sum(_losses(batch, outputs)["loss"] * _weights(batch)["loss"], axis=1)
+        loss = tf.reduce_sum(_losses(batch, outputs)["loss"] * _marks(batch), axis=1)
         confidence = tf.reduce_max(tf.nn.softmax(outputs["logits"]), axis=-1)
         return {"tags": tf.where(batch["label_mask"] > 0, tags, -1), "loss": loss, "confidence": confidence}
 

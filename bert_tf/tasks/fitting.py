@@ -72,6 +72,7 @@ class Fitting:
             headline=problem.deciding_score,
             keep_best=options.keep_best,
             rate_factor=problem.recipe.rate_factor,
+            starts_fitted=problem.recipe.fits_head,
         )
 
     @cached_property

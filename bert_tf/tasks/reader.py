@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,10 @@ from data_prep.io.sources import Source
 from data_prep.io.tables import Table, read_table
 
 _HASH_BYTES = 8
+
+
+def _hash(key: tuple[str, ...]) -> bytes:
+    return hashlib.blake2b(ascii(key).encode(), digest_size=_HASH_BYTES).digest()
 
 
 def _unpacked(hashes: bytes) -> set[bytes]:
@@ -137,19 +142,24 @@ class Reader(ABC):
             return table.flattened()
         return selected(table, self.options, named, strict=role == "train" or not self.actions.do_train)
 
-    def hashes(self, examples: Sequence[Any]) -> list[list[bytes]]:
-        """Those of each example's items. A model keeps them, to know later which rows it has learned from."""
-        keys = ((ascii(item.key).encode() for item in self.items(example)) for example in examples)
-        return [[hashlib.blake2b(key, digest_size=_HASH_BYTES).digest() for key in own] for own in keys]
+    def parts(self, example: Any) -> Iterable[tuple[str, ...]]:
+        """More keys that tell a row, even when it is read from other columns."""
+        return ()
 
     def seen(self, split: Split, trained_rows: bytes) -> list[int]:
         """The places of the examples that are among those rows."""
         known = _unpacked(trained_rows)
-        return [at for at, own in enumerate(self.hashes(split.examples) if known else ()) if not known.isdisjoint(own)]
+        keys = ([*(item.key for item in self.items(each)), *self.parts(each)] for each in split.examples)
+        return [at for at, own in enumerate(keys) if not known.isdisjoint(map(_hash, own))] if known else []
 
     def trained_rows_after(self, splits: Sequence[Split]) -> bytes:
-        new = {each for split in splits for own in self.hashes(split.examples) for each in own}
-        return b"".join(sorted(_unpacked(self.trained_rows) | new))
+        """A model keeps these hashes, to know later which rows it has learned from."""
+        examples = [example for split in splits for example in split.examples]
+        keys = {item.key for example in examples for item in self.items(example)}
+        # A part that different rows share, such as a standard greeting, tells none of them.
+        parts = Counter(part for own in {tuple(self.parts(example)) for example in examples} for part in own)
+        keys |= {part for part, count in parts.items() if count == 1}
+        return b"".join(sorted(_unpacked(self.trained_rows) | set(map(_hash, keys))))
 
     @property
     def fits_thresholds(self) -> bool:

@@ -7,14 +7,10 @@ from bert_tf.tasks.overview import vocabulary_lack
 from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.recipe import usual_rate
 from bert_tf.training.scores import Scores, signed_score
-from data_prep.io.console import counted
+from data_prep.io.console import counted, rounded
 
 _FEW_UPDATES, _FEW_ROWS = 100, 20
 _NAMES = {"f1": "F1", "micro_f1": "micro F1", "mrr": "mean reciprocal rank", "mae": "mean error"}
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
 
 
 def _main_score(problem: Problem, scores: Scores) -> str:
@@ -35,6 +31,20 @@ def _tfidf_lead(problem: Problem, scores: Scores) -> float:
 def _cut_share(problem: Problem) -> float:
     """Of the training texts. Tasks that read in windows cut none."""
     return float(np.mean(problem.workload.lengths > problem.length)) if problem.cuts_texts else 0.0
+
+
+def _rare_beside_one(problem: Problem) -> tuple[str, int] | None:
+    """The second commonest label with its count, if that is too few to learn beside the first."""
+    counts = problem.overviews[0].label_counts
+    return counts[1] if len(counts) > 1 and counts[1][1] < min(_FEW_ROWS, counts[0][1] / 4) else None
+
+
+def _unscored_labels(problem: Problem, findings: Findings) -> str | None:
+    """Where only the rows that are new to the model could be held out, and those lack most labels."""
+    present, total = sum(count > 0 for *_, count in findings.label_scores), len(findings.label_scores)
+    if problem.reader.holds_out and problem.reader.trained_rows and 0 < 2 * present <= total:
+        return f"Those rows have only {present} of the {total} labels. To score the others, pass `eval_file`."
+    return None
 
 
 def why_unscored(problem: Problem) -> str:
@@ -60,6 +70,8 @@ def nothing_learned(problem: Problem, scores: Scores) -> str:
         cause = f"`learning_rate={rate:g}` is far from the {usual:g} that suits this model. Leave it out"
     elif lack := vocabulary_lack(problem.reader, problem.train[0], problem.tokenizer):
         cause = f"{lack}. Choose a model that can read such text"
+    elif rare := _rare_beside_one(problem):
+        cause = f"nearly all rows have one label, and {rare[0]!r} has only {counted(rare[1], 'row')}. Add such rows"
     elif _cut_share(problem) > 0.25:
         cause = f"{_cut_share(problem):.0%} of the texts are cut. {problem.advice_on_truncation()[:-1]}"
     elif tfidf is not None and constant and abs(tfidf - constant) < 0.1 * constant:
@@ -77,12 +89,16 @@ def _how_good(problem: Problem, scored: Evaluation, scores: Scores) -> str:
     name = _main_score(problem, scores)
     plain = name.removeprefix("eval_")
     rows = f"{len(scored.split.examples):,} {problem.reader.example_name}"
+    different = len(set(problem.reader.groups(scored.split.examples)))
+    if f"{name}_low" in scores and different < 0.9 * len(scored.split.examples):
+        rows += f" ({counted(different, 'different text')})"
     where = f"On {rows} that were held out of training" if problem.reader.holds_out else f"On {rows}"
-    sentence = f"{where}, the model's {_NAMES.get(plain, plain.replace('_', ' '))} is {_number(scores[name])}"
+    sentence = f"{where}, the model's {_NAMES.get(plain, plain.replace('_', ' '))} is {rounded(scores[name])}"
     if f"{name}_low" in scores:
-        sentence += f", with a 95% interval of {scores[f'{name}_low']:.2f} to {scores[f'{name}_high']:.2f}"
+        low, high = (rounded(scores[f"{name}_{end}"]) for end in ("low", "high"))
+        sentence += f", with a 95% interval of {low} to {high}"
     if (unseen := scores.get(f"unseen_{plain}")) is not None:
-        return f"{sentence}. On those that it was not trained on, that is {_number(unseen)}."
+        return f"{sentence}. On those that it was not trained on, that is {rounded(unseen)}."
     return f"{sentence}."
 
 
@@ -91,7 +107,7 @@ def _beside_what(problem: Problem, scores: Scores) -> str | None:
     constant, tfidf = _baseline("constant", name, scores), _baseline("tfidf", name, scores)
     if constant is None or tfidf is None:
         return None
-    return f"One answer for every text gets {_number(constant)}, and TF-IDF with a linear model {_number(tfidf)}."
+    return f"One answer for every text gets {rounded(constant)}, and TF-IDF with a linear model {rounded(tfidf)}."
 
 
 def _weakest(findings: Findings) -> tuple[str, float, int] | None:
@@ -131,6 +147,8 @@ def summary_of(
     failure = nothing_learned(problem, scores) if has_failed else None
     if scored is None:
         return [each for each in (why_unscored(problem), failure) if each] if problem.train else []
+    if not failure and (unscored := _unscored_labels(problem, findings)):
+        return [_how_good(problem, scored, scores), unscored]
     sentences = [
         _how_good(problem, scored, scores),
         _beside_what(problem, scores),

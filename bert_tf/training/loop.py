@@ -57,6 +57,7 @@ class Plan:
     keep_best: bool = False
     plateau: Plateau | None = None
     rate_factor: Callable[[str], float] | None = None
+    starts_fitted: bool = False  # The first loss is then near 0, and its rise is no sign of a fault.
 
 
 class Diverged(InputError):
@@ -202,7 +203,7 @@ class Trainer:
         if self._has_warned or not self.cluster.is_chief:
             return
         is_late = step >= max(_PLATEAU_STEPS, self.plan.schedule.num_train_steps // 2)
-        if loss > _EXPLOSION * (first + 1):
+        if loss > _EXPLOSION * (first + 1) and not self.plan.starts_fitted:
             warn(f"The loss has grown from {first:.3g} to {loss:.3g} by step {step:,}. Try a lower `learning_rate`.")
             self._has_warned = True
         elif plateau and is_late and loss > (1 - _PLATEAU_MARGIN) * plateau.loss:

@@ -11,6 +11,13 @@ from typing import Any, NamedTuple
 _RANGES = 10
 
 
+def rows_of_groups(groups: Sequence[Hashable]) -> dict[Hashable, list[int]]:
+    rows = defaultdict(list)
+    for row, group in enumerate(groups):
+        rows[group].append(row)
+    return rows
+
+
 class Grouping(NamedTuple):
     """Each row's group, and its label. The groups of the `barred` rows are never held out."""
 
@@ -20,11 +27,8 @@ class Grouping(NamedTuple):
 
     def _strata(self) -> list[list[list[int]]]:
         """The groups of each class, or of each tenth of the other labels' range. A group is a list of rows."""
-        rows_of = defaultdict(list)
-        for row, group in enumerate(self.groups):
-            rows_of[group].append(row)
         barred = {self.groups[row] for row in self.barred}
-        free = [rows for group, rows in rows_of.items() if group not in barred]
+        free = [rows for group, rows in rows_of_groups(self.groups).items() if group not in barred]
         strata = defaultdict(list)
         for rank, rows in enumerate(sorted(free, key=lambda rows: self.labels[rows[0]])):
             label = self.labels[rows[0]]

@@ -143,6 +143,16 @@ def some(items: list[str], limit: int = 3) -> str:
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
+def listed(items: list[str]) -> str:
+    """Such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def counted(count: int, noun: str) -> str:
     """Such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def rounded(value: float) -> str:
+    """Such as "0.870" or "8,706"."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"

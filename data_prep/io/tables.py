@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from data_prep.io import files
-from data_prep.io.console import InputError, some
+from data_prep.io.console import InputError, counted, some
 from data_prep.io.delimited import Line, column_key, delimited_lines
 from data_prep.io.sources import Record, Source, class_names_in
 from data_prep.io.text_files import MAX_LINE_CHARS, open_decompressed, parse_json, parse_json_object, read_lines
@@ -194,7 +194,7 @@ def _under_header(source: Source, lines: Generator[Line, None, None]) -> Iterato
         for number, cells in lines:
             if len(cells) < width or _filled_width(cells[len(names) :]):
                 raise InputError(
-                    f"{source.place(number)}: {len(cells)} cells, but the header has {width}. "
+                    f"{source.place(number)}: {counted(len(cells), 'cell')}, but the header has {width}. "
                     "Mend the row, quote any cell that holds the separator, or name the `delimiter`."
                 )
             yield Fields(number, names, (cells + [""] * len(names))[: len(names)])

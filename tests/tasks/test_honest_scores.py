@@ -227,3 +227,32 @@ def test_questions_that_pick_the_best_model_are_still_all_predicted(cli, tmp_pat
     flags |= NEW_MODEL | {"recipe": "auto", "keep_best": True, "max_steps": 2, "output_dir": tmp_path}
     cli(command, **flags, do_train=True, do_predict=True)
     assert 0 < scores(tmp_path)["total"] < len(json.loads((tmp_path / "predictions.json").read_text()))
+
+
+@pytest.mark.slow
+def test_trained_rows_are_known_from_other_columns_too(caplog):
+    caplog.set_level("INFO")
+    footer = "with the kindest regards of the whole team"
+    rows = [row | {"title": f"on {at}", "body": f"no {at:025}", "footer": footer} for at, row in enumerate(noise(20))]
+    model = bert_tf.fine_tune(None, rows, **NEW_MODEL, max_steps=1, text_column="title,body,footer")
+    assert bert_tf.fine_tune(model, rows, max_steps=1).scores == {}
+    assert caplog.text.count("from 'title', 'body' and 'footer'") == 2
+    for columns in ("body,title,footer", "body", "text,body"):
+        assert bert_tf.fine_tune(model, rows, max_steps=1, text_column=columns).scores == {}
+    assert bert_tf.fine_tune(model, rows, max_steps=1, text_column="text,footer").scores["eval_examples"] == 20
+
+
+@pytest.mark.slow
+def test_copies_narrow_no_interval_and_the_constant_answer_scores_its_share(caplog):
+    caplog.set_level("INFO")
+    rows = [{"text": row["text"], "label": "abc"[at % 3]} for at, row in enumerate(noise(12))]
+    found = bert_tf.fine_tune(None, rows * 20, **NEW_MODEL, max_steps=1).scores
+    assert found["eval_accuracy_high"] - found["eval_accuracy_low"] > 0.3
+    assert found["baseline_constant_accuracy"] == pytest.approx(1 / 3)
+
+
+@pytest.mark.slow
+def test_a_class_that_is_too_rare_to_learn_is_named(caplog):
+    rows = [{"text": row["text"], "label": "ok" if at > 2 else "fraud"} for at, row in enumerate(noise(60))]
+    bert_tf.fine_tune(None, rows, **NEW_MODEL, max_steps=2)
+    assert "'fraud' has only 3 rows" in caplog.text

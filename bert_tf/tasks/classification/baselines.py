@@ -37,26 +37,32 @@ def _features(train: Sequence[Example], scored: Sequence[Example]) -> tuple[scip
     return features[: len(train)], features[len(train) :]
 
 
-def _answers(target: Target, train: Sequence[Example], scored: Sequence[Example]) -> dict[str, np.ndarray]:
+def _labels(target: Target, examples: Sequence[Example]) -> np.ndarray:
+    return target.encoded([example.label for example in examples])
+
+
+def _tfidf_answers(target: Target, train: Sequence[Example], scored: Sequence[Example]) -> np.ndarray:
     characters = sum(min(len(text), _LONGEST_TEXT) for example in train for text in example.texts)
     train = evenly(train, len(train) * _MOST_CHARACTERS // max(characters, _MOST_CHARACTERS))
-    true, (learned, asked) = target.encoded([example.label for example in train]), _features(train, scored)
-    constant, linear = DummyRegressor(), Ridge(alpha=0.3)
-    if isinstance(target, Categorical):
-        constant, linear = DummyClassifier(), OneVsRestClassifier(LinearSVC(random_state=0))
+    true, (learned, asked) = _labels(target, train), _features(train, scored)
+    linear = OneVsRestClassifier(LinearSVC(random_state=0)) if isinstance(target, Categorical) else Ridge(alpha=0.3)
     if isinstance(target, Classes) and len(set(true)) < 2:
-        linear = constant
-    return {
-        name: model.fit(learned, true).predict(asked) for name, model in (("constant", constant), ("tfidf", linear))
-    }
+        linear = DummyClassifier()
+    return linear.fit(learned, true).predict(asked)
 
 
 def baseline_scores(target: Target, folds: Sequence[Fold]) -> Scores:
+    true = _labels(target, [example for _, scored in folds for example in scored])
+    # One answer serves all folds. Each fold's own would be the label that it happens to lack.
+    known = true if len(folds) > 1 else _labels(target, folds[0][0])
+    constant = DummyClassifier() if isinstance(target, Categorical) else DummyRegressor()
     with small_fits(), progress("Fitting the baselines", unit=" folds", leave=False, iterable=folds) as bar:
-        answers = [_answers(target, train, scored) for train, scored in bar]
-    true = target.encoded([example.label for _, scored in folds for example in scored])
+        answers = {
+            "constant": constant.fit(known, known).predict(true),
+            "tfidf": np.concatenate([_tfidf_answers(target, train, scored) for train, scored in bar]),
+        }
     return {
-        f"baseline_{kind}_{name}": target.measure(name, true, np.concatenate([each[kind] for each in answers]))
-        for kind in answers[0]
+        f"baseline_{kind}_{name}": target.measure(name, true, predicted)
+        for kind, predicted in answers.items()
         for name in target.metrics
     }

@@ -9,6 +9,7 @@ from bert_tf.tasks.classification.targets import Categorical, Classes, Target
 from bert_tf.tasks.mistakes import most_confident, worst_rows
 from bert_tf.tasks.overview import place_of
 from bert_tf.tasks.reader import Split
+from data_prep.io.console import rounded
 from data_prep.text.sequences import Features
 
 _MOST_DOTS, _MOST_CHARTS = 500, 6
@@ -53,7 +54,7 @@ def findings_of(target: Target, split: Split, outputs: Features) -> Findings:
         return Mistake(place_of(split, row), list(example.texts), *answers, float(measures[row]))
 
     if not isinstance(target, Categorical):
-        summary = f"Half of the {len(true):,} examples are off by no more than {np.median(measures):.3g}."
+        summary = f"Half of the {len(true):,} examples are off by no more than {rounded(np.median(measures))}."
         return Findings(Mistakes("Largest errors", summary, "Error", list(map(describe, worst_rows(measures)))))
     confusion = None
     if isinstance(target, Classes):

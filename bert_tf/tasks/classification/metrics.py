@@ -48,16 +48,21 @@ def best_threshold(true: np.ndarray, probabilities: np.ndarray) -> float:
     return float(thresholds[best] + (thresholds[best - 1] if best else 0)) / 2
 
 
-def interval(name: str, score_of: Callable[[np.ndarray], float], count: int) -> tuple[float, float]:
-    """The 95% interval of a score on `count` rows: Wilson's for an accuracy, and else by the bootstrap."""
+def interval(name: str, score_of: Callable[[np.ndarray], float], copies: list[list[int]]) -> tuple[float, float]:
+    """The 95% interval of a score: Wilson's for an accuracy, and else by the bootstrap.
+
+    `copies` holds the rows of each different text, which are no more evidence than one of them.
+    """
     import scipy.stats
 
+    count = len(copies)
     if name == "accuracy":
-        right = round(score_of(np.arange(count)) * count)
+        right = round(score_of(np.concatenate(copies)) * count)
         low, high = scipy.stats.binomtest(right, count).proportion_ci(method="wilson")
     else:
         resamples = np.random.default_rng(0).integers(count, size=(200, count))
-        low, high = np.quantile(list(map(score_of, resamples)), [0.025, 0.975])
+        scores = [score_of(np.concatenate([copies[at] for at in resample])) for resample in resamples]
+        low, high = np.quantile(scores, [0.025, 0.975])
     return float(low), float(high)
 
 

@@ -17,13 +17,16 @@ from bert_tf.tasks.classification.targets import (
 from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from bert_tf.weights.heads import ClassifierHead
 from data_prep.datasets import user_data
+from data_prep.datasets.cells import text_key
 from data_prep.datasets.fields import account_for
 from data_prep.datasets.texts import Example
 from data_prep.datasets.user_data import ColumnNames
-from data_prep.io.console import InputError, note, warn
+from data_prep.io.console import InputError, listed, note, warn
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table, read_table
 from data_prep.text.tokenizer_json import JsonVocab
+
+_TELLING_CHARACTERS = 25
 
 
 def learn_target(table: Table, columns: ColumnNames, options: ClassificationOptions) -> Target:
@@ -51,6 +54,8 @@ def learn_target(table: Table, columns: ColumnNames, options: ClassificationOpti
     if options.multi_label is None and options.regression is None:
         user_data.check_labels_are_single(cells)
     if options.regression or (options.regression is None and user_data.looks_like_regression(cells)):
+        if len(cells) > 1 and len(set(user_data.targets_of(cells))) == 1:
+            raise InputError(f"{table.source.name}: every row has the label {cells[0].text}. Check `label_column`.")
         return Number()
     user_data.warn_of_missing_labels(cells)
     return Classes(user_data.classes_of(cells, table.source.name))
@@ -103,7 +108,8 @@ class TableReader(Reader):
         table = table.with_class_names() if self._takes_class_names else table
         if role == "train" and self.actions.do_train:
             self.target = learn_target(table, self.columns, options)
-            texts = " and ".join(repr(name) for name in self._text_columns)
+            places = [table.require(name, "Check `text_column`.") for name in self._text_columns]
+            texts = listed([repr(table.columns[at]) for at in places])
             note(f"Learning {self.columns.label_column!r}, {self.target}, from {texts}.")
         labels = self.target.labels_in(table, self.columns, options.label_separator)
         examples = self._examples(table, labels)
@@ -119,6 +125,11 @@ class TableReader(Reader):
 
     def items(self, example: Example) -> Iterable[Item]:
         return [Item(example.texts, self.target.shown(example.label))]
+
+    def parts(self, example: Example) -> Iterable[tuple[str, ...]]:
+        """Joined columns in any order, and each of their cells that is long enough to be the row's own."""
+        cells = sorted(map(text_key, example.texts)) if self.joined_columns else []
+        return [tuple(cells), *((cell,) for cell in cells if len(cell) >= _TELLING_CHARACTERS)] if cells else []
 
     def stratum(self, example: Example) -> Any:
         return example.label
@@ -142,7 +153,7 @@ class TableReader(Reader):
 
     @property
     def _trained_columns(self) -> dict[str, str]:
-        if self.actions.do_train or not self.model:
+        if not self.model or (self.actions.do_train and self.as_original):
             return {}
         return self.model.spec.settings(ClassifierSettings).columns or {}
 
@@ -152,10 +163,13 @@ class TableReader(Reader):
         return has_several and all(table.find([name]) is not None for name in self.target.names)
 
     def _find_columns(self, table: Table, labelled: bool) -> None:
-        """A model that is used as it is looks first for the columns that it trained on."""
+        """A trained model looks first for the columns that it trained on."""
         trained = self._trained_columns
         present = {option: name for option, name in trained.items() if table.find([name]) is not None}
         trained_texts = self.model.spec.text.text_columns if self.model and not self.actions.do_train else None
+        joined = trained.get("text_column", "")
+        if self.actions.do_train and all(table.find([name]) is not None for name in joined.split(",")) and joined:
+            present["text_column"] = joined
         if trained_texts:  # No other column can stand in for these, unless the user names it.
             present["text_column"] = ",".join(trained_texts)
         if self.options.given("text_column") or not present.keys() >= trained.keys() - {"label_column"}:

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import statistics
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -34,6 +34,7 @@ from bert_tf.training.scores import Scores
 from bert_tf.weights.heads import ClassifierHead, SentenceClassifierHead, SentenceHead, classifier_on
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel
 from data_prep.datasets.cells import class_key
+from data_prep.datasets.holding_out import rows_of_groups
 from data_prep.datasets.user_data import ColumnNames
 from data_prep.io import files
 from data_prep.io.console import InputError, note, warn
@@ -196,7 +197,8 @@ class TableClassification(Classification):
 
         (whole,) = self.train
         folds = [(whole.without(rows).examples, whole.part("eval", rows).examples) for rows in self.folds]
-        return baseline_scores(self.target, [(whole.examples, scored.split.examples)] if self.evals else folds)
+        folds = [(whole.examples, scored.split.examples)] if self.evals else folds
+        return baseline_scores(self.target, folds)
 
     @property
     def loss_settings(self) -> dict[str, Any]:
@@ -296,17 +298,20 @@ class TableClassification(Classification):
         return calibration.outcomes(self.target, outputs["targets"], outputs["logits"])
 
     def final_scores(self, split: Split, outputs: Features) -> Scores:
-        scores, name, count = self.score(split, outputs), self.metrics[0], len(split.examples)
+        scores, name = self.score(split, outputs), self.metrics[0]
         true, predicted = outputs["targets"], predicted_in(self.target, outputs)
 
-        def score_of(rows: np.ndarray) -> float:
-            return self.target.measure(name, true[rows], predicted[rows])
+        def score_of(metric: str, rows: np.ndarray) -> float:
+            return self.target.measure(metric, true[rows], predicted[rows])
 
         if "fold" in outputs and outputs["fold"].any():
-            each = [score_of(outputs["fold"] == fold) for fold in np.unique(outputs["fold"])]
+            each = [score_of(name, outputs["fold"] == fold) for fold in np.unique(outputs["fold"])]
             scores[f"eval_{name}_std"] = statistics.stdev(each)
-        if count < _FEW_ROWS:
-            scores[f"eval_{name}_low"], scores[f"eval_{name}_high"] = interval(name, score_of, count)
+        copies = list(rows_of_groups(self.reader.groups(split.examples)).values())
+        if len(copies) < _FEW_ROWS:
+            for main in (each for each in self.metrics if each in (name, "mae")):
+                low, high = interval(main, partial(score_of, main), copies)
+                scores |= {f"eval_{main}_low": low, f"eval_{main}_high": high}
         outcomes = self._outcomes(split, outputs)
         return scores | (calibration.scores_of(outcomes) if outcomes else {})
 

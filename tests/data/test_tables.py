@@ -72,7 +72,7 @@ def test_a_text_that_only_sounds_like_totals_is_kept(tmp_path):
     [
         (CLEAN + "x,\n", "line 7: the row has no label"),
         (CLEAN + "x,y,positive\n", "line 7: 3 cells"),
-        (CLEAN + "x\n", "line 7: 1 cells"),
+        (CLEAN + "x\n", "line 7: 1 cell,"),
         (CLEAN + '"x,positive\ny,negative\n', "line 7: a quote is not closed"),
         (CLEAN + "text,label\n", "line 7: the header is repeated"),
         ("id,label\n1,a\n2,b\n", "`text_column`"),

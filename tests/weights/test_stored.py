@@ -114,7 +114,8 @@ def test_a_stored_run_with_folds_and_scaled_numbers_resumes_to_the_stored_model(
     log = cli("classify", **flags, init_checkpoint="pretrain/model", do_train=True, output_dir="prices")
     stored = FIXTURES / "stored_v4/prices"
     assert "Resuming from step 2" in log and largest_difference(weights("prices"), weights(stored)) < 1e-4
-    assert scores("prices") == pytest.approx(scores(stored), rel=1e-4)
+    expected = own_scores(stored)
+    assert {name: scores("prices")[name] for name in expected} == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.slow

@@ -161,7 +161,7 @@ def test_a_tagger_that_saw_line_breaks_finds_an_entity_across_one(row):
         [row, on_one_line if "words" in row else row] * 4,
         task="entities",
         learning_rate=3e-3,
-        num_train_epochs=60,
+        num_train_epochs=120,
         train_batch_size=7,
         optimizer="adamw",
     )

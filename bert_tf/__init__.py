@@ -1,6 +1,7 @@
 """BERT for TensorFlow and Keras 3."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,6 +12,11 @@ if TYPE_CHECKING:
     from bert_tf.predictor import Predictor
     from data_prep.io.console import InputError
     from data_prep.text.wordpiece import FullTokenizer
+
+# These libraries report their use to their makers, and read the settings once, when they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("ENABLE_RUNTIME_UPTIME_TELEMETRY", "0")  # Of the TPU's runtime.
 
 __version__ = "0.3.0"
 __all__ = [

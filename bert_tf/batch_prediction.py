@@ -5,22 +5,23 @@ import dataclasses
 import os
 import pathlib
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from contextvars import Context
+from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 
 from bert_tf.arguments import Batching
-from bert_tf.engines.base import Engine
+from bert_tf.engines.base import Engine, is_empty
 from bert_tf.serving.inputs import with_nested_keys
-from data_prep.datasets.cells import text_of, unpacked
 from data_prep.datasets.user_data import ColumnNames, likely_columns, listed_columns
-from data_prep.io import atomic, files, table_writing
-from data_prep.io.console import InputError, muted_context, progress, some, warn
+from data_prep.io import atomic, table_writing
+from data_prep.io.console import InputError, muted_context, note, progress, some
 from data_prep.io.sources import Reading, Record, Source
 from data_prep.io.tables import Fields, Stream, Table, json_lines, stream_table
 from data_prep.io.text_files import decode_lines
 from data_prep.io.workers import ready_batches
-from data_prep.options import Path, path, text
+from data_prep.options import Path, output, path, text
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _ROWS_AT_ONCE = 256
@@ -31,7 +32,7 @@ class Files(Reading, Batching):
     """Input and output"""
 
     input_file: Path = path("Any table that training reads. Default: JSON Lines on standard input.")
-    output_file: Path = path(
+    output_file: Path = output(
         "A .csv, .tsv, .xlsx, .parquet or JSON Lines file. Default: JSON Lines on standard output."
     )
     text_column: str | None = text(
@@ -45,8 +46,6 @@ class Files(Reading, Batching):
 
     def check(self) -> None:
         super().check()
-        if self.output_file:
-            files.check_outputs([self.output_file], [self.input_file or ""])
         if self.extension in (".xls", ".xlsm"):
             raise InputError(f"`output_file` cannot be {self.extension}. Name it .xlsx.")
 
@@ -61,7 +60,7 @@ class _Answered(NamedTuple):
     answer: Record
 
 
-def _inputs(fields: Fields, stream: Stream, given: Files, engine: Engine) -> Record:
+def _inputs(fields: Fields, given: Files, engine: Engine) -> Record:
     """The flags name the columns, or else the model finds them."""
     row, takes = with_nested_keys(dict(zip(fields.names, fields.cells, strict=True))), engine.inputs(wants_pair=False)
     names = tuple(row) if len(row) >= len(fields.names) else fields.names  # A repeated name must be seen.
@@ -86,34 +85,41 @@ def _inputs(fields: Fields, stream: Stream, given: Files, engine: Engine) -> Rec
     if repeated := [column for column in columns.values() if names.count(column) > 1]:
         raise InputError(f"Several columns are named {repeated[0]}. Rename all but one.")
     inputs = {name: row[column] for name, column in columns.items()}
-    if stream.delimiter or stream.source.unit == "row":  # A table's cell may be empty, or a number, or a list as text.
-        for name, cell in inputs.items():
-            if takes.get(name):
-                inputs[name] = unpacked(cell)
-            elif cell is None or isinstance(cell, int | float):
-                inputs[name] = text_of(cell)
     return engine.checked(inputs)
+
+
+@contextlib.contextmanager
+def _at(source: Source, number: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source.place(number)}: {error}") from None
 
 
 def _requests(stream: Stream, given: Files, engine: Engine) -> Iterator[_Request]:
     for fields in stream.records:
-        try:
-            yield _Request(fields, _inputs(fields, stream, given, engine))
-        except InputError as error:
-            raise InputError(f"{stream.source.place(fields.number)}: {error}") from None
+        with _at(stream.source, fields.number):
+            request = _Request(fields, _inputs(fields, given, engine))
+        yield request
 
 
-def _survey(stream: Stream, given: Files, engine: Engine) -> tuple[int, Sequence[str]]:
-    """Checks a whole file before its first answer. Gives its count of rows, and the columns of all of them."""
+def _survey(stream: Stream, given: Files, engine: Engine) -> tuple[int, Sequence[str], bool]:
+    """Checks a whole file before its first answer. Gives its count of rows, their columns, and whether any is cut."""
+    cuts = False
     count, empty, headers = 0, [], {}  # type: ignore[var-annotated]
     for fields, inputs in _requests(stream, given, engine):
         count += 1
         headers[fields.names] = None
-        if not any(isinstance(value, list) or value.strip() for value in inputs.values()):
+        cuts = cuts or (given.extension in _TABLES and engine.cuts(inputs))
+        if is_empty(inputs):
             empty.append(fields.number)
+        if given.extension == ".xlsx":
+            with _at(stream.source, fields.number):
+                table_writing.check_fits_workbook(count + 1, fields.cells)
     if empty:
-        warn(f"{stream.source.places(empty)}: the text is empty. Such rows are answered all the same.")
-    return count, next(iter(headers)) if len(headers) == 1 else list(dict.fromkeys(chain.from_iterable(headers)))
+        note(f"{stream.source.places(empty)}: the text is empty.")
+    names = next(iter(headers)) if len(headers) == 1 else list(dict.fromkeys(chain.from_iterable(headers)))
+    return count, names, cuts
 
 
 def _answers(batch: list[_Request], source: Source, engine: Engine, batch_size: int | None) -> Iterator[_Answered]:
@@ -169,9 +175,20 @@ def _write(rows: Iterator[_Answered], names: Sequence[str], stream: Stream, exte
             output.flush()
 
 
+def _check_fits_parquet(stream: Stream, names: Sequence[str]) -> None:
+    """Only writing shows whether each column has one type."""
+    with tempfile.TemporaryFile() as scratch:
+        _write((_Answered(fields, {}) for fields in stream.records), names, stream, ".parquet", scratch)
+
+
+def _full_batches(requests: Iterator[_Request], size: int, context: Context) -> Iterator[list[_Request]]:
+    while batch := context.run(lambda: list(islice(requests, size))):
+        yield batch
+
+
 def predict_file(engine: Engine, given: Files) -> None:
     file = None if given.input_file == "-" else given.input_file
-    total, context = None, None
+    total, context, may_cut = None, None, given.extension in _TABLES
     names: Sequence[str] = ()
     if not file or pathlib.Path(file).is_fifo():
         source = Source(file or "standard input")
@@ -181,21 +198,26 @@ def predict_file(engine: Engine, given: Files) -> None:
     else:
         source = dataclasses.replace(Source.of(file, "input_file", given), keeps_spaces=True)
         expected = [*likely_columns(ColumnNames.of(given)), *engine.columns.values(), *engine.inputs(wants_pair=False)]
-        total, names = _survey(stream_table(source, expected), given, engine)
+        total, names, may_cut = _survey(stream_table(source, expected), given, engine)
         if not total and given.extension in _TABLES:
             raise InputError(f"{file} holds no rows.")
         context = muted_context()
+        if given.extension == ".parquet":
+            context.run(_check_fits_parquet, context.run(stream_table, source, expected), names)
         stream = context.run(stream_table, source, expected)
     target = atomic.new_file(given.output_file) if given.output_file else contextlib.nullcontext(sys.stdout.buffer)
     shows_answers = sys.stdout.isatty() and not given.output_file
     with target as output, progress("Predicting", total, " examples", disable=shows_answers) as bar:
 
         def answered() -> Iterator[_Answered]:
-            # Whatever has arrived is answered, so a program can send one request and wait for its answer.
-            for batch in ready_batches(
-                _requests(stream, given, engine), max(given.batch_size or 0, _ROWS_AT_ONCE), context
-            ):
-                yield from _answers(batch, stream.source, engine, given.batch_size)
+            requests, most = _requests(stream, given, engine), max(given.batch_size or 0, _ROWS_AT_ONCE)
+            # A pipe's rows are answered as they arrive, so a program can send one and wait for its answer. A file's
+            # batches never follow timing, since their rounding would.
+            batches = _full_batches(requests, most, context) if context else ready_batches(requests, most)
+            for batch in batches:
+                for fields, answer in _answers(batch, stream.source, engine, given.batch_size):
+                    # Every row of a table has the same columns.
+                    yield _Answered(fields, answer | {"is_truncated": "is_truncated" in answer} if may_cut else answer)
                 bar.update(len(batch))
 
         _write(answered(), names, stream, given.extension, output)

@@ -25,7 +25,7 @@ from bert_tf.weights.folder import CONFIG
 from bert_tf.weights.heads import PreTrainingHead
 from bert_tf.weights.locate import checkpoint_folder
 from bert_tf.weights.stored import ModelSpec
-from data_prep.io import atomic, files
+from data_prep.io import atomic, files, ownership
 from data_prep.io.console import InputError, quietly
 from data_prep.records.reader import RecordSet
 from data_prep.records.writer import encode_blocks, write_records
@@ -110,7 +110,7 @@ class _Parts:
     def resume(self) -> str:
         expected = _mean_gradients(self._unbroken)
         if self.cluster.is_chief:
-            atomic.remove_folder(checkpoint_folder(self.folder, _STEPS), CONFIG)
+            ownership.remove_ours(checkpoint_folder(self.folder, _STEPS), CONFIG)
         resumed = self._train(self.cluster, self.folder)
         if resumed.first_step != _SAVED_STEP:
             raise _Failed(f"the checkpoint of step {_SAVED_STEP} was not found")

@@ -9,7 +9,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from bert_tf.api import fine_tune
 from bert_tf.arguments import Model
-from data_prep.datasets.user_data import class_key
+from bert_tf.predictor import Predictor
+from data_prep.datasets.cells import class_key
 from data_prep.io.console import InputError, warn
 from data_prep.io.sources import Record
 
@@ -51,6 +52,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         cross_val_score(classifier, texts, labels, cv=4)
     """
 
+    predictor_: Predictor
     __module__ = "bert_tf"  # Pickles name it so, and that name is public.
 
     def __init__(self, model: Model | None = None, **options: Any) -> None:
@@ -72,11 +74,16 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.string = tags.input_tags.one_d_array = tags.classifier_tags.multi_label = True
         return tags
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "predictor_")
+
     def fit(self, X: Any, y: Any) -> Self:
         """`X` holds texts. `y` has a label for each, or for several labels, a row of 0 and 1."""
         check_consistent_length(X, y)
         rows, kind = _rows(X), type_of_target(y, "y")
         y = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
+        if self.__sklearn_is_fitted__():  # A fit that fails must not leave the earlier model under new classes.
+            del self.predictor_
         self.has_several_ = kind == "multilabel-indicator"
         if self.has_several_:
             self.classes_, self._dtype = np.arange(y.shape[1]), y.dtype
@@ -92,6 +99,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         needs_held_out_rows = any(map(self.options.get, _NEED_HELD_OUT_ROWS)) or restarts > 1
         defaults = {"verbose": False, "eval_fraction": None if needs_held_out_rows else 0}
         fixed = {"regression": False, "multi_label": self.has_several_, "label_column": list(labels[0])}
+        fixed["keep_labels"] = names
         train = [row | label for row, label in zip(rows, labels, strict=True)]
         options: dict[str, Any] = defaults | self.options | fixed
         self.predictor_ = fine_tune(self.model, train, **options)

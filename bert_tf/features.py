@@ -19,7 +19,7 @@ from bert_tf.training.inference import Inference
 from bert_tf.weights.heads import SentenceHead
 from bert_tf.weights.stored import StoredModel
 from data_prep.datasets.texts import encode_texts
-from data_prep.io import atomic, files
+from data_prep.io import atomic
 from data_prep.io.console import InputError, counted, note, progress
 from data_prep.io.sources import Source
 from data_prep.text.sequences import Features
@@ -58,7 +58,6 @@ def extract_features(
     if outside := [layer for layer in layers if not -depth <= layer < depth]:
         raise InputError(f"`layers` has {outside[0]}, but the model has {depth} layers. Use {-depth} to {depth - 1}.")
     spec.check_length(length)
-    files.check_outputs([output_file], [lines.name])
     total = sum(1 for _ in lines.lines(quiet=True))
     if not total:
         raise InputError(f"{lines.name} is empty.")

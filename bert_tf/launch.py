@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from bert_tf import devices, runtime
@@ -79,7 +80,12 @@ def export_if_asked(run: "Run", model: StoredModel, export_dir: str | None) -> N
 
 
 def open_source(run: "Run", actions: Actions, options: FineTuning) -> StoredModel:
-    return open_model(run.model_to_use(actions.init_checkpoint, actions.do_train), options)
+    from bert_tf.training.named_model import model_to_use
+
+    source = model_to_use(run.folder, actions.init_checkpoint, actions.do_train, partial(open_model, options=options))
+    if not actions.do_train:
+        source.check_may_answer()
+    return source
 
 
 def with_stored_precision(options: FineTuning, actions: Actions) -> FineTuning:

@@ -89,7 +89,10 @@ class Predictor:
             raise InputError(f"`{option}` is for an ONNX or LiteRT export, which {name} is not.")
         runtime.import_tensorflow()
         devices.warn_of_unusable_gpu()
-        return cls(_keras_engine(open_model(name, options), options, quiet), read_scores(folder))
+        source = open_model(name, options)
+        engine = _keras_engine(source, options, quiet)
+        keeps_head = options.labels is None and engine.spec.head.task == source.spec.head.task
+        return cls(engine, read_scores(folder) if keeps_head else {})
 
     @classmethod
     def trained(cls, result: "Result", history: list[ProgressReport]) -> Self:
@@ -102,6 +105,8 @@ class Predictor:
         with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
             if self.engine.folder:
                 folder = self.engine.folder
+                if not find_export(folder):
+                    raise InputError(f"{folder} is gone, and an export is pickled from its files. Load it anew.")
             else:
                 folder, model = scratch, self.stored()
                 write_model_files(folder, model.spec, model.tensors)

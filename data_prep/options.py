@@ -56,6 +56,7 @@ class Option:
     high: float = math.inf
     choices: Sequence[str] = ()
     is_path: bool = False
+    is_output: bool = False
 
     def __set_name__(self, owner: type, name: str) -> None:
         OPTION_NAMES.add(name)
@@ -122,14 +123,13 @@ def path(help: str) -> Any:
     return Option(None, help, is_path=True)
 
 
+def output(help: str) -> Any:
+    return Option(None, help, is_path=True, is_output=True)
+
+
 def data(help: str) -> Any:
     """A path, or from Python the thing itself."""
     return Option(None, help, object, is_path=True)
-
-
-def anything(help: str) -> Any:
-    """Text on a command line. From Python any value, which its reader checks."""
-    return Option(None, help, object)
 
 
 def words(help: str) -> Any:
@@ -192,6 +192,14 @@ class Options:
     def given(self, *names: str) -> dict[str, Any]:
         """Those of the options that the caller set."""
         return {name: vars(self)[name] for name in names if name in vars(self)}
+
+    def input_paths(self) -> list[str]:
+        """Whatever may name a file or a folder that is read."""
+        read = self.given(
+            *(name for name, option in self.declared().items() if option.is_path and not option.is_output)
+        )
+        wholes = [value for value in read.values() if isinstance(value, str)]
+        return [part.strip() for whole in wholes for part in {whole, *whole.split(",")}]
 
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.declared()}

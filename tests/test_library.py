@@ -199,7 +199,7 @@ def test_a_data_sets_class_numbers_become_their_names():
 def test_encoding_and_delimiter_overrule_the_guess(cli, served, trained, tmp_path):
     table = write(tmp_path / "t.csv", "text:label\nПривет, мир:boat\n", "cp1251")
     flags = {"init_checkpoint": trained("classes"), "predict_file": table, "do_predict": True, "output_dir": tmp_path}
-    assert "Guessing" not in cli("classify", **flags, encoding="cp1251", delimiter=":")
+    assert "is read as" not in cli("classify", **flags, encoding="cp1251", delimiter=":")
     assert (tmp_path / "predictions.csv").read_text().splitlines()[1].startswith("Привет, мир:boat:")
-    with pytest.raises(ValueError, match="not all utf-8"):
+    with pytest.raises(ValueError, match="not a text file in utf-8"):
         served("classes").evaluate(table, encoding="utf-8")

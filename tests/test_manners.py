@@ -105,8 +105,7 @@ with ThreadPoolExecutor(2) as pool:
     first, second = pool.map(bert_tf.load, sys.argv[1:])
     assert list(pool.map(first.predict, ["the boat"] * 8)) == [second.predict("the boat")] * 8
     one, other = pool.map(train, range(2))
-# Runs in threads round differently, which Adam magnifies to 1e-5. Other random draws would differ by over 0.1.
-assert max(abs(a - b) for a, b in zip(one["probabilities"], other["probabilities"])) < 1e-3, (one, other)
+assert max(abs(a - b) for a, b in zip(one["probabilities"], other["probabilities"])) < 1e-5, (one, other)
 assert os.path.samestat(os.fstat(2), before)
 """
     lines = run_fresh(code, *[trained("classes") / "export"] * 2).stderr.splitlines()

@@ -3,13 +3,13 @@
 from bert_tf import launch
 from bert_tf.cli.flags import command
 from bert_tf.training.options import Hardware
-from data_prep.options import Path, path
+from data_prep.options import Path, output
 
 
 class Checking(Hardware):
     """Files"""
 
-    output_dir: Path = path("A folder or bucket to try. Nothing stays in it. Default: a temporary folder.")
+    output_dir: Path = output("A folder or bucket to try. Nothing stays in it. Default: a temporary folder.")
 
 
 @command()

@@ -7,13 +7,13 @@ from bert_tf.weights.options import ModelDetails, Named
 from bert_tf.weights.sources import open_model
 from data_prep.io import atomic
 from data_prep.io.console import note
-from data_prep.options import Path, path, text
+from data_prep.options import Path, output, text
 
 
 class Converting(Named, ModelDetails):
     """Output"""
 
-    output_dir: Path = path("A new folder.")
+    output_dir: Path = output("A new folder.")
     format: str = text("huggingface", "Our model folder, or the original's TF1 checkpoint.", ["huggingface", "google"])
 
 
@@ -26,6 +26,7 @@ def main(options: Converting) -> None:
     from bert_tf.weights.google import write_google
 
     model = checked(open_model(options.model, options))
+    model.check_may_answer()  # The new folder would no longer show that.
     if options.format == "google":
         write_google(options.output_dir, model)
     else:

@@ -5,14 +5,14 @@ from data_prep.corpus.sources import Corpus, CorpusOptions
 from data_prep.corpus.writer import write_corpus
 from data_prep.io.console import InputError
 from data_prep.io.workers import Workers
-from data_prep.options import Path, path, share
+from data_prep.options import Path, output, share
 
 
 class Cleaning(CorpusOptions):
     """Output"""
 
-    output_file: Path = path("The text file to write.")
-    eval_file: Path = path("A second file, for the documents that are set aside for evaluation.")
+    output_file: Path = output("The text file to write.")
+    eval_file: Path = output("A second file, for the documents that are set aside for evaluation.")
     eval_fraction: float = share(0.01, "The share of documents to set aside.")
 
 

@@ -6,13 +6,13 @@ from bert_tf.cli.flags import command
 from bert_tf.serving.options import Exporting
 from bert_tf.weights.options import Named
 from bert_tf.weights.sources import open_model
-from data_prep.options import Path, path
+from data_prep.options import Path, output
 
 
 class Target(Named, Exporting):
     """Export"""
 
-    export_dir: Path = path("The folder that gets a new version.")
+    export_dir: Path = output("The folder that gets a new version.")
 
 
 @command("model", "export_dir")

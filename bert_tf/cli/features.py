@@ -7,14 +7,14 @@ from bert_tf.weights.options import SOURCES, ModelDetails
 from bert_tf.weights.sources import open_model
 from data_prep.io.console import InputError
 from data_prep.io.sources import Decoding, Source
-from data_prep.options import Path, count, path, switch, text
+from data_prep.options import Path, count, output, path, switch, text
 
 
 class Extraction(Decoding, ModelDetails, Devices):
     """Data"""
 
     input_file: Path = path('One text a line. A pair is "a ||| b".')
-    output_file: Path = path("The JSON Lines file to write.")
+    output_file: Path = output("The JSON Lines file to write.")
     init_checkpoint: Path = path(f"The weights: {SOURCES}.")
     layers: str = text("-1,-2,-3,-4", "The layers to write. 0 is the first and -1 the last.")
     max_seq_length: int = count(128, "The most tokens in one sequence.", low=5)

@@ -15,6 +15,7 @@ from typing import Any
 from absl import flags as absl_flags
 
 from bert_tf import runtime
+from data_prep.io import files
 from data_prep.io.console import InputError, Interrupted, Terminated, quietly, spelled, spelling_options
 from data_prep.options import Option, Options, Verbosity
 
@@ -70,6 +71,12 @@ def _parse(arguments: list[str], declared: dict[str, Option], passes_on_with: st
     return {name: value for name, value in values.items() if value not in (None, "")}
 
 
+def _check_output_file(path: str | None, groups: Sequence[Options]) -> None:
+    inputs = [each for options in groups for each in options.input_paths()]
+    models = [each for options in groups for each in options.given("model", "init_checkpoint").values()]
+    files.check_outputs([os.path.expanduser(path)] if path else [], inputs, models)
+
+
 def _exit_code(run: Callable[[], None]) -> int:
     try:
         with spelling_options(_as_flag), runtime.quiet_loggers():
@@ -106,6 +113,7 @@ def command(
             filled = [group(**{name: values.get(name) for name in group.declared()}) for group in groups]
             for options in filled:
                 options.require(*(name for name in required if name in options.declared()))
+            _check_output_file(values.get("output_file"), filled)
             if tunes:
                 runtime.own_process()
             *own, verbosity = filled

@@ -15,7 +15,7 @@ from bert_tf.tasks.reader import Reader
 from bert_tf.weights.heads import HEADS, public_name
 from bert_tf.weights.sources import open_vocab, resolve_casing
 from data_prep.datasets.glue import find_data_set
-from data_prep.io.console import InputError, counted, some
+from data_prep.io.console import InputError, counted, printable, some
 from data_prep.options import Options, text
 from data_prep.text.tokenizer import tokenizer_for
 
@@ -97,4 +97,4 @@ def main(task: Task, actions: Actions, glue: GlueOptions, options: AnyTask) -> N
         tokenize = tokenizer_for(vocab, resolve_casing(options.do_lower_case, stated_casing, vocab)).encode
     for overview in overviews(reader, reader.read_splits(), tokenize):
         encoding = sys.stdout.encoding or "utf-8"
-        print("\n".join(_lines(overview)).encode(encoding, "backslashreplace").decode(encoding))
+        print(printable("\n".join(_lines(overview))).encode(encoding, "backslashreplace").decode(encoding))

@@ -6,23 +6,27 @@ from bert_tf.weights.folder import write_folder
 from bert_tf.weights.growth import with_words
 from bert_tf.weights.options import SOURCES, ModelDetails
 from bert_tf.weights.sources import open_model
+from data_prep.corpus.documents import clean_chunk
 from data_prep.corpus.sources import Corpus, CorpusOptions
 from data_prep.corpus.vocab_training import count_words, learn_vocab, missing_words
 from data_prep.io import atomic, files
-from data_prep.io.console import InputError, note
+from data_prep.io.console import InputError, muted_context, note
 from data_prep.io.workers import Workers
-from data_prep.options import Path, count, path, switch
+from data_prep.options import Path, count, output, path, switch
+from data_prep.text.vocab import has_vowel_signs
 
 
 class VocabOptions(CorpusOptions):
     """A new vocabulary, or more words for a model"""
 
-    do_lower_case: bool | None = switch(None, "Lower-case and strip accents. Default: true, or as `model`.")
-    output_file: Path = path("The new vocab.txt to write.")
+    do_lower_case: bool | None = switch(
+        None, "Lower-case and strip accents. Default: as `model`, or if no vowel sign is lost."
+    )
+    output_file: Path = output("The new vocab.txt to write.")
     vocab_size: int = count(30522, "Its entries.", low=50)
     model: Path = path(f"The model to extend: {SOURCES}.")
     add_words: int = count(1000, "The most words to add: those of the text that would save the most tokens.")
-    output_dir: Path = path("A new folder for the extended model.")
+    output_dir: Path = output("A new folder for the extended model.")
 
 
 def _extend(options: VocabOptions, corpus: Corpus, workers: Workers) -> None:
@@ -40,6 +44,15 @@ def _extend(options: VocabOptions, corpus: Corpus, workers: Workers) -> None:
     note(f"Wrote {options.output_dir}, with {len(words):,} more words, like {', '.join(words[:5])}. Pre-train it next.")
 
 
+def _may_lower_case(corpus: Corpus) -> bool:
+    first = muted_context().run(lambda: list(clean_chunk(next(corpus.chunks(), []))))
+    words = [word for _, sentences in first for sentence in sentences for word in sentence.split()]
+    if sum(map(has_vowel_signs, words)) <= 0.02 * len(words):
+        return True
+    note("Lower-casing would strip this script's vowel signs, so the vocabulary is cased.")
+    return False
+
+
 @command("input_file", tunes=False)
 def main(options: VocabOptions) -> None:
     """Trains a WordPiece vocabulary on text, or adds the text's words to a model."""
@@ -55,7 +68,7 @@ def main(options: VocabOptions) -> None:
         if options.model:
             return _extend(options, corpus, workers)
         files.check_outputs([options.output_file], corpus.paths)
-        lower = options.do_lower_case is not False
+        lower = _may_lower_case(corpus) if options.do_lower_case is None else options.do_lower_case
         words = count_words(corpus, lower, workers)
     runtime.import_tensorflow()
     atomic.write_text(options.output_file, learn_vocab(words, options.vocab_size).to_text())

@@ -1,6 +1,5 @@
 """Checks requests, and hands them to a task's `Answerer`."""
 
-import math
 import re
 from collections.abc import Callable
 from functools import cached_property
@@ -14,9 +13,10 @@ from bert_tf.serving.inputs import input_columns, with_nested_keys
 from bert_tf.tasks.lookup import load_answerer
 from bert_tf.weights.heads import public_name, stored_name
 from bert_tf.weights.stored import ModelSpec
-from data_prep.datasets.cells import text_of
+from data_prep.datasets.cells import text_of, unpacked
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record
+from data_prep.text.tokenizer import Tokenizer
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _REQUESTS_AT_ONCE = 1024
@@ -25,23 +25,29 @@ _REQUESTS_AT_ONCE = 1024
 def _text(text: Any, name: str) -> str:
     if isinstance(text, bytes):
         return text.decode(errors="replace")
-    if text is None or (isinstance(text, float) and math.isnan(text)):
-        raise InputError(f'"{name}" is missing.')
+    if isinstance(text, Real | None):  # As in a table, a cell may be blank, or a number.
+        return text_of(text)
     if not isinstance(text, str):
         raise InputError(f'"{name}" must be text, not {type(text).__name__}.')
     return _LONE_SURROGATE.sub("\ufffd", text)  # One character for one, so offsets still hold.
 
 
 def _texts(texts: Any, name: str) -> list[str]:
+    texts = unpacked(texts)
     if not isinstance(texts, list | tuple | np.ndarray) or not len(texts):
         raise InputError(f'"{name}" must be a list of texts.')
     return [_text(text, name) for text in texts]
+
+
+def is_empty(request: Record) -> bool:
+    return not any(isinstance(value, list) or value.strip() for value in request.values())
 
 
 class Engine:
     """`runtime` is asked for when it is first needed. `folder` is an export's version, and None for a live model."""
 
     takes_either = False  # A published classifier does not say whether it reads pairs, so each request decides.
+    qualifies_answers = True
     _last_columns: tuple[tuple[str, ...] | None, dict[str, str]] = None, {}
 
     def __init__(self, spec: ModelSpec, runtime: Callable[[], Runtime], folder: str | None = None) -> None:
@@ -76,19 +82,36 @@ class Engine:
 
     def checked(self, row: Record) -> Record:
         """From the inputs under their own names."""
-        wants_pair = row.get("text_pair") not in (None, "")
+        wants_pair = bool(_text(row.get("text_pair"), "text_pair"))
         inputs = self.inputs(wants_pair)
         if "text_pair" in self.kind.inputs(bool(self.spec.text.text_pair)) and "text" in row and "text_pair" not in row:
             raise InputError('"text_pair" is missing. This model scores pairs, such as a query and a passage.')
         if missing := [name for name in inputs if name not in row]:
             raise InputError(f'"{missing[0]}" is missing. This {self.task} model takes: {", ".join(inputs)}.')
-        if self.joined:  # As in a table, a cell may be blank, or a number.
-            row = row | {name: text_of(row[name]) for name in inputs if isinstance(row[name], Real | None)}
         if wants_pair and "text_pair" not in inputs:
             raise InputError(f'This {self.task} model takes no "text_pair", only: {", ".join(inputs)}.')
         return {name: (_texts if is_list else _text)(row[name], name) for name, is_list in inputs.items()}
 
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return self.spec.tokenizer()
+
+    def cuts(self, request: Record) -> bool:
+        return self.qualifies_answers and self.kind.cuts(self.spec, self._tokenizer, request)
+
+    def _qualified(self, request: Record, answer: Record) -> Record:
+        """An empty text gets no answer, and one that was cut is never sure."""
+        if is_empty(request):
+            return self.kind.for_empty_text(answer)
+        if self.cuts(request):
+            return answer | ({"is_sure": False} if "is_sure" in answer else {}) | {"is_truncated": True}
+        return answer
+
     def answer(self, requests: list[Record], batch_size: int | None = None) -> list[Record]:
+        answers = self.model_answers(requests, batch_size)
+        return list(map(self._qualified, requests, answers)) if self.qualifies_answers else answers
+
+    def model_answers(self, requests: list[Record], batch_size: int | None) -> list[Record]:
         answers = []
         for at in range(0, len(requests), _REQUESTS_AT_ONCE):
             answers += self.answerer(

@@ -50,7 +50,7 @@ def _engine(folder: str, local: str, description: dict[str, Any], options: Runni
 
     if description.get("quantize"):
         int8.check_kernel()
-    return SavedModelEngine(spec, folder, local)
+    return SavedModelEngine(spec, folder, local, description.get("format_version", 1))
 
 
 def open_export(folder: str, options: Running) -> Engine:

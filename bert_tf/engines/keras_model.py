@@ -17,6 +17,7 @@ from bert_tf.tasks.embedding.options import Pooling
 from bert_tf.tasks.loading import load_model, load_task
 from bert_tf.tasks.lookup import load_answerer
 from bert_tf.tasks.options import Serving
+from bert_tf.tasks.question_answering.options import Answering
 from bert_tf.weights.heads import HEADLESS, PreTrainingHead, stored_name
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.transfer import tensors_of
@@ -34,6 +35,8 @@ def serving_spec(source: StoredModel, options: Serving) -> ModelSpec:
     answerer = load_answerer(task)
     if task != HEADLESS and (given := options.given(*Pooling.declared())):
         raise InputError(f"`{next(iter(given))}` shapes sentence vectors. Add `task={HEADLESS}`.")
+    if foreign := options.given(*Answering.declared(), "text_pair").keys() - set(answerer.own_options):
+        raise InputError(f"`{min(foreign)}` is for another task than that of {source.origin}. Leave it out.")
     spec = spec.with_text(**options.given("max_seq_length", "text_pair", "prompt_name"))
     spec = answerer.for_serving(spec, options)
     _ = spec.text.prompt  # Refuses an unknown name now.
@@ -50,6 +53,8 @@ def _vectors(encoder: StoredModel, texts: list[str]) -> np.ndarray:
 
 class KerasEngine(Engine):
     def __init__(self, source: StoredModel, options: Serving) -> None:
+        if options.task != HEADLESS:
+            source.check_may_answer()
         if options.labels is not None:
             prompted = source.spec.with_text(**options.given("prompt_name"))
             source = zero_shot(dataclasses.replace(source, spec=prompted), options.labels, _vectors)

@@ -39,8 +39,9 @@ def _size(request: Record) -> int:
 class SavedModelEngine(Engine):
     """What the graph does not take, Python answers around the `tokens` signature, if the export has a tokenizer."""
 
-    def __init__(self, spec: ModelSpec, folder: str, local: str) -> None:
+    def __init__(self, spec: ModelSpec, folder: str, local: str, version: int) -> None:
         super().__init__(spec, self._on_tokens, folder)
+        self.qualifies_answers = version >= 4 and spec.vocab is not None  # An older one answers as in TF Serving.
         with silenced():
             self._loaded = tf.saved_model.load(local)
         self._on_text = self._loaded.signatures.get(TEXT_SIGNATURE)
@@ -56,10 +57,10 @@ class SavedModelEngine(Engine):
 
         return Runtime(run, _BATCH_SIZE)
 
-    def answer(self, requests: list[Record], batch_size: int | None = None) -> list[Record]:
+    def model_answers(self, requests: list[Record], batch_size: int | None) -> list[Record]:
         """Texts of like length share a batch, since attention computes on the longest one's grid."""
         if self._on_text is None or (self.spec.vocab and any(_size(each) > MAX_WINDOWED_CHARS for each in requests)):
-            return super().answer(requests, batch_size)
+            return super().model_answers(requests, batch_size)
         order = sorted(range(len(requests)), key=lambda at: (_shape(requests[at]), _size(requests[at])))
         answers: dict[int, Record] = {}
         for _, group in groupby(order, lambda at: _shape(requests[at])):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bert_tf.weights.stored import ModelSpec, StoredModel
+from data_prep.io.files import without_folders
 from data_prep.options import Options
 
 # Those that a reader wants to know even where they were left at their defaults.
@@ -36,6 +37,8 @@ def settings_of(spec: ModelSpec, trained_with: Mapping[str, Any], *options: Opti
     """`trained_with` is what the run stored when its training began, if it has trained."""
     given = {name: value for group in options for name, value in group.given(*group.declared()).items()}
     given = {name: value for name, value in given.items() if name not in _ACTIONS}
+    paths = {name for group in options for name, option in group.declared().items() if option.is_path}
+    given |= {name: without_folders(_in_words(given[name])) for name in paths & given.keys()}
     training = {name: trained_with[name] for name in _TRAINING if trained_with.get(name) not in (None, [])}
     if "num_train_epochs" in training:  # Then the steps follow from the epochs, and are stored as 0.
         training |= {"num_train_steps": None, "num_warmup_steps": None}

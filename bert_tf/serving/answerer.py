@@ -1,7 +1,7 @@
 """Raw text to answers in plain Python, around any model that takes arrays and gives arrays."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from data_prep.io.console import warn
 from data_prep.io.sources import Record
 from data_prep.options import Options
 from data_prep.text.sequences import Features
+from data_prep.text.tokenizer import Tokenizer
 
 Pieces = tuple[Any, Any | None]  # The ids of one sequence's first text, and of its second if it has one.
 
@@ -35,10 +36,27 @@ def log_sum_exp(logits: np.ndarray, axis: int = -1) -> np.ndarray:
     return np.logaddexp.reduce(logits, axis=axis)
 
 
+def texts_in(spec: ModelSpec, request: Record) -> tuple[Text, str | None]:
+    columns = spec.text.text_columns
+    text = tuple(request[name] for name in columns) if columns else request["text"]
+    return prompted(spec.text.prompt, text), request.get("text_pair")
+
+
+def overflows(spec: ModelSpec, tokenizer: Tokenizer, request: Record) -> bool:
+    """Whether its texts are too long for one sequence."""
+    (text, text_pair), length = texts_in(spec, request), spec.text.max_seq_length or spec.config.max_length
+    if len("  ".join(("", *([text] if isinstance(text, str) else text), text_pair or "")).encode()) < length // 2:
+        return False
+    counts: Counter[str] = Counter()
+    fitted_pairs([(text, text_pair)], tokenizer, length, counts, as_library=bool(spec.text.library_pairs))
+    return bool(counts["truncated"])
+
+
 class Answerer:
     """As it stands, it reads the start of each text and answers with the model's outputs. Most tasks do more."""
 
     usual_length = 512  # For a model that does not state its own.
+    own_options: Collection[str] = ()  # Those that only this task takes.
     _has_warned = False
 
     def __init__(self, spec: ModelSpec, runtime: Runtime) -> None:
@@ -66,16 +84,21 @@ class Answerer:
         """One row of a SavedModel's padded outputs, as this class would answer."""
         return row
 
+    @classmethod
+    def cuts(cls, spec: ModelSpec, tokenizer: Tokenizer, request: Record) -> bool:
+        """Whether a part of the request is never read. Tasks that read in windows read all."""
+        return False
+
+    @classmethod
+    def for_empty_text(cls, answer: Record) -> Record:
+        return answer
+
     def __call__(self, requests: Sequence[Record], batch_size: int) -> list[Record]:
         rows = self.outputs(self.truncated(requests), batch_size)
         return [{name: row[name].tolist() for name in sorted(row)} for row in rows]
 
-    def _text_of(self, request: Record) -> Text:
-        columns = self.spec.text.text_columns
-        return prompted(self.spec.text.prompt, tuple(request[name] for name in columns) if columns else request["text"])
-
     def truncated(self, requests: Sequence[Record], keeps_tail: bool = False) -> list[Pieces]:
-        texts = ((self._text_of(request), request.get("text_pair")) for request in requests)
+        texts = (texts_in(self.spec, request) for request in requests)
         counts: Counter[str] = Counter()
         pairs = fitted_pairs(texts, self.tokenizer, self.length, counts, keeps_tail, bool(self.spec.text.library_pairs))
         if counts["truncated"] and not (keeps_tail or self._has_warned):

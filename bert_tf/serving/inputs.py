@@ -10,7 +10,7 @@ import numpy as np
 
 from data_prep.datasets.user_data import ColumnNames, find_columns
 from data_prep.io.console import InputError
-from data_prep.io.sources import Record, Source
+from data_prep.io.sources import Record, Source, rows_of
 from data_prep.io.tables import Table
 
 ColumnsFor = Callable[[tuple[str, ...]], dict[str, str]]
@@ -36,7 +36,7 @@ def input_columns(names: Sequence[str], inputs: Collection[str], trained: Mappin
     found = {name: column for name in (*inputs, "text_pair") if (column := find(name))}
     if trained and all(map(find, trained.values())):
         return found | {name: find(column) or column for name, column in trained.items()}
-    if "text" in inputs and "text" not in found:
+    if "text" in inputs and not found.keys() >= set(inputs):
         with contextlib.suppress(InputError):  # The caller says what is missing.
             usual = find_columns(table, ColumnNames(), labelled=False).given("text_column", "text_pair_column")
             return found | {option.removesuffix("_column"): column for option, column in usual.items()}
@@ -80,10 +80,13 @@ def _row(example: Any) -> Record:
 def rows_of_inputs(inputs: Any, columns_for: ColumnsFor, list_inputs: Collection[str]) -> tuple[list[Record], bool]:
     """From a text, a dict, a data frame, or an iterable of texts, pairs or dicts."""
     if hasattr(inputs, "columns"):  # Iterating over a data frame would give its column names.
-        inputs = {name: inputs[name] for name in inputs.columns}
+        return rows_of(inputs, "The data frame") if len(inputs) else [], True
     if isinstance(inputs, Mapping):
         columns = with_nested_keys(inputs)
-        return rows_of_columns({name: columns[name] for name in columns_for(tuple(columns)).values()}, list_inputs)
+        rows, many = rows_of_columns(
+            {name: columns[name] for name in columns_for(tuple(columns)).values()}, list_inputs
+        )
+        return [dict.fromkeys(columns) | row for row in rows], many  # The other names may have told which is the text.
     if _is_text(inputs) or not np.iterable(inputs):
         return [_row(inputs)], False
     return list(map(_row, inputs)), True

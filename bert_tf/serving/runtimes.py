@@ -50,6 +50,8 @@ def _onnx_runtime(path: str, description: dict[str, Any]) -> Runtime:
     require_packages("An ONNX export", "onnx", "onnxruntime")
     import onnxruntime
 
+    if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":  # The program may have imported it before us.
+        onnxruntime.disable_telemetry_events()
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level, settings.intra_op_num_threads = 4, usable_cores()
     providers = [

@@ -23,10 +23,12 @@ from bert_tf.training.objective import Objective
 from bert_tf.training.run import Run
 from bert_tf.training.settings import weights_checksum
 from bert_tf.weights.heads import ClassifierHead
+from bert_tf.weights.labels import label_key
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
 from bert_tf.weights.transfer import assign_tensors, tensors_of
+from data_prep.datasets.cells import class_key
 from data_prep.io import files
 from data_prep.io.console import InputError, note, progress, some
 from data_prep.io.sources import Source
@@ -40,7 +42,7 @@ _LEAST_AGREEMENT = 0.3  # A mean correlation.
 def _check_labels(own: tuple[str, ...], source: StoredModel) -> None:
     """Labels pair up by name. One side may merely number them."""
     theirs = source.spec.head.labels
-    sides = [sorted(label.casefold().removeprefix("label_") for label in labels) for labels in (own, theirs)]
+    sides = [sorted(map(label_key, labels)) for labels in (own, theirs)]
     if len(own) != len(theirs) or (sides[0] != sides[1] and sorted(map(str, range(len(own)))) not in sides):
         raise InputError(
             f"`teacher` has the labels {some(list(theirs), 6) or 'of one number'}, but the data has "
@@ -100,7 +102,7 @@ class Teacher:
         if student.reader.holds_out and not student.as_original:
             self._drop_copies([each for split in (*student.evals, *student.choosing) for each in split.examples])
         theirs, own = source.spec.head.labels, student.spec.head.labels
-        pairs_by_name = sorted(map(str.casefold, theirs)) == sorted(map(str.casefold, own))
+        pairs_by_name = sorted(map(class_key, theirs)) == sorted(map(class_key, own))
         named = source if pairs_by_name else dataclasses.replace(source, spec=source.spec.with_head(labels=own))
         self.model = initial_model(run, self.problem.spec, named, False, options.random_seed)
         self._forward = tf.function(lambda rows: self.model(rows, mode=Mode()), autograph=False)

@@ -32,7 +32,9 @@ def write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | Non
     spec, path = problem.spec, run.path(f"{split.name}.tf_record")
     vocab = spec.required_vocab()
     inputs = split.digest, vocab.sha256, spec.do_lower_case, spec.head.labels, problem.record_settings
-    fingerprint = repr((code_version(Path(__file__).parent), *inputs, teacher and teacher.settings))
+    fingerprint = repr(
+        (code_version(Path(__file__).parent), *inputs, problem.length_of(split), teacher and teacher.settings)
+    )
     if run.cluster.is_chief:
         manifest = finished_manifest(path, fingerprint)
         if manifest is None:
@@ -45,7 +47,9 @@ def write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | Non
                 manifest = write_records(path, map(encode_blocks, slabs), about)
         counts = Counter(manifest.about["counts"])
         cut = f", {counts['truncated'] / counts['sequences']:.1%} truncated" if counts["truncated"] else ""
-        note(f"{split.name}: {counted(manifest.num_records, 'record')} of up to {problem.length} tokens{cut}.")
+        note(
+            f"{split.name}: {counted(manifest.num_records, 'record')} of up to {problem.length_of(split)} tokens{cut}."
+        )
         if counts["truncated"] > 0.25 * counts["sequences"] and split.role == "train":
             warn(f"Much of the text is never read. {problem.advice_on_truncation()}")
         if split.role != "predict" and (lack := vocabulary_lack(problem.reader, split, problem.tokenizer)):

@@ -226,6 +226,7 @@ def _report(run: Run, trained: Trained, scores: Scores, is_current: bool) -> Non
 
 def solve(run: Run, problem: Problem) -> Result:
     """Reads the data, trains if there is any to train on, and then evaluates and predicts."""
+    run.check_outputs(problem.actions, problem.options)
     if problem.options.export_dir:
         check_raw_text_export(problem.source.spec)
     problem.load(read_settings(run.folder) if problem.actions.do_train else None, run.cluster.replicas)

@@ -21,7 +21,7 @@ from bert_tf.training.train import train
 from bert_tf.weights.locate import checkpoint_steps
 from bert_tf.weights.stored import Arrays
 from bert_tf.weights.transfer import assign_tensors
-from data_prep.io import atomic, files
+from data_prep.io import atomic, files, ownership
 from data_prep.io.console import muted_context
 from data_prep.text.sequences import Features
 
@@ -106,7 +106,7 @@ class Fitting:
             cluster.barrier()
             if cluster.is_chief:
                 atomic.write_bytes(_outputs_file(fold), content.getvalue())
-                files.remove(fold.folder)
+                ownership.remove_ours(fold.folder)
             cluster.barrier()
 
     def train_final(self) -> int:

@@ -18,12 +18,11 @@ from data_prep.options import (
     Options,
     Path,
     PathLike,
-    anything,
     count,
     data,
     like,
     number,
-    path,
+    output,
     share,
     switch,
     text,
@@ -35,8 +34,8 @@ Labels = PathLike | Sequence[str] | Mapping[str, str]
 class Outputs(Options):
     """Results"""
 
-    output_dir: Path = path("The folder for checkpoints, the trained model and results.")
-    export_dir: Path = path("Also export the model, as a new version in this folder, for TF Serving.")
+    output_dir: Path = output("The folder for checkpoints, the trained model and results.")
+    export_dir: Path = output("Also export the model, as a new version in this folder, for TF Serving.")
 
 
 class Actions(Options):
@@ -158,9 +157,7 @@ class Serving(ModelDetails):
     """Answers (each follows the model unless given)"""
 
     task: str | None = text(None, f"One of {', '.join(map(public_name, HEADS))}. Any model can do {HEADLESS}.")
-    labels: Accepts[Labels] = anything(
-        "Classifies with no examples: by these names, or a dict or .json of descriptions."
-    )
+    labels: Accepts[Labels] = data("Classifies with no examples: by these names, or a dict or .json of descriptions.")
     text_pair: bool | None = switch(None, "The classifier reads text and text_pair.")
     prompt_name: str | None = text(None, "Which of a sentence-transformers model's prompts goes before each text.")
     max_seq_length: int | None = count(None, "Tokens in one sequence.", low=8)

@@ -93,9 +93,18 @@ class Problem(ABC):
             )
         self.folds = folds[: self.recipe.folds]
         trained_rows = self.reader.trained_rows_after([*self.train, *self.choosing])
-        self.spec = dataclasses.replace(self.describe(), trained_rows=trained_rows)
-        self.length: int = self.spec.text.max_seq_length or 0
+        spec = dataclasses.replace(self.describe(), trained_rows=trained_rows)
+        self.length: int = spec.text.max_seq_length or 0
+        self.spec = spec.with_text(max_seq_length=self.reading_length(spec))
         return self
+
+    def reading_length(self, spec: ModelSpec) -> int | None:
+        """Of the texts that are scored or predicted. Training reads `length` tokens."""
+        return spec.text.max_seq_length
+
+    def length_of(self, split: Split) -> int:
+        is_longer = split.role != "train" and self.recipe.reading_length
+        return max(self.length, self.spec.text.max_seq_length or 0) if is_longer else self.length
 
     @property
     def is_originals_task(self) -> bool:

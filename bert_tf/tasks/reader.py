@@ -61,7 +61,7 @@ class Split:
     def digest(self) -> str:
         digest = hashlib.sha256()
         for example in self.examples:
-            digest.update(ascii(tuple(example)).encode())
+            digest.update(ascii(tuple(getattr(example, "learned", example))).encode())
         return digest.hexdigest()[:24]
 
     def part(self, role: str, indices: Sequence[int]) -> "Split":

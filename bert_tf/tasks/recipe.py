@@ -21,6 +21,7 @@ _RATE, _ROWS_AT_FULL_RATE = 0.18, 2500  # That is 1.9e-4 for MiniLM, and 6.8e-5 
 _FAMILY_RATES = {"deberta-v2": 0.5, "roberta": 0.6, "xlm-roberta": 0.6}  # Their makers fine-tune more slowly.
 _ADAPTER_RATE = 1e-3  # Adapters start at zero, and need larger steps.
 _LONGEST, _MOST_TOKENS = 1024, 8192  # In one sequence, and in one batch.
+_READ = 512
 _REFERENCE_RATE = 1.7e11  # Operations a second in the matrix products of the two cores that the costs are from.
 _START_SECONDS = 10.0  # To load a model and trace its step.
 
@@ -47,6 +48,7 @@ class Recipe:
     head_factor: float = 1.0  # The head's rate, over the encoder's.
     rarity: float = 0.0  # A class with n rows weighs n ** -rarity.
     outside_weight: float = 1.0  # Of a word that is in no entity.
+    reading_length: int = 0  # A classifier's later texts may be longer than those that it trained on.
     calibrates: bool = False
     folds: int = 0  # How many of the `FOLDS` are held out, each from a training of its own.
 
@@ -142,12 +144,15 @@ def choose(
     # Cross-validation repeats nearly the whole training for each fold but one.
     seconds = training_seconds(work, source, options.changed(**chosen))
     is_cheap = work.can_cross_validate and (FOLDS - 1) * seconds <= seconds + _START_SECONDS
+    keeps_length = source.spec.head.task == work.task and source.length_is_known and source.spec.text.max_seq_length
+    chooses_length = not (options.given("max_seq_length") or keeps_length)
     return Recipe(
         options=chosen,
         fits_head=fits_head,
         head_factor=10.0 if is_auto and not (has_own_rate or options.lora_rank or work.has_trained_head) else 1.0,
         rarity=0.5 if is_auto and options.teacher is None else 0.0,
         outside_weight=float(np.clip(work.rows / SMALL_TABLE, 0.3, 1)) if is_auto and options.teacher is None else 1.0,
+        reading_length=min(_READ, source.spec.config.max_length) if is_auto and chooses_length else 0,
         calibrates=is_auto or options.cross_validates,
         folds=0 if not needs_folds else FOLDS if is_cheap or options.cross_validates else 1,
     )
@@ -156,11 +161,11 @@ def choose(
 def in_words(recipe: Recipe, options: FineTuning, length: int, steps: int) -> str:
     rate = options.learning_rates or f"{options.learning_rate:g}"
     head = ", from a head that is fitted on frozen sentence vectors" if recipe.fits_head else ""
-    tail = ", from their start and their end" if recipe.options.get("long_texts") else ""
+    tail = ", from each text's start and end" if recipe.options.get("long_texts") else ""
     answers = recipe.options.get("max_answer_length")
     return (
         f"Recipe {options.recipe}: {counted(steps, 'update')} at batch {options.train_batch_size} with "
-        f"{options.optimizer} at {rate}{head}.\nTexts are read up to {length} tokens{tail}"
+        f"{options.optimizer} at {rate}{head}.\nTraining reads up to {length} tokens{tail}"
         + (f", and answers have up to {answers}." if answers else ".")
     )
 

@@ -28,7 +28,7 @@ def _title(run: Run, task: str) -> str:
 
 
 def describe_start(source: StoredModel, trains: bool) -> str:
-    start = source.origin if source.tensors else "random weights"
+    start = files.without_folders(source.origin) if source.tensors else "random weights"
     start = "a model in memory" if start == IN_MEMORY else start
     return f"bert-tf trained this model from {start}." if trains else f"bert-tf used {start}, with no more training."
 
@@ -82,7 +82,7 @@ def report_fine_tuning(
         scores=_headline_first(scores, problem.deciding_score),
         curves=training_charts(read_curves(run.folder), problem.deciding_score),
         search=_search(run),
-        overviews=problem.overviews,
+        overviews=[each._replace(source=files.without_folders(each.source)) for each in problem.overviews],
         settings=settings_of(problem.spec, _trained_with(run), problem.actions, problem.given_options),
     )
     _write(run, report, problem.actions.do_train)
@@ -104,7 +104,8 @@ def report_pretraining(
         scores=_headline_first(scores, headline),
         curves=training_charts(read_curves(run.folder), headline, plateau and (plateau.name, plateau.loss)),
         records={
-            name: f"{each.count:,} records of up to {each.widths['input_ids']} tokens, from {getattr(options, name)}"
+            name: f"{each.count:,} records of up to {each.widths['input_ids']} tokens, from "
+            + files.without_folders(getattr(options, name))
             for name, each in examples.items()
         },
         settings=settings_of(spec, _trained_with(run), options),

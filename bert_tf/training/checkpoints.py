@@ -17,7 +17,7 @@ from bert_tf.weights.locate import CHECKPOINTS_FOLDER, checkpoint_folder, checkp
 from bert_tf.weights.stored import Arrays, ModelSpec
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
 from bert_tf.weights.transfer import assign_tensors, tensors_of
-from data_prep.io import atomic, files
+from data_prep.io import atomic, files, ownership
 from data_prep.io.console import InputError, warn
 from data_prep.io.text_files import read_json_object
 from data_prep.records.manifest import check_format_version
@@ -70,9 +70,9 @@ class Checkpoints:
             atomic.write_json(os.path.join(folder, STATE), content, indent=None)
         # A checkpoint that may be resumed from needs the one that was best at its time.
         steps = checkpoint_steps(self.run_folder)
-        needed = {*steps[-keep:], *(self._best_of(step) for step in steps[-keep:])}
+        needed = {state.step, *steps[-keep:], *(self._best_of(step) for step in steps[-keep:])}
         for step in set(steps) - needed:
-            atomic.remove_folder(checkpoint_folder(self.run_folder, step), marker=CONFIG)
+            ownership.remove_ours(checkpoint_folder(self.run_folder, step), marker=CONFIG)
 
     def newest_whole(self, tidy: bool) -> State | None:
         """The newest checkpoint's state, passing over damaged ones. `tidy` clears those away, and half-written ones."""
@@ -87,9 +87,9 @@ class Checkpoints:
             for step in [step for step in steps if state and step > state.step]:
                 folder = checkpoint_folder(self.run_folder, step)
                 warn(f"{folder} is damaged. Falling back to the checkpoint before it.")
-                files.remove(folder + ".damaged")
-                atomic.copy_files(folder, folder + ".damaged", files.names_in(folder))
-                atomic.remove_folder(folder, marker=CONFIG)
+                ownership.remove_ours(folder + ".damaged")
+                atomic.copy_files(folder, folder + ".damaged", ownership.our_names(folder))
+                ownership.remove_ours(folder, marker=CONFIG)
         return state
 
     def _remove_unfinished(self) -> None:
@@ -97,7 +97,7 @@ class Checkpoints:
         atomic.remove_partials(parent)
         for name in files.names_in(parent):
             if name.startswith("step-") and not atomic.is_taken(os.path.join(parent, name)):
-                files.remove(os.path.join(parent, name))
+                ownership.remove_ours(os.path.join(parent, name))
 
     def restore_weights(self, step: int) -> None:
         folder = checkpoint_folder(self.run_folder, step)

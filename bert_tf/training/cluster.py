@@ -27,14 +27,25 @@ class Transfer(NamedTuple):
 
 
 @shared_by_threads
-def repeatable_sums() -> Iterator[None]:
-    """This pass merges sums into AddN, whose order of addition, and so its rounding, varies with thread timing."""
+def _without_arithmetic_pass() -> Iterator[None]:
     before = tf.config.optimizer.get_experimental_options().get("arithmetic_optimization")
     tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
     try:
         yield
     finally:
         tf.config.optimizer.set_experimental_options({"arithmetic_optimization": before})
+
+
+@contextlib.contextmanager
+def repeatable_sums() -> Iterator[None]:
+    """That pass merges sums into AddN, whose order of addition, and so its rounding, varies with thread timing."""
+    with _without_arithmetic_pass():
+        # TensorFlow caches the options for each thread, and setting one clears only the calling thread's copy.
+        tf.config.optimizer.set_experimental_options({})
+        try:
+            yield
+        finally:
+            tf.config.optimizer.set_experimental_options({})
 
 
 @cache

@@ -26,7 +26,9 @@ class Schedule(Updates):
     """Training"""
 
     num_train_steps: int = count(100000, "Updates in all.")
-    num_warmup_steps: int = count(10000, "Updates over which the rate rises.", low=0)
+    num_warmup_steps: int = count(
+        10000, "Updates over which the rate rises. Unless given, at most a tenth of them.", low=0
+    )
 
 
 class Cadence(Options):

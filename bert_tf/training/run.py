@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 from bert_tf.training.cluster import Cluster
 from bert_tf.training.options import Callback
+from bert_tf.training.run_files import INDEX_FOLDER, ledger_of, replaced_by
 from bert_tf.weights.folder import CONFIG, WEIGHTS
-from bert_tf.weights.locate import CHECKPOINTS_FOLDER, KEPT_STATE, MODEL_FOLDER, checkpoint_steps, locate_in, state_file
-from bert_tf.weights.stored import StoredModel
+from bert_tf.weights.locate import CHECKPOINTS_FOLDER, KEPT_STATE, MODEL_FOLDER, checkpoint_steps, state_file
 from bert_tf.weights.tokenizer_files import TOKENIZER_CONFIG
-from data_prep.io import atomic, files
-from data_prep.io.console import InputError, note
+from data_prep.io import atomic, files, ownership
+from data_prep.io.console import InputError
+from data_prep.options import Options
 from data_prep.records.reader import RecordSet
 
 SEARCH_FOLDER = "search"
@@ -86,23 +87,25 @@ class Run:
             atomic.check_writable(self.folder)
             atomic.remove_partials(self.folder)
             try:
-                yield
+                with contextlib.nullcontext() if self.is_temporary else ownership.following(ledger_of(self.folder)):
+                    atomic.restore(self.model_folder, CONFIG)
+                    yield
             except InputError:
-                if is_new and set(files.names_in(self.folder)) <= {".lock", "index"}:
+                if is_new and set(files.names_in(self.folder)) <= {".lock", INDEX_FOLDER}:
                     files.remove(self.folder)
                 raise
 
-    def model_to_use(self, named: str | StoredModel | None, will_train: bool) -> str | StoredModel | None:
-        """As in the original, evaluating or predicting prefers the model in `output_dir` to `init_checkpoint`."""
-        found = None if will_train else locate_in(self.folder)
-        if found is None:
-            return named
-        if named and os.path.realpath(str(named)) not in map(os.path.realpath, (self.folder, found.folder)):
-            note(f"{self.folder} holds a trained model, which is used instead of `init_checkpoint`.")
-        return found.prefix or found.folder
+    def check_outputs(self, *options: Options, fine_tunes: bool = True) -> None:
+        """Refuses, before any work, to write over an input, or over any other file that is not ours."""
+        given = {name: value for group in options for name, value in group.to_dict().items()}
+        actions = [name for name in ("do_train", "do_eval", "do_predict") if given.get(name)]
+        outputs = replaced_by(self.folder, actions, fine_tunes)
+        files.check_outputs(outputs, [path for group in options for path in group.input_paths()])
+        for path in outputs:
+            ownership.check(path)
 
     def open_records(self, paths: list[str]) -> RecordSet:
-        records = RecordSet(paths, cache_folder=self.path("index"))
+        records = RecordSet(paths, cache_folder=self.path(INDEX_FOLDER))
         # Blocks are checked as they are read. Where it is quick, check them all before a new run starts.
         if records.is_small and self.cluster.is_chief and not checkpoint_steps(self.folder):
             records.verify()
@@ -126,4 +129,4 @@ class Run:
         if self.cluster.is_chief:
             if files.is_file(state := state_file(self.folder)):
                 atomic.write_bytes(self.path(KEPT_STATE), files.read_bytes(state))
-            files.remove(self.path(CHECKPOINTS_FOLDER))
+            ownership.remove_ours(self.path(CHECKPOINTS_FOLDER))

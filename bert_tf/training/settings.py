@@ -67,8 +67,9 @@ def read_settings(folder: str) -> Settings | None:
 
 def check_settings(run: Run, settings: Settings) -> None:
     """Refuses to go on with a run that began with other settings. Call it before writing anything."""
-    if not run.has_begun:
+    if not run.finished:
         run.check_model_folder_is_free()
+    if not run.has_begun:
         if locate_in(run.folder) is None:
             return
     elif stored := read_settings(run.folder):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from bert_tf.model.config import BertConfig, Head
 from bert_tf.weights import own_keys, sentence_files
 from bert_tf.weights.families import Bert, family_of
 from bert_tf.weights.heads import HEADS, ClassifierHead, SentenceClassifierHead, SentenceHead, stored_name
+from bert_tf.weights.labels import is_entailment
 from bert_tf.weights.settings_files import optional_json, unknown_keys, unused_settings, warn_of_unknown
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings, head_of_tensors
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
@@ -18,12 +20,14 @@ from bert_tf.weights.tokenizer_files import (
     TOKENIZER_CONFIG,
     read_tokenizer,
     unused_tokenizer_settings,
+    write_tokenizer_definition,
     write_tokenizer_files,
 )
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, some, warn
 from data_prep.io.text_files import read_json_object
 from data_prep.records.manifest import check_format_version
+from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Vocab
 
 FORMAT_VERSION = 4
@@ -35,6 +39,11 @@ _Described = tuple[Head, TextSettings, dict[str, Any]]  # The last is the task's
 _PROBLEM_TYPES = {"sigmoid": "multi_label_classification", "scores": "regression"}
 _SCORE = "score"  # Among the kept settings: what a published config says of its one output.
 _OLD_ACTIVATION = "sbert_ce_default_activation_function"
+# Our own parts, and what pre-training leaves in published files.
+_KNOWN_WEIGHTS = re.compile(
+    "|".join(map(re.escape, (f"{names.ENCODER}.", "cls.", names.SPANS, names.PROJECTION)))
+    + r"|classifier\.(weight|bias)$|bilstm|(lm|mask|discriminator|generator)_|vocab_|head\.|decoder\.|.*position_ids$"
+)
 # Followed here, or of no effect on an encoder's results.
 _KNOWN_KEYS = f"""
     bert_tf model_type architectures id2label label2id num_labels problem_type position_embedding_type tokenizer_class
@@ -117,6 +126,8 @@ def write_settings_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
     elif isinstance(spec.head, SentenceHead):
         warn(f"The model's vectors need {spec.head.pooling}, which bert-tf lacks. So only its encoder is saved.")
     write_tokenizer_files(folder, spec)
+    if spec.family == "modernbert" and not isinstance(spec.vocab, JsonVocab):  # `transformers` reads no other file.
+        write_tokenizer_definition(folder, spec)
     write_config(folder, spec)
 
 
@@ -174,9 +185,8 @@ def _with_stated_output(head: ClassifierHead, folder: str, config: dict[str, Any
     output = next((ours for ours, theirs in _PROBLEM_TYPES.items() if config.get("problem_type") == theirs), "")
     if head.labels:
         return dataclasses.replace(head, output=output)
-    stated = (sentence | (config.get("sentence_transformers") or {})).get("activation_fn") or config.get(
-        _OLD_ACTIVATION
-    )
+    in_config = (config.get("sentence_transformers") or {}).get("activation_fn") or config.get(_OLD_ACTIVATION)
+    stated = sentence.get("activation_fn") or in_config
     activation = sentence_files.activation_named(stated, folder) if stated else output
     if activation not in ("", "scores", "linear", "sigmoid"):
         raise InputError(f"{folder} puts {stated} on its score, which bert-tf lacks.")
@@ -263,6 +273,16 @@ def read_config(path: str, is_handwritten: bool = False, quiet: bool = False) ->
     return family, config
 
 
+def _doubt(config: dict[str, Any], tensors: Arrays) -> str | None:
+    """A model with parts of its makers' own would be answered without them."""
+    remedy = "so bert-tf would answer otherwise than they do. Fine-tune it, or pass `task=embedding`."
+    if any(name.startswith("AutoModel") for name in config.get("auto_map") or ()):
+        return f"runs code of its makers (auto_map), {remedy}"
+    if unknown := sorted(name for name in tensors if not _KNOWN_WEIGHTS.match(name)):
+        return f"has weights that only its makers' code uses ({some(unknown, 2)}), {remedy}"
+    return None
+
+
 def read_folder(folder: str, origin: str | None = None) -> StoredModel:
     try:
         return _read_folder(folder, origin)
@@ -285,7 +305,9 @@ def _read_folder(root: str, origin: str | None) -> StoredModel:
     kept[_SCORE] = {key: content[key] for key in content.keys() & {"problem_type"}}
     kept[TOKENIZER_CONFIG] = unused_tokenizer_settings(folder)
     check_format_version(own.get("format_version"), FORMAT_VERSION, path)
-    vocab, lower = read_tokenizer(folder, bool(sentence.get("do_lower_case")), content.get("tokenizer_class"))
+    vocab, lower = read_tokenizer(
+        folder, bool(sentence.get("do_lower_case")), content.get("tokenizer_class") or family.tokenizer_class
+    )
     _verify(folder, content, vocab)
     tensors = _read_weights(folder, family, _architecture(content))
     text, task_settings = _foreign_text(folder, config, sentence), {}  # type: ignore[var-annotated]
@@ -302,10 +324,13 @@ def _read_folder(root: str, origin: str | None) -> StoredModel:
     if isinstance(head, ClassifierHead) and not own:
         text = dataclasses.replace(text, library_pairs=True)
     head = dataclasses.replace(head, labels=_labels(content, len(head.labels)) or head.labels)
+    if text.text_pair is None and is_entailment(head.labels):
+        text = dataclasses.replace(text, text_pair=True)
     if vocab and len(vocab) < 0.9 * config.vocab_size:
         warn(f"{vocab.origin} has {len(vocab):,} tokens, but the model has {config.vocab_size:,}. It may be cut short.")
     step = own.get("global_step", 0)
     spec = ModelSpec(config, head, vocab, lower is not False, text, step, family.model_type, task_settings, kept)
     if own and files.is_file(rows_path := os.path.join(folder, TRAINED_ROWS)):
         spec = dataclasses.replace(spec, trained_rows=files.read_bytes(rows_path))
-    return StoredModel(spec, tensors, origin or root, casing_is_known=lower is not None)
+    doubt = None if own and not _was_saved_by_transformers(content) else _doubt(content, tensors)
+    return StoredModel(spec, tensors, origin or root, casing_is_known=lower is not None, doubt=doubt)

@@ -12,8 +12,8 @@ import huggingface_hub.errors
 import huggingface_hub.utils
 
 from bert_tf.weights.folder import CONFIG, TRAINED_ROWS, WEIGHTS, read_config
-from bert_tf.weights.sentence_files import GENERAL, MODULES, TRANSFORMER, listed_modules
-from data_prep.io.console import InputError, note, warn
+from bert_tf.weights.sentence_files import GENERAL, MODULES, TRANSFORMER_FILES, listed_modules
+from data_prep.io.console import InputError, note
 from data_prep.io.text_files import read_json_object
 
 _BESIDE_THE_CONFIG = (
@@ -23,10 +23,18 @@ _BESIDE_THE_CONFIG = (
     "vocab.json",
     "merges.txt",
     "spm.model",
+    "sentencepiece.bpe.model",
     "added_tokens.json",
     "special_tokens_map.json",
-    TRANSFORMER,
+    *TRANSFORMER_FILES,
     TRAINED_ROWS,
+)
+# The names that have no owner, which the hub keeps for the first models of our families.
+_WELL_KNOWN = (
+    r"bert-(base|large)-(un)?cased(-whole-word-masking(-finetuned-squad)?)?|bert-base-(chinese|german-cased)"
+    r"|bert-base-(multilingual|german-dbmdz)-(un)?cased|bert-base-cased-finetuned-mrpc"
+    r"|distilbert-base-((un)?cased(-distilled-squad)?|uncased-finetuned-sst-2-english|(german|multilingual)-cased)"
+    r"|(xlm-)?roberta-(base|large)|distilroberta-base|roberta-large-mnli|camembert-base"
 )
 _SHARDS = f"{WEIGHTS}.index.json"
 _FIRST = CONFIG, MODULES  # Every model has one of these at its top.
@@ -38,7 +46,8 @@ def looks_like_hub_name(name: str) -> bool:
     """A mistyped local path should get a message about the path, and never reach the network."""
     is_file_name = re.search(r"\.(ckpt.*|txt|json|index|safetensors|bin)$", name)
     in_local_folder = "/" in name and os.path.isdir(os.path.dirname(name))
-    return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?", name)) and not is_file_name and not in_local_folder
+    is_named = re.fullmatch(rf"(\w[\w.-]*/\w[\w.-]*|{_WELL_KNOWN})(@[\w./-]+)?", name)
+    return bool(is_named) and not is_file_name and not in_local_folder
 
 
 def _converted(repository: str, head: str) -> str:
@@ -143,8 +152,6 @@ def _cached(name: str, with_weights: bool) -> str | None:
     if with_weights and not any(Path(folder).rglob("*.safetensors")):
         return None
     note(f"The hub is not available. Using the cached copy of {name}.")
-    if not {_COMPLETE, MODULES} & set(os.listdir(folder)):
-        warn(f"The cached {name} may lack files, such as modules.json with its pooling. Load it once online.")
     return folder
 
 
@@ -170,7 +177,14 @@ def _explained(name: str, error: Exception, is_on_the_hub: bool) -> InputError:
 
 
 def fetch(name: str, with_weights: bool = True) -> str:
-    """The local folder of NAME or NAME@REVISION. The hub is asked first, since a cache may hold only some files."""
+    return fetched(name, with_weights)[0]
+
+
+def fetched(name: str, with_weights: bool = True) -> tuple[str, bool]:
+    """The local folder of NAME or NAME@REVISION, and whether it is known to have all that we read.
+
+    The hub is asked first, since a cache may hold only some files.
+    """
     repository, _, revision = name.partition("@")
     hides_bars = not (sys.stderr.isatty() or huggingface_hub.utils.are_progress_bars_disabled())
     is_on_the_hub = False
@@ -179,7 +193,7 @@ def fetch(name: str, with_weights: bool = True) -> str:
             huggingface_hub.utils.disable_progress_bars()
         info = _info(repository, revision or None)
         is_on_the_hub = True
-        return _download(repository, revision or None, with_weights, info)
+        return _download(repository, revision or None, with_weights, info), True
     except InputError:
         raise
     except Exception as error:  # The client has many error types, and lets its HTTP library's through too.
@@ -188,5 +202,6 @@ def fetch(name: str, with_weights: bool = True) -> str:
         if hides_bars:
             huggingface_hub.utils.enable_progress_bars()
     if folder := _cached(name, with_weights):
-        return folder
+        known_absent = Path(folder).parent.with_name(".no_exist") / os.path.basename(folder) / MODULES
+        return folder, known_absent.exists() or bool({_COMPLETE, MODULES} & set(os.listdir(folder)))
     raise failure

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bert_tf.weights.folder import CONFIG, STATE
 from bert_tf.weights.sentence_files import encoder_folder
-from data_prep.io import files
+from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note
 
 MODEL_FOLDER, CHECKPOINTS_FOLDER = "model", "checkpoints"
@@ -19,6 +19,8 @@ class Location(NamedTuple):
     folder: str
     prefix: str | None = None
     revision: str | None = None
+    doubt: str | None = None  # As in `StoredModel`.
+    may_lack_files: bool = False
 
 
 def checkpoint_folder(run_folder: str, step: int) -> str:
@@ -52,11 +54,13 @@ def _newest_prefix(folder: str) -> str | None:
 
 def locate_in(folder: str) -> Location | None:
     """The model that a folder holds: itself, a run's result, a run's newest checkpoint, or a TensorFlow one."""
-    if files.is_file(os.path.join(folder, MODEL_FOLDER, CONFIG)):
-        return Location(os.path.join(folder, MODEL_FOLDER))
+    model = atomic.surviving(os.path.join(folder, MODEL_FOLDER), CONFIG)
+    if files.is_file(os.path.join(model, CONFIG)):
+        return Location(model)
     if steps := checkpoint_steps(folder):
         note(f"The run in {folder} has not finished. Using its checkpoint of step {steps[-1]:,}.")
-        return Location(checkpoint_folder(folder, steps[-1]))
+        newest = checkpoint_folder(folder, steps[-1])
+        return Location(newest, doubt=f"is a run that has not finished. Resume it, or name its checkpoint, {newest}.")
     has_safetensors = any(name.endswith(".safetensors") for name in files.names_in(folder))
     if not has_safetensors and (prefix := _newest_prefix(folder)):
         return Location(folder, prefix)
@@ -64,7 +68,7 @@ def locate_in(folder: str) -> Location | None:
 
 
 def locate(name: str, with_weights: bool = True) -> Location:
-    path = os.path.expanduser(name)
+    path = atomic.surviving(os.path.expanduser(name), CONFIG)
     parent = os.path.dirname(path) or "."
     if files.is_folder(path):
         if found := locate_in(path):
@@ -85,6 +89,6 @@ def locate(name: str, with_weights: bool = True) -> Location:
     from bert_tf.weights import hub  # Its client is slow to import.
 
     if hub.looks_like_hub_name(name):
-        folder = hub.fetch(name, with_weights)
-        return Location(folder, revision=os.path.basename(folder))
-    raise InputError(f"{name} does not exist. Check the path.")
+        folder, is_complete = hub.fetched(name, with_weights)
+        return Location(folder, revision=os.path.basename(folder), may_lack_files=not is_complete)
+    raise InputError(f"{name} does not exist. Check the path, or name a hub model as owner/name.")

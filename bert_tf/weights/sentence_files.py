@@ -16,6 +16,8 @@ from data_prep.io.console import InputError, warn
 from data_prep.io.text_files import parse_json
 
 MODULES, TRANSFORMER, GENERAL = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
+_OLDER_FAMILIES = "roberta distilbert camembert albert xlm-roberta xlnet".split()
+TRANSFORMER_FILES = [TRANSFORMER, *(f"sentence_{family}_config.json" for family in _OLDER_FAMILIES)]
 
 _POOLINGS = {
     "cls": "pooling_mode_cls_token",
@@ -61,7 +63,8 @@ def sentence_settings(folder: str) -> tuple[dict[str, Any], dict[str, dict[str, 
     settings: dict[str, Any] = {}
     kept = {}
     for place, name in ((encoder_folder(folder), TRANSFORMER), (folder, GENERAL)):
-        content = optional_json(place, name)
+        spellings = TRANSFORMER_FILES if name == TRANSFORMER else [name]
+        content = next(filter(None, (optional_json(place, each) for each in spellings)), {})
         warn_of_unknown(content, _KNOWN[name], os.path.join(place, name))
         settings |= content
         kept[name] = unused_settings(content, set(_KNOWN[name]) - {"similarity_fn_name"})

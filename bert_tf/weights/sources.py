@@ -97,7 +97,10 @@ def _read(name: str, given: BertConfig | None) -> StoredModel:
     stored = _read_tensorflow(location, name, given) if location.prefix else read_folder(location.folder, name)
     if not any(tensor.startswith(BLOCKS) for tensor in stored.tensors):
         raise InputError(f"{name} holds no BERT encoder weights. Choose a BERT checkpoint.")
-    return dataclasses.replace(stored, revision=location.revision)
+    doubt = location.doubt or stored.doubt
+    if location.may_lack_files and isinstance(stored.spec.head, SentenceHead):
+        doubt = "is cached without its modules.json, which may hold its pooling. Load it once online."
+    return dataclasses.replace(stored, revision=location.revision, doubt=doubt)
 
 
 def _check_same_vocab(given: Vocab, own: Vocab, origin: str) -> None:
@@ -118,7 +121,11 @@ def _resolved_config(
         if vocab is None:
             raise InputError(f"`bert_config_file={stored.origin}` takes its vocabulary size from `vocab_file`. Add it.")
         config = dataclasses.replace(config, vocab_size=len(vocab))
-    if vocab and not stored.tensors and config.pad_token_id >= config.vocab_size:  # The family's default does not fit.
+    is_unfit = not stored.tensors and config.pad_token_id >= config.vocab_size  # As a family's default may be.
+    # Some configs state another token. In RoBERTa's family it also sets the first position, and must stay.
+    if vocab and (
+        is_unfit or (isinstance(vocab, JsonVocab) and vocab.specials.pad in vocab.ids and not config.first_position)
+    ):
         config = dataclasses.replace(config, pad_token_id=vocab.template.pad)
     config = dataclasses.replace(config, **{"causal": config.causal or own.causal, **changes})
     for name in _SHAPE_FIELDS if stored.tensors else ():
@@ -168,6 +175,9 @@ def open_model(
         vocab = read_tokenizer(os.path.dirname(config_name))[0]
     if stored.casing_is_known:
         stated = own.do_lower_case
+        if stored.tensors and options.do_lower_case not in (None, stated):
+            kind = "uncased" if stated else "cased"
+            raise InputError(f"`do_lower_case` contradicts {stored.origin}, which was trained {kind}. Leave it out.")
     elif stated is None:
         stated = fallback[1]
     config = _resolved_config(stored, given, vocab, options)

@@ -106,6 +106,11 @@ class StoredModel:
     casing_is_known: bool = True
     revision: str | None = None  # The commit of a hub model.
     length_is_known: bool = True  # False where `max_seq_length` is only the usual one for answering.
+    doubt: str | None = None  # Why its answers would be wrong. Training may still start from it.
+
+    def check_may_answer(self) -> None:
+        if self.doubt:
+            raise InputError(f"{self.origin} {self.doubt}")
 
 
 def unnamed_labels(count: int) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 import tokenizers
 from tokenizers import normalizers
 
+from bert_tf.weights.sentencepiece_files import SENTENCEPIECE_FILES, read_sentencepiece
 from bert_tf.weights.settings_files import optional_json, unused_settings, warn_of_unknown
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io import atomic, files
@@ -18,9 +19,11 @@ from data_prep.text.vocab import Specials, Vocab
 TOKENIZER_CONFIG = "tokenizer_config.json"
 
 _AS_DEFINED = ("PreTrainedTokenizer", "TokenizersBackend")
+_OVERRULING = [f"{name}Tokenizer" for name in ("Bert", "DistilBert", "Electra", "MPNet")]
 _CLASSES = (
     *_AS_DEFINED,
-    *(f"{name}Tokenizer" for name in "Bert DistilBert Electra MPNet Roberta XLMRoberta Camembert DebertaV2".split()),
+    *_OVERRULING,
+    *(f"{name}Tokenizer" for name in "Roberta XLMRoberta Camembert DebertaV2".split()),
 )
 _ROLES = dict(zip(Specials._fields, ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token"), strict=True))
 _MARKERS = ("additional_special_tokens", "extra_special_tokens")
@@ -30,7 +33,7 @@ _HARMLESS = """
     model_max_length max_len max_length stride truncation_strategy pad_to_multiple_of pad_token_type_id padding_side
     truncation_side do_basic_tokenize bos_token eos_token errors trim_offsets clean_up_tokenization_spaces backend
     model_input_names name_or_path special_tokens_map_file tokenizer_file full_tokenizer_file is_local local_files_only
-    model_specific_special_tokens use_fast processor_class vocab_type unk_id
+    model_specific_special_tokens use_fast processor_class vocab_type unk_id sp_model_kwargs
 """
 _KEPT = "bos_token", "eos_token", "padding_side", "clean_up_tokenization_spaces"  # Harmless, and still true when saved.
 _KNOWN = {*_ROLES.values(), *_MARKERS, *_FOLLOWED.split(), *_HARMLESS.split()}
@@ -129,8 +132,11 @@ def read_tokenizer(
         added = [token for _, token in sorted(library.get_added_tokens_decoder().items())] + added
     elif {"vocab.json", "merges.txt"} <= set(files.names_in(folder)):
         library, origin = _byte_pairs(folder, settings), os.path.join(folder, "vocab.json")
-    if library and (
-        settings["tokenizer_class"] in _AS_DEFINED or not isinstance(library.model, tokenizers.models.WordPiece)
+    elif name := min({*SENTENCEPIECE_FILES} & {*files.names_in(folder)}, default=None):
+        origin = os.path.join(folder, name)
+        library = read_sentencepiece(origin, settings["tokenizer_class"])
+    if library and not (
+        settings["tokenizer_class"] in _OVERRULING and isinstance(library.model, tokenizers.models.WordPiece)
     ):
         if settings["tokenizer_class"] not in _AS_DEFINED and isinstance(
             library.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel
@@ -140,13 +146,13 @@ def read_tokenizer(
             )
         if lowered:
             library.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [library.normalizer])])
-    else:  # For WordPiece the settings overrule the definition.
+    else:  # For these classes the settings overrule the definition.
         if files.is_file(path := os.path.join(folder, Vocab.file_name)):
             plain = Vocab.read(path)
         elif library:
             ids = json.loads(library.to_str())["model"]["vocab"]
             plain = Vocab(sorted(ids, key=ids.get), origin)
-        elif {"vocab.json", "sentencepiece.bpe.model", "spm.model"} & set(files.names_in(folder)):
+        elif "vocab.json" in files.names_in(folder):
             raise InputError(
                 f"{folder} has no tokenizer.json. Load its tokenizer in `transformers`, and save it there."
             )

@@ -5,7 +5,8 @@ from xml.parsers import expat
 
 from data_prep.corpus.documents import Format, RawDocument
 from data_prep.io.console import InputError
-from data_prep.io.text_files import MAX_LINE_CHARS, open_decompressed
+from data_prep.io.limits import MAX_CELL_CHARS
+from data_prep.io.text_files import open_decompressed
 
 _FIELDS = ("title", "ns", "text", "namespace")
 _HIDDEN_NAMESPACE_KEYS = ("-2", "6", "14")  # Media, File and Category, under whatever names the wiki uses.
@@ -37,10 +38,10 @@ class _Pages:
         if self._text is not None:
             self._text.append(text)
             self._chars += len(text)
-            if self._chars > MAX_LINE_CHARS:
+            if self._chars > MAX_CELL_CHARS:
                 raise InputError(
                     f'{self.path}: the page "{self._page.get("title", "")}" is longer than the limit of '
-                    f"{MAX_LINE_CHARS:,} characters. Remove it from the dump."
+                    f"{MAX_CELL_CHARS:,} characters. Remove it from the dump."
                 )
 
     def end(self, name: str) -> None:

@@ -7,12 +7,15 @@ import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)|NaN")
 _NUMPY_ENTRY = r""" '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" | -?\d[\d.]*+ """.replace(" ", "")
 _NUMPY_LIST = re.compile(rf"\[\s*(?:(?:{_NUMPY_ENTRY})\s*)++\]")
+# Groups have three digits, or as in India, two before the last.
+_NUMBER = re.compile(r"[-+]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_SWAPPED_MARKS = str.maketrans(".,", ",.")
 
 
 def text_of(cell: Any) -> str:
@@ -32,27 +35,60 @@ def unpacked(cell: Any) -> Any:
     return cell
 
 
-def number_in(text: str) -> float | None:
-    """Takes a decimal comma, and where both marks appear, the last as the decimal one."""
-    text = re.sub(r"(?<=\d)\s(?=\d{3})", "", text.replace("\u2212", "-"))
-    is_decimal_comma = text.count(",") == 1 and text.rfind(",") > text.rfind(".")
-    text = text.replace(".", "").replace(",", ".") if is_decimal_comma else text.replace(",", "")
-    try:
-        return float(text) if math.isfinite(float(text)) and "_" not in text else None
-    except ValueError:
+def _number(text: str, decimal_mark: str) -> float | None:
+    text = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", text.replace("\u2212", "-"))
+    if decimal_mark == ",":
+        text = text.translate(_SWAPPED_MARKS)
+    if not _NUMBER.fullmatch(text):
         return None
+    number = float(text.replace(",", ""))
+    return number if math.isfinite(number) else None
+
+
+def is_number(text: str) -> bool:
+    return _number(text, ".") is not None or _number(text, ",") is not None
+
+
+class MixedNumbers(ValueError):
+    """The cell at `index` leaves its column's convention open, or contradicts it."""
+
+    def __init__(self, index: int, reason: str) -> None:
+        super().__init__(f"{reason}. Write numbers as 1234.5.")
+        self.index = index
+
+
+def numbers_in(texts: Sequence[str]) -> list[float | None]:
+    """One convention holds for a whole column: 1,234.5 or 1.234,5. A cell that is no number in either gives None."""
+    with_point, with_comma = ([_number(text, mark) for text in texts] for mark in ".,")
+    differing = [at for at, pair in enumerate(zip(with_point, with_comma, strict=True)) if pair[0] != pair[1]]
+    need_point = [at for at in differing if with_comma[at] is None]
+    need_comma = [at for at in differing if with_point[at] is None]
+    if need_point and need_comma:
+        first, second = sorted([need_point[0], need_comma[0]])
+        raise MixedNumbers(second, f"{texts[second]} has another decimal mark than {texts[first]} above it")
+    if not (need_point or need_comma) and (unclear := [at for at in differing if "," in texts[at]]):
+        raise MixedNumbers(unclear[0], f"the comma in {texts[unclear[0]]} could mark thousands or decimals")
+    # Ratings have three decimals at times, but numbers from 10 on that all end in a zero are likelier thousands.
+    is_round = all(texts[at].endswith("0") for at in differing) and any(len(texts[at]) > 5 for at in differing)
+    if is_round and not (need_point or need_comma):
+        raise MixedNumbers(differing[0], f"the point in {texts[differing[0]]} could mark thousands or decimals")
+    return with_comma if need_comma else with_point
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def class_key(text: str) -> tuple[float, str]:
     """Equal for spellings of one class, such as `Positive` and `positive` or `1` and `1.0`. Numbers sort by value."""
     if re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.0+|,00?)?", text):
         return int(re.split("[.,]", text)[0]), ""
-    return math.inf, " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return math.inf, _folded(text)
 
 
 def text_key(text: str) -> str:
     """Equal for copies of one text, which may differ in their case, their spacing or their final mark."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".!? ")
+    return _folded(text).rstrip(".!? ")
 
 
 def usual_spellings(texts: Iterable[str]) -> dict[tuple[float, str], str]:

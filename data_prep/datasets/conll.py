@@ -1,14 +1,15 @@
 """CoNLL column files to tagged words, and words to windows of features."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, islice, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from data_prep.datasets.cells import class_key, unpacked, usual_spellings
+from data_prep.datasets.cells import class_key, text_of, unpacked, usual_spellings
 from data_prep.datasets.fields import Account
 from data_prep.io.console import InputError, note, some, warn
 from data_prep.io.sources import Source
@@ -19,26 +20,45 @@ from data_prep.text.windows import best_windows, window_starts
 from data_prep.text.wordpiece import UNSPACED
 
 OUTSIDE = "O"
+UNJUDGED = "?-O"  # The tag of a word that nobody was asked about. It is in no entity, and stays out of the loss.
 ABBREVIATIONS = ("Inc", "Corp", "Co", "Ltd", "Plc", "Bros", "Jr", "Sr", "St", "Mt", "Mr", "Mrs", "Dr")
 _DOCUMENT_MARK = "-DOCSTART-"
 _TAG = re.compile(r"[OBI]|[BIMESLU]-.+")
+_UNKNOWN = "This layout is unknown. If it is a table, name its `text_column` and its `label_column`."
 _UNTYPED = "ENTITY"
 _WINDOWS_PER_SLAB, _LONGEST_SENTENCE = 2048, 200
-
-
-class Sentence(NamedTuple):
-    """`tags` are IOB2, whatever the file used. Word `i` is on line `line + i`."""
-
-    words: list[str]
-    tags: list[str] | None
-    line: int
-    document: int
 
 
 class Entity(NamedTuple):
     type: str
     first: int
     end: int
+
+
+class Sentence(NamedTuple):
+    """`tags` are IOB2, whatever the file used. Word `i` is on line `line + i`.
+
+    The `nested` entities overlap a longer one. Tags cannot teach them, but they count in the scores.
+    """
+
+    words: list[str]
+    tags: list[str] | None
+    line: int
+    document: int
+    nested: tuple[Entity, ...] = ()
+
+    @property
+    def learned(self) -> tuple:
+        return self[:-1]
+
+
+def lacks_its_space(text: str, at: int) -> bool:
+    """Whether the mark there ends a word though no space follows, as in `Madrid,Lisbon` and `Rome.Then`."""
+    if not 2 <= at < len(text) - 2:
+        return False
+    if text[at] == ".":
+        return [unicodedata.category(text[at + step]) for step in (-2, -1, 1, 2)] == ["Ll", "Ll", "Lu", "Ll"]
+    return text[at] in ",;:!?()" and text[at + 1].isalpha()
 
 
 def split_tag(tag: str) -> tuple[str, str]:
@@ -91,6 +111,33 @@ def sentences_of_rows(table: Table, words_at: int, tags_at: int | None, document
         if words:
             sentences.append(Sentence(list(map(str, words)), tags and as_iob2(tags), index, document))
     return sentences
+
+
+def with_a_row_for_each_sentence(table: Table, word_at: int, tag_at: int | None, sentence_at: int | None) -> Table:
+    """From a word on each row. A sentence ends where its name changes, which may stand once, or at an empty row.
+
+    In a table with neither, it ends at its final mark.
+    """
+    is_named = sentence_at is not None and any(text_of(cell) for _, cell in table.column(sentence_at))
+    filled = [number for number, cells in table.rows if text_of(cells[word_at])]
+    has_gaps = any(later - earlier > 1 for earlier, later in pairwise(filled))
+    rows: list[tuple[int, list[Any]]] = []
+    name, last = None, None
+    for number, cells in table.rows:
+        word, tag, own = ("" if at is None else text_of(cells[at]) for at in (word_at, tag_at, sentence_at))
+        if not (word or tag):
+            continue
+        follows_mark = bool(rows) and rows[-1][1][0][-1] in (".", "!", "?", "。")
+        if not rows or (own not in ("", name) if is_named else number - 1 != last if has_gaps else follows_mark):
+            rows.append((number, [[], []]))
+        if tag_at is not None and not _TAG.fullmatch(tag):
+            raise InputError(f"{table.source.place(number)}: {tag!r} is not a tag such as O, B-PER or I-PER.")
+        if not word:
+            raise InputError(f"{table.source.place(number)}: the word is missing. pandas reads None and NA as blank.")
+        rows[-1][1][0].append(word)
+        rows[-1][1][1].append(tag)
+        name, last = own or name, number
+    return table._replace(columns=["words", "tags"], rows=rows)
 
 
 def _cells(line: str) -> list[str]:
@@ -154,8 +201,8 @@ def _tag_column(rows: list[list[str]], word_column: int, name: str) -> int:
     numbers = [str(len(rows[0]) + column + 1) for column in found]
     if len(found) > 1:
         both = " and ".join(reversed(numbers))
-        warn(f"{name}: columns {both} hold tags. Reading {numbers[0]}. `tag_column` picks another.")
-    elif found != [-1] or word_column:
+        raise InputError(f"{name}: columns {both} hold tags. Name the one to learn with `tag_column`.")
+    if found != [-1] or word_column:
         note(f"{name}: the word is column {word_column + 1}, and the tag column {numbers[0]}.")
     return found[0]
 
@@ -171,15 +218,16 @@ def read_conll(
     tag_at = tag_column - 1 if tag_column else -1
     if labelled and not tag_column:
         tag_at = _tag_column([row for *_, rows in blocks for row in rows], word_at, source.name)
-    sentences = []
+    sentences: list[Sentence] = []
     for line, document, rows in blocks:
         for number, row in enumerate(rows, line):
             if len(row) <= word_at or not row[word_at]:
                 raise InputError(f"{source.place(number)}: column {word_at + 1} holds no word.")
             if labelled and (len(row) <= max(tag_at, 1) or not _TAG.fullmatch(_tag_in(row[tag_at]))):
+                remedy = "Mend it, or check `tag_column`." if sentences or tag_column else _UNKNOWN
                 raise InputError(
                     f"{source.place(number)}: expected a word and a tag such as O or B-PER, parted by spaces or tabs, "
-                    "and a blank line after each sentence. Convert the file to that, or check `tag_column`."
+                    f"and a blank line after each sentence. {remedy}"
                 )
         tags = as_iob2([_tag_in(row[tag_at]) for row in rows]) if labelled else None
         sentences.append(Sentence([row[word_at] for row in rows], tags, line, document))
@@ -211,18 +259,32 @@ def how_words_are_cut(sentences: Iterable[Sentence]) -> dict[str, bool | None]:
     }
 
 
+def without_types(sentences: Iterable[Sentence], skipped: Sequence[str]) -> list[Sentence]:
+    keys = set(map(class_key, skipped))
+
+    def kept(tags: list[str]) -> list[str]:
+        return [OUTSIDE if class_key(tag[2:]) in keys else tag for tag in tags]
+
+    return [each._replace(tags=kept(each.tags)) if keys and each.tags else each for each in sentences]
+
+
 def with_usual_spellings(sentences: list[Sentence], known: Sequence[str]) -> list[Sentence]:
     """Spellings of one type, such as PER and per, become that of the `known` tags, or else the commonest."""
-    tags = [tag for sentence in sentences for tag in sentence.tags or () if tag != OUTSIDE]
+    tags = [tag for sentence in sentences for tag in sentence.tags or () if not is_outside(tag)]
     usual = usual_spellings(tag[2:] for tag in tags) | {class_key(tag[2:]): tag[2:] for tag in known}
     spelled = {tag: tag if tag in known else tag[:2] + usual[class_key(tag[2:])] for tag in set(tags)}
     if all(tag == usual_tag for tag, usual_tag in spelled.items()):
         return sentences
-    return [each._replace(tags=each.tags and [spelled.get(tag, tag) for tag in each.tags]) for each in sentences]
+
+    def respelled(each: Sentence) -> Sentence:
+        nested = tuple(entity._replace(type=usual.get(class_key(entity.type), entity.type)) for entity in each.nested)
+        return each._replace(tags=each.tags and [spelled.get(tag, tag) for tag in each.tags], nested=nested)
+
+    return list(map(respelled, sentences))
 
 
 def labels_of(sentences: Iterable[Sentence]) -> tuple[str, ...]:
-    kinds = sorted({tag[2:] for sentence in sentences for tag in sentence.tags or () if tag != OUTSIDE})
+    kinds = sorted({tag[2:] for sentence in sentences for tag in sentence.tags or () if not is_outside(tag)})
     return (OUTSIDE, *(f"{prefix}-{kind}" for kind in kinds for prefix in "BI"))
 
 
@@ -236,7 +298,7 @@ def check_tags(sentences: Iterable[Sentence], labels: Sequence[str], places: Tab
     known = label_ids(labels)
     for sentence, (number, _) in zip(sentences, places.rows, strict=True):
         for at, tag in enumerate(sentence.tags or ()):
-            if tag not in known:
+            if tag not in known and tag != UNJUDGED:
                 place = places.source.place(number + at if one_word_a_line else number)
                 raise InputError(f"{place}: the tag {tag} was not seen in training, which had: {', '.join(labels)}.")
 
@@ -274,10 +336,18 @@ def _windows(
 
 
 def conll_features(
-    sentences: list[Sentence], labels: Sequence[str], tokenizer: Tokenizer, length: int, document_context: bool
+    sentences: list[Sentence],
+    labels: Sequence[str],
+    tokenizer: Tokenizer,
+    length: int,
+    document_context: bool,
+    for_training: bool = False,
 ) -> Iterator[Features]:
-    """`label_mask` marks each word's first piece, exactly once, in the window that gives it the most context."""
-    ids, template = label_ids(labels), tokenizer.vocabulary.template
+    """`label_mask` marks each word's first piece, exactly once, in the window that gives it the most context.
+
+    For training, it leaves out the words that nobody judged.
+    """
+    ids, template = label_ids(labels) | {UNJUDGED: -1 if for_training else 0}, tokenizer.vocabulary.template
     passages = _passages(sentences, document_context)
     windows = (
         window
@@ -289,5 +359,5 @@ def conll_features(
         features = template.lay_out([(tokens, None) for tokens, _, _ in slab], length)
         targets, marks = np.zeros((2, len(slab), length), np.int32)
         for row, (_, positions, tags) in enumerate(slab):
-            targets[row, positions], marks[row, positions] = tags, 1
+            targets[row, positions], marks[row, positions] = np.maximum(tags, 0), tags >= 0
         yield features | {"label_ids": targets, "label_mask": marks}

@@ -4,14 +4,16 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import compress, takewhile
 from typing import Any, NamedTuple
 
 from data_prep.datasets import tools
-from data_prep.datasets.cells import SPREADSHEET_ERROR, class_key, number_in, text_of
+from data_prep.datasets.cells import SPREADSHEET_ERROR, MixedNumbers, class_key, is_number, numbers_in, text_of
 from data_prep.datasets.offsets import UNITS
 from data_prep.io.console import InputError, note, some, warn
 from data_prep.io.tables import Table
 from data_prep.options import Options, text
+from data_prep.text.wordpiece import UNSPACED
 
 _CONDITION = re.compile(r"\s*([^<>=!]+?)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*")
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -22,7 +24,9 @@ _DESCRIPTIVE = """
 """.split()
 _DESCRIPTIVE_STARTS = ("id", "unnamed", "date", "created", "updated", "note", "comment", "last")
 _DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+")
-_FEW_VALUES, _HIGHEST_RATING, _FREE_TEXT_WORDS = 8, 10, 4
+_FEW_VALUES, _FREE_TEXT_WORDS = 8, 4
+_LONG_RUN = 10
+_is_plain_number = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?").fullmatch
 
 
 class Selection(Options):
@@ -31,14 +35,17 @@ class Selection(Options):
     where: str | None = text(
         None, "Trains and scores only the rows that meet all conditions, such as lang=en|de,votes>=3,status!=draft."
     )
-    ignore_columns: str | None = text(None, "Unused fields that need no warning, separated by commas.")
+    ignore_columns: str | None = text(None, "Fields that are known not to matter, separated by commas.")
+    unannotated: str | None = text(
+        None, "What to do with rows that state no spans or labels, which nobody may have looked at.", ["skip", "keep"]
+    )
     offset_unit: str | None = text(None, "What a file's offsets count. Default: what fits its texts.", [*UNITS])
 
     @property
     def conditions(self) -> list[tuple[str, ...]]:
         """Each is a column, a comparison and a value."""
         matches = [_CONDITION.fullmatch(part) for part in self.where.split(",")] if self.where else []
-        if not all(match and (match[2] not in _ORDERS or number_in(match[3]) is not None) for match in matches):
+        if not all(match and (match[2] not in _ORDERS or _is_plain_number(match[3])) for match in matches):
             raise InputError(f"`where` is {self.where}, but must be like relevance=1, or lang=en|de,votes>=3.")
         return [match.groups() for match in matches if match]
 
@@ -56,12 +63,57 @@ class Account(NamedTuple):
     unused: list[str]
 
 
-def _meets(cell: Any, comparison: str, values: Sequence[str]) -> bool:
-    if comparison in _ORDERS:
-        number = number_in(text_of(cell))
-        return number is not None and _ORDERS[comparison](number, number_in(values[0]) or 0)
-    found = {class_key(text_of(each)) for each in (cell if isinstance(cell, list) else [cell])}
-    return found.isdisjoint(map(class_key, values)) == (comparison == "!=")
+def _meeting(table: Table, at: int, comparison: str, values: Sequence[str]) -> list[bool]:
+    """For each row. Where the column and the values are numbers, those are compared."""
+    cells = [cell if isinstance(cell, list) else [cell] for _, cell in table.column(at)]
+    texts = [text_of(cell[0]) if len(cell) == 1 else "" for cell in cells]
+    if comparison not in _ORDERS:
+        keys = set(map(class_key, values))
+        found = [not keys.isdisjoint(class_key(text_of(each)) for each in cell) for cell in cells]
+        is_numeric = any("," in text for text in texts) and all(map(is_number, filter(None, texts)))
+        if is_numeric and all(map(_is_plain_number, values)):
+            numbers, wanted = column_numbers(table, texts), set(map(float, values))
+            found = [is_found or number in wanted for is_found, number in zip(found, numbers, strict=True)]
+        return [is_found != (comparison == "!=") for is_found in found]
+    numbers = column_numbers(table, texts)
+    for (row, _), cell, number in zip(table.rows, texts, numbers, strict=True):
+        if cell and number is None:
+            raise InputError(f"{table.source.place(row)}: {cell!r} is not a number, so `where` cannot compare it.")
+    return [number is not None and _ORDERS[comparison](number, float(values[0])) for number in numbers]
+
+
+def column_numbers(table: Table, texts: Sequence[str]) -> list[float | None]:
+    try:
+        return numbers_in(texts)
+    except MixedNumbers as error:
+        raise InputError(f"{table.source.place(table.rows[error.index][0])}: {error}") from None
+
+
+def _final_run(is_empty: Sequence[bool]) -> int:
+    """The length of the run of empty rows at the end, if the rows before it make that too unlikely for chance."""
+    run = len(list(takewhile(bool, reversed(is_empty))))
+    before = len(is_empty) - run
+    share = (sum(is_empty[:before]) + 1) / (before + 2)
+    return run if before and run >= _LONG_RUN and share**run < 1e-5 else 0
+
+
+def annotated(table: Table, cells: Sequence[Any], what: str, selection: Selection) -> Table:
+    """The rows that somebody has annotated. Each has a cell with its list of `what`, or None if it states none."""
+    if selection.unannotated == "keep":
+        return table
+    run = _final_run([not cell for cell in cells])
+    doubtful = {row[0] for at, row in enumerate(table.rows) if cells[at] is None or at >= len(cells) - run}
+    if not doubtful or len(doubtful) == len(cells):
+        return table
+    places = table.source.places(sorted(doubtful))
+    if selection.unannotated is None:
+        sign = f"the last {run:,} rows have no {what}" if run else f"no {what} are stated"
+        raise InputError(
+            f"{places}: {sign}. If nobody has annotated such rows yet, pass `unannotated=skip`. "
+            "If they truly have none, pass `unannotated=keep`."
+        )
+    note(f"{places}: left out, as not annotated.")
+    return table._replace(rows=[row for row in table.rows if row[0] not in doubtful])
 
 
 def selected(table: Table, selection: Selection, named: Collection[str] = (), strict: bool = True) -> Table:
@@ -79,7 +131,7 @@ def selected(table: Table, selection: Selection, named: Collection[str] = (), st
             continue
         at = table.require(name, "Check `where`.")
         wanted = table.with_class_numbers(at, value.split("|"))
-        if not (rows := [row for row in table.rows if _meets(row[1][at], comparison, wanted)]):
+        if not (rows := list(compress(table.rows, _meeting(table, at, comparison, wanted)))):
             values = some(list(dict.fromkeys(repr(text_of(cell)) for _, cell in table.column(at))), 6)
             raise InputError(f"`where` leaves no row of {table.source.name}, whose {name} is {values}.")
         note(f"{table.source.name}: keeping {len(rows):,} of {len(table.rows):,} rows, with {name}{comparison}{value}.")
@@ -101,10 +153,26 @@ def _may_matter(texts: Sequence[str], labels: Sequence[str]) -> bool:
     is_counter = len(texts) > 2 and any(texts == [str(first + at) for at in range(len(texts))] for first in (0, 1))
     if len(values) < 2 or restates_label or is_free_text or is_counter or any(map(_DATE.match, values)):
         return False
-    sizes = [abs(number) for value in values if (number := number_in(value)) is not None]
-    if len(sizes) == len(values - {""}) and (max(sizes) <= _HIGHEST_RATING or len(values) <= min(20, len(texts) / 2)):
+    are_ratings = all(re.fullmatch(r"(-?(\d|10)([.,]\d+)?)?", value) for value in values)
+    if are_ratings or (all(map(is_number, values - {""})) and len(values) <= min(20, len(texts) / 2)):
         return True
     return len(values) <= min(_FEW_VALUES, max(len(texts) - 1, 2))
+
+
+def unused_columns(table: Table, used: Collection[int | None], selection: Selection) -> dict[str, list[str]]:
+    """The cells of each column that nothing has explained: no use, no option, and no name such as id."""
+    explained = {*used, *(table.find([each]) for each in (*selection.ignored, *table.followed, *tools.BOOKKEEPING))}
+    return {
+        name: [text_of(cell) if isinstance(cell, str | int | float) else "" for _, cell in table.column(at)]
+        for at, name in enumerate(table.columns)
+        if at not in explained and not is_descriptive(name)
+    }
+
+
+def is_free_text(texts: Sequence[str]) -> bool:
+    """Most rows have a text of their own, of several words."""
+    values = {text for text in texts if len(text.split()) > 2 or len(UNSPACED.findall(text[:50])) > 6}
+    return 2 * len({value for value in values if not _DATE.match(value)}) > len(texts)
 
 
 def warn_of_inner_keys(name: str, kind: str, keys: set[str], selection: Selection) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from data_prep.io.console import note, warn
+from data_prep.io.console import InputError, note
 from data_prep.text.wordpiece import UNSPACED
 
 # Each unit's encoding, its bytes for one unit, and whether \r\n counts as one, as it does in a browser.
@@ -85,9 +85,15 @@ def find_unit(claims: Sequence[Claim], name: str) -> str:
             f"{fits[best]:,} fit that, and {fits['characters']:,} fit characters."
         )
         return best
-    if rivals := [unit for unit in UNITS if fits[unit] >= fits["characters"] and places[unit] != places["characters"]]:
-        warn(
-            f"{name}: offsets are read as characters, but fit `offset_unit={rivals[0]}` too. Name the right one. "
-            "Python and SQuAD's tools count `offset_unit=characters`."
-        )
+    for unit in UNITS:
+        moved = [
+            (claim, place)
+            for claim, place, usual in zip(claims, places[unit], places["characters"], strict=True)
+            if place != usual
+        ]
+        if fits[unit] >= fits["characters"] and any(_fits(claim, *place) for claim, place in moved):
+            raise InputError(
+                f"{name}: the offsets fit `offset_unit={unit}` as well as `offset_unit=characters`, which Python and "
+                "SQuAD's tools count. Name the right one."
+            )
     return "characters"

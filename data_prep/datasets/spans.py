@@ -2,12 +2,13 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from data_prep.datasets.cells import text_of, unpacked
-from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, Sentence
-from data_prep.datasets.fields import Selection, is_descriptive, warn_of_inner_keys
+from data_prep.datasets.cells import class_key, text_of, unpacked
+from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, UNJUDGED, Entity, Sentence, entities_of, lacks_its_space
+from data_prep.datasets.fields import Selection, annotated, is_descriptive, warn_of_inner_keys
 from data_prep.datasets.offsets import Claim, find_unit, located, says_the_same
 from data_prep.datasets.tools import VERDICTS
 from data_prep.io.console import InputError, note, warn
@@ -45,7 +46,7 @@ class Marked(NamedTuple):
 def word_spans(text: str, cuts_marks: bool) -> list[tuple[int, int]]:
     """Each character of a script without spaces is a word. So is each mark, or without `cuts_marks`, each outer one."""
     joined = [] if cuts_marks else [match for match in _JOINED.finditer(text) if not UNSPACED.search(match[0])]
-    inner = {at for match in joined for at in range(*match.span())}
+    inner = {at for match in joined for at in range(*match.span()) if not lacks_its_space(text, at)}
     words: list[tuple[int, int]] = []
     is_open = False
     for at, char in enumerate(text):
@@ -58,23 +59,29 @@ def word_spans(text: str, cuts_marks: bool) -> list[tuple[int, int]]:
     return words
 
 
-def _tags(text: str, words: list[tuple[int, int]], spans: list[Span], faults: set[str]) -> list[str]:
-    tags, starts, ends = [OUTSIDE] * len(words), [start for start, _ in words], [end for _, end in words]
-    for start, end, kind in sorted(spans, key=lambda span: span[0] - span[1]):
+def _tags(
+    text: str, words: list[tuple[int, int]], spans: list[Span], is_partial: bool
+) -> tuple[list[str], tuple[Entity, ...], bool]:
+    """With the entities that a longer one leaves no room for, and whether any span was widened to whole words."""
+    free = UNJUDGED if is_partial else OUTSIDE
+    tags, starts, ends = [free] * len(words), [start for start, _ in words], [end for _, end in words]
+    nested, is_widened = [], False
+    for start, end, kind in sorted(spans, key=lambda span: (span[2] == OUTSIDE, span[0] - span[1])):
         first, last = bisect_right(ends, start), bisect_left(starts, end)
         if not 0 <= start < end <= len(text) or first >= last:
             raise ValueError(f"the span {start} to {end} holds no word of its text, which has {len(text)} characters")
-        if set(tags[first:last]) != {OUTSIDE}:
-            faults.add("overlap a longer one, and are left out")
-            continue
-        if starts[first] < start or ends[last - 1] > end:
-            faults.add("cut through a word, and are widened to it")
-        tags[first:last] = [f"B-{kind}"] + [f"I-{kind}"] * (last - first - 1)
-    return tags
+        if kind == OUTSIDE:
+            tags[first:last] = [OUTSIDE if tag == free else tag for tag in tags[first:last]]
+        elif set(tags[first:last]) != {free}:
+            nested.append(Entity(kind, first, last))
+        else:
+            is_widened |= starts[first] < start or ends[last - 1] > end
+            tags[first:last] = [f"B-{kind}"] + [f"I-{kind}"] * (last - first - 1)
+    return tags, tuple(nested), is_widened
 
 
-def _claim(text: str, entry: Any, unknown: set[str]) -> tuple[Claim, str] | None:
-    """A span and its label, from an object or a list, unless it was rejected. Adds its other keys to `unknown`."""
+def _claim(text: str, entry: Any, unknown: set[str]) -> tuple[Claim, str]:
+    """A span and its label, which is O if it was rejected. Adds its other keys to `unknown`."""
     if not isinstance(entry, dict):
         entry = dict(zip(("start", "end", "label", "a fourth value"), entry, strict=False))
     rest = {column_key(name): name for name, value in entry.items() if value is not None}
@@ -90,7 +97,7 @@ def _claim(text: str, entry: Any, unknown: set[str]) -> tuple[Claim, str] | None
     label = text_of(label[0] if isinstance(label, list) else label)
     if None in (start, end) or not label:
         raise ValueError("one of them is missing")
-    return None if is_rejected else (Claim(text, int(start), int(end), stated and str(stated)), label)
+    return Claim(text, int(start), int(end), stated and str(stated)), OUTSIDE if is_rejected else label
 
 
 def _lists_spans(cell: Any) -> bool:
@@ -109,28 +116,30 @@ def span_columns(table: Table) -> list[int]:
     return found
 
 
+def _spans_of(table: Table, row: tuple[int, list[Any]], columns: list[int]) -> Any:
+    """None if the row states nothing."""
+    number, cells = row
+    stated = {table.columns[at]: unpacked(cells[at]) for at in columns if cells[at] not in (None, "")}
+    filled = [name for name, spans in stated.items() if spans]
+    if len(filled) > 1 and stated[filled[0]] != stated[filled[1]]:
+        both = " and ".join(filled)
+        raise InputError(f"{table.source.place(number)}: {both} both hold spans. Name one with `label_column`.")
+    return stated[filled[0]] if filled else [] if stated else None
+
+
 def marked_texts(table: Table, text_at: int, span_columns: list[int], selection: Selection) -> list[Marked]:
-    """A row's spans are in the first of the `span_columns` that it fills."""
-    source, rows, unknown, unstated, doubled = table.source, [], set[str](), [], []
+    """A row's spans are in whichever of the `span_columns` it fills."""
+    source, rows, unknown = table.source, [], set[str]()
+    table = annotated(table, [_spans_of(table, row, span_columns) for row in table.rows], "spans", selection)
     for number, cells in table.rows:
         if not isinstance(text := cells[text_at], str):
             raise InputError(f"{source.place(number)}: no {table.columns[text_at]!r} text. Fill it, or remove the row.")
-        stated = [unpacked(cells[at]) for at in span_columns if cells[at] not in (None, "")]
-        filled = list(filter(None, stated))
-        if not stated:
-            unstated.append(number)
-        if len(filled) > 1:
-            doubled.append(number)
+        entries = _spans_of(table, (number, cells), span_columns) or []
         try:
-            claims = [_claim(text, entry, unknown) for entry in (filled[0] if filled else ())]
+            claims = [_claim(text, entry, unknown) for entry in entries]
         except (IndexError, OverflowError, TypeError, ValueError) as error:
             raise InputError(f"{source.place(number)}: a span needs a start, an end and a label ({error}).") from None
-        rows.append((number, text, list(filter(None, claims))))
-    if doubled:
-        names = " and ".join(table.columns[at] for at in span_columns)
-        warn(f"{source.places(doubled)}: of {names}, the first is read. `label_column` picks one.")
-    if unstated:
-        warn(f"{source.places(unstated)}: no spans are stated, which counts as no entities.")
+        rows.append((number, text, claims))
     warn_of_inner_keys(source.name, "spans", unknown, selection)
     unit = selection.offset_unit or find_unit([claim for *_, claims in rows for claim, _ in claims], source.name)
 
@@ -150,32 +159,53 @@ def needs_marks_cut(texts: list[Marked]) -> bool:
     """Whether spans end inside words such as Kenya-Peru. If not, those are easier to learn whole."""
     inside = total = 0
     for _, text, spans in texts:
-        joined = [match.span() for match in _JOINED.finditer(text)]
-        for span in spans or ():
-            inside += any(start < edge < end for edge in span[:2] for start, end in joined)
-            total += 1
+        inner = {at for match in _JOINED.finditer(text) for at in range(match.start() + 1, match.end())}
+        inner -= {edge for at in inner if lacks_its_space(text, at) for edge in (at, at + 1)}
+        edges = [span[:2] for span in spans or () if span[2] != OUTSIDE]
+        inside += sum(not inner.isdisjoint(each) for each in edges)
+        total += len(edges)
     return inside > _RARE * total
 
 
-def tagged_words(source: Source, texts: list[Marked], cuts_marks: bool) -> list[Sentence]:
-    """Each text is a document of its own."""
-    sentences, empty, faulty = [], [], defaultdict(list)
+def without_types(texts: list[Marked], skipped: Collection[str]) -> list[Marked]:
+    keys = set(map(class_key, skipped))
+    return [
+        each._replace(spans=[span for span in each.spans or () if class_key(span[2]) not in keys]) for each in texts
+    ]
+
+
+def check_nesting(source: Source, sentences: list[Sentence]) -> None:
+    """A word has one tag, so a type that mostly lies within others cannot be learned beside them."""
+    taught = Counter(class_key(entity.type) for each in sentences for entity in entities_of(each.tags or ()))
+    for kind, count in Counter(entity.type for each in sentences for entity in each.nested).items():
+        if count > taught[class_key(kind)]:
+            raise InputError(
+                f"{source.name}: {count:,} of the {count + taught[class_key(kind)]:,} {kind} spans overlap a longer "
+                f"one, and a word has one tag. Pass `skip_labels={kind}`, or skip the outer types to learn this one."
+            )
+
+
+def tagged_words(source: Source, texts: list[Marked], cuts_marks: bool, is_partial: bool = False) -> list[Sentence]:
+    """Each text is a document of its own. If `is_partial`, nobody judged the words outside its spans."""
+    sentences, empty, widened = [], [], []
     for number, text, spans in texts:
         if spans is not None and not text.strip():
             empty.append(number)
             continue
-        words, faults = word_spans(text, cuts_marks), set[str]()
+        words = word_spans(text, cuts_marks)
         try:
-            tags = None if spans is None else _tags(text, words, list(dict.fromkeys(spans)), faults)
+            tags, nested, is_widened = _tags(text, words, list(dict.fromkeys(spans or ())), is_partial)
         except ValueError as error:
             raise InputError(f"{source.place(number)}: {error}.") from None
-        for fault in faults:
-            faulty[fault].append(number)
-        sentences.append(Sentence([text[start:end] for start, end in words], tags, number, number))
+        widened += [number] * is_widened
+        own = [text[start:end] for start, end in words]
+        sentences.append(Sentence(own, None if spans is None else tags, number, number, nested))
     if not sentences:
         raise InputError(f"{source.name} holds no annotated text.")
     if empty:
         note(f"{source.places(empty)}: left out, as empty.")
-    for fault, numbers in sorted(faulty.items()):
-        warn(f"{source.places(numbers)}: spans {fault}.")
+    if overlapping := [each.line for each in sentences if each.nested]:
+        note(f"{source.places(overlapping)}: spans overlap a longer one. They are not taught, but are scored.")
+    if widened:
+        warn(f"{source.places(widened)}: spans cut through a word, and are widened to it.")
     return sentences

@@ -22,7 +22,7 @@ from data_prep.text.wordpiece import Encoding
 
 _FIRST_UNIQUE_ID = 1_000_000_000
 _WINDOWS_PER_SLAB = 2048
-_NEAR = 5
+_NEAR, _MOST_SKIPPED = 5, 0.01
 _PARAGRAPH, _NO_QUESTION = "(paragraph)", "(no question)"  # Fields of our own, which keep a nested file's paragraphs.
 _FIELDS = {
     **{name: (name,) for name in ("context", "question", "id", "answers", "is_impossible", _PARAGRAPH, _NO_QUESTION)},
@@ -119,13 +119,17 @@ def _answers(row: Record) -> list[Record] | None:
 
 
 def _span(claim: Claim, unit: str) -> tuple[tuple[int, int] | None, bool]:
-    """Where the answer is, and whether that is a few characters from its start. Spaces around it do not count."""
+    """Where the answer is, and whether it was moved: by a few characters, or to its only place.
+
+    Spaces around it do not count."""
     stated, start = claim.stated or "", located(claim, unit)[0]
     text = stated.strip()
     for at in (start + len(stated) - len(stated.lstrip()), start):
         if text and at >= 0 and claim.text.startswith(text, at):
             return (at, at + len(text)), False
     near = [at for at in range(max(start - _NEAR, 0), start + _NEAR + 1) if text and claim.text.startswith(text, at)]
+    if text and not near and claim.text.count(text) == 1:
+        near = [claim.text.index(text)]
     return ((near[0], near[0] + len(text)), True) if len(near) == 1 else (None, False)
 
 
@@ -151,7 +155,7 @@ def _questions(table: Table, for_training: bool, selection: Selection) -> list[Q
             texts = None if answers is None else tuple(_text(answer["text"]) for answer in answers)
             position = next(numbers)
             questions.append(
-                Question(str(position if row.get("id") is None else row["id"]), _text(row["question"]), texts)
+                Question(str(position if row.get("id") in (None, "") else row["id"]), _text(row["question"]), texts)
             )
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             fault = f"{error} is missing" if isinstance(error, KeyError) else error
@@ -167,7 +171,7 @@ def _questions(table: Table, for_training: bool, selection: Selection) -> list[Q
                 moved.append(question.id)
     if moved:
         some_answers = counted(len(moved), "answer")
-        note(f"{source.name}: moved {some_answers} whose answer_start was a few characters off: {some(moved)}.")
+        note(f"{source.name}: moved {some_answers} whose answer_start was off: {some(moved)}.")
     return questions
 
 
@@ -210,8 +214,13 @@ def _without_misplaced_answers(paragraphs: list[Paragraph], path: str) -> list[P
         raise InputError(
             f"{path}: no answer_start points at its answer's text. It must count from 0. Check `offset_unit`."
         )
+    skipped = counted(len(wrong), "question")
+    if len(wrong) > _MOST_SKIPPED * sum(len(paragraph.questions) for paragraph in paragraphs):
+        raise InputError(
+            f"{path}: in {skipped}, answer_start misses the answer's text, and the context does not hold that just "
+            f"once: {some(wrong)}. Mend or remove them, or check `offset_unit`."
+        )
     if wrong:
-        skipped = counted(len(wrong), "question")
         warn(f"{path}: skipping {skipped} whose answer_start misses the answer's text: {some(wrong)}.")
     return kept
 

@@ -1,19 +1,24 @@
 """Adapters for the exports of annotation tools. Each turns what its format says into plain fields."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from data_prep.datasets.cells import unpacked
-from data_prep.io.console import InputError, note, warn
+from data_prep.io.console import InputError, counted, note
 from data_prep.io.sources import Record
 from data_prep.io.tables import Table
 
 # The tools' own records of their work, which say nothing about a row's labels.
 BOOKKEEPING = """
     project drafts predictions total_annotations cancelled_annotations total_predictions is_labeled overlap tokens
-    options config versions
+    options config versions extras lead_time
 """.split()
 VERDICTS = ("accept", "reject", "ignore")
+PARTIAL = "verdicts"  # Among a table's followed fields: only some of a text's spans or labels were judged.
+_CHOOSING = ("choices", "taxonomy")
+_OF_AN_ANNOTATION = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time")
 
 
 def _rebuilt(table: Table, records: list[tuple[int, Record]], followed: str, reason: str) -> Table:
@@ -25,6 +30,24 @@ def _rebuilt(table: Table, records: list[tuple[int, Record]], followed: str, rea
     return Table.of(source, records)._replace(followed=(*table.followed, followed))
 
 
+def _paths(value: Record) -> list[str]:
+    return ["/".join(path) for path in value["taxonomy"]]
+
+
+def _comparable(value: Any) -> Any:
+    """Two annotators may choose the same in another order."""
+    if isinstance(value, dict):
+        return sorted((key, repr(_comparable(each))) for key, each in value.items() if key != "id")
+    return sorted(repr(_comparable(each)) for each in value) if isinstance(value, list) else value
+
+
+def _majority(versions: list[Record]) -> Record | None:
+    """The commonest, or None for a tie."""
+    keys = [repr(_comparable(each)) for each in versions]
+    (best, count), *others = Counter(keys).most_common(2)
+    return None if others and others[0][1] == count else versions[keys.index(best)]
+
+
 def _fields_of_results(results: list[Record]) -> Record:
     """One of Label Studio's annotations. A result about a region joins that region's span."""
     fields: Record = {}
@@ -34,7 +57,7 @@ def _fields_of_results(results: list[Record]) -> Record:
         if "start" in value and "labels" in value:
             spans[result.get("id", at), value["start"], name] = dict(value)
         elif "start" not in value and result.get("type") != "relation":
-            fields[name] = next(iter(value.values()), "stated")
+            fields[name] = _paths(value) if "taxonomy" in value else next(iter(value.values()), "stated")
     for result in results:
         value = result.get("value") or {}
         for span in spans.values() if "labels" not in value else ():
@@ -44,69 +67,154 @@ def _fields_of_results(results: list[Record]) -> Record:
 
 
 def _label_studio(table: Table, named: Collection[str]) -> Table:
-    """Its JSON export. Of a task's annotations, the ground truth counts, or else the first."""
-    records, disputed, related, controls = [], [], [], set()
+    """Its JSON export. Of a task's annotations, the ground truth counts, or else the majority."""
+    records, ties, related, controls, targets = [], [], [], set(), set()
     for number, task in table.records():
         annotations = [each for each in task.pop("annotations") or () if not each.get("was_cancelled")]
         if not annotations:
             continue
-        chosen = next((each for each in annotations if each.get("ground_truth")), annotations[0])
-        fields = _fields_of_results(chosen["result"])
-        if not chosen.get("ground_truth") and any(_fields_of_results(each["result"]) != fields for each in annotations):
-            disputed.append(number)
-        if any(each.get("type") == "relation" for each in chosen["result"]):
+        annotations = [each for each in annotations if each.get("ground_truth")] or annotations
+        if (fields := _majority([_fields_of_results(each["result"]) for each in annotations])) is None:
+            ties.append(number)
+            continue
+        results = [result for each in annotations for result in each["result"]]
+        if any(each.get("type") == "relation" for each in results):
             related.append(number)
-        controls |= {each.get("from_name", "choices") for each in chosen["result"] if each.get("type") == "choices"}
+        controls |= {each.get("from_name", each["type"]) for each in results if each.get("type") in _CHOOSING}
+        targets |= {each["to_name"] for each in results if each.get("to_name") in task["data"]}
         records.append((number, task | fields))
     if related:
         note(f"{table.source.places(related)}: not using relations between spans.")
-    if disputed:
-        warn(f"{table.source.places(disputed)}: the annotators differ. Only the first is read.")
     present = {name for _, record in records for name in record}
     controls &= present
     for name in present & {*controls, "spans"}:
         column = "label" if controls == {name} and name not in named else name  # The one control of choices.
         for _, record in records:
             record[column] = record.pop(name, [])  # An annotation with no such result chose none.
-    return _rebuilt(table, records, "annotations", "not annotated")
+    table = _rebuilt(_without_ties(table, ties), records, "annotations", "not annotated")
+    return table._replace(stated_text=f"data.{targets.pop()}" if len(targets) == 1 else None)
+
+
+def _without_ties(table: Table, ties: list[int]) -> Table:
+    if len(ties) == len(table.rows):
+        raise InputError(f"{table.source.name} holds no rows to learn from: the annotators are tied on all.")
+    if ties:
+        note(f"{table.source.places(ties)}: {counted(len(ties), 'row')} left out, as the annotators are tied.")
+    tied = set(ties)
+    return table._replace(rows=[row for row in table.rows if row[0] not in tied])
+
+
+def _label_studio_rows(table: Table) -> Table:
+    """Its CSV and JSON-MIN exports have a row for each annotation of a task."""
+    tasks, kept, ties = defaultdict(list), set(), []
+    for number, row in table.records():
+        answer = {name: unpacked(cell) for name, cell in row.items() if name not in _OF_AN_ANNOTATION}
+        tasks[row["id"]].append((number, answer))
+    for annotations in tasks.values():
+        best = _majority([answer for _, answer in annotations])
+        kept |= {number for number, answer in annotations if answer is best}
+        ties += [number for number, _ in annotations if best is None]
+    table = _without_ties(table, ties)
+    return table._replace(rows=[row for row in table.rows if row[0] in kept], followed=(*table.followed, "annotator"))
+
+
+def _chosen(cell: Any) -> list | None:
+    """Several choices are written as {"choices": [...]}, and a taxonomy as [{"taxonomy": [...]}]."""
+    cell = unpacked(cell) if isinstance(cell, str) and ("choices" in cell or "taxonomy" in cell) else cell
+    if isinstance(cell, list) and len(cell) == 1 and isinstance(cell[0], dict) and cell[0].keys() == {"taxonomy"}:
+        return _paths(cell[0])
+    return cell["choices"] if isinstance(cell, dict) and cell.keys() == {"choices"} else None
 
 
 def _label_studio_cells(table: Table) -> Table:
-    """Its CSV and JSON-MIN exports write one choice as text, and several as {"choices": [...]}."""
+    """In those exports one choice is plain text."""
     for at in range(len(table.columns)):
-        cells = [
-            unpacked(cell) if isinstance(cell, str) and "choices" in cell else cell for _, cell in table.column(at)
-        ]
-        if any(isinstance(cell, dict) and cell.keys() == {"choices"} for cell in cells):
-            lists = [cell.get("choices") if isinstance(cell, dict) else [cell] if cell else [] for cell in cells]
+        cells = [cell for _, cell in table.column(at)]
+        if any(_chosen(cell) is not None for cell in cells):
+            lists = [_chosen(cell) or ([cell] if cell and _chosen(cell) is None else []) for cell in cells]
             rows = [(n, [*row[:at], each, *row[at + 1 :]]) for (n, row), each in zip(table.rows, lists, strict=True)]
             table = table._replace(rows=rows)
     return table
 
 
+def _by_text(records: list[tuple[int, Record]]) -> list[list[tuple[int, Record]]]:
+    groups = defaultdict(list)
+    for number, row in records:
+        groups[row.get("text", number)].append((number, row))
+    return list(groups.values())
+
+
+def _prodigy_spans(table: Table, records: list[tuple[int, Record]]) -> Table:
+    """Each row judges one span. The rows of a text become one."""
+    merged = []
+    for group in _by_text(records):
+        judged = [span | {"answer": row["answer"]} for _, row in group for span in row.get("spans", ())]
+        merged.append((group[0][0], _without_verdict(group[0][1]) | {"spans": judged}))
+    table = _rebuilt(table, merged, "answer", "ignored or merged")
+    return table._replace(followed=(*table.followed, PARTIAL))
+
+
+def _prodigy_labels(table: Table, records: list[tuple[int, Record]]) -> Table:
+    """Each row judges one label. A rejected one is that label's negative."""
+    names, merged, is_whole = {row["label"] for _, row in records}, [], True
+    for group in _by_text(records):
+        accepted = list(dict.fromkeys(row["label"] for _, row in group if row["answer"] == "accept"))
+        is_whole &= {row["label"] for _, row in group} == names
+        label = accepted or ([f"not {min(names)}"] if len(names) == 1 else [])
+        merged.append((group[0][0], _without_verdict(group[0][1]) | {"label": label}))
+    table = _rebuilt(table, merged, "answer", "ignored or merged")
+    if is_whole:
+        return table._replace(source=replace(table.source, lists_labels=True))
+    return table._replace(followed=(*table.followed, PARTIAL))
+
+
+def _without_verdict(row: Record) -> Record:
+    return {name: cell for name, cell in row.items() if name != "answer"}
+
+
 def _prodigy(table: Table) -> Table:
-    """Rows and spans each have a verdict. Its binary recipes give each span of a text a row of its own."""
-    records, by_text = [], {}  # type: ignore[var-annotated]
-    spans_at = table.find(["spans"])
-    one_span_each = spans_at is not None and all(len(unpacked(cell) or ()) == 1 for _, cell in table.column(spans_at))
-    for number, row in table.records():
-        if row.pop("answer") in ("reject", "ignore"):
-            continue
-        if "accept" in row and "label" not in row:
+    """Rows and spans each have a verdict. Its binary recipes ask about one span or one label at a time."""
+    records = [(number, row) for number, row in table.records() if row["answer"] != "ignore"]
+    for _, row in records:
+        row["answer"] = row["answer"] or "accept"
+        if "spans" in row:
+            row["spans"] = list(unpacked(row["spans"]) or ())
+    views = {row.get("_view_id") for _, row in records}
+    has_one_span = all(len(row.get("spans", ())) == 1 for _, row in records)
+    repeats = any(len({repr(row.get("spans")) for _, row in group}) > 1 for group in _by_text(records))
+    if "ner" in views or (views == {None} and has_one_span and repeats):
+        return _prodigy_spans(table, records)
+    has_one_label = all(isinstance(row.get("label"), str) and "accept" not in row for _, row in records)
+    if has_one_label and any(row["answer"] == "reject" for _, row in records):
+        return _prodigy_labels(table, records)
+    for _, row in records:
+        if "accept" in row:  # The annotator's choice, where `label` is what was imported.
             row["label"] = row.pop("accept")
-        if spans_at is not None:
-            row["spans"] = list(unpacked(row.pop(table.columns[spans_at])) or ())
-        if one_span_each and (first := by_text.setdefault(row.get("text", number), row)) is not row:
-            first["spans"] += [span for span in row["spans"] if span not in first["spans"]]
-        else:
-            records.append((number, row))
-    is_binary = one_span_each and any(len(row["spans"]) > 1 for _, row in records)
-    if is_binary or any(row.get("_view_id") == "ner" for _, row in records):
-        warn(
-            f"{table.source.name}: each row judges one span, so the rows of a text are merged. Words that none of "
-            "them marks are taught as no entity, which is wrong if some entity was never asked about."
-        )
-    return _rebuilt(table, records, "answer", "rejected, ignored or merged" if one_span_each else "rejected or ignored")
+    accepted = [(number, _without_verdict(row)) for number, row in records if row["answer"] == "accept"]
+    return _rebuilt(table, accepted, "answer", "rejected or ignored")
+
+
+def _dataturks(table: Table) -> Table:
+    """Its `end` is the last character, not the one after it."""
+    records = []
+    for number, row in table.records():
+        marks = row.pop("annotation")
+        row["text"] = row.pop("content")
+        if isinstance(marks, dict):
+            row["label"] = marks["labels"]
+        elif marks is not None:
+            points = [(point, mark["label"]) for mark in marks for point in mark["points"] if mark["label"]]
+            row["spans"] = [point | {"end": point["end"] + 1, "label": label} for point, label in points]
+        records.append((number, row))
+    return _rebuilt(table, records, "annotation", "not annotated")
+
+
+def _is_dataturks(table: Table) -> bool:
+    if not {"content", "annotation"} <= set(table.columns):
+        return False
+    marks = next((cell for _, cell in table.column(table.columns.index("annotation")) if cell), None)
+    first = marks[0] if isinstance(marks, list) else marks
+    return isinstance(first, dict) and bool({"points", "labels"} & first.keys())
 
 
 def _doccano(table: Table, named: Collection[str]) -> Table:
@@ -129,6 +237,10 @@ def adapted(table: Table, named: Collection[str]) -> Table:
             verdicts = [cell for _, cell in table.column(table.columns.index("answer")) if cell]
             if verdicts and all(cell in VERDICTS for cell in verdicts):
                 return _prodigy(table)
+        if _is_dataturks(table):
+            return _dataturks(table)
+        if {"id", "annotation_id", "annotator"} <= first.keys():
+            table = _label_studio_rows(table)
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(
             f"{table.source.name} begins like an annotation tool's export, but is not one ({error!r})."

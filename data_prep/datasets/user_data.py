@@ -4,13 +4,24 @@ import contextlib
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
 from data_prep import options
-from data_prep.datasets.cells import SPREADSHEET_ERROR, class_key, number_in, text_of, unpacked, usual_spellings
+from data_prep.datasets.cells import (
+    SPREADSHEET_ERROR,
+    MixedNumbers,
+    class_key,
+    is_number,
+    numbers_in,
+    text_of,
+    unpacked,
+    usual_spellings,
+)
 from data_prep.datasets.texts import Example
-from data_prep.io.console import InputError, counted, note, some, warn
+from data_prep.io.console import InputError, counted, note, some
+from data_prep.io.delimited import column_key, positions
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table, read_table
 
@@ -22,6 +33,7 @@ _PAIR_NAMES = [
     ("sentence_a", "sentence_b"),
     ("question1", "question2"),
     ("premise", "hypothesis"),
+    ("text", "hypothesis"),
     ("question", "sentence"),
     ("query", "passage"),
     ("#1 String", "#2 String"),
@@ -29,12 +41,13 @@ _PAIR_NAMES = [
 _TEXT_NAMES = ["text", "sentence", "review", "comment", "content", "body", "message", "tweet", "document", "question"]
 _LABEL_NAMES = ["label", "labels", "gold_label", "class", "category", "target", "sentiment", "intent", "topic"]
 _LABEL_NAMES += ["is_duplicate", "score", "rating", "stars", "quality"]
-_THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_SURE_LABEL_NAMES, _CLASS_NAMES = _LABEL_NAMES[:3], (*_LABEL_NAMES[:5], "intent", "topic")
 _QUOTED = re.compile(r"""(?<!\w)(?:"(?:[^"\\]|\\.)*"|'[^']*')""")
-_NO_LABEL = {"#n/a", "n/a", "na", "nan", "null", "none", "-", "?"}
+_NO_LABEL = {"n/a", "na", "nan", "null", "none", "-", "?", "\\n"}
 _TOTALS = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _BITS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "0.": 0, "1.": 1, "false": 0, "true": 1}
-_MOST_CODES, _MOST_LONE_CLASSES = 50, 100
+_USUAL_CLASS = 10  # Rows.
+_FEW_CLASSES, _MOST_CODES, _MOST_LONE_CLASSES = 20, 50, 100
 
 
 class ColumnNames(options.Options):
@@ -68,6 +81,41 @@ def open_table(source: Source, names: ColumnNames) -> Table:
     return read_table(source, likely_columns(names)).flattened()
 
 
+def _by_position(table: Table, text: str | None, label: str | None) -> tuple[str | None, str | None]:
+    """With no header, the text is that of two columns with more different cells, or else the longer."""
+    filled = [name for at, name in enumerate(table.columns) if any(cell for _, cell in table.column(at))]
+    free = [name for name in filled or table.columns if name not in (text, label)]
+    cells = {name: [text_of(cell) for _, cell in table.column(int(name) - 1)] for name in free}
+    is_numeric = {name: all(map(is_number, cells[name])) for name in free}
+    free.sort(key=lambda name: (is_numeric[name], -len(set(cells[name])), -sum(map(len, cells[name]))))
+    if len(filled) > 2 or not free:
+        return text, label
+    text = text or free.pop(0)
+    return text, label or next(iter(free), None)
+
+
+def _what_was_read(table: Table) -> str:
+    if len(table.rows) == 1 and table.delimiter is None:
+        return "It is one object, where a list with an object for each row is expected. This layout is unknown."
+    cells = [str(cell) for _, row in table.rows[:30] for cell in row]
+    if any(re.search(r"(^|\s)B-\w+$", cell) for cell in cells):
+        return "It seems to hold tagged words. `task=entities` reads those from a word on each row, or from lists."
+    if table.columns == positions(len(table.columns)):
+        return f"It has no header, so its columns are 1 to {len(table.columns)}."
+    names = some([repr(column[:30]) for column in table.columns], 12)
+    return f"The header was read as: {names}. If that is a row of data, name the columns by position, from 1."
+
+
+def check_one_label_column(table: Table, chosen: str, unused: Collection[str]) -> None:
+    """Beside a column that is called label, no other is taken for one."""
+    places = [at for name in _LABEL_NAMES if (at := table.find([name])) is not None]
+    others = [table.columns[at] for at in places if table.columns[at] in unused]
+    if others and table.find(_SURE_LABEL_NAMES) != table.find([chosen]):
+        raise InputError(
+            f"{table.source.name}: {chosen} or {others[0]} could be the label. Name it with `label_column`."
+        )
+
+
 def find_columns(table: Table, names: ColumnNames, labelled: bool) -> ColumnNames:
     """The names with the obvious ones filled in. They then apply to all of a run's files."""
 
@@ -81,7 +129,9 @@ def find_columns(table: Table, names: ColumnNames, labelled: bool) -> ColumnName
     if not text and not pair:
         pairs = ((first([a]), first([b])) for a, b in _PAIR_NAMES)
         text, pair = next(filter(all, pairs), (None, None))
-    text = text or first(_TEXT_NAMES)
+    text = text or (table.stated_text and first([table.stated_text])) or first(_TEXT_NAMES)
+    if table.columns == positions(len(table.columns)) and (table.rows or len(table.columns) == 1):
+        text, label = _by_position(table, text, label)
     taken = [first([name]) for name in (text, pair, label, *(label or "").split(",")) if name]
     others = [name for name in table.columns if name and name not in taken]
     if not text and len(nested := [name for name in others if name.startswith("data.")]) == 1:
@@ -92,8 +142,7 @@ def find_columns(table: Table, names: ColumnNames, labelled: bool) -> ColumnName
         if not name:
             raise InputError(
                 f"{table.source.name}: cannot tell which column to use. Name it with `{option}`. "
-                f"The header was read as: {some([repr(column[:30]) for column in table.columns], 12)}. "
-                "If that is a row of data, add a header above it."
+                + _what_was_read(table)
             )
     return ColumnNames(text_column=text, text_pair_column=pair, label_column=label)
 
@@ -141,11 +190,7 @@ def label_cells(table: Table, names: ColumnNames) -> list[LabelCell]:
         raise InputError(f"{missing[0]}: the row has no label{others}. Label it or remove it.")
     counts = Counter(label.text for label in labels)
     for (_, cells), (label, where) in zip(table.rows[-3:], labels[-3:], strict=True) if table.delimiter else ():
-        if (
-            counts[label] == 1
-            and number_in(label) is not None
-            and any(_TOTALS.fullmatch(str(c).strip()) for c in cells)
-        ):
+        if counts[label] == 1 and is_number(label) and any(_TOTALS.fullmatch(str(c).strip()) for c in cells):
             raise InputError(f"{where}: this looks like a row of totals. Remove it, or if it is data, move it up.")
     return labels
 
@@ -163,46 +208,80 @@ def _check_commas_part_no_classes(cells: list[LabelCell]) -> None:
         )
 
 
-def looks_like_regression(cells: list[LabelCell]) -> bool:
-    """Most labels are numbers, and some have a fraction."""
-    numbers = {cell: number for cell in cells if (number := number_in(cell.text)) is not None}
-    if len(numbers) <= 0.5 * len(cells) or not any(number % 1 for number in numbers.values()):
+def _is_a_scale(values: list[float]) -> bool:
+    """Whether these sorted numbers fill a good part of a regular scale, as ratings do."""
+    step = min(later - earlier for earlier, later in pairwise(values))
+    steps = [(value - values[0]) / step for value in values]
+    return all(abs(each - round(each)) < 0.02 * (1 + each) for each in steps) and steps[-1] < 2 * len(values)
+
+
+def _may_be_codes(values: list[float], spellings: set[str], rows: int) -> bool:
+    """For numbers with fractions, such as 401.9."""
+    if len(spellings) <= _MOST_CODES and any(
+        re.fullmatch(r"\d+\.[1-9]0", each) and each[:-1] in spellings for each in spellings
+    ):
+        return True
+    is_rating = max(map(abs, values)) <= 10 and len(values) > _FEW_CLASSES
+    return 1 < len(values) <= rows / 3 and not (is_rating or _is_a_scale(values))
+
+
+def _may_be_quantities(values: list[float], column: str, rows: int) -> bool:
+    """For whole numbers. Classes are few, or are numbered from 0 or 1 in a column that is named for classes."""
+    is_numbered = values[0] in (-1, 0, 1) and values[-1] < 1.2 * len(values) and rows >= 2 * len(values)
+    if is_numbered and column_key(column) in map(column_key, _CLASS_NAMES):
         return False
-    spellings = {cell.text for cell in numbers}
-    for text, where in numbers if len(spellings) <= _MOST_CODES else ():
-        if re.fullmatch(r"\d+\.[1-9]0", text) and text[:-1] in spellings:
-            raise InputError(
-                f"{where}: {text[:-1]} and {text} may be codes or one number. Pass `regression=false` or `regression`."
-            )
-    return True
+    return len(values) > _FEW_CLASSES or (len(values) > max(5, rows / 2) and values[-1] - values[0] > 2 * len(values))
+
+
+def are_quantities(cells: list[LabelCell], column: str) -> bool:
+    """Whether the labels are numbers to predict. Refuses numbers that could as well name classes."""
+    numeric = [cell for cell in cells if is_number(cell.text)]
+    if len(numeric) <= 0.5 * len(cells):
+        return False
+    spellings = {cell.text for cell in numeric}
+    is_whole_either_way = all(re.fullmatch(r"\d+(,000)?", each) for each in spellings)
+    if is_whole_either_way and len(spellings) < min(len(cells), 6):
+        return False
+    values = sorted(set(targets_of(numeric)))
+    has_fractions = any(value % 1 for value in values)
+    if not has_fractions and len(values) > 0.5 * len(cells) and any("," in each for each in spellings):
+        return True  # Nobody writes a class's code with commas.
+    if (
+        _may_be_codes(values, spellings, len(cells))
+        if has_fractions
+        else _may_be_quantities(values, column, len(cells))
+    ):
+        raise InputError(
+            f"{numeric[0].where}: the labels ({some(sorted(spellings))}) may be quantities, or the codes of classes. "
+            "Pass `regression` for quantities, or `regression=false` for classes."
+        )
+    return has_fractions
 
 
 def targets_of(cells: list[LabelCell]) -> list[float]:
-    with_commas = [cell for cell in cells if "," in cell.text]
-    if with_commas and all(_THOUSANDS_OR_DECIMALS.fullmatch(cell.text) for cell in with_commas):
-        text, where = with_commas[0]
-        raise InputError(f"{where}: the comma in {text} could mark thousands or decimals. Write numbers as 1234.5.")
-    targets = []
-    for text, where in cells:
-        if (number := number_in(text)) is None:
+    try:
+        numbers = numbers_in([cell.text for cell in cells])
+    except MixedNumbers as error:
+        raise InputError(f"{cells[error.index].where}: {error}") from None
+    for (text, where), number in zip(cells, numbers, strict=True):
+        if number is None:
             raise InputError(f"{where}: the label {text!r} is not a number. For classes, pass `regression=false`.")
-        targets.append(number)
-    return targets
+    return [number or 0.0 for number in numbers]
 
 
 def _joined_labels(cells: list[LabelCell]) -> LabelCell | None:
     """The first label that is made of others, as `billing|bug` is beside `billing`."""
     firsts: dict[str, LabelCell] = {}
     for cell in cells:
-        firsts.setdefault(cell.text.casefold(), cell)
-    labels = firsts.keys()
+        firsts.setdefault(cell.text, cell)
+    labels = set(map(class_key, firsts))
     for text, cell in firsts.items():
         parts = split_labels(text, _separator([text]))
         if len(parts) > 1 and text[:1] + text[-1:] == "[]" and isinstance(unpacked(text), list):
             return cell
-        if len(parts) > 1 and labels & set(parts) and all(number_in(part) is None for part in parts):
+        if len(parts) > 1 and labels & set(map(class_key, parts)) and not any(map(is_number, parts)):
             return cell
-        if len(parts := re.split(r"\s*[#\n]\s*", text)) > 1 and labels >= set(parts):
+        if len(parts := re.split(r"\s*[#\n]\s*", text)) > 1 and labels >= set(map(class_key, parts)):
             return cell
     return None
 
@@ -224,24 +303,38 @@ def check_labels_are_parted(cells: list[LabelCell]) -> None:
         )
 
 
-def warn_of_missing_labels(cells: list[LabelCell], can_skip: bool = True) -> None:
+def check_no_label_means_none(cells: list[LabelCell], kept: Collection[str], can_skip: bool = True) -> None:
     """-1 is a class beside 0 and 1, as in sentiment. Beside 0, 1 and 2 it marks rows with no agreed label."""
-    labels = {cell.text for cell in cells}
-    marks = _NO_LABEL | ({"-1"} if {"0", "1", "2"} <= labels and "-2" not in labels else set())
-    if found := [cell for cell in cells if cell.text.casefold() in marks]:
+    keys = {text: class_key(text) for text in {cell.text for cell in cells}}
+    numbers = {number for number, _ in keys.values()}
+    marks = _NO_LABEL | ({"-1"} if {0, 1, 2} <= numbers and -2 not in numbers else set())
+    doubtful = set(map(class_key, marks)) - set(map(class_key, kept))
+    if found := [cell for cell in cells if keys[cell.text] in doubtful]:
         names = ",".join(dict.fromkeys(cell.text for cell in found))
         places = some([found[0].where, *(cell.where.rpartition(" ")[2] for cell in found[1:])], 6)
-        remedy = f"`skip_labels={names}` leaves such rows out." if can_skip else "If so, empty those cells."
-        warn(f"{places}: {names} may mean no label, but counts as a class. {remedy}")
+        remedy = f"`skip_labels={names}` leaves such rows out" if can_skip else "If so, empty those cells"
+        raise InputError(f"{places}: {names} may mean no label. {remedy}. `keep_labels={names}` makes it a class.")
+
+
+def check_no_second_header(cells: list[LabelCell], kept: Collection[str]) -> None:
+    """Survey tools write up to two more rows under the header, whose labels no other row has."""
+    counts = Counter(class_key(cell.text) for cell in cells)
+    lone = list(takewhile(lambda cell: counts[class_key(cell.text)] == 1, cells[:2]))
+    lone = [cell for cell in lone if class_key(cell.text) not in map(class_key, kept)]
+    if lone and sum(count < _USUAL_CLASS for count in counts.values()) == len(lone) < len(counts) - 1:
+        raise InputError(
+            f"{lone[0].where}: no other row has the label {lone[0].text!r}, so this looks like more of the header. "
+            "Remove such rows, or if they are data, name their labels in `keep_labels`."
+        )
 
 
 def without_labels(table: Table, names: ColumnNames, skipped: Sequence[str]) -> Table:
     column = table.require(names.label_column or "label", "Check `label_column`.")
-    skipped = table.with_class_numbers(column, skipped)
+    keys = set(map(class_key, table.with_class_numbers(column, skipped)))
     rows = [
         (line, cells)
         for line, cells in table.rows
-        if _label_cell(cells[column], table.source.place(line)).text not in skipped
+        if class_key(_label_cell(cells[column], table.source.place(line)).text) not in keys
     ]
     if not rows:
         raise InputError(f"`skip_labels` leaves no row of {table.source.name}.")
@@ -297,15 +390,20 @@ def column_targets(table: Table, columns: Sequence[str], binary: bool) -> list[t
     return list(zip(*targets, strict=True))
 
 
+def stated_labels(table: Table, names: ColumnNames) -> list[list[str] | None]:
+    """None for a row that states nothing. In a column of texts, a blank cell is how a row has no label."""
+    cells = [cell for _, cell in table.column(table.require(names.label_column or "label", "Check `label_column`."))]
+    has_lists = any(isinstance(cell, list) for cell in cells)
+    is_unstated = [cell is None or (has_lists and cell == "") for cell in cells]
+    return [None if lacks else split_labels(cell, ",") for cell, lacks in zip(cells, is_unstated, strict=True)]
+
+
 def listed_labels(table: Table, names: ColumnNames, separator: str | None = None) -> list[list[LabelCell]]:
     """Lists of 0 and 1, all of one length, give the positions of their ones."""
     column = table.column(table.require(names.label_column or "label", "Check `label_column`."))
-    has_lists = any(isinstance(cell, list) for _, cell in column)
     for number, cell in column:
-        if isinstance(cell, dict) or (has_lists and cell is None) or (isinstance(cell, list) and None in cell):
+        if isinstance(cell, dict) or (isinstance(cell, list) and None in cell):
             raise InputError(f"{table.source.place(number)}: a label is missing. For a row with none, write [].")
-    if table.source.rows is None and (absent := [number for number, cell in column if cell is None]):
-        warn(f"{table.source.places(absent)}: no labels are stated, which counts as none.")
     separator = separator or _separator([cell for _, cell in column])
     rows = [split_labels(cell, separator) for _, cell in column]
     if (
@@ -323,8 +421,7 @@ def classes_of(cells: list[LabelCell], path: str) -> tuple[str, ...]:
     spellings = usual_spellings(cell.text for cell in cells)
     if len(spellings) < 2:
         raise InputError(f"{path}: every row has the label {cells[0].text!r}. A classifier needs at least two.")
-    are_numbers = all(number_in(text) is not None for text in spellings.values())
-    if len(spellings) > max(20 if are_numbers else _MOST_LONE_CLASSES, len(cells) / 2):
+    if len(spellings) > max(_MOST_LONE_CLASSES, len(cells) / 2):
         raise InputError(
             f"{path} has {len(spellings):,} different labels in {len(cells):,} rows. Check `label_column`, "
             "or pass `regression` if they are quantities."

@@ -40,12 +40,17 @@ class Terminated(SystemExit):
         self.code = 128 + signal.SIGTERM
 
 
+def printable(text: str) -> str:
+    """A terminal would obey the control characters in a user's text."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
+
+
 def spelled(message: str) -> str:
     def spell(match: re.Match[str]) -> str:
         spelling = _spelling.get()
         return spelling(*match.groups()) if spelling and match[1] in OPTION_NAMES else match[0]
 
-    return re.sub(r"`(\w+)(?:=([^`]*))?`", spell, message)
+    return re.sub(r"`(\w+)(?:=([^`]*))?`", spell, printable(message))
 
 
 @contextlib.contextmanager

@@ -5,7 +5,8 @@ import errno
 import functools
 import glob
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO
@@ -136,6 +137,13 @@ def rename(source: str, target: str) -> None:
             system.mv(source, target)
 
 
+def sync(path: str) -> None:
+    """Makes a local file outlast a power cut."""
+    if not is_remote(path):
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+
+
 def read_bytes(path: str) -> bytes:
     with reaching(path) as system:
         return system.cat_file(path)
@@ -213,21 +221,42 @@ def _glob(pattern: str) -> _Kinds:
     return {path: kind for path, kind in _visible_in(parents).items() if fnmatchcase(os.path.basename(path), name)}
 
 
-def check_outputs(outputs: list[str], inputs: list[str]) -> None:
-    """Refuses, before any work, outputs that cannot be written or that would destroy an input."""
-    read = {os.path.realpath(path) for path in inputs}
-    written = set()
+def _identity(path: str) -> object:
+    """Equal for all names of one local file: links, and other spellings where case does not count."""
+    with contextlib.suppress(OSError, ValueError):
+        status = os.stat(path)
+        return status.st_dev, status.st_ino
+    return os.path.realpath(path)
+
+
+def _is_part_of(path: str, folders: set[object]) -> bool:
+    """A folder that is read, such as a model's, may also hold the tables that were predicted with it."""
+    is_table = path.lower().endswith((".csv", ".tsv", ".jsonl", ".xlsx", ".parquet"))
+    parents = (str(parent) for each in (os.path.abspath(path), os.path.realpath(path)) for parent in Path(each).parents)
+    return not is_table and is_file(path) and not folders.isdisjoint(map(_identity, parents))
+
+
+def check_outputs(outputs: Iterable[str], inputs: Iterable[str], models: Iterable[str] = ()) -> None:
+    """Refuses, before any work, outputs that cannot be written, or that would destroy an input or a model's file."""
+    read, folders, written = set(map(_identity, inputs)), set(map(_identity, models)), set()
     for path in outputs:
-        real, kind = os.path.realpath(path), _kind(path)
-        if real in read:
-            raise InputError(f"{path} is both an input and an output. Choose another output name.")
-        if real in written:
-            raise InputError(f"{path} is named twice as an output.")
+        identity, kind = _identity(path), _kind(path)
         if kind == "directory" or path.endswith("/"):
             raise InputError(f"{path} is a folder, but a file name is needed.")
         if kind not in (None, "file"):
             raise InputError(f"{path} is a pipe or a device, but a regular file is needed.")
-        written.add(real)
+        if identity in read or _is_part_of(path, folders):
+            raise InputError(f"{path} is both an input and an output. Move it, or choose another output.")
+        if identity in written:
+            raise InputError(f"{path} is named twice as an output.")
+        written.add(identity)
+
+
+def without_folders(value: str) -> str:
+    """For what others will read: of each local path in a comma list, only its last name."""
+    parts = value.split(",") if not os.path.exists(value) else [value]
+    is_path = re.compile(r"\s*([/~.]|\w+://)").match
+    return ",".join(os.path.basename(part.rstrip("/")) if is_path(part) else part for part in parts)
 
 
 def hidden_beside(path: str, suffix: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from data_prep.io.console import InputError, some
+from data_prep.io.layouts import record_of
 from data_prep.io.text_files import read_lines
 from data_prep.options import Data, Options, text
 
@@ -15,7 +16,7 @@ Record = dict[str, Any]
 class Decoding(Options):
     """Reading files"""
 
-    encoding: str | None = text(None, "The text files' encoding, such as cp1251. Default: Unicode or Windows-1252.")
+    encoding: str | None = text(None, "The text files' encoding, such as cp1251. Default: detected.")
 
     def check(self) -> None:
         super().check()
@@ -29,7 +30,7 @@ class Reading(Decoding):
     """Reading files"""
 
     delimiter: str | None = text(None, "The character between a table's cells, or tab. Default: as its header shows.")
-    sheet: str | None = text(None, "The name of a workbook's sheet. Default: the first visible one with any cells.")
+    sheet: str | None = text(None, "The name of a workbook's sheet. Default: the only visible one with a table.")
 
     @property
     def separator(self) -> str | None:
@@ -53,6 +54,7 @@ class Source:
     class_names: dict[str, list[str]] = field(default_factory=dict)
     keeps_spaces: bool = False  # At the start of a cell with no quotes.
     unit: str = "line"  # What a place in it is called. Lines and a file's rows count from 1, and rows in memory from 0.
+    lists_labels: bool = False  # Whether the layout itself says that a row may have several labels.
 
     @classmethod
     def of(cls, data: Data, name: str, options: Options) -> "Source":
@@ -98,20 +100,31 @@ def class_names_in(features: Any) -> dict[str, list[str]]:
     return found
 
 
+def _with_blanks(record: Record) -> Record:
+    """A grid has a cell for each column, so what it lacks is blank, as in a spreadsheet."""
+    return {name: "" if cell is None else cell for name, cell in record.items()}
+
+
+def _cell(value: Any) -> Any:
+    """NaN is how a data frame spells a blank cell."""
+    cell = _plain(value)
+    return "" if cell is None and value is not None else cell
+
+
 def _records(data: Any, name: str) -> Iterable[Any]:
     if hasattr(data, "to_dicts"):  # Polars
-        return data.to_dicts()
+        return map(_with_blanks, data.to_dicts())
     if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas
         if data.columns.has_duplicates:
             raise InputError(f"{name} has several columns of one name. Rename all but one.")
-        return data.to_dict("records")
+        return map(_with_blanks, data.to_dict("records"))
     if isinstance(data, Mapping):
         sizes = {
             len(cells) if isinstance(cells, Sized) and not isinstance(cells, str) else None for cells in data.values()
         }
         if None in sizes or len(sizes) > 1:
             raise InputError(f"{name} must have a list under each name, all of one length.")
-        return (dict(zip(data, cells, strict=True)) for cells in zip(*data.values(), strict=True))
+        return (_with_blanks(dict(zip(data, cells, strict=True))) for cells in zip(*data.values(), strict=True))
     return data
 
 
@@ -121,9 +134,9 @@ def rows_of(data: Data, name: str) -> list[Record]:
         raise InputError(f"{name} must be a path, a data frame or an iterable of dicts, not {type(data).__name__}.")
     rows = []
     for number, row in enumerate(_records(data, name)):
-        if not isinstance(row, Mapping | str):
+        if (record := record_of(row)) is None:
             raise InputError(f"{name}, row {number}: expected a dict, not {type(row).__name__}.")
-        rows.append({"text": row} if isinstance(row, str) else {str(key): _plain(cell) for key, cell in row.items()})
+        rows.append({str(key): _cell(cell) for key, cell in record.items()})
     if not rows:
         raise InputError(f"{name} holds no rows.")
     return rows

@@ -5,6 +5,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -41,21 +42,25 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
-def distinct_names(header: Sequence[str]) -> list[str]:
+@lru_cache(maxsize=16)
+def _distinct_names(header: tuple[str, ...]) -> list[str]:
     """For formats whose columns must differ in name. A blank or repeated one gets its column's number."""
-    names: list[str] = []
+    names: dict[str, None] = {}
     for number, name in enumerate(header, 1):
         is_free = name and name not in names
         while not is_free:
             name = f"{name or 'column'}_{number}"
             is_free = name not in names and name not in header
-        names.append(name)
-    return names
+        names[name] = None
+    return list(names)
 
 
 def json_line(header: Sequence[str], cells: Sequence[Any]) -> str:
     cells = [None if isinstance(cell, float) and cell != cell else cell for cell in cells]  # JSON has no NaN.
-    return json.dumps(dict(zip(distinct_names(header), cells, strict=True)), ensure_ascii=False, default=str) + "\n"
+    return (
+        json.dumps(dict(zip(_distinct_names(tuple(header)), cells, strict=True)), ensure_ascii=False, default=str)
+        + "\n"
+    )
 
 
 def table_lines(header: Sequence[str] | None, rows: Iterable[Sequence[Any]], delimiter: str | None) -> Iterator[str]:
@@ -80,7 +85,7 @@ def write_parquet(file: IO[bytes], header: Sequence[str], rows: Rows, types: dic
     """`types` are those known beforehand. The others follow from all rows, so the parts wait on the disk till then."""
     import pyarrow.parquet
 
-    names, rows = distinct_names(header), iter(rows)
+    names, rows = _distinct_names(tuple(header)), iter(rows)
     schemas: list[Any] = []
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
         try:
@@ -97,6 +102,14 @@ def write_parquet(file: IO[bytes], header: Sequence[str], rows: Rows, types: dic
                 writer.write_table(pyarrow.parquet.read_table(Path(scratch, str(index))).cast(schema))
 
 
+def check_fits_workbook(row_number: int, cells: Sequence[Any]) -> None:
+    if row_number > _SHEET_ROWS:
+        raise InputError(f"A sheet holds at most {_SHEET_ROWS:,} rows. Write another format.")
+    texts = (_as_text(cell) if isinstance(cell, list | dict) else cell for cell in cells)
+    if any(isinstance(text, str) and len(text) > _CELL_CHARS for text in texts):
+        raise InputError(f"A workbook's cell holds at most {_CELL_CHARS:,} characters. Write another format.")
+
+
 def write_workbook(file: IO[bytes], header: Sequence[str], rows: Rows) -> None:
     import openpyxl
 
@@ -109,8 +122,7 @@ def write_workbook(file: IO[bytes], header: Sequence[str], rows: Rows) -> None:
         if is_text or (isinstance(value, int) and abs(value) >= 10**15 and value is given):  # Excel keeps 15 digits.
             value = _as_text(value) if isinstance(value, list | dict) else str(value)
             value = _NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
-            if len(value) > _CELL_CHARS:
-                raise InputError(f"A workbook's cell holds at most {_CELL_CHARS:,} characters. Write another format.")
+            check_fits_workbook(0, [value])
         cell = openpyxl.cell.WriteOnlyCell(sheet, value)
         cell.data_type = "s" if isinstance(value, str) else cell.data_type  # Never a formula.
         cell.number_format = getattr(given, "number_format", None) or cell.number_format
@@ -118,8 +130,7 @@ def write_workbook(file: IO[bytes], header: Sequence[str], rows: Rows) -> None:
 
     try:
         for number, row in enumerate(chain([header], rows), 1):
-            if number > _SHEET_ROWS:
-                raise InputError(f"A sheet holds at most {_SHEET_ROWS:,} rows. Write another format.")
+            check_fits_workbook(number, [])
             sheet.append(list(map(cell_of, row)))
     finally:
         book.save(file)  # Also after a fault, since only this removes the library's own temporary file.

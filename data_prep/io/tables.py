@@ -5,18 +5,30 @@ import json
 import re
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
-from data_prep.io import files
+from data_prep.io import files, layouts
 from data_prep.io.console import InputError, counted, some
 from data_prep.io.delimited import Line, column_key, delimited_lines
+from data_prep.io.limits import MAX_CELL_CHARS, MAX_COLUMNS, MAX_JSON_CHARS, MAX_NESTING, long_cell
 from data_prep.io.sources import Record, Source, class_names_in
-from data_prep.io.text_files import MAX_LINE_CHARS, open_decompressed, parse_json, parse_json_object, read_lines
+from data_prep.io.text_files import open_decompressed, parse_json, read_lines
 
 WORKBOOKS = (".xlsx", ".xlsm")
-_MAX_JSON_CHARS = 500_000_000  # A whole JSON document often stands on one line.
+_FEW_COLUMNS = 500
 _MAX_NESTED_KEYS = 200  # An object with more is a table of its own, and stays one cell.
+_UNKNOWN_LAYOUTS = {
+    "XML or HTML": r"(?i)<(\?xml|!doctype|html|table)",
+    "an old Office file": "\xd0\xcf\x11\xe0",
+    "a zip archive or an Office file": "PK\x03\x04",
+    "a PDF": "%PDF-",
+    "an Arrow or SQLite file": "ARROW1|SQLite format",
+    "a pickle": "\x80[\x02-\x05]",
+    "brat's standoff": r"T\d+\t\S+ \d+ \d+",
+    "ARFF": r"(?i)(%.*\s+)*@relation",
+}
 
 
 class Fields(NamedTuple):
@@ -36,10 +48,29 @@ class Stream(NamedTuple):
     types: dict[str, Any] | None = None
 
 
+@lru_cache(maxsize=16)
+def _places(columns: tuple[str, ...]) -> dict[str, list[int]]:
+    places: dict[str, list[int]] = {}
+    for at, column in enumerate(columns):
+        places.setdefault(column_key(column), []).append(at)
+    return places
+
+
+def _plain_columns(name: str, cells: Sequence[Any], depth: int = 0) -> list[tuple[str, Sequence[Any]]]:
+    filled = [cell for cell in cells if cell not in (None, "")]
+    if depth == MAX_NESTING or not (filled and all(isinstance(cell, dict) for cell in filled)):
+        return [(name, cells)]
+    if len(keys := dict.fromkeys(chain.from_iterable(filled))) > _MAX_NESTED_KEYS:
+        return [(name, cells)]
+    inner = ((f"{name}.{key}", [(cell or {}).get(key) for cell in cells]) for key in keys)
+    return [column for each in inner for column in _plain_columns(*each, depth + 1)]
+
+
 class Table(NamedTuple):
     """A whole stream. Each row is its number in the source, and a cell for each column.
 
-    `followed` names the fields that a filter or an adapter has already acted on.
+    `followed` names the fields that a filter or an adapter has already acted on, and `stated_text` the column
+    that the format calls the text.
     """
 
     source: Source
@@ -47,11 +78,17 @@ class Table(NamedTuple):
     rows: list[tuple[int, list[Any]]]
     delimiter: str | None = None
     followed: tuple[str, ...] = ()
+    stated_text: str | None = None
 
     @classmethod
     def of(cls, source: Source, records: list[tuple[int, Record]]) -> "Table":
         """Spellings of one key, such as label and Label, are one column unless a record has both."""
         keys = {name: column_key(name) for name in dict.fromkeys(name for _, record in records for name in record)}
+        if len(keys) > max(_FEW_COLUMNS, 100 * sum(len(record) for _, record in records) / len(records)):
+            raise InputError(
+                f"{source.name}: its rows have {len(keys):,} different keys, such as {list(keys)[-1]!r}, and each has "
+                "few of them. Put such keys in one object."
+            )
         spellings = {tuple(record) for _, record in records}
         if any(len({keys[name] for name in names}) < len(names) for names in spellings):
             keys = {name: name for name in keys}
@@ -71,12 +108,12 @@ class Table(NamedTuple):
 
     def find(self, names: Iterable[str]) -> int | None:
         """The column of the first of these names that the table has. Label Studio's data.text counts as text."""
-        keys = [column_key(column) for column in self.columns]
+        places = _places(tuple(self.columns))
         for key in chain.from_iterable((column_key(name), column_key(f"data.{name}")) for name in names):
-            if keys.count(key) > 1:
+            if len(found := places.get(key, [])) > 1:
                 raise InputError(f"{self.source.name} has several columns named {key}. Rename all but one.")
-            if key in keys:
-                return keys.index(key)
+            if found:
+                return found[0]
         return None
 
     def require(self, name: str, remedy: str = "") -> int:
@@ -89,18 +126,12 @@ class Table(NamedTuple):
 
     def flattened(self) -> "Table":
         """A column of objects becomes a column for each of their keys, such as data.sentence."""
-        for at, name in enumerate(self.columns):
-            filled = [cells[at] for _, cells in self.rows if cells[at] is not None]
-            if filled and all(isinstance(cell, dict) for cell in filled):
-                keys = list(dict.fromkeys(chain.from_iterable(filled)))
-                if len(keys) > _MAX_NESTED_KEYS:
-                    continue
-                columns = [*self.columns[:at], *(f"{name}.{key}" for key in keys), *self.columns[at + 1 :]]
-                rows = [
-                    (n, [*cells[:at], *map((cells[at] or {}).get, keys), *cells[at + 1 :]]) for n, cells in self.rows
-                ]
-                return self._replace(columns=columns, rows=rows).flattened()
-        return self
+        if not any(isinstance(cell, dict) for _, cells in self.rows for cell in cells):
+            return self
+        whole = zip(self.columns, zip(*(cells for _, cells in self.rows), strict=True), strict=True)
+        plain = [column for name, cells in whole for column in _plain_columns(name, cells)]
+        rows = [(number, [cells[at] for _, cells in plain]) for at, (number, _) in enumerate(self.rows)]
+        return self._replace(columns=[name for name, _ in plain], rows=rows)
 
     def with_class_numbers(self, column: int, values: Sequence[str]) -> list[str]:
         """The values, and the number of each that is the name of one of the column's classes."""
@@ -121,38 +152,77 @@ class Table(NamedTuple):
         )
 
 
-def is_json(path: str) -> bool:
+def _start_of(path: str) -> str:
+    """Enough to tell the layout by its ASCII marks, in any Unicode encoding."""
     with open_decompressed(path) as file:
-        start = file.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff")  # In any Unicode encoding.
-    return path.endswith(".jsonl") or bool(re.match(rb"""\s*(\{\s*["'}]|\[\s*[{\]])""", start))
+        return file.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff").decode("latin-1").lstrip()
+
+
+def _is_json(path: str, start: str) -> bool:
+    is_named = re.search(r"\.jsonl?(\.\w+)?$", path) and start[:1] in ("", "[", "{")
+    return bool(is_named or re.match(r"""\{\s*["'}]|\[\s*([{\]]|\[\s*")""", start))
+
+
+def has_records(source: Source) -> bool:
+    """Whether its format shows that it holds records, and so no plain lines."""
+    if source.rows is not None or source.name.lower().endswith((".parquet", *WORKBOOKS)):
+        return True
+    start = _start_of(source.name)
+    return _is_json(source.name, start) or start.startswith(layouts.WEBANNO)
+
+
+def _fields(source: Source, number: int, row: Any) -> Fields:
+    if (record := layouts.record_of(row)) is None:
+        raise InputError(f"{source.place(number)}: expected a JSON object, in braces. This layout is unknown.")
+    return Fields(number, tuple(record), tuple(record.values()))
 
 
 def json_lines(lines: Iterable[str], source: Source) -> Iterator[Fields]:
     for number, line in enumerate(lines, 1):
         if line.strip():
-            record = parse_json_object(line, source.place(number))
-            yield Fields(number, tuple(record), tuple(record.values()))
+            yield _fields(source, number, parse_json(line, source.place(number)))
 
 
 def _of_objects(source: Source, rows: list[Any], first: int) -> Stream:
-    if not all(isinstance(row, dict) for row in rows):
-        raise InputError(f"{source.name}: expected a list of JSON objects.")
-    records = (Fields(number, tuple(row), tuple(row.values())) for number, row in enumerate(rows, first))
-    return Stream(replace(source, unit="row"), records)
+    source = replace(source, unit="row")
+    return Stream(source, (_fields(source, number, row) for number, row in enumerate(rows, first)))
 
 
 def _of_json(source: Source) -> Stream:
     """JSON Lines, an array, or one object."""
-    lines = read_lines(source.name, source.encoding, MAX_LINE_CHARS if ".jsonl" in source.name else _MAX_JSON_CHARS)
+    lines = read_lines(source.name, source.encoding, MAX_CELL_CHARS if ".jsonl" in source.name else MAX_JSON_CHARS)
     head: list[str] = []
     for line in lines:
         head.append(line)
         if line.strip():
             break
-    if not "".join(head).strip() or re.fullmatch(r"\s*\{.*\}\s*", head[-1]):
+    first = "".join(head).strip()
+    if not first or first[0] + first[-1] == "{}" or (first.startswith('["') and first.endswith("}]")):
         return Stream(source, json_lines(chain(head, lines), source))
     document = parse_json("\n".join(chain(head, lines)), source.name)
     return _of_objects(source, document if isinstance(document, list) else [document], 1)
+
+
+def _of_lines(source: Source, expected: Collection[str]) -> Stream:
+    start = _start_of(source.name)
+    if _is_json(source.name, start):
+        return _of_json(source)
+    if start.startswith(layouts.WEBANNO):
+        records = layouts.webanno_records(source.lines(), source.name)
+        return Stream(source, (_fields(source, *each) for each in records))
+    if layouts.FASTTEXT.search(start.partition("\n")[0]):
+        records = layouts.fasttext_records(source.lines())
+        return Stream(replace(source, lists_labels=True), (_fields(source, *each) for each in records))
+    check_layout_may_be_known(source)
+    lines, delimiter = delimited_lines(source, expected)
+    return Stream(source, _under_header(source, lines), delimiter)
+
+
+def check_layout_may_be_known(source: Source) -> None:
+    start = _start_of(source.name)
+    for kind, pattern in _UNKNOWN_LAYOUTS.items():
+        if re.match(pattern, start):
+            raise InputError(f"{source.name} is {kind}, a layout that is unknown here. Save it as CSV or JSON Lines.")
 
 
 @contextlib.contextmanager
@@ -165,12 +235,20 @@ def _unpacking(source: Source) -> Iterator[None]:
         raise InputError(f"{source.name} is truncated, or is not what its name says ({error}).") from None
 
 
+def _may_hold_long_cells(metadata: Any) -> bool:
+    """A batch would unpack such a cell for each row that repeats it."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(at) for group in groups for at in range(group.num_columns))
+    return any(each.total_uncompressed_size > max(MAX_CELL_CHARS, 100 * each.total_compressed_size) for each in chunks)
+
+
 def _of_parquet(source: Source) -> Stream:
     import pyarrow.parquet
 
     def records() -> Iterator[Fields]:
         with _unpacking(source), files.open_binary(source.name) as file:
-            batches = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20).iter_batches(1024, use_threads=False)
+            opened = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20)
+            batches = opened.iter_batches(1 if _may_hold_long_cells(opened.metadata) else 1024, use_threads=False)
             rows = (zip(*(column.to_pylist() for column in batch.columns), strict=True) for batch in batches)
             for number, cells in enumerate(chain.from_iterable(rows), 1):
                 yield Fields(number, names, cells)
@@ -200,8 +278,7 @@ def _under_header(source: Source, lines: Generator[Line, None, None]) -> Iterato
             yield Fields(number, names, (cells + [""] * len(names))[: len(names)])
 
 
-def stream_table(source: Source, expected: Collection[str] = ()) -> Stream:
-    """`expected` holds likely column names, which help to find a header that has a title above it."""
+def _stream(source: Source, expected: Collection[str]) -> Stream:
     if source.rows is not None:
         return _of_objects(source, source.rows, 0)
     if source.name.lower().endswith(".parquet"):
@@ -211,10 +288,22 @@ def stream_table(source: Source, expected: Collection[str] = ()) -> Stream:
 
         source = replace(source, unit="row")
         return Stream(source, _under_header(source, sheet_lines(source, expected)), ",")
-    if is_json(source.name):
-        return _of_json(source)
-    lines, delimiter = delimited_lines(source, expected)
-    return Stream(source, _under_header(source, lines), delimiter)
+    return _of_lines(source, expected)
+
+
+def _within_limits(source: Source, records: Iterator[Fields]) -> Iterator[Fields]:
+    for fields in records:
+        if len(fields.cells) > MAX_COLUMNS:
+            raise InputError(f"{source.place(fields.number)} has more than the limit of {MAX_COLUMNS:,} columns.")
+        if any(isinstance(cell, str) and len(cell) > MAX_CELL_CHARS for cell in fields.cells):
+            raise long_cell(source.place(fields.number))
+        yield fields
+
+
+def stream_table(source: Source, expected: Collection[str] = ()) -> Stream:
+    """`expected` holds likely column names, which help to find a header that has a title above it."""
+    stream = _stream(source, expected)
+    return stream._replace(records=_within_limits(stream.source, stream.records))
 
 
 def read_table(source: Source, expected: Collection[str] = ()) -> Table:

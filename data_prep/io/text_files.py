@@ -11,13 +11,10 @@ import chardet
 from xopen import xopen
 
 from data_prep.io import files
-from data_prep.io.console import InputError, warn
+from data_prep.io.console import InputError, note
+from data_prep.io.limits import MAX_CELL_CHARS
 
-MAX_LINE_CHARS = 10_000_000
 _SAMPLE_BYTES = 4_000_000
-# With more to choose from, a short Western file is taken for a Central European one.
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_CERTAIN = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -43,17 +40,14 @@ def _around(match: re.Match[str]) -> str:
 
 
 def decode_lines(
-    stream: Any, name: str, encoding: str | None = None, max_chars: int = MAX_LINE_CHARS, quiet: bool = False
+    stream: Any, name: str, encoding: str | None = None, max_chars: int = MAX_CELL_CHARS, quiet: bool = False
 ) -> Iterator[str]:
     """Streams the lines, without their ends. Only LF, CRLF and CR end a line."""
     buffered = io.BufferedReader(stream, _SAMPLE_BYTES)
-    owes_warning = False
-    if encoding is None:
-        found = chardet.detect(buffered.peek(), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
-        if not (encoding := found["encoding"]):
-            raise InputError(f"{name} is not a text file. Unpack it, or if it is text, name its `encoding`.")
-        encoding = "utf-8" if encoding == "ascii" else encoding  # Only the sample is known to be ASCII.
-        owes_warning = encoding.lower() not in _CERTAIN and not quiet
+    found = encoding or chardet.detect(buffered.peek(), max_bytes=_SAMPLE_BYTES)["encoding"]
+    is_default = found in (None, "ascii")  # Only the sample is known to be ASCII.
+    owes_note = not (encoding or quiet or is_default or str(found).lower().startswith("utf"))
+    encoding = "utf-8" if is_default else found
     text = io.TextIOWrapper(buffered, encoding, errors="surrogateescape")
     try:
         for number, line in enumerate(iter(lambda: text.readline(max_chars + 1), ""), 1):
@@ -65,22 +59,19 @@ def decode_lines(
                 )
             if not line.isascii() and (stray := _STRAY_BYTE.search(line)):
                 raise InputError(
-                    f"{name} is not all {encoding}: line {number} reads {_around(stray)}. "
-                    "Name its `encoding`, or save it as UTF-8."
+                    f"{name} is not a text file in {encoding}: line {number} reads {_around(stray)}. "
+                    "If it is text, name its `encoding`, or save it as UTF-8."
                 )
-            if owes_warning and (odd := re.search(r"[^\x00-\x7f]", line)):
-                owes_warning = False
-                warn(
-                    f"{name} is not valid UTF-8. Guessing {encoding} for all of it, so line {number} reads "
-                    f"{_around(odd)}. If that is wrong, name its `encoding`, or save it as UTF-8."
-                )
+            if owes_note and (odd := re.search(r"[^\x00-\x7f]", line)):
+                owes_note = False
+                note(f"{name} is read as {encoding}, so line {number} reads {_around(odd)}.")
             yield line.removeprefix("\ufeff") if number == 1 else line
     except UnicodeError as error:
         raise InputError(f"{name} is not {encoding} ({error}). Name its `encoding`.") from None
 
 
 def read_lines(
-    path: str, encoding: str | None = None, max_chars: int = MAX_LINE_CHARS, quiet: bool = False
+    path: str, encoding: str | None = None, max_chars: int = MAX_CELL_CHARS, quiet: bool = False
 ) -> Iterator[str]:
     with open_decompressed(path) as stream:
         yield from decode_lines(stream, path, encoding, max_chars, quiet)

@@ -2,18 +2,31 @@
 
 import datetime
 import re
+import zipfile
 from collections.abc import Collection, Generator, Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import IO, Any
 
 import openpyxl
 from openpyxl.utils.escape import unescape
 
 from data_prep.io import files
-from data_prep.io.console import InputError, note, some, warn
-from data_prep.io.delimited import HEADER_WITHIN, Line, header_index
+from data_prep.io.console import InputError, note, some
+from data_prep.io.delimited import (
+    HEADER_WITHIN,
+    Line,
+    check_only_a_title_is_above,
+    column_key,
+    header_index,
+    lacks_header,
+    positions,
+)
+from data_prep.io.limits import MAX_CELL_CHARS, long_cell
 from data_prep.io.process_state import without_python_warnings
 from data_prep.io.sources import Source
+
+_SHEET_ROWS = 1_048_576
+_MOST_PACKING = 300  # Real sheets pack to no less than a hundredth.
 
 
 class Shown(str):
@@ -39,32 +52,69 @@ def _shown(cell: Any, holds_formula: bool) -> str:
     return shown
 
 
-def _filled_rows(values: Any, formulas: Any) -> Iterator[Line]:
+def _filled_rows(values: Any, formulas: Any, name: str) -> Iterator[Line]:
+    """Each ends at its last filled cell."""
     for sheet in (values, formulas):
         sheet.reset_dimensions()  # One stray format makes a sheet claim billions of cells.
     for number, (cells, written) in enumerate(zip(values.iter_rows(), formulas.values, strict=True), 1):
-        if any(each is not None and str(each).strip() for each in written):
-            yield number, [_shown(cell, each is not None) for cell, each in zip(cells, written, strict=True)]
+        if number > _SHEET_ROWS:
+            raise InputError(f"{name} numbers a row past the {_SHEET_ROWS:,} of a sheet. Save it again.")
+        if filled := [at for at, each in enumerate(written) if each is not None and str(each).strip()]:
+            pairs = zip(cells[: filled[-1] + 1], written, strict=False)
+            yield number, [_shown(cell, each is not None) for cell, each in pairs]
+
+
+def _check_unpacked_size(file: IO[bytes], name: str) -> None:
+    """The library reads all of a workbook's texts at once, before any cell can be measured."""
+    for part in zipfile.ZipFile(file).infolist():
+        if part.file_size > max(MAX_CELL_CHARS, _MOST_PACKING * part.compress_size):
+            raise long_cell(name)
+
+
+def _padded(rows: list[Line]) -> list[list[str]]:
+    width = max(len(cells) for _, cells in rows)
+    return [cells + [""] * (width - len(cells)) for _, cells in rows]
+
+
+def _only_table(heads: dict[str, list[Line]], expected: Collection[str], name: str) -> str:
+    """A sheet of notes may stand beside it."""
+    keys = set(map(column_key, expected))
+    tables = [
+        title for title, head in heads.items() if any(column_key(cell) in keys for _, row in head for cell in row)
+    ]
+    fewest = min((len(heads[title]) for title in tables), default=0)
+    tables += [title for title in heads.keys() - tables if len(heads[title]) >= fewest and len(heads[title][-1][1]) > 1]
+    if len(heads) > 1 and len(tables) != 1:
+        raise InputError(f"{name} has the sheets {some(list(map(repr, tables or heads)), 8)}. Name one with `sheet`.")
+    title = (tables or list(heads))[0]
+    if len(heads) > 1:
+        note(f"{name}: reading the sheet {title!r}, since no other has such columns.")
+    return title
 
 
 def sheet_lines(source: Source, expected: Collection[str]) -> Generator[Line, None, None]:
     """Streams the header and the rows."""
     with files.open_binary(source.name) as file:
+        _check_unpacked_size(file, source.name)
         with without_python_warnings():
             values, formulas = (openpyxl.load_workbook(file, read_only=True, data_only=each) for each in (True, False))
         titles = [sheet.title for sheet in values.worksheets]
         if source.sheet not in (None, *titles):
             raise InputError(f"{source.name} has no sheet {source.sheet!r}. `sheet` may be one of: {some(titles, 12)}.")
         wanted = [source.sheet] if source.sheet else [name for name in titles if values[name].sheet_state == "visible"]
-        filled = [name for name in wanted if any(_filled_rows(values[name], formulas[name]))]
-        if len(filled) > 1:
-            warn(f"{source.name}: reading the sheet {filled[0]!r}, and not {some(filled[1:])}. `sheet` picks another.")
-        for name in filled[:1]:
-            rows = _filled_rows(values[name], formulas[name])
-            head = list(islice(rows, HEADER_WITHIN))
-            width = max(len(cells) for _, cells in head)
-            start = header_index([cells + [""] * (width - len(cells)) for _, cells in head], expected)
-            if start:
-                note(f"{source.name}: the header is on row {head[start][0]}. The rows above it are skipped.")
-            for number, cells in chain(head[start:], rows):
-                yield number, cells + [""] * (width - len(cells))
+        sheets = {name: _filled_rows(values[name], formulas[name], source.name) for name in wanted}
+        heads = {name: head for name, rows in sheets.items() if (head := list(islice(rows, HEADER_WITHIN)))}
+        if not heads:
+            return
+        title = _only_table(heads, expected, source.name)
+        head, grid = heads[title], _padded(heads[title])
+        start, width = header_index(grid, expected), len(grid[0])
+        if start and head[start][0] == head[start - 1][0] + 1:
+            check_only_a_title_is_above(grid, start, source.place(head[start][0]))
+        if not start and lacks_header(grid, expected):
+            note(f"{source.name} has no header, so its columns are named by position, from 1.")
+            yield 0, positions(width)
+        elif start:
+            note(f"{source.name}: the header is on row {head[start][0]}. The rows above it are skipped.")
+        for number, cells in chain(head[start:], sheets[title]):
+            yield number, cells + [""] * (width - len(cells))

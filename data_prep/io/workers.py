@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from itertools import chain, islice
 from typing import Any, Self, TypeVar
 
@@ -92,7 +92,7 @@ class Workers:
             raise InputError("A worker was killed, most likely for lack of memory. Lower `num_workers`.") from None
 
 
-def ready_batches(items: Iterable[T], most: int, context: Context | None = None) -> Generator[list[T], None, None]:
+def ready_batches(items: Iterable[T], most: int) -> Generator[list[T], None, None]:
     """Reads ahead on a thread, and yields whatever is ready. A reader's error surfaces after the items before it."""
     ready: queue.Queue[T | Exception] = queue.Queue(most)
     stop = threading.Event()
@@ -107,7 +107,7 @@ def ready_batches(items: Iterable[T], most: int, context: Context | None = None)
         except Exception as error:
             ready.put(error)
 
-    reader = threading.Thread(target=(context or copy_context()).run, args=(read,), daemon=True)
+    reader = threading.Thread(target=copy_context().run, args=(read,), daemon=True)
     reader.start()
     try:
         while True:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from data_prep.corpus.documents import Format, clean_chunk
 from data_prep.corpus.sources import Corpus, CorpusOptions
-from data_prep.io.console import InputError, warn
-from data_prep.options import Path, Seeded, count, path, switch, words
+from data_prep.io.console import InputError, muted_context, note, warn
+from data_prep.options import Path, Seeded, count, output, switch, words
 from data_prep.pretraining.beam import beam_runner
 from data_prep.pretraining.jobs import Recipe
 from data_prep.pretraining.masking import Masking
@@ -17,7 +18,7 @@ from data_prep.text.vocab import Vocab
 class RecordOptions(CorpusOptions, Pairing, Masking, Seeded):
     """Records"""
 
-    output_file: Path = path("The record file to write, or several, separated by commas.")
+    output_file: Path = output("The record file to write, or several, separated by commas.")
     num_shards: int | None = count(None, "Write this many files, named OUTPUT_FILE-00000-of-N.")
     gzip_compress: bool = switch(False, "Compress the records.")
     mask_at_training: bool = switch(False, "Write unmasked records, which training masks afresh each epoch.")
@@ -35,22 +36,32 @@ class RecordOptions(CorpusOptions, Pairing, Masking, Seeded):
 def _masking(options: RecordOptions) -> Masking | None:
     if options.mask_at_training:
         return None
-    wanted = round(options.max_seq_length * options.masked_lm_prob)
-    if wanted > 1.1 * options.max_predictions_per_seq:
-        warn(
-            f"`max_predictions_per_seq={options.max_predictions_per_seq}` caps masking below `masked_lm_prob`. "
-            f"A full sequence needs {wanted}."
-        )
+    wanted, most = round(options.max_seq_length * options.masked_lm_prob), options.max_predictions_per_seq
+    if not options.given("max_predictions_per_seq"):
+        return Masking.of(options, max_predictions_per_seq=max(most, wanted))
+    if wanted > 1.1 * most:
+        warn(f"`max_predictions_per_seq={most}` caps masking below `masked_lm_prob`. A full sequence needs {wanted}.")
     return Masking.of(options)
 
 
-def write_pretraining_records(options: RecordOptions, vocab: Vocab, do_lower_case: bool) -> list[str]:
-    outputs = shard_paths(options.output_file, options.num_shards)
+def _pairing(options: RecordOptions, corpus: Corpus) -> Pairing:
     once = options.mask_at_training and not options.given("dupe_factor")
     pairing = Pairing.of(options, dupe_factor=1 if once else options.dupe_factor)
-    recipe = Recipe(vocab.sha256, do_lower_case, pairing, _masking(options), options.random_seed, options.gzip_compress)
-    workers = options.num_workers
+    if options.given("next_sentence") or not set(corpus.formats.values()) <= {Format.TABLE, Format.JSONL}:
+        return pairing
+    sizes = muted_context().run(lambda: [len(sentences) for _, sentences in clean_chunk(next(corpus.chunks(), []))])
+    if 2 * sizes.count(1) <= len(sizes):
+        return pairing
+    note("Most texts are one sentence, which has no next one. So the records have no pairs (`next_sentence=false`).")
+    return pairing.changed(next_sentence=False)
+
+
+def write_pretraining_records(options: RecordOptions, vocab: Vocab, do_lower_case: bool) -> list[str]:
+    outputs, workers = shard_paths(options.output_file, options.num_shards), options.num_workers
     with beam_runner(list(options.beam_arguments), workers) if options.use_beam else local_runner(workers) as runner:
         # The corpus is opened after the fork, so that workers do not inherit and copy its buffers.
-        report(outputs, create_records(Corpus(options), outputs, vocab, recipe, runner))
+        corpus = Corpus(options)
+        pairing, masking = _pairing(options, corpus), _masking(options)
+        recipe = Recipe(vocab.sha256, do_lower_case, pairing, masking, options.random_seed, options.gzip_compress)
+        report(outputs, create_records(corpus, outputs, vocab, recipe, runner))
     return outputs

@@ -13,7 +13,9 @@ _SLAB_TOKENS = 1 << 16  # Small enough to stay in the CPU's cache.
 class Masking(Options):
     """Masking"""
 
-    max_predictions_per_seq: int = count(20, "The most tokens to predict in one sequence.")
+    max_predictions_per_seq: int = count(
+        20, "The most tokens to predict in one sequence. Unless given, it grows with a length over 128."
+    )
     masked_lm_prob: float = share(0.15, "The share of tokens to predict.")
     do_whole_word_mask: bool = switch(False, "Choose whole words, not single pieces.")
     mask_token_prob: float = share(0.8, "The share of chosen tokens that become [MASK].")

@@ -18,11 +18,12 @@ import numpy as np
 from data_prep.code_version import code_version
 from data_prep.corpus.sources import Corpus
 from data_prep.io import atomic, files
-from data_prep.io.console import InputError, note, progress, some, warn
+from data_prep.io.console import InputError, note, progress, some
 from data_prep.io.workers import Workers
 from data_prep.pretraining import jobs
 from data_prep.pretraining.jobs import Job, Recipe, WorkFolder
 from data_prep.records.manifest import SUFFIX, Manifest, finished_manifest, records_per_block
+from data_prep.records.reader import shard_of, starts_with_records
 from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Vocab
 
@@ -55,10 +56,31 @@ def shard_paths(output_file: str, num_shards: int | None) -> list[str]:
     return [f"{paths[0]}-{shard:05d}-of-{num_shards:05d}" for shard in range(num_shards or 1)]
 
 
+def _check_only_records_are_replaced(outputs: list[str]) -> None:
+    for path in filter(files.is_file, outputs):
+        if files.size(path) and not starts_with_records(path):
+            raise InputError(
+                f"{path} would be replaced, but holds no records. Move it, or choose another `output_file`."
+            )
+    for path in filter(files.is_file, (path + SUFFIX for path in outputs)):
+        if not files.read_range(path, 0, 32).startswith(b'{"format_version"'):
+            raise InputError(f"{path} would be replaced, but is no manifest. Move it, or change `output_file`.")
+    folder, first = os.path.split(outputs[0])
+    stem, own = shard_of(first)[0], set(map(os.path.basename, outputs))
+    if stale := [name for name in files.names_in(folder) if shard_of(name)[0] == stem and name not in own]:
+        raise InputError(
+            f"Records of an earlier run lie in {folder or '.'}, and a glob would match them too: {some(stale)}. "
+            "Delete them, or choose another `output_file`."
+        )
+
+
 def create_records(corpus: Corpus, outputs: list[str], vocab: Vocab, recipe: Recipe, run: Runner) -> list[Manifest]:
     vocab.check(masks=True)
     files.check_outputs(outputs, [*corpus.paths, vocab.origin])
+    _check_only_records_are_replaced(outputs)
     work = WorkFolder(files.hidden_beside(outputs[0], ".work"), recipe, vocab.file_name)
+    if files.names_in(work.path) and not {".lock", vocab.file_name} & set(files.names_in(work.path)):
+        raise InputError(f"{work.path} is needed for scratch files, but holds others. Choose another `output_file`.")
     with atomic.lock(work.path, f"Another run is writing {outputs[0]}. Wait for it, or choose another `output_file`."):
         try:
             manifests = _run_stages(corpus, outputs, vocab, work, run)
@@ -67,7 +89,8 @@ def create_records(corpus: Corpus, outputs: list[str], vocab: Vocab, recipe: Rec
                 files.remove(work.path)  # Nothing in it is worth keeping for the next try.
             raise
         files.remove(work.path)
-    _tidy(outputs)
+    for folder in {os.path.dirname(path) for path in outputs}:
+        atomic.remove_partials(folder)
     return manifests
 
 
@@ -196,15 +219,3 @@ def _about(recipe: Recipe, fingerprint: str, totals: Counter[str], vocab: Vocab 
         "corpus": dict(totals),
         **_carried(vocab),
     }
-
-
-def _tidy(outputs: list[str]) -> None:
-    written = {os.path.basename(path) + suffix for path in outputs for suffix in ("", SUFFIX)}
-    for folder in {os.path.dirname(path) for path in outputs}:
-        atomic.remove_partials(folder, of=written)
-    folder, first = os.path.split(outputs[0])
-    prefix = first.split("-00000-of-")[0] + "-"
-    siblings = [name for name in files.names_in(folder) if name.startswith(prefix) and "-of-" in name]
-    stale = [name for name in siblings if name not in written and not name.endswith(SUFFIX)]
-    if stale:
-        warn(f"Shards of an earlier run lie beside these, and a glob would match them too: {some(stale)}.")

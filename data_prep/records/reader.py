@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import os
+import re
 import shutil
 import threading
 import zlib
@@ -17,7 +18,7 @@ import google_crc32c
 import numpy as np
 
 from data_prep.io import atomic, files
-from data_prep.io.console import InputError, progress
+from data_prep.io.console import InputError, counted, progress
 from data_prep.io.text_files import open_decompressed
 from data_prep.records import framing
 from data_prep.records.manifest import SUFFIX, Manifest, records_per_block
@@ -34,16 +35,33 @@ class Picks(NamedTuple):
     places: list[int]
 
 
+def shard_of(path: str) -> tuple[str, int]:
+    """The name that it shares with the other shards, and their count."""
+    match = re.fullmatch(r"(.*)-\d{5,}-of-(\d{5,})", path, re.DOTALL)
+    return (match[1], int(match[2])) if match else (path, 1)
+
+
 def find_record_files(patterns: str, option: str) -> list[str]:
     paths = [path for path in files.expand(patterns, option) if not path.endswith(SUFFIX)]
     if not paths:
         raise InputError(f"`{option}`: {patterns} matches only manifests. Name the record files.")
+    counts: dict[str, int] = {}
+    for stem, count in map(shard_of, paths):
+        if counts.setdefault(stem, count) != count:
+            raise InputError(
+                f"`{option}` matches {stem} twice: as {counted(counts[stem], 'shard')}, and as {count}. "
+                "Delete the older ones, or name only one set."
+            )
     return paths
 
 
-def holds_records(patterns: str, option: str) -> bool:
-    with open_decompressed(find_record_files(patterns, option)[0]) as stream:
+def starts_with_records(path: str) -> bool:
+    with open_decompressed(path) as stream:
         return framing.starts_with_record(stream.read(framing.HEADER_BYTES))
+
+
+def holds_records(patterns: str, option: str) -> bool:
+    return starts_with_records(find_record_files(patterns, option)[0])
 
 
 def _scan(path: str) -> Manifest:

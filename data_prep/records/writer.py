@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import google_crc32c
 import numpy as np
 
-from data_prep.io import atomic, files
+from data_prep.io import atomic, files, ownership
 from data_prep.records.encoding import encode_records
 from data_prep.records.manifest import SUFFIX, Manifest
 from data_prep.text.sequences import Features
@@ -42,6 +42,7 @@ def write_records(path: str, stretches: Iterable[Blocks], about: dict[str, Any],
             atomic.start_writeback(file)
             manifest.crc32c = google_crc32c.extend(manifest.crc32c, blocks.content)
             manifest.add_blocks(blocks.sizes, blocks.records)
+        ownership.check(path + SUFFIX)
         files.remove(path + SUFFIX)  # An older manifest must never describe the new file.
     manifest.write(path + SUFFIX)
     return manifest

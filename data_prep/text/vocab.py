@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
+from unicodedata import category
 
 import numpy as np
 
@@ -12,6 +13,11 @@ from data_prep.io.text_files import read_lines
 from data_prep.text.sequences import Template
 
 CONTINUATION = "##"
+
+
+def has_vowel_signs(text: str) -> bool:
+    """The original's lower-casing strips all marks. In scripts such as Devanagari and Thai, those spell the vowels."""
+    return not text.isascii() and any("\u0900" <= char < "\u1800" and category(char) == "Mn" for char in text)
 
 
 class Specials(NamedTuple):
@@ -86,6 +92,6 @@ class Vocab:
 
     @property
     def looks_cased(self) -> bool:
-        """Whether capitals are common enough that the vocabulary was built from cased text."""
+        """Whether capitals, or marks that lower-casing strips, are common enough to show that the text kept them."""
         words = [token for token in self.tokens if not token.startswith(("[", "<"))]
-        return sum(word != word.lower() for word in words) > 0.01 * len(words)
+        return sum(word != word.lower() or has_vowel_signs(word) for word in words) > 0.01 * len(words)

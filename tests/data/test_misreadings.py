@@ -31,12 +31,11 @@ def labelled(data, **options):
         ("crlf-offsets.json", [("Mira", "PER"), ("Lisbon", "LOC"), ("Tom", "PER"), ("Oslo", "LOC")], "=characters_lf"),
         ("rejected-spans.jsonl", [("Mira", "PER"), ("Lisbon", "LOC"), ("Oslo", "LOC"), ("Tom", "PER")], ""),
         ("ground-truth-second.json", PEOPLE_AND_PLACES, ""),
-        ("one-span-a-row.jsonl", PEOPLE_AND_PLACES, "rows of a text are merged"),
+        ("one-span-a-row.jsonl", PEOPLE_AND_PLACES, "ignored or merged"),
         ("spans-in-a-cell.csv", PEOPLE_AND_PLACES, ""),
         ("text-under-another-key.json", PEOPLE_AND_PLACES, ""),
         ("tag-names.parquet", PEOPLE_AND_PLACES, ""),
         ("span-type-spellings.jsonl", [("Anna", "PER")] * 4, ""),
-        ("spans-key-missing.jsonl", [("Anna", "PER"), ("Bob", "PER")], "line 3: no spans are stated"),
     ],
 )
 def test_entities_are_read_as_they_were_meant(name, first_spans, remark, capsys):
@@ -57,9 +56,10 @@ def test_a_spans_text_must_agree_with_its_offsets():
         marked("crlf-offsets.json", offset_unit="characters")
 
 
-def test_offsets_that_fit_two_units_get_a_warning_and_a_flag_settles_them(capsys):
+def test_offsets_that_fit_two_units_are_refused_until_a_flag_settles_them(capsys):
     rows = [{"text": "🙂我在北京大学读书", "label": [[4, 6, "LOC"]]}]
-    assert marked(rows) == [("京 大", "LOC")] and "`offset_unit=utf16` too" in capsys.readouterr().err
+    with pytest.raises(InputError, match="`offset_unit=utf16` as well"):
+        marked(rows)
     assert marked(rows, offset_unit="utf16") == [("北 京", "LOC")] and "Warning" not in capsys.readouterr().err
 
 
@@ -68,9 +68,9 @@ def test_annotators_who_differ_are_named(capsys):
     for annotation in tasks[2]["annotations"]:
         annotation["ground_truth"] = False
     marked(tasks)
-    assert "row 2: the annotators differ" in capsys.readouterr().err
+    assert "row 2: 1 row left out, as the annotators are tied" in capsys.readouterr().err
     marked([*tasks, tasks[2]])
-    assert f"rows 2, {len(tasks)}: the annotators differ" in capsys.readouterr().err
+    assert f"rows 2, {len(tasks)}: 2 rows left out" in capsys.readouterr().err
 
 
 def test_answers_are_found_past_line_ends_that_count_as_one():
@@ -139,7 +139,7 @@ def test_several_labels_get_the_checks_of_single_ones(tmp_path):
         labelled(tmp_path / "t.csv", multi_label=True, label_separator="|")
     lines = (INPUTS / "multi-label-nulls.jsonl").read_text().splitlines()
     for line in lines[1:]:
-        with pytest.raises(InputError, match="line 2: a label is missing"):
+        with pytest.raises(InputError, match=r"line 2: (a label is missing|no labels are stated)"):
             labelled(write(tmp_path / "t.jsonl", f"{lines[0]}\n{line}"), multi_label=True)
 
 
@@ -155,17 +155,12 @@ def test_a_packed_line_of_a_gigabyte_meets_the_limit(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("Très café", "utf-8"), ("Привет, мир", "cp1251"), ("こんにちは、世界", "shift_jis"), ("这部电影很好看", "gbk")],
+    [("Très café", "cp1252"), ("Привет, мир", "cp1251"), ("こんにちは、世界", "shift_jis"), ("这部电影很好看", "gbk")],
 )
-def test_an_unknown_encoding_is_shown_as_it_was_read(tmp_path, capsys, text, encoding):
-    content = f'text,label\nplain,a\n"{text}",b\n'.encode(encoding) + b"caf\xe9,a\n" * (encoding == "utf-8")
-    (tmp_path / "t.csv").write_bytes(content)
-    try:
-        garbled = read(tmp_path / "t.csv")[1].examples[1].text
-        assert f"line 3 reads '\"{garbled}" in capsys.readouterr().err
-    except InputError as error:
-        assert "line 3 reads" in str(error)
-    assert encoding == "utf-8" or text in labelled(tmp_path / "t.csv", encoding=encoding)
+def test_a_detected_encoding_is_shown_as_it_was_read_and_can_be_named(tmp_path, capsys, text, encoding):
+    path = write(tmp_path / "t.csv", f'text,label\nplain,a\n"{text}",b\n', encoding)
+    found = read(path)[1].examples[1].text
+    assert f"line 3 reads '\"{found}" in capsys.readouterr().err and text in labelled(path, encoding=encoding)
 
 
 def test_only_a_spreadsheet_has_rows_of_totals():
@@ -187,8 +182,8 @@ def test_spaces_around_a_text_stay_for_a_tokenizer_that_reads_them(tmp_path):
 
 
 def test_pairs_that_do_not_match_are_named_and_can_be_left_out(capsys):
-    assert len(read("pairs-with-relevance.csv", "embedding")[1].examples) == 12
-    assert "Warning: " in (log := capsys.readouterr().err) and "`where=relevance=1`" in log
+    with pytest.raises(InputError, match="`where=relevance=1`"):
+        read("pairs-with-relevance.csv", "embedding")
     assert len(read("pairs-with-relevance.csv", "embedding", where="relevance=1")[1].examples) == 6
     assert "Warning" not in capsys.readouterr().err
 

@@ -9,6 +9,8 @@ import pandas
 import pytest
 from helpers import data, read, write
 
+from data_prep.io.console import InputError
+
 WORDS = ["Ada", "Oslo", "boat", "très", "naïve", "Привет", "🙂", "it's", '"so"', "a,b", "x;y", "=1", "007", "NULL"]
 TASKS = ["classification", "entities", "question_answering", "multiple_choice", "embedding", "fill_mask"]
 
@@ -125,6 +127,10 @@ def test_a_field_that_changes_the_meaning_is_named_and_ids_dates_and_notes_are_o
     rows = [row | extra | {name: verdict} for row, extra, verdict in zip(rows, harmless, verdicts, strict=True)]
     for source in in_every_format(rows, tmp_path):
         caplog.clear()
+        if task == "embedding" and values == (0, 1):  # Beside pairs, a flag may mark those that do not match.
+            with pytest.raises(InputError, match=f"ignore_columns={name}"):
+                read(source, task)
+            continue
         read(source, task, **{"text_column": "text"} if task == "fill_mask" else {})
         assert warnings_in(caplog).count("the field") == 1 and f"the field {name} " in warnings_in(caplog), source
         assert f"not using row, userId, when, notes, ticket, {name}." in caplog.text

@@ -240,7 +240,7 @@ def test_text_as_people_save_it_gives_the_same_records(cli, records, tmp_path, f
     cli(CREATE, **records | {"input_file": write(tmp_path / "clean", text)})
     log = cli(CREATE, **records | {"input_file": tmp_path / "saved", "output_file": tmp_path / "again"})
     assert (tmp_path / "again").read_bytes() == records["output_file"].read_bytes()
-    assert ("Guessing" in log) == ("guessed" in form)
+    assert ("is read as" in log) == (form == "latin-1 guessed")
 
 
 def test_bad_input_is_refused_and_writes_nothing(refused, records, tmp_path):

@@ -14,7 +14,7 @@ import pytest
 from helpers import FIXTURES, SAMPLE, SHALLOW, TF1, finish, model_bytes, refused_afresh, signal_after_step, spawn, write
 
 import bert_tf
-from data_prep.io import atomic, files
+from data_prep.io import atomic, files, ownership
 from data_prep.pretraining import pipeline
 
 
@@ -64,7 +64,7 @@ def test_ranges_globs_and_folders_work_as_on_a_disk(bucket, tmp_path):
         assert files.names_in(f"{root}/a") == [".hidden", "deep", "x.txt"]
         assert files.expand(f"{root}/a", "") == [f"{root}/a/deep/y.txt", f"{root}/a/x.txt"]
         assert files.expand(f"{root}/*/x*,{root}/**/y.txt", "") == [f"{root}/a/x.txt", f"{root}/a/deep/y.txt"]
-        atomic.remove_folder(f"{root}/a", marker="x.txt")
+        ownership.remove_ours(f"{root}/a", marker="x.txt")
         assert files.names_in(root) == []
 
 

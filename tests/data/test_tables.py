@@ -31,7 +31,6 @@ def read(tmp_path, content, **names):
     "content",
     [
         CLEAN,
-        CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         "Reviews of May,\n,\n" + CLEAN + ",\n\n",
         "sep=,\n" + CLEAN.replace("text,label", " Text , Label"),

@@ -46,9 +46,9 @@ def test_an_empty_word_is_named_by_line():
         sentences("empty-word.conll")
 
 
-def test_two_columns_of_tags_are_both_named(capsys):
-    assert len(entities(sentences("two-tag-columns.tsv"))) == 1
-    assert re.search("Warning: .* columns 3 and 4 .* `tag_column`", capsys.readouterr().err)
+def test_two_columns_of_tags_are_both_named():
+    with pytest.raises(InputError, match=r"columns 3 and 4 .* `tag_column`"):
+        sentences("two-tag-columns.tsv")
     assert len(entities(sentences("two-tag-columns.tsv", tag_column=3))) == 6
 
 
@@ -86,7 +86,7 @@ def test_marks_inside_words_cut_them_only_where_spans_need_it():
 
 
 def test_faulty_spans_are_reported(capsys):
-    overlap, cut = ({"text": "New Yorkers", "label": each} for each in ([[0, 3, "A"], [0, 11, "B"]], [[4, 8, "B"]]))
+    overlap, cut = ({"text": "New Yorkers", "label": each} for each in ([[0, 3, "B"], [0, 11, "B"]], [[4, 8, "B"]]))
     assert marked([overlap, cut]) == [("New Yorkers", "B"), ("Yorkers", "B")]
     log = capsys.readouterr().err
     assert "row 0: spans overlap" in log and "row 1: spans cut through" in log
@@ -160,29 +160,27 @@ def test_chunk_tags_are_not_taken_for_entities(tmp_path):
 
 def test_labels_that_look_like_numbers(tmp_path):
     assert len(labels("thousands-labels.csv")[0]) == 4
-    with pytest.raises(InputError, match=r"1.1 and 1.10 .* `regression`"):
+    with pytest.raises(InputError, match=r"1.1, 1.10.* `regression`"):
         labels("code-labels.csv")
     assert labels("code-labels.csv", regression=False)[0] == ("1.1", "1.10", "2.1")
-    assert labels(write(tmp_path / "a", "text,label\na,nan\nb,roti\n"))[0] == ("nan", "roti")
+    assert labels(write(tmp_path / "a", "text,label\na,nan\nb,roti\n"), keep_labels="nan")[0] == ("nan", "roti")
     assert labels(write(tmp_path / "b", 'text,label\na,"1,234,567"\nb,0.5\n'))[1] == [1234567, 0.5]
 
 
 @pytest.mark.parametrize(
-    ("name", "warning"),
+    ("name", "message"),
     [("missing-labels.csv", "line 4, 5, 8: .* `skip_labels=N/A,NULL,NA`"), ("no-agreed-label.jsonl", "line 8.*=-1`")],
 )
-def test_labels_that_may_mean_none_get_a_warning(name, warning, capsys):
-    labels(name)
-    assert re.search(warning, capsys.readouterr().err)
+def test_labels_that_may_mean_none_are_refused(name, message):
+    with pytest.raises(InputError, match=message):
+        labels(name)
 
 
-@pytest.mark.parametrize(
-    ("name", "note"),
-    [("stray-quotes.csv", "quotes join the lines 2 to 5"), ("quoted-tab.tsv", "line 2: quotes are read as plain")],
-)
-def test_quotes_that_change_the_rows_get_a_note(name, note, capsys):
-    labels(name)
-    assert note in capsys.readouterr().err
+def test_stray_quotes_join_no_rows(capsys):
+    with pytest.raises(InputError, match="quotes join the lines 2 to 5"):
+        labels("stray-quotes.csv")
+    labels("quoted-tab.tsv")
+    assert "line 2: quotes are read as plain" in capsys.readouterr().err
 
 
 def test_spreadsheets_parquet_and_json_arrays_are_read(tmp_path):

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import random
 
+import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
@@ -82,7 +83,12 @@ def test_python_and_the_graph_give_the_same_answers(name):
     outputs = graph(**{key: tf.constant([request[key] for request in requests]) for key in requests[0]})
     columns = {key: plain(values.numpy().tolist()) for key, values in outputs.items()}
     for at, answer in enumerate(model.predict(requests)):
-        expected = model.engine.kind.of_graph({key: values[at] for key, values in columns.items()})
+        row = {key: values[at] for key, values in columns.items()}
+        is_cut = answer.pop("is_truncated", False)
+        assert row.get("is_truncated", is_cut) == is_cut  # A graph with one output does not say.
+        expected = model.engine.kind.of_graph(row)
+        if expected.get("label") == "" or np.isnan(expected.get("scores", 0)).all():
+            expected |= dict.fromkeys(expected.keys() & {"label", "scores"})
         assert alike(answer, expected, 1e-4), (requests[at], answer, expected)
 
 

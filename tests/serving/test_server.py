@@ -258,7 +258,7 @@ def test_a_served_tagger_reads_a_documents_lines_as_it_was_trained_to(cli, tmp_p
         recipe="paper",
         eval_fraction=0,
     )
-    sentences = conll.read_conll(Source(str(tmp_path / "run/predictions.conll")), True)[0]
+    sentences = conll.read_conll(Source(str(tmp_path / "run/predictions.conll")), True, tag_column=4)[0]
     expected = [(e.type, " ".join(s.words[e.first : e.end])) for s in sentences for e in conll.entities_of(s.tags)]
     served = bert_tf.load(tmp_path / "run").predict("\n".join(" ".join(s.words) for s in sentences))["entities"]
     assert len(expected) > 8 and [(entity["type"], entity["text"]) for entity in served] == expected

@@ -48,7 +48,7 @@ def requests_and_runner_answers(task, run):
         return [({"question": q.text, "context": context}, {"answer": predictions[q.id]}) for context, q in questions]
     if task == "ner":
         cases = []
-        for words, tags, *_ in conll.read_conll(Source(str(run / "predictions.conll")), True)[0]:
+        for words, tags, *_ in conll.read_conll(Source(str(run / "predictions.conll")), True, tag_column=4)[0]:
             spans = [
                 (e.type, " ".join(words[e.first : e.end]), len(" ".join([*words[: e.first], ""])))
                 for e in conll.entities_of(tags)
@@ -75,7 +75,8 @@ def requests_and_runner_answers(task, run):
     rows = read_csv(run / "predictions.csv")[1:]
     if task == "regression":
         return [
-            ({"text": a, "text_pair": b}, {"score": pytest.approx(float(score), abs=1e-5)}) for a, b, _, score in rows
+            ({"text": a, "text_pair": b}, {"score": pytest.approx(float(score), abs=1e-5)})
+            for a, b, _, score, *_ in rows
         ]
     return [
         ({"text": r[0]}, {"label": r[2], "probabilities": pytest.approx(list(map(float, r[3:])), abs=1e-5)})
@@ -215,7 +216,7 @@ def test_predict_names_the_faulty_line_before_answering(refused, trained, tmp_pa
     for line, message in (
         ("plain", "not valid JSON"),
         ('{"txt": "a"}', '"text" is missing'),
-        ('{"text": 3}', "must be text"),
+        ('{"text": [3]}', "must be text"),
     ):
         error = refused(
             "predict", model=trained("classes") / "export", input_file=write(tmp_path / "in", good * 40 + line)

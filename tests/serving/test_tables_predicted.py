@@ -75,5 +75,4 @@ def test_columns_are_found_as_in_training(predicted, served, tmp_path):
     nested = write(tmp_path / "in.jsonl", json.dumps({"data": {"a": "the boat", "b": "x"}}))
     answer = json.loads(predicted(nested, "out.jsonl", text_column="data.a").read_text())
     assert answer == {"data": {"a": "the boat", "b": "x"}} | model.predict("the boat")
-    with pytest.raises(bert_tf.InputError, match='Row 1: "text" is missing'):
-        model.predict(pandas.DataFrame({"text": ["the boat", None]}))
+    assert model.predict(pandas.DataFrame({"text": ["the boat", None]}))[1]["label"] is None

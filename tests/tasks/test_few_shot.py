@@ -151,10 +151,10 @@ def test_text_that_the_model_cannot_read_gets_one_warning(caplog):
     rows = [{"text": "ไฟฟ้า " * (at + 3), "label": "ab"[at % 2]} for at in range(8)]
     model = bert_tf.fine_tune(hub(TINY), [*rows, {"text": "หนู", "label": "c"}], few_shot=True, max_steps=1)
     assert caplog.text.count("train: the vocabulary lacks") == 1
-    model.predict("word " * 100)
+    model.predict("word " * 500)
     assert "are cut" not in caplog.text
-    model.predict("word " * 200), model.predict("word " * 300)
-    assert caplog.text.count("Such texts are cut to that length. This model can read 512") == 1
+    model.predict("word " * 600), model.predict("word " * 700)
+    assert caplog.text.count("longer than 512 tokens. Such texts are cut to that length.") == 1
 
 
 def test_calibrating_scales_only_the_classifier_and_few_rows_get_an_interval(cli, trained, tmp_path):

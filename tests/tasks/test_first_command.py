@@ -66,11 +66,11 @@ def test_a_rare_class_is_found():
 
 
 @pytest.mark.parametrize("recipe", ["auto", "paper"])
-def test_sparse_labels_are_given_and_no_answer_lacks_one(recipe, tmp_path):
+def test_sparse_labels_are_given_and_only_an_empty_text_lacks_one(recipe, tmp_path):
     model = trained_on("twenty-sparse-labels.csv", multi_label=True, recipe=recipe)
     texts = ["Can I freeze honey and cheese?", "What is the capital of Peru?", ""]
     answers = model.predict(texts)
-    assert all(answer["labels"] for answer in answers)
+    assert [bool(answer["labels"]) for answer in answers] == [True, True, False]
     if recipe == "auto":
         assert answers[0]["labels"] == ["cheese", "honey"] and model.scores["eval_micro_f1"] > 0.95
         assert alike(bert_tf.load(model.export(tmp_path)).predict(texts), answers)

@@ -134,4 +134,4 @@ def test_bad_files(cli, refused, tmp_path, trained):
     )
     path = write_squad(tmp_path / "b", ("the dog sleeps", [("who?", "dog"), ("what?", "sleeps")]))
     write(path, path.read_text().replace('"answer_start": 4', '"answer_start": 11'))
-    assert "skipping 1 question whose answer_start" in cli("squad", **flags, do_train=True, train_file=path)
+    assert "moved 1 answer whose answer_start" in cli("squad", **flags, do_train=True, train_file=path)

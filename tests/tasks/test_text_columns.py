@@ -63,7 +63,7 @@ def run(cli, tmp_path_factory):
 def test_the_model_and_its_exports_take_the_columns_that_it_learned(run, tmp_path):
     model = bert_tf.load(run)
     expected = model.predict(REQUESTS)
-    assert [answer["label"] for answer in expected] == [row[-1] for row in ROWS]
+    assert [answer["label"] for answer in expected] == [row[-1] if any(row[:-1]) else None for row in ROWS]
     assert alike([answer["probabilities"] for answer in expected], np.loadtxt(run / "test_results.tsv").tolist())
     assert alike(model.predict(pandas.read_csv(run / "t.csv", dtype={"floor": str})), expected)
     assert alike(model.predict(**REQUESTS[0] | {"body": None, "floor": 3}), expected[0])
@@ -79,7 +79,7 @@ def test_other_columns_stand_in_only_where_they_are_named(run, cli, refused, tmp
     assert '"Ticket title" is missing' in refused("predict", **flags)
     assert "Name as many" in refused("predict", **flags, text_column="text")
     cli("predict", **flags, text_column="a,text,c")
-    assert [row[4] for row in read_csv(tmp_path / "out.csv")[1:]] == [row[-1] for row in ROWS]
+    assert [row[4] for row in read_csv(tmp_path / "out.csv")[1:]] == [row[-1] * any(row[:-1]) for row in ROWS]
     model = bert_tf.load(run)
     assert model.evaluate(table, text_column=["a", "text", "c"])["eval_accuracy"] == 1
     with pytest.raises(bert_tf.InputError, match="Ticket title"):

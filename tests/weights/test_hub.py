@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import huggingface_hub.constants
 import pytest
-from helpers import FIXTURES, TF1, alike, write
+from helpers import FIXTURES, TF1, alike, without_checksums, write
 
 import bert_tf
 from bert_tf.weights import hub
@@ -139,14 +139,17 @@ def test_a_conversion_of_older_weights_is_refused(pickled):
         hub.fetch("some/model")
 
 
-def test_a_cached_model_answers_while_the_hub_fails_and_an_incomplete_one_is_named(server, converted, caplog):
+def test_a_cached_model_answers_while_the_hub_fails_and_an_incomplete_one_is_refused(server, converted):
     folder = Path(hub.fetch("some/model"))
     server.fault = 503, ""
     assert alike(bert_tf.load("some/model").predict("the [MASK]"), bert_tf.load(converted).predict("the [MASK]"))
-    assert "may lack files" not in caplog.text
     (folder / ".bert-tf-complete").unlink()
-    hub.fetch("some/model")
-    assert "may lack files, such as modules.json" in caplog.text
+    assert bert_tf.load("some/model").task == "fill_mask"  # No modules.json could change its answers.
+    weights = str(folder / "model.safetensors")
+    write_tensors(weights, {name: each.copy() for name, each in read_tensors(weights).items() if "cls." not in name})
+    without_checksums(folder)
+    with pytest.raises(bert_tf.InputError, match=r"without its modules\.json"):
+        bert_tf.load("some/model")
 
 
 @pytest.mark.parametrize(

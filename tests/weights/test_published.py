@@ -165,7 +165,9 @@ PAIRS = [(LONG[:150], LONG), (LONG, LONG[:150]), (LONG, LONG), ("the boat", "")]
 
 
 def reranked(model):
-    return model.predict([{"text": first, "text_pair": second} for first, second in PAIRS])
+    answers = model.predict([{"text": first, "text_pair": second} for first, second in PAIRS])
+    assert [answer.pop("is_truncated", False) for answer in answers] == [True, True, True, False]
+    return answers
 
 
 @pytest.mark.parametrize("part", ["folder", pytest.param("export", marks=pytest.mark.slow)])

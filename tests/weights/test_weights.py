@@ -17,6 +17,7 @@ from bert_tf.tasks.loading import load_model
 from bert_tf.weights.options import ModelDetails
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
+from data_prep.io.console import InputError
 
 INPUTS = {name: np.array(EXPECTED[name], np.int32) for name in ("input_ids", "input_mask", "segment_ids")}
 REAL = INPUTS["input_mask"] > 0
@@ -114,10 +115,11 @@ def test_model_garden_checkpoints_match_the_garden(kind, tmp_path):
     assert all(np.abs(a - b).max() < 1e-5 for a, b in pairs)
 
 
-def test_casing_follows_the_model_and_a_contradiction_warns(folder, capsys):
+def test_casing_follows_the_model_and_a_contradiction_is_refused(folder, capsys):
     edit_json(folder / "tokenizer_config.json", do_lower_case=False)
     assert opened(folder).spec.tokenizer().tokenize("The") == ["[UNK]"] and not capsys.readouterr().err
-    assert opened(folder, do_lower_case=True).spec.do_lower_case and "contradicts" in capsys.readouterr().err
+    with pytest.raises(InputError, match="was trained cased"):
+        opened(folder, do_lower_case=True)
     (folder / "tokenizer_config.json").unlink()
     assert opened(folder).spec.do_lower_case
     write(folder / "vocab.txt", (folder / "vocab.txt").read_text().replace("\nb", "\nB"))

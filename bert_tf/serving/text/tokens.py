@@ -83,6 +83,13 @@ def substrings(texts: tf.Tensor, rows: tf.Tensor, starts: tf.Tensor, ends: tf.Te
     return encode(picked, tf.concat([[0], tf.cumsum(ends - starts)], 0))
 
 
+def around(texts: tf.Tensor, tokens: Tokens, places: tf.Tensor, back: int, ahead: int) -> tf.Tensor:
+    """[tokens]: the characters on both sides of a place in each token's text, as far as it has them."""
+    rows, bounds = spread(tokens.counts)[0], decode(texts)[1]
+    sizes = tf.gather(bounds[1:] - bounds[:-1], rows)
+    return substrings(texts, rows, tf.maximum(places - back, 0), tf.minimum(places + ahead, sizes))
+
+
 def has(flags: tf.Tensor, wanted: int) -> tf.Tensor:
     return tf.bitwise.bitwise_and(flags, wanted) != 0
 

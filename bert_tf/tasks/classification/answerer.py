@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bert_tf.serving.answerer import Answerer
+from bert_tf.serving.answerer import Answerer, overflows
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import target_of
 from bert_tf.weights.heads import ClassifierHead
@@ -10,9 +10,12 @@ from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.texts import text_windows
 from data_prep.io.sources import Record
 from data_prep.options import Options
+from data_prep.text.tokenizer import Tokenizer
 
 
 class ClassAnswerer(Answerer):
+    own_options = ("text_pair",)
+
     @classmethod
     def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
         if spec.text.text_pair is None:  # A published model with one output is a reranker of a query and a passage.
@@ -25,7 +28,22 @@ class ClassAnswerer(Answerer):
 
     @classmethod
     def of_graph(cls, row: Record) -> Record:
+        row = {name: value for name, value in row.items() if name != "is_truncated"}
         return row | {"labels": list(filter(None, row["labels"]))} if "labels" in row else row
+
+    @classmethod
+    def cuts(cls, spec: ModelSpec, tokenizer: Tokenizer, request: Record) -> bool:
+        settings = spec.settings(ClassifierSettings)
+        if settings.long_texts != "windows":
+            return overflows(spec, tokenizer, request)
+        room = tokenizer.vocabulary.template.room(spec.text.max_seq_length or spec.config.max_length, 0)
+        ids = tokenizer.encode(spec.text.prompt + request["text"])
+        return len(text_windows(ids, room)) > (settings.max_windows or 1)
+
+    @classmethod
+    def for_empty_text(cls, answer: Record) -> Record:
+        nothing: Record = {"label": None, "labels": [], "score": None, "scores": None, "is_sure": False}
+        return {name: nothing.get(name, value) for name, value in answer.items()}
 
     def __call__(self, requests: Sequence[Record], batch_size: int) -> list[Record]:
         settings = self.spec.settings(ClassifierSettings)

@@ -11,6 +11,7 @@ from bert_tf.model.names import CLASSIFIER
 from bert_tf.tasks.classification.targets import Categorical, Classes, Target
 from bert_tf.tasks.embedding.answerer import with_prompt_tokens
 from bert_tf.weights.heads import SentenceHead, classifier_on, sentence_part
+from bert_tf.weights.labels import is_entailment
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.datasets.texts import Example
 from data_prep.io.console import InputError, warn
@@ -74,6 +75,10 @@ def _descriptions(labels: Any) -> dict[str, str]:
 def zero_shot(source: StoredModel, labels: Any, embed: Callable[[StoredModel, list[str]], np.ndarray]) -> StoredModel:
     """A classifier whose logits are a text's scaled cosines to the labels' names or descriptions."""
     descriptions, spec = _descriptions(labels), sentence_spec(source)
+    if is_entailment(source.spec.head.labels):
+        raise InputError(
+            f"{source.origin} judges pairs, but `labels` needs a sentence encoder, such as {_RECOMMENDED}."
+        )
     if not is_sentence_encoder(source):
         warn(f"{source.origin} is no sentence encoder. One such as {_RECOMMENDED} does far better with no examples.")
     elif not (head := source.spec.head_as(SentenceHead)).has_known_pooling:

@@ -17,6 +17,7 @@ class ClassificationOptions(ColumnNames, FineTuning):
         None, "Weighs each class against how common it is. `recipe=auto` goes half way.", ["balanced", "none"]
     )
     skip_labels: str | None = text(None, "Leaves out the rows with these labels, separated by commas.")
+    keep_labels: str | None = text(None, "Labels such as N/A or none that are real classes, separated by commas.")
     long_texts: str | None = text(
         None,
         "What is read of a long text: its start, its start and end, or all in windows. Default: as the recipe says.",

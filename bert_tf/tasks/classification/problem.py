@@ -73,7 +73,7 @@ class Classification(Problem):
             [each._replace(text=prompted(prompt, each.text)) for each in examples] if prompt else examples,
             self.labels,
             self.tokenizer,
-            self.length,
+            self.length_of(split),
             counts,
             self.settings.long_texts,
             self.settings.max_windows or 1,

@@ -1,6 +1,7 @@
 """Texts or pairs of texts with their labels, from the user's own table."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 from bert_tf.tasks.classification.options import ClassificationOptions
@@ -17,11 +18,12 @@ from bert_tf.tasks.classification.targets import (
 from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from bert_tf.weights.heads import ClassifierHead
 from data_prep.datasets import user_data
-from data_prep.datasets.cells import text_key
-from data_prep.datasets.fields import account_for
+from data_prep.datasets.cells import class_key, text_key
+from data_prep.datasets.fields import account_for, annotated, is_free_text, unused_columns
 from data_prep.datasets.texts import Example
+from data_prep.datasets.tools import PARTIAL
 from data_prep.datasets.user_data import ColumnNames
-from data_prep.io.console import InputError, listed, note, warn
+from data_prep.io.console import InputError, listed, note
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table, read_table
 from data_prep.text.tokenizer_json import JsonVocab
@@ -29,15 +31,26 @@ from data_prep.text.tokenizer_json import JsonVocab
 _TELLING_CHARACTERS = 25
 
 
-def learn_target(table: Table, columns: ColumnNames, options: ClassificationOptions) -> Target:
-    """What the training rows' labels are."""
+def _names(option: str | None) -> list[str]:
+    return [name.strip() for name in option.split(",")] if option else []
+
+
+def _has_several_labels(table: Table, columns: ColumnNames, options: ClassificationOptions) -> bool:
+    if options.multi_label is not None or not table.source.lists_labels:
+        return bool(options.multi_label)
+    return any(labels is not None and len(labels) != 1 for labels in user_data.stated_labels(table, columns))
+
+
+def learn_target(table: Table, columns: ColumnNames, options: ClassificationOptions, known: Sequence[str]) -> Target:
+    """What the training rows' labels are. `known` are those of the model that training starts from."""
+    kept = [*known, *_names(options.keep_labels)]
     if options.multi_label and options.regression:
         raise InputError("`multi_label` contradicts `regression`. Use one of the two.")
     if len(several := tuple(user_data.label_columns(table, columns))) > 1:
         if not (options.multi_label or options.regression):
             raise InputError("`label_column` names several columns. Add `multi_label` for 0 and 1, or `regression`.")
         return SeveralLabels(several) if options.multi_label else SeveralNumbers(several)
-    if options.multi_label:
+    if _has_several_labels(table, columns, options):
         cells = [cell for row in user_data.listed_labels(table, columns, options.label_separator) for cell in row]
         if not cells:
             raise InputError(f"{table.source.name}: no row has a label. Check `label_column`.")
@@ -46,18 +59,22 @@ def learn_target(table: Table, columns: ColumnNames, options: ClassificationOpti
         ]
         if options.label_separator is None and not lists:
             user_data.check_labels_are_parted(cells)
-        user_data.warn_of_missing_labels(cells, can_skip=False)
+        user_data.check_no_label_means_none(cells, kept, can_skip=False)
         return SeveralLabels(user_data.classes_of(cells, table.source.name))
     if options.label_separator:
         raise InputError("`label_separator` needs `multi_label`.")
     cells = user_data.label_cells(table, columns)
     if options.multi_label is None and options.regression is None:
         user_data.check_labels_are_single(cells)
-    if options.regression or (options.regression is None and user_data.looks_like_regression(cells)):
+    knows_all = {class_key(cell.text) for cell in cells} <= set(map(class_key, known))
+    may_be_numbers = options.regression is None and not knows_all
+    if options.regression or (may_be_numbers and user_data.are_quantities(cells, columns.label_column or "label")):
         if len(cells) > 1 and len(set(user_data.targets_of(cells))) == 1:
             raise InputError(f"{table.source.name}: every row has the label {cells[0].text}. Check `label_column`.")
         return Number()
-    user_data.warn_of_missing_labels(cells)
+    user_data.check_no_label_means_none(cells, kept)
+    if table.delimiter:
+        user_data.check_no_second_header(cells, kept)
     return Classes(user_data.classes_of(cells, table.source.name))
 
 
@@ -103,11 +120,11 @@ class TableReader(Reader):
         if role == "predict":
             return Split(role, self._examples(table, [self.target.blank] * len(table.rows)), table=as_it_came)
         if options.skip_labels:
-            skipped = [label.strip() for label in options.skip_labels.split(",")]
-            table = user_data.without_labels(table, self.columns, skipped)
+            table = user_data.without_labels(table, self.columns, _names(options.skip_labels))
+        table = self._annotated(table)
         table = table.with_class_names() if self._takes_class_names else table
         if role == "train" and self.actions.do_train:
-            self.target = learn_target(table, self.columns, options)
+            self.target = learn_target(table, self.columns, options, self.model.spec.head.labels if self.model else ())
             places = [table.require(name, "Check `text_column`.") for name in self._text_columns]
             texts = listed([repr(table.columns[at]) for at in places])
             note(f"Learning {self.columns.label_column!r}, {self.target}, from {texts}.")
@@ -115,9 +132,46 @@ class TableReader(Reader):
         examples = self._examples(table, labels)
         names = self.target.names if self._has_label_columns(table) else user_data.label_columns(table, self.columns)
         used = [table.find([name]) for name in (*self._text_columns, *names)]
+        if role == "train" or not self.actions.do_train:
+            self._check_no_other_column_is_meant(table, used)
         # Beside a gold label, as in MNLI, the single annotators' votes say nothing more.
         votes = [f"label{number}" for number in range(1, 10)] if self.columns.label_column == "gold_label" else []
         return Split(role, examples, table=table, account=account_for(table, used, options, used[-1], votes))
+
+    def _annotated(self, table: Table) -> Table:
+        """Among several labels, a row with none may be one that nobody has looked at."""
+        options = self.options
+        if len(user_data.label_columns(table, self.columns)) > 1 or self._has_label_columns(table):
+            return table
+        has_several = isinstance(self.target, SeveralLabels) or _has_several_labels(table, self.columns, options)
+        if not (has_several or PARTIAL in table.followed):
+            return table
+        stated = user_data.stated_labels(table, self.columns)
+        if PARTIAL in table.followed and has_several and options.unannotated != "keep":
+            raise InputError(
+                f"{table.source.name}: some texts were not judged on every label. "
+                "If the other labels do not apply to them, pass `unannotated=keep`."
+            )
+        if has_several:
+            return annotated(table, stated, "labels", options)
+        if rejected := [number for (number, _), labels in zip(table.rows, stated, strict=True) if not labels]:
+            note(f"{table.source.places(rejected)}: left out, as they say only which class the text is not.")
+        return table._replace(rows=list(compress(table.rows, stated)))
+
+    def _check_no_other_column_is_meant(self, table: Table, used: Sequence[int | None]) -> None:
+        """Where the user named no column, and the model remembers none."""
+        name, options, trained = table.source.name, self.options, self._trained_columns.values()
+        unused = unused_columns(table, used, options)
+        if not (options.label_column or self.columns.label_column in trained or self._has_label_columns(table)):
+            user_data.check_one_label_column(table, self.columns.label_column or "label", unused)
+        if options.text_column or self.columns.text_column in trained or self.columns.text_pair_column:
+            return
+        if other := next((column for column, texts in unused.items() if is_free_text(texts)), None):
+            text = self.columns.text_column
+            raise InputError(
+                f"{name}: {text} and {other} both hold text. Pass `text_column={text},{other}` to read them as one, "
+                f"`text_pair_column={other}` to compare them, or `text_column={text}` to read only that."
+            )
 
     def read_unlabelled(self, source: Source) -> Sequence[Any]:
         table = user_data.open_table(source, self.columns)
@@ -204,7 +258,7 @@ class TableReader(Reader):
             examples = user_data.texts_of(table, self.columns, self._strips)
         rows = zip(table.rows, examples, strict=True)
         if empty := [number for (number, _), each in rows if not "".join(each.texts).strip()]:
-            warn(f"{source.places(empty)}: the text is empty. Such rows are kept.")
+            note(f"{source.places(empty)}: the text is empty. Such rows are kept.")
         return [example._replace(label=label) for example, label in zip(examples, labels, strict=True)]
 
 

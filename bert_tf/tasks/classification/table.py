@@ -12,6 +12,7 @@ import numpy as np
 from bert_tf.model.heads import TaskModel
 from bert_tf.report.content import Section
 from bert_tf.tasks.classification import calibration
+from bert_tf.tasks.classification.answerer import ClassAnswerer
 from bert_tf.tasks.classification.findings import predicted_in
 from bert_tf.tasks.classification.label_names import sentence_spec
 from bert_tf.tasks.classification.metrics import interval
@@ -22,6 +23,7 @@ from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import (
     Categorical,
     Classes,
+    Columns,
     Numeric,
     SeveralLabels,
 )
@@ -36,13 +38,13 @@ from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel
 from data_prep.datasets.cells import class_key
 from data_prep.datasets.holding_out import rows_of_groups
 from data_prep.datasets.user_data import ColumnNames
-from data_prep.io import files
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.table_writing import unrounded, write_table
 from data_prep.io.tables import Table
 from data_prep.text.sequences import Features
 
 _FEW_ROWS, _FEWEST_TO_FIT = 500, 10
+_FEW_LABELS, _LIKELIEST = 10, 3
 _MISTAKES = "mistakes.csv"
 _EXTENSIONS = {None: "jsonl", "\t": "tsv"}
 
@@ -53,6 +55,13 @@ def _unused_names(names: list[str], table: Table) -> list[str]:
     return names
 
 
+def _with_answers(table: Table, answers: Columns) -> tuple[list[str], list[list[Any]]]:
+    """The table's header and rows, with the model's answers as more columns."""
+    header = [*table.columns, *_unused_names(list(answers), table)]
+    rows = zip(table.rows, *answers.values(), strict=True)
+    return header, [[*unrounded(cells), *new] for (_, cells), *new in rows]
+
+
 def _predictions_path(folder: str, split: Split) -> str:
     assert split.table
     return os.path.join(folder, f"predictions.{_EXTENSIONS.get(split.table.delimiter, 'csv')}")
@@ -61,13 +70,6 @@ def _predictions_path(folder: str, split: Split) -> str:
 class TableClassification(Classification):
     options: ClassificationOptions
     reader: TableReader
-
-    def _check_outputs(self) -> None:
-        if folder := self.options.output_dir:
-            tables = [split.table for split in (*self.train, *self.evals, *self.predicts) if split.table]
-            outputs = [_predictions_path(folder, split) for split in self.predicts]
-            outputs += [os.path.join(folder, _MISTAKES)] if self.train or self.evals else []
-            files.check_outputs(outputs, [table.source.name for table in tables])
 
     @property
     def reads_pairs(self) -> bool:
@@ -135,7 +137,6 @@ class TableClassification(Classification):
         return spec
 
     def describe(self) -> ModelSpec:
-        self._check_outputs()
         options, target = self.options, self.reader.target
         spec = self.spec_with(target.names, text_pair=self.reads_pairs)
         spec = self._with_reading(self._with_new_head(spec) if self.train else spec).with_head(output=target.output)
@@ -149,6 +150,11 @@ class TableClassification(Classification):
         if is_changed and self.source.spec.settings(ClassifierSettings).sure_threshold and not options.min_precision:
             warn("The new model's answers will have no `is_sure`. To keep that, pass `min_precision` again.")
         return spec
+
+    def reading_length(self, spec: ModelSpec) -> int | None:
+        if spec.settings(ClassifierSettings).long_texts == "windows" or not self.recipe.reading_length:
+            return spec.text.max_seq_length
+        return max(self.recipe.reading_length, spec.text.max_seq_length or 0)
 
     @property
     def _rows_to_fit(self) -> int:
@@ -169,8 +175,8 @@ class TableClassification(Classification):
         """The teacher keeps its own thresholds, in the order of the student's labels."""
         other, thresholds = super().for_teacher(source, spec), source.spec.settings(ClassifierSettings).thresholds
         if thresholds:
-            by_label = dict(zip(map(str.casefold, source.spec.head.labels), thresholds, strict=False))
-            thresholds = [by_label.get(label.casefold(), 0.5) for label in self.labels]
+            by_label = dict(zip(map(class_key, source.spec.head.labels), thresholds, strict=False))
+            thresholds = [by_label.get(class_key(label), 0.5) for label in self.labels]
         return other.for_model(spec.with_settings(ClassifierSettings, thresholds=thresholds))
 
     @property
@@ -319,24 +325,34 @@ class TableClassification(Classification):
         outcomes = self._outcomes(split, outputs)
         return [calibration.section_of(outcomes)] if outcomes else super().report_sections(split, outputs)
 
-    def _with_answers(self, table: Table, outputs: Features) -> tuple[list[str], list[list[Any]]]:
-        """The table's header and rows, with the model's answers as more columns."""
-        answers = self.target.answer_columns(outputs["logits"])
-        header = [*table.columns, *_unused_names(list(answers), table)]
-        rows = zip(table.rows, *answers.values(), strict=True)
-        return header, [[*unrounded(cells), *new] for (_, cells), *new in rows]
-
     def write_report(self, split: Split, outputs: Features, folder: str) -> None:
         super().write_report(split, outputs, folder)
-        if split.table and isinstance(self.target, Categorical):
-            confidence = self.target.wrong_confidence(outputs["targets"], outputs["logits"])
+        if split.table and isinstance(target := self.target, Categorical):
+            confidence = target.wrong_confidence(outputs["targets"], outputs["logits"])
             surest_first = np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence)]
-            header, rows = self._with_answers(split.table, outputs)
-            write_table(os.path.join(folder, _MISTAKES), header, (rows[at] for at in surest_first), ",")
+            logits = outputs["logits"][surest_first]
+            answers = target.answer_columns(logits)
+            if len(target.names) > _FEW_LABELS:
+                answers = {name: each for name, each in answers.items() if not name.startswith("probability_")}
+                answers |= target.likeliest_columns(logits, _LIKELIEST)
+            wrong = split.table._replace(rows=[split.table.rows[at] for at in surest_first])
+            write_table(os.path.join(folder, _MISTAKES), *_with_answers(wrong, answers), ",")
+
+    def _qualified(self, split: Split, answers: Columns) -> Columns:
+        """As in `predict`, an empty text gets no answer, and one that was cut is never sure."""
+        names = self.spec.text.text_columns or ["text", "text_pair"]
+        requests = [dict(zip(names, example.texts, strict=False)) for example in split.examples]
+        is_cut = np.array([ClassAnswerer.cuts(self.spec, self.tokenizer, request) for request in requests])
+        is_empty = np.array([not "".join(example.texts).strip() for example in split.examples])
+        for name in [name for name in answers if name.startswith("predicted_")]:
+            answers[name] = [None if blank else cell for cell, blank in zip(answers[name], is_empty, strict=True)]
+        if "is_sure" in answers:
+            answers["is_sure"] = (np.array(answers["is_sure"]) & ~is_cut & ~is_empty).tolist()
+        return answers | ({"is_truncated": is_cut.tolist()} if is_cut.any() else {})
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         super().write_predictions(split, outputs, folder)
         assert split.table
-        header, rows = self._with_answers(split.table, outputs)
+        header, rows = _with_answers(split.table, self._qualified(split, self.target.answer_columns(outputs["logits"])))
         write_table(_predictions_path(folder, split), header, rows, split.table.delimiter)
         note(f"Wrote {_predictions_path(folder, split)}.")

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -141,6 +142,14 @@ class Categorical(Target):
         named = {f"probability_{name}": column for name, column in zip(self.names, columns, strict=True)}
         return self._sureness(logits) | named
 
+    def likeliest_columns(self, logits: np.ndarray, count: int) -> Columns:
+        """In the place of a probability for each of many labels."""
+        values, columns = self.values(logits), dict[str, Sequence[Any]]()
+        for rank, places in enumerate(np.argsort(-values, axis=1, kind="stable")[:, :count].T, 1):
+            columns[f"likeliest_{rank}"] = [self.names[at] for at in places]
+            columns[f"likeliest_{rank}_probability"] = values[np.arange(len(values)), places].tolist()
+        return columns
+
     @abstractmethod
     def balanced_objective(self, true: np.ndarray, power: float) -> Objective:
         """Weighs each class against how common it is among the training rows. At a `power` of 1, all weigh alike."""
@@ -242,16 +251,17 @@ class SeveralLabels(Categorical):
     def labels_in(self, table: Table, columns: ColumnNames, separator: str | None = None) -> Sequence[Any]:
         if all(table.find([name]) is not None for name in self.names):
             return user_data.column_targets(table, self.names, binary=True)
-        rows = (
-            user_data.class_names(cells, self.names) for cells in user_data.listed_labels(table, columns, separator)
-        )
-        return [tuple(float(name in row) for name in self.names) for row in rows]
+        rows = user_data.listed_labels(table, columns, separator)
+        found = user_data.class_names([cell for cells in rows for cell in cells], self.names)
+        places, grid = {name: at for at, name in enumerate(self.names)}, np.zeros((len(rows), len(self.names)), bool)
+        grid[np.repeat(np.arange(len(rows)), list(map(len, rows))), [places[name] for name in found]] = True
+        return [tuple(map((0.0, 1.0).__getitem__, row)) for row in grid.tolist()]  # All rows share the two floats.
 
     def true(self, batch: Tensors) -> Tensor:
         return batch["label_ids"]
 
     def shown(self, label: Any) -> tuple[str | float, ...]:
-        return tuple(name for name, given in zip(self.names, label, strict=True) if given)
+        return tuple(compress(self.names, label))
 
     def losses(self, batch: Tensors, outputs: Tensors, positive_weights: Any = 1.0) -> Tensors:
         each = tf.nn.weighted_cross_entropy_with_logits(self.true(batch), outputs["logits"], positive_weights)

@@ -1,3 +1,4 @@
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -21,6 +22,9 @@ from bert_tf.tasks.problem import Task
 from bert_tf.tasks.sentence_model import SentenceModel
 from bert_tf.weights.heads import ClassifierHead, SentenceClassifierHead
 from data_prep.datasets.texts import head_size, window_stride
+
+_BLANK = r"[\s\pZ\x0b\x1c-\x1f\x85]*"  # What Python's `strip` takes.
+_NOTHING = {"label": "", "labels": "", "score": math.nan, "scores": math.nan}
 
 
 class TextClassifier(SequenceClassifier):
@@ -81,40 +85,55 @@ class Classifier(Pipeline):
             return {name: ["A short text."] for name in graph_names(columns)}
         return super().example | ({"text_pair": ["Another one."]} if self.spec.text.text_pair else {})
 
-    def _head_and_tail(self, text: tf.Tensor) -> Segment:
+    def _head_and_tail(self, text: tf.Tensor) -> tuple[Segment, tf.Tensor]:
+        """With each text's whole count of tokens."""
         tokens, room = self.tokenize(limits.windowable(text, "text")), self.template.room(self.length, 0)
         counts = tf.minimum(tokens.counts, room)
         rows, places = spread(counts)
         skipped = tf.where(places < head_size(room), 0, tf.gather(tokens.counts - counts, rows))
-        return Segment(
-            tf.gather(tokens.ids, tf.gather(tokens.firsts, rows) + places + skipped),
-            tf.cumsum(counts, exclusive=True),
-            counts,
-        )
+        ids = tf.gather(tokens.ids, tf.gather(tokens.firsts, rows) + places + skipped)
+        return Segment(ids, tf.cumsum(counts, exclusive=True), counts), tokens.counts
 
-    def _window_logits(self, text: tf.Tensor) -> tf.Tensor:
+    def _window_logits(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         room = self.template.room(self.length, 0)
         most = room + ((self.settings.max_windows or 1) - 1) * window_stride(room)
-        ids, counts = self.tokenize.leading_ids(text, most)
+        ids, counts = self.tokenize.leading_ids(text, most + 1)
         read = Segment(ids, tf.cumsum(counts, exclusive=True), tf.minimum(counts, most))
         windows = slide(read, tf.fill(tf.shape(counts), room), window_stride(room))
         logits, each = self.run(self.lay_out(windows.segment))["logits"], count_by(windows.texts, tf.size(text))
         columns = tf.range(tf.reduce_max(each))[None]
         grid = tf.gather(logits, tf.cumsum(each, exclusive=True)[:, None] + tf.minimum(columns, each[:, None] - 1))
-        return self.target.over_windows(grid, columns < each[:, None])
+        return self.target.over_windows(grid, columns < each[:, None]), counts > most
 
-    def _logits(self, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> tf.Tensor:
+    def _logits(self, text: tf.Tensor, *others: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """With whether each text was cut."""
         if self.settings.long_texts == "windows":
             return self._window_logits(text)
-        first = self._head_and_tail(text) if self.settings.long_texts == "head_tail" else self.leading(text)
-        return self.run(self.truncated(first, None if text_pair is None else self.leading(text_pair)))["logits"]
+        if self.settings.long_texts == "head_tail":
+            segment, counts = self._head_and_tail(text)
+            return self.run(self.truncated(segment))["logits"], counts > segment.counts
+        segments = [self.leading(each) for each in (text, *others)]
+        counts = sum(each.counts for each in segments)
+        if self.spec.text.text_columns:
+            features, room = self.lay_out(self.joined(segments)), self.template.room(self.length, 0) - len(others)
+        else:
+            paired = tf.cast((segments[1].counts > 0) | bool(self.spec.text.library_pairs), tf.int32) if others else 0
+            features, room = self.truncated(*segments), self.template.room(self.length, paired)
+        return self.run(features)["logits"], counts > room
 
     def __call__(self, **texts: tf.Tensor) -> Tensors:
         first, *others = (texts[name] for name in self.example)
-        if not self.spec.text.text_columns:
-            return self.target.answers(self._logits(self.prompted(first), *others))
-        columns = [self.leading(column) for column in (self.prompted(first), *others)]
-        return self.target.answers(self.run(self.lay_out(self.joined(columns)))["logits"])
+        logits, is_cut = self._logits(self.prompted(first), *others)
+        answers = self.target.answers(logits)
+        is_empty = tf.strings.regex_full_match(tf.strings.join([first, *others]), _BLANK)
+        for name, nothing in _NOTHING.items():
+            if name in answers:
+                blank = is_empty if answers[name].shape.rank == 1 else is_empty[:, None]
+                answers[name] = tf.where(blank, nothing, answers[name])
+        if "is_sure" in answers:
+            answers["is_sure"] &= ~(is_cut | is_empty)
+        # TF Serving answers a lone output without its name, so one more would break that model's clients.
+        return answers | {"is_truncated": is_cut} if len(answers) > 1 else answers
 
 
 TASK = Task(_classifier, TableClassification, Classifier)

@@ -1,10 +1,12 @@
 import dataclasses
 
-from bert_tf.serving.answerer import Answerer
+from bert_tf.serving.answerer import Answerer, overflows
 from bert_tf.weights.heads import SentenceHead, sentence_part
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io.console import InputError, warn
+from data_prep.io.sources import Record
 from data_prep.options import Options
+from data_prep.text.tokenizer import Tokenizer
 
 
 def with_prompt_tokens(spec: ModelSpec) -> ModelSpec:
@@ -28,6 +30,10 @@ class VectorAnswerer(Answerer):
         trained_rows = spec.trained_rows if spec.head.task == head.task else b""
         spec = dataclasses.replace(spec, head=head, trained_rows=trained_rows)
         return with_prompt_tokens(spec.with_text(text_columns=None))
+
+    @classmethod
+    def cuts(cls, spec: ModelSpec, tokenizer: Tokenizer, request: Record) -> bool:
+        return overflows(spec, tokenizer, request)
 
 
 ANSWERER = VectorAnswerer

@@ -3,8 +3,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.reader import Item, Reader, Split
 from data_prep.datasets.cells import text_key
-from data_prep.datasets.fields import account_for
-from data_prep.datasets.pairs import ANCHORS, POSITIVES, Pair, pair_columns, pairs_of
+from data_prep.datasets.fields import account_for, unused_columns
+from data_prep.datasets.pairs import ANCHORS, POSITIVES, Pair, may_grade, pair_columns, pairs_of
 from data_prep.io.console import InputError
 from data_prep.io.sources import Source
 
@@ -15,12 +15,12 @@ class PairReader(Reader):
 
     def read(self, source: Source, role: str) -> Split:
         table = self.table(source, role, [*ANCHORS, *POSITIVES])
-        columns, graded = pair_columns(table), table.find(["label", "score"])
-        name = None if graded is None else table.columns[graded]
-        if role == "train" and name not in (None, *table.followed, *self.options.ignored):
+        columns = pair_columns(table)
+        unused = unused_columns(table, columns, self.options) if role != "predict" else {}
+        if name := next((name for name, cells in unused.items() if may_grade(name, cells)), None):
             raise InputError(
-                f"{source.name} has labels or scores, but every pair counts as a match. "
-                f"Keep only the matches, as with `where={name}=1`."
+                f"{source.name}: every {table.columns[columns[1]]} counts as a match, but {name} may say that some are "
+                f"none. Keep only the matches, as with `where={name}=1`, or pass `ignore_columns={name}`."
             )
         used = columns if role == "train" else columns[:2]  # The scores rank the positives alone.
         negatives = [table.columns[at] for at in columns[2:]]

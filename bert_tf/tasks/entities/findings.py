@@ -10,7 +10,7 @@ from bert_tf.report.content import Confusion, Mistake, Mistakes
 from bert_tf.tasks.mistakes import most_confident
 from bert_tf.tasks.overview import place_of
 from bert_tf.tasks.reader import Reader, Split
-from data_prep.datasets.conll import entities_of
+from data_prep.datasets.conll import UNJUDGED, entities_of
 from data_prep.text.sequences import Features
 
 _NONE = "(no such span)"
@@ -22,7 +22,9 @@ def wrong_sentences(reader: Reader, split: Split, predicted: list[list[str]], ou
     confidence = np.zeros(len(predicted))
     for row, (sentence, tags) in enumerate(zip(split.examples, predicted, strict=True)):
         words = zip(sentence.tags, tags, islice(of_words, len(tags)), strict=True)
-        confidence[row] = max((probability for true, tag, probability in words if tag != true), default=0)
+        confidence[row] = max(
+            (probability for true, tag, probability in words if true not in (tag, UNJUDGED)), default=0
+        )
 
     def describe(row: int) -> Mistake:
         (true,) = reader.items(split.examples[row])

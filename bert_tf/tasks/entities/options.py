@@ -10,11 +10,12 @@ class EntityOptions(FineTuning):
     word_column: int | None = count(
         None, "The column of the words, counted from 1. Default: the first that is no counter."
     )
-    tag_column: int | None = count(None, "The column of the tags. Default: the last that holds tags.")
+    tag_column: int | None = count(None, "The column of the tags. Default: the one that holds tags.")
     text_column: str | None = like(
         ColumnNames.text_column, help="A table's text or words. Default: a column with an obvious name."
     )
     label_column: str | None = text(None, "Its spans or its tags. Default: a column with an obvious name.")
+    skip_labels: str | None = text(None, "Leaves out the spans of these types, separated by commas.")
     document_context: bool = switch(False, "Read each word with its document around it, not just its sentence.")
     frozen_features: str | None = text(
         None, "Freeze the encoder, and train a two-layer BiLSTM on these layers.", [*FROZEN_FEATURES]

@@ -46,6 +46,15 @@ def weighted_tags(weights: list[float]) -> Objective:
     return Objective(lambda batch: {"loss": _marks(batch) * tf.gather(weights, batch["label_ids"])}, _losses)
 
 
+def _as_far_as_judged(sentence: conll.Sentence, predicted: list[str]) -> list[str]:
+    """In IOB2, and without the entities of which nobody judged any word."""
+    tags = conll.as_iob2(predicted)
+    for _, first, end in conll.entities_of(tags) if conll.UNJUDGED in (sentence.tags or ()) else []:
+        if set((sentence.tags or ())[first:end]) == {conll.UNJUDGED}:
+            tags[first:end] = [conll.OUTSIDE] * (end - first)
+    return tags
+
+
 def _precision_recall_f1(hits: int, predicted: int, true: int) -> tuple[float, float, float]:
     return hits / max(predicted, 1), hits / max(true, 1), 2 * hits / max(predicted + true, 1)
 
@@ -95,7 +104,9 @@ class Entities(Problem):
 
     def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
         context = bool(self.document_context)
-        return conll.conll_features(list(split.examples), self.labels, self.tokenizer, self.length, context)
+        return conll.conll_features(
+            list(split.examples), self.labels, self.tokenizer, self.length, context, split.role == "train"
+        )
 
     def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:
         tags = tf.argmax(outputs["logits"], axis=-1, output_type=tf.int32)
@@ -105,13 +116,13 @@ class Entities(Problem):
 
     def _predicted_tags(self, split: Split, outputs: Features) -> list[list[str]]:
         tags = (self.labels[index] for index in outputs["tags"][outputs["tags"] >= 0])
-        return [conll.as_iob2(list(islice(tags, len(sentence.words)))) for sentence in split.examples]
+        return [_as_far_as_judged(sentence, list(islice(tags, len(sentence.words)))) for sentence in split.examples]
 
     def _counts(self, split: Split, outputs: Features) -> list[Counter[str]]:
         """Hits, predicted entities and true entities, by type."""
         counts: list[Counter[str]] = [Counter(), Counter(), Counter()]
         for sentence, tags in zip(split.examples, self._predicted_tags(split, outputs), strict=True):
-            predicted, true = set(conll.entities_of(tags)), set(conll.entities_of(sentence.tags))
+            predicted, true = set(conll.entities_of(tags)), {*conll.entities_of(sentence.tags), *sentence.nested}
             for counter, entities in zip(counts, (predicted & true, predicted, true), strict=True):
                 counter.update(entity.type for entity in entities)
         return counts

@@ -10,25 +10,35 @@ from bert_tf.tasks.entities.options import EntityOptions
 from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from data_prep.datasets import conll, spans, user_data
-from data_prep.datasets.cells import unpacked
+from data_prep.datasets.cells import text_of, unpacked
 from data_prep.datasets.conll import Sentence
 from data_prep.datasets.fields import account_for
+from data_prep.datasets.tools import PARTIAL
 from data_prep.io.console import InputError, some, warn
-from data_prep.io.delimited import HEADER_WITHIN
+from data_prep.io.delimited import HEADER_WITHIN, column_key
 from data_prep.io.sources import Source
-from data_prep.io.tables import WORKBOOKS, Table, is_json
+from data_prep.io.tables import Table, check_layout_may_be_known, has_records
 
 _WORDS, _TAGS = ("words", "tokens"), ("tags", "ner_tags", "labels")
+# The columns of a table with a word on each row, as `column_key` spells them.
+_WORD, _TAG = (
+    ("word", "token", "words", "tokens"),
+    ("tag", "ner", "nertag", "label", "tags", "nertags", "labels", "bio"),
+)
+_SENTENCE = ("sentence#", "sentenceid", "sentence", "sentid", "sentenceidx", "sentenceno", "sentencenumber")
 
 
 def is_table(source: Source, options: EntityOptions) -> bool:
     """Else it is in CoNLL's columns, which hold no lists."""
-    if source.rows is not None or source.name.lower().endswith((".parquet", *WORKBOOKS)) or is_json(source.name):
+    if has_records(source):
         return True
+    check_layout_may_be_known(source)
     lines = [line for line in islice(source.lines(quiet=True), HEADER_WITHIN) if not line.startswith("# ")]
     has_lists = any(re.search(r"""\[\s*([\[{]\s*["'\d]|["'].*["'].*\])""", line) and "," in line for line in lines)
     is_one_column = source.name.lower().endswith(".csv") and lines[:1] == ["text"]
-    return has_lists or is_one_column or bool(options.text_column)
+    headers = [set(map(column_key, re.split("[,;|\t]", line.replace('"', "")))) for line in lines[:5]]
+    has_word_rows = any(header & set(_WORD) and header & {*_TAG, *_SENTENCE} for header in headers)
+    return has_lists or is_one_column or has_word_rows or bool(options.text_column)
 
 
 def _lines_of(source: Source, sentences: list[Sentence]) -> Table:
@@ -59,7 +69,7 @@ class EntityReader(Reader):
         learns = role == "train" and self.actions.do_train
         in_columns = not is_table(source, self.options)
         split = self._of_columns(source, role) if in_columns else self._of_table(source, role, learns)
-        sentences = conll.with_usual_spellings(list(split.examples), self.labels)
+        sentences = conll.with_usual_spellings(conll.without_types(split.examples, self._skipped), self.labels)
         if learns:
             self.labels, self.cutting = conll.labels_of(sentences), self.cutting or conll.how_words_are_cut(sentences)
             if len(self.labels) < 2:
@@ -80,14 +90,32 @@ class EntityReader(Reader):
     def _of_table(self, source: Source, role: str, learns: bool) -> Split:
         options = self.options
         named = user_data.ColumnNames.of(options).named
-        table = self.table(source, role, ["text", *_WORDS], named).with_class_names()
+        table = self.table(source, role, ["text", *_WORD], named).with_class_names()
         label_at = None
         if options.label_column and role != "predict":
             label_at = table.require(options.label_column, "Check `label_column`.")
         words_at = table.find([options.text_column] if options.text_column else _WORDS)
         if words_at is not None and _holds_words(table, words_at):
             return self._of_word_lists(table, role, words_at, table.find(_TAGS) if label_at is None else label_at)
+        word_at = table.find([options.text_column] if options.text_column else _WORD)
+        if word_at is not None and all(len(text_of(cell).split()) < 2 for _, cell in table.column(word_at)[:100]):
+            tag_at = table.find(_TAG) if label_at is None else label_at
+            if tag_at is None or not any(isinstance(unpacked(cell), list) for _, cell in table.column(tag_at)):
+                return self._of_word_rows(table, role, word_at, tag_at)
         return self._of_spans(table, role, label_at, learns)
+
+    def _of_word_rows(self, table: Table, role: str, word_at: int, tag_at: int | None) -> Split:
+        account, sentence_at = None, table.find(_SENTENCE)
+        if role == "predict":
+            tag_at = None
+        elif tag_at is None:
+            raise InputError(f"{table.source.name} has a word on each row. Name its tags with `label_column`.")
+        else:
+            account = account_for(table, [word_at, tag_at, sentence_at], self.options, known=["pos", "chunk"])
+        table = conll.with_a_row_for_each_sentence(table, word_at, tag_at, sentence_at)
+        return Split(
+            role, conll.sentences_of_rows(table, 0, None if tag_at is None else 1, None), table=table, account=account
+        )
 
     def _of_word_lists(self, table: Table, role: str, words_at: int, tags_at: int | None) -> Split:
         account, document_at = None, table.find(["document"])
@@ -113,11 +141,18 @@ class EntityReader(Reader):
             span_columns = spans.span_columns(table) if spans_at is None else [spans_at]
             account = account_for(table, [text_at, *span_columns], self.options)
             marked = spans.marked_texts(table, text_at, span_columns, self.options)
+            marked = spans.without_types(marked, self._skipped) if self._skipped else marked
         if learns:  # Each text is read whole, line breaks and all.
             cuts_marks = spans.needs_marks_cut(marked)
             self.cutting = {"cuts_marks": cuts_marks, "cuts_unspaced": True, "document_context": None}
-        sentences = spans.tagged_words(table.source, marked, self._cuts_marks)
+        sentences = spans.tagged_words(table.source, marked, self._cuts_marks, PARTIAL in table.followed)
+        if learns:
+            spans.check_nesting(table.source, sentences)
         return Split(role, sentences, table=_lines_of(table.source, sentences), account=account)
+
+    @property
+    def _skipped(self) -> list[str]:
+        return [name.strip() for name in self.options.skip_labels.split(",")] if self.options.skip_labels else []
 
     @property
     def _own(self) -> EntitySettings:

@@ -10,6 +10,7 @@ from bert_tf.serving.pipeline import Pipeline, slide
 from bert_tf.serving.text.tokens import (
     Tokens,
     after,
+    around,
     at,
     before,
     count_by,
@@ -24,6 +25,8 @@ from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.tasks.entities.words import RULE_VOCAB
 from data_prep.datasets.conll import ABBREVIATIONS, is_outside, split_tag
 from data_prep.text.wordpiece import UNSPACED_RANGES
+
+_LACKS_ITS_SPACE = r"(?s)\p{Ll}{2}\.\p{Lu}\p{Ll}|..[,;:!?()]\pL."  # As `conll.lacks_its_space`.
 
 
 def _lines_of(texts: tf.Tensor, tokens: Tokens, rows: tf.Tensor) -> tf.Tensor:
@@ -127,7 +130,7 @@ class EntityFinder(Pipeline):
         """The model's tokens, and which of them begin a word."""
         tokens = self._cutter(texts)
         rows, places = spread(tokens.counts)
-        begins = self._begins_word(tokens, places)
+        begins = self._begins_word(texts, tokens, places)
         if self.settings.cuts_marks:
             begins |= tokens.is_mark | before(tokens.is_mark, False)
         if self._cutter is self.tokenize and not self.settings.cuts_unspaced:
@@ -149,7 +152,7 @@ class EntityFinder(Pipeline):
         wanted = [cutter.vocab.ids.get(s.lower() if cutter.do_lower_case else s, -1) for s in spellings]
         return tf.reduce_any(ids[:, None] == wanted, axis=1)
 
-    def _begins_word(self, tokens: Tokens, places: tf.Tensor) -> tf.Tensor:
+    def _begins_word(self, texts: tf.Tensor, tokens: Tokens, places: tf.Tensor) -> tf.Tensor:
         """Only a word's first piece was trained, so words are cut as CoNLL cuts them.
 
         Punctuation at the edge of a word, and a possessive, are words of their own. Punctuation inside a word
@@ -157,6 +160,7 @@ class EntityFinder(Pipeline):
         """
         ids, is_mark = tokens.ids, tokens.is_mark
         is_dash = self._is_one_of(ids, ("—", "/")) | (self._is_one_of(ids, ("-",)) & (ids == after(ids, -1)))
+        is_dash |= is_mark & tf.strings.regex_full_match(around(texts, tokens, tokens.starts, 2, 3), _LACKS_ITS_SPACE)
         parted = (places == 0) | (tokens.starts > before(tokens.ends, 0)) | tokens.alone | before(tokens.alone, False)
         parted |= is_dash | before(is_dash, False)
         runs = tf.cumsum(tf.cast(parted, tf.int32)) - 1

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from data_prep.datasets.conll import ABBREVIATIONS
+from data_prep.datasets.conll import ABBREVIATIONS, lacks_its_space
 from data_prep.text.vocab import Specials, Vocab
 from data_prep.text.wordpiece import IDEOGRAPH, UNSPACED, Encoding, FullTokenizer, fold_case, is_punctuation
 
@@ -24,7 +24,8 @@ def first_tokens(text: str, tokens: Encoding, cutter: FullTokenizer, cuts_marks:
     """The tokens that begin a word.
 
     Punctuation at the edge of a word, and a possessive, are words of their own. Punctuation inside a word
-    (`Jean-Paul`) and the full stop of an abbreviation (`U.S.`) are not, unless `cuts_marks`.
+    (`Jean-Paul`) and the full stop of an abbreviation (`U.S.`) are not, unless `cuts_marks`, or unless only
+    a space was forgotten (`Madrid,Lisbon`).
     """
     if not tokens.ids:
         return []
@@ -38,6 +39,7 @@ def first_tokens(text: str, tokens: Encoding, cutter: FullTokenizer, cuts_marks:
 
     index = np.arange(len(ids))
     is_dash = is_one_of("—", "/") | (is_one_of("-") & (ids == _after(ids, -1)))
+    is_dash |= np.array([mark and lacks_its_space(text, start) for mark, start in zip(is_mark, starts, strict=True)])
     parted = (index == 0) | (starts > _before(ends, 0)) | alone | _before(alone) | is_dash | _before(is_dash)
     # A run lies between two partings. Each token learns where its run's letters begin and end.
     run_starts, runs = np.flatnonzero(parted), np.cumsum(parted) - 1

@@ -2,9 +2,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bert_tf.serving.answerer import Answerer, softmax
+from bert_tf.serving.answerer import Answerer, overflows, softmax
+from bert_tf.weights.stored import ModelSpec
 from data_prep.io.sources import Record
 from data_prep.text.sequences import Features
+from data_prep.text.tokenizer import Tokenizer
 
 NO_CHOICE = -1e4
 
@@ -13,6 +15,11 @@ class ChoiceAnswerer(Answerer):
     @classmethod
     def inputs(cls, text_pair: bool) -> dict[str, bool]:
         return {"choices": True, "context": False}
+
+    @classmethod
+    def cuts(cls, spec: ModelSpec, tokenizer: Tokenizer, request: Record) -> bool:
+        pairs = ({"text": request["context"], "text_pair": choice} for choice in request["choices"])
+        return any(overflows(spec, tokenizer, pair) for pair in pairs)
 
     def run(self, features: Features) -> Features:
         """Each choice is scored alone."""

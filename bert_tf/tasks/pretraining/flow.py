@@ -16,11 +16,12 @@ from bert_tf.tasks.reporting import describe_start, report_pretraining
 from bert_tf.training.batches import Examples
 from bert_tf.training.inference import Inference
 from bert_tf.training.loop import Phase, Plan, Trainer
+from bert_tf.training.named_model import model_to_use
 from bert_tf.training.options import Schedule
 from bert_tf.training.reports import Plateau
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores, summary, write_scores
-from bert_tf.training.settings import Settings, check_settings, model_settings, write_settings
+from bert_tf.training.settings import Settings, check_settings, model_settings, read_settings, write_settings
 from bert_tf.training.train import Result, finished_model, save, train
 from bert_tf.weights.families import family_of
 from bert_tf.weights.heads import PreTrainingHead
@@ -140,7 +141,8 @@ def _open_source(run: Run, records: dict[str, RecordSet], options: PreTraining) 
     tokens, definition, origin = _stated(main, "vocab"), _stated(main, "tokenizer"), f"the one of {main.paths[0]}"
     vocab = JsonVocab(parse_definition(definition, origin), origin) if definition else tokens and Vocab(tokens, origin)
     fallback = vocab, _stated(main, "do_lower_case")
-    source = open_model(run.model_to_use(options.init_checkpoint, options.do_train), options, fallback)
+    opened = partial(open_model, options=options, fallback=fallback)
+    source = model_to_use(run.folder, options.init_checkpoint, options.do_train, opened)
     for each in records.values():
         _check_vocabulary(each, source.spec)
     return source
@@ -161,22 +163,24 @@ def _describe(own: ModelSpec, examples: Examples, options: PreTraining) -> Model
     )
 
 
-def _with_steps(options: PreTraining, records: int) -> PreTraining:
-    if options.num_train_epochs is None:
-        return options
-    if options.given("num_train_steps"):
-        raise InputError("Give `num_train_epochs` or `num_train_steps`, not both.")
-    steps = max(1, int(records / options.train_batch_size * options.num_train_epochs))
-    return options.changed(
-        num_train_steps=steps, **{"num_warmup_steps": steps // 10} | options.given("num_warmup_steps")
-    )
+def _with_steps(options: PreTraining, records: int, run: Run) -> PreTraining:
+    steps, warmup = options.num_train_steps, min(options.num_warmup_steps, options.num_train_steps // 10)
+    if options.num_train_epochs is not None:
+        if options.given("num_train_steps"):
+            raise InputError("Give `num_train_epochs` or `num_train_steps`, not both.")
+        steps = max(1, int(records / options.train_batch_size * options.num_train_epochs))
+        warmup = steps // 10
+    begun_with = (options.do_train and read_settings(run.folder)) or {}
+    usual = {"num_warmup_steps": begun_with.get("num_warmup_steps", warmup)}
+    return options.changed(num_train_steps=steps, **usual | options.given("num_warmup_steps"))
 
 
 def pretrain(run: Run, options: PreTraining) -> Result:
+    run.check_outputs(options, fine_tunes=False)
     patterns = options.given("input_file", "long_input_file", "eval_file")
     records = {name: run.open_records(find_record_files(value, name)) for name, value in patterns.items() if value}
     source = _open_source(run, records, options)
-    options = _with_steps(options, records["input_file"].num_records)
+    options = _with_steps(options, records["input_file"].num_records, run)
     examples = {name: Examples(each, source.spec.config) for name, each in records.items()}
     spec = _describe(source.spec, examples["input_file"], options)
     scored = "eval_file" if options.eval_file else "input_file"

@@ -17,9 +17,13 @@ class SpanAnswerer(Answerer):
     """`score` is the span's probability within its window. The empty answer has `start` and `end` 0."""
 
     usual_length = 384
+    own_options = tuple(Answering.declared())
 
     @classmethod
     def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
+        # A published model does not say whether it may decline. One that never learned to does not, at 0.
+        if not spec.global_step and spec.settings(QuestionSettings).null_score_diff_threshold is None:
+            spec = spec.with_settings(QuestionSettings, null_score_diff_threshold=0.0)
         return spec.with_settings(QuestionSettings, **options.given(*Answering.declared()))
 
     @classmethod

@@ -1,5 +1,6 @@
 """Turns the logits of a question's windows into its best answers."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,7 +25,7 @@ class Candidate(NamedTuple):
 
 
 class Answers(NamedTuple):
-    """`spans` are distinct texts, best first, and empty only for an empty context. `null` is [CLS]."""
+    """`spans` are distinct texts, best first, and empty if the context has no span. `null` is [CLS]."""
 
     spans: list[Candidate]
     null: Candidate
@@ -44,20 +45,28 @@ class Answers(NamedTuple):
         return self.chosen(threshold).text
 
 
+def _at_word_edge(text: str, places: Sequence[int]) -> np.ndarray:
+    """No edge lies between two digits, or two letters of a script with case. Others join words without spaces."""
+    pairs = (set(map(unicodedata.category, text[at - 1 : at + 1])) if 0 < at < len(text) else {""} for at in places)
+    return np.array([not (pair <= {"Lu", "Ll"} or pair == {"Nd"}) for pair in pairs], bool)
+
+
 def find_answers(windows: Windows, starts: np.ndarray, ends: np.ndarray, count: int, max_length: int) -> Answers:
     """`starts` and `ends` are logits [windows, length].
 
-    Every span of up to `max_length` tokens competes, so there is always a best one. A span counts only in the
+    Every span of whole words and up to `max_length` tokens competes. A span counts only in the
     window that gives its first token the most context.
     """
     encoding, offset = windows.encoding, windows.offset
     tokens = len(encoding.ids)
     owners = best_windows(tokens, windows.room, windows.starts)
+    begins, closes = (_at_word_edge(windows.context, places) for places in (encoding.starts, encoding.ends))
     found = []
     for index, first_token in enumerate(windows.starts if tokens else ()):
         size = min(windows.room, tokens - first_token)
         start, end = starts[index, offset : offset + size], ends[index, offset : offset + size]
-        start = np.where(owners[first_token : first_token + size] == index, start, -np.inf)
+        own = slice(first_token, first_token + size)
+        start, end = np.where((owners[own] == index) & begins[own], start, -np.inf), np.where(closes[own], end, -np.inf)
         later_ends = np.lib.stride_tricks.sliding_window_view(np.append(end, [-np.inf] * (max_length - 1)), max_length)
         scores = (start[:, None] + later_ends).ravel()  # [size * max_length]
         keep = min(2 * count, len(scores))  # Some will spell the same text.

@@ -12,8 +12,7 @@ class Answering(Options):
     max_answer_length: int = count(30, "The most tokens in an answer.")
     null_score_diff_threshold: float | None = number(
         None,
-        "Give no answer where the no-answer score leads the best span's by more than this. Pass 0 for a published "
-        "v2.0 model.",
+        "Give no answer where the no-answer score leads the best span's by more than this.",
         low=-math.inf,
     )
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 from bert_tf.model.kernels import Tensors
 from bert_tf.serving import limits
 from bert_tf.serving.pipeline import Pipeline, slide
-from bert_tf.serving.text.tokens import at, substrings
+from bert_tf.serving.text.tokens import Tokens, around, at, substrings
 from bert_tf.tasks.question_answering.settings import QuestionSettings
 
 _NO_SPAN = -1e30
@@ -15,6 +15,10 @@ def _best_window(scores: tf.Tensor, texts: tf.Tensor, count: tf.Tensor) -> tf.Te
     """[texts]: the first of each text's windows with its highest score."""
     is_best = scores >= tf.gather(tf.math.unsorted_segment_max(scores, texts, count), texts)
     return tf.math.unsorted_segment_min(tf.where(is_best, tf.range(tf.size(texts)), tf.size(texts) - 1), texts, count)
+
+
+def _at_word_edge(texts: tf.Tensor, tokens: Tokens, places: tf.Tensor) -> tf.Tensor:
+    return ~tf.strings.regex_full_match(around(texts, tokens, places, 1, 1), r"[\p{Lu}\p{Ll}]{2}|\p{Nd}{2}")
 
 
 class QuestionAnswerer(Pipeline):
@@ -39,14 +43,17 @@ class QuestionAnswerer(Pipeline):
         offsets, last_column = self.template.second_start(query.counts)[:, None, None], tf.shape(starts)[1] - 1
         scores = tf.gather(starts, tf.minimum(offsets + firsts, last_column), batch_dims=1)
         scores += tf.gather(ends, tf.minimum(offsets + lasts, last_column), batch_dims=1)
-        scores = tf.where(windows.best[:, :, None] & (lasts < segment.counts[:, None, None]), scores, _NO_SPAN)
+        begins, closes = (_at_word_edge(context, tokens, places) for places in (tokens.starts, tokens.ends))
+        skipped = segment.firsts[:, None, None]
+        is_whole = at(begins, skipped + firsts) & at(closes, skipped + lasts) & (lasts < segment.counts[:, None, None])
+        scores = tf.where(windows.best[:, :, None] & is_whole, scores, _NO_SPAN)
         scores = tf.reshape(scores, [tf.shape(scores)[0], -1])
         span_scores, spans = tf.reduce_max(scores, axis=1), tf.argmax(scores, axis=1, output_type=tf.int32)
 
         null_scores = starts[:, 0] + ends[:, 0]
         chosen, null_window = (_best_window(s, windows.texts, count) for s in (span_scores, -null_scores))
         best, null = tf.gather(span_scores, chosen), tf.gather(null_scores, null_window)
-        answers = tokens.counts > 0
+        answers = best > _NO_SPAN
         if settings.null_score_diff_threshold is not None:
             answers &= null - best <= settings.null_score_diff_threshold
 

@@ -27,6 +27,7 @@ def require_usual(values: dict[str, Any], usual: dict[str, Any]) -> None:
 
 class Bert:
     model_type, class_name, prefix = "bert", "Bert", "bert"
+    tokenizer_class: str | None = None  # What `transformers` takes where no file names one. None is BERT's.
     has_masked_lm = has_next_sentence = has_causal = True
     config_keys: Renames = ()
     defaults: tuple[tuple[str, Any], ...] = ()  # Of keys that a config may leave out.

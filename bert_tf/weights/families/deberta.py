@@ -27,6 +27,7 @@ _NEWER_HEAD = {
 
 class DebertaV3(Bert):
     model_type, class_name, prefix = "deberta-v2", "DebertaV2", "deberta"
+    tokenizer_class = "DebertaV2Tokenizer"
     has_next_sentence = has_causal = False
     config_keys = (
         ("position_buckets", "position_buckets"),

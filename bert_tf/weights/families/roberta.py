@@ -33,7 +33,9 @@ class Roberta(Bert):
 
 class XlmRoberta(Roberta):
     model_type, class_name = "xlm-roberta", "XLMRoberta"
+    tokenizer_class = "XLMRobertaTokenizer"
 
 
 class Camembert(Roberta):
     model_type, class_name = "camembert", "Camembert"
+    tokenizer_class = "CamembertTokenizer"

@@ -1,0 +1,14 @@
+"""The limits of a table, the same in every format. docs/your-data.md states them."""
+
+from data_prep.io.console import InputError
+
+MAX_CELL_CHARS = 10_000_000  # Also of a line of a text file.
+MAX_COLUMNS = 16_384  # As in a spreadsheet.
+MAX_JSON_CHARS = 500_000_000  # A whole JSON document often stands on one line.
+MAX_NESTING = 32
+
+
+def long_cell(place: str) -> InputError:
+    return InputError(
+        f"{place}: a cell is longer than the limit of {MAX_CELL_CHARS:,} characters. Split it into several rows."
+    )

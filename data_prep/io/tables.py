@@ -235,11 +235,19 @@ def _unpacking(source: Source) -> Iterator[None]:
         raise InputError(f"{source.name} is truncated, or is not what its name says ({error}).") from None
 
 
-def _may_hold_long_cells(metadata: Any) -> bool:
-    """A batch would unpack such a cell for each row that repeats it."""
+def _rows_at_once(metadata: Any, name: str) -> int:
+    """A batch would unpack a long cell for each row that repeats it, so the sizes are looked at first."""
     groups = map(metadata.row_group, range(metadata.num_row_groups))
-    chunks = (group.column(at) for group in groups for at in range(group.num_columns))
-    return any(each.total_uncompressed_size > max(MAX_CELL_CHARS, 100 * each.total_compressed_size) for each in chunks)
+    rows = 1024
+    for chunk in (group.column(at) for group in groups for at in range(group.num_columns)):
+        size, packed = chunk.total_uncompressed_size, chunk.total_compressed_size
+        # A dictionary holds each text once, and different texts never pack to a thousandth.
+        cells = 1 if chunk.has_dictionary_page and size > 1000 * packed else max(chunk.num_values, 1)
+        if size / cells > 4 * MAX_CELL_CHARS:  # A character has up to four bytes.
+            raise long_cell(name)
+        if size > max(MAX_CELL_CHARS, 100 * packed):
+            rows = 1
+    return rows
 
 
 def _of_parquet(source: Source) -> Stream:
@@ -248,7 +256,7 @@ def _of_parquet(source: Source) -> Stream:
     def records() -> Iterator[Fields]:
         with _unpacking(source), files.open_binary(source.name) as file:
             opened = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20)
-            batches = opened.iter_batches(1 if _may_hold_long_cells(opened.metadata) else 1024, use_threads=False)
+            batches = opened.iter_batches(_rows_at_once(opened.metadata, source.name), use_threads=False)
             rows = (zip(*(column.to_pylist() for column in batch.columns), strict=True) for batch in batches)
             for number, cells in enumerate(chain.from_iterable(rows), 1):
                 yield Fields(number, names, cells)

@@ -80,10 +80,10 @@ def _folded(text: str) -> str:
 
 
 def class_key(text: str) -> tuple[float, str]:
-    """Equal for spellings of one class, such as `Positive` and `positive` or `1` and `1.0`. Numbers sort by value."""
+    """Equal for spellings of one class, such as `Positive.` and `positive` or `1` and `1.0`. Numbers sort by value."""
     if re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.0+|,00?)?", text):
         return int(re.split("[.,]", text)[0]), ""
-    return math.inf, _folded(text)
+    return math.inf, re.sub(r"(?<=[^\W\d])\.$", "", _folded(text))
 
 
 def text_key(text: str) -> str:

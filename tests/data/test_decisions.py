@@ -157,3 +157,8 @@ def test_a_surveys_second_header_and_a_databases_null_are_no_classes(tmp_path):
     assert len(labels(survey, keep_labels="response")) == 31
     with pytest.raises(InputError, match="may mean no label"):
         labels(write(tmp_path / "t.csv", f"text,label\n{rows}new,\\N\n"))
+
+
+def test_a_labels_spellings_are_one_in_rows_and_in_options():
+    rows = {"text": list("uvwxyz"), "label": ["good", "good", "Good.", "bad", "Other", "other."]}
+    assert labels(rows, skip_labels="OTHER") == ["good", "good", "good", "bad"]

@@ -173,3 +173,11 @@ def test_mistakes_among_many_classes_list_only_the_likeliest(tmp_path):
     bert_tf.fine_tune(None, rows, **NEW_MODEL, max_steps=1, eval_fraction=0.3, output_dir=tmp_path)
     header, first, *_ = read_csv(tmp_path / "mistakes.csv")
     assert len(header) == 9 and first[header.index("likeliest_1")] == first[header.index("predicted_label")]
+
+
+def test_a_nested_span_that_cannot_be_taught_counts_as_a_miss(served):
+    model, text = served("ner"), "the keeper walks to the northern mountains ."
+    outer = [[4, 10, "PER"], [24, 42, "LOC"]]
+    assert model.evaluate([{"text": text, "spans": outer}])["eval_recall"] == 1
+    nested = model.evaluate([{"text": text, "spans": [*outer, [24, 32, "PER"]]}])
+    assert nested["eval_recall"] == pytest.approx(2 / 3)

@@ -142,6 +142,10 @@ def like(option: Any, **changes: Any) -> Any:
     return dataclasses.replace(option, **changes)
 
 
+def comma_list(value: str | None) -> list[str]:
+    return [name.strip() for name in value.split(",")] if value else []
+
+
 def unknown_option(name: str, known: Collection[str]) -> InputError:
     nearest = [ours for ours in _OTHER_NAMES.get(name, ()) if ours in known] or difflib.get_close_matches(name, known)
     guess = f" Did you mean `{nearest[0]}`?" if nearest else ""

@@ -6,6 +6,7 @@ MAX_CELL_CHARS = 10_000_000  # Also of a line of a text file.
 MAX_COLUMNS = 16_384  # As in a spreadsheet.
 MAX_JSON_CHARS = 500_000_000  # A whole JSON document often stands on one line.
 MAX_NESTING = 32
+MAX_SHEET_ROWS = 1_048_576
 
 
 def long_cell(place: str) -> InputError:

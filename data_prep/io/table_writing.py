@@ -13,11 +13,12 @@ from typing import IO, Any
 
 from data_prep.io import atomic
 from data_prep.io.console import InputError
+from data_prep.io.limits import MAX_SHEET_ROWS
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
 _PARQUET_ROWS = 4096
-_SHEET_ROWS, _CELL_CHARS = 1_048_576, 32_767
+_CELL_CHARS = 32_767
 # What XML cannot hold, and an underscore that would read as the start of such an escape.
 _NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
@@ -103,8 +104,8 @@ def write_parquet(file: IO[bytes], header: Sequence[str], rows: Rows, types: dic
 
 
 def check_fits_workbook(row_number: int, cells: Sequence[Any]) -> None:
-    if row_number > _SHEET_ROWS:
-        raise InputError(f"A sheet holds at most {_SHEET_ROWS:,} rows. Write another format.")
+    if row_number > MAX_SHEET_ROWS:
+        raise InputError(f"A sheet holds at most {MAX_SHEET_ROWS:,} rows. Write another format.")
     texts = (_as_text(cell) if isinstance(cell, list | dict) else cell for cell in cells)
     if any(isinstance(text, str) and len(text) > _CELL_CHARS for text in texts):
         raise InputError(f"A workbook's cell holds at most {_CELL_CHARS:,} characters. Write another format.")

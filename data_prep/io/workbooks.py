@@ -21,11 +21,10 @@ from data_prep.io.delimited import (
     lacks_header,
     positions,
 )
-from data_prep.io.limits import MAX_CELL_CHARS, long_cell
+from data_prep.io.limits import MAX_CELL_CHARS, MAX_SHEET_ROWS, long_cell
 from data_prep.io.process_state import without_python_warnings
 from data_prep.io.sources import Source
 
-_SHEET_ROWS = 1_048_576
 _MOST_PACKING = 300  # Real sheets pack to no less than a hundredth.
 
 
@@ -57,8 +56,8 @@ def _filled_rows(values: Any, formulas: Any, name: str) -> Iterator[Line]:
     for sheet in (values, formulas):
         sheet.reset_dimensions()  # One stray format makes a sheet claim billions of cells.
     for number, (cells, written) in enumerate(zip(values.iter_rows(), formulas.values, strict=True), 1):
-        if number > _SHEET_ROWS:
-            raise InputError(f"{name} numbers a row past the {_SHEET_ROWS:,} of a sheet. Save it again.")
+        if number > MAX_SHEET_ROWS:
+            raise InputError(f"{name} numbers a row past the {MAX_SHEET_ROWS:,} of a sheet. Save it again.")
         if filled := [at for at, each in enumerate(written) if each is not None and str(each).strip()]:
             pairs = zip(cells[: filled[-1] + 1], written, strict=False)
             yield number, [_shown(cell, each is not None) for cell, each in pairs]

@@ -26,13 +26,10 @@ from data_prep.datasets.user_data import ColumnNames
 from data_prep.io.console import InputError, listed, note
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table, read_table
+from data_prep.options import comma_list
 from data_prep.text.tokenizer_json import JsonVocab
 
 _TELLING_CHARACTERS = 25
-
-
-def _names(option: str | None) -> list[str]:
-    return [name.strip() for name in option.split(",")] if option else []
 
 
 def _has_several_labels(table: Table, columns: ColumnNames, options: ClassificationOptions) -> bool:
@@ -43,7 +40,7 @@ def _has_several_labels(table: Table, columns: ColumnNames, options: Classificat
 
 def learn_target(table: Table, columns: ColumnNames, options: ClassificationOptions, known: Sequence[str]) -> Target:
     """What the training rows' labels are. `known` are those of the model that training starts from."""
-    kept = [*known, *_names(options.keep_labels)]
+    kept = [*known, *comma_list(options.keep_labels)]
     if options.multi_label and options.regression:
         raise InputError("`multi_label` contradicts `regression`. Use one of the two.")
     if len(several := tuple(user_data.label_columns(table, columns))) > 1:
@@ -120,7 +117,7 @@ class TableReader(Reader):
         if role == "predict":
             return Split(role, self._examples(table, [self.target.blank] * len(table.rows)), table=as_it_came)
         if options.skip_labels:
-            table = user_data.without_labels(table, self.columns, _names(options.skip_labels))
+            table = user_data.without_labels(table, self.columns, comma_list(options.skip_labels))
         table = self._annotated(table)
         table = table.with_class_names() if self._takes_class_names else table
         if role == "train" and self.actions.do_train:

@@ -18,6 +18,7 @@ from data_prep.io.console import InputError, some, warn
 from data_prep.io.delimited import HEADER_WITHIN, column_key
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table, check_layout_may_be_known, has_records
+from data_prep.options import comma_list
 
 _WORDS, _TAGS = ("words", "tokens"), ("tags", "ner_tags", "labels")
 # The columns of a table with a word on each row, as `column_key` spells them.
@@ -152,7 +153,7 @@ class EntityReader(Reader):
 
     @property
     def _skipped(self) -> list[str]:
-        return [name.strip() for name in self.options.skip_labels.split(",")] if self.options.skip_labels else []
+        return comma_list(self.options.skip_labels)
 
     @property
     def _own(self) -> EntitySettings:

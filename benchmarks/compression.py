@@ -12,7 +12,7 @@ import scipy.stats
 
 import bert_tf
 from benchmarks.measure import DATA, TINY
-from bert_tf import runtime
+from bert_tf import startup
 from data_prep.datasets.glue import find_data_set, read_split
 from data_prep.datasets.texts import Example
 from data_prep.io.sources import Record, Source
@@ -69,7 +69,7 @@ def teacher(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    runtime.start()
+    startup.start()
     with tempfile.TemporaryDirectory() as scratch:
         for part in (int8, bfloat16, teacher):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:

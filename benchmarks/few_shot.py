@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegressionCV
 
 import bert_tf
 from benchmarks.measure import DATA, describe_cpu
-from bert_tf import runtime
+from bert_tf import startup
 from bert_tf.weights.hub import fetch
 
 _MODEL, _DRAWS = "sentence-transformers/all-MiniLM-L6-v2", 3
@@ -106,7 +106,7 @@ def setfit(draw: int) -> Figures:
 
 
 def main(names: list[str]) -> None:
-    runtime.start()
+    startup.start()
     print(describe_cpu())
     parts: list[Callable[[int], Figures]] = [banking, no_examples, unknown_classes, setfit]
     for part in (part for part in parts if part.__name__ in names or not names):

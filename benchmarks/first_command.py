@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import bert_tf
 from benchmarks import measure
 from benchmarks.measure import DATA, TINY, describe_cpu
-from bert_tf import runtime
+from bert_tf import startup
 from bert_tf.tasks.classification.baselines import baseline_scores
 from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.classification.reader import TableReader
@@ -152,7 +152,7 @@ if __name__ == "__main__":
     part = PARTS[words.pop(0)] if words and words[0] in PARTS else tables
     if unknown := set(words) - {*TABLES, *FROM_SQUAD}:
         sys.exit(f"There is no part or table {min(unknown)}.")
-    runtime.start()
+    startup.start()
     print(describe_cpu())
     with quietly():
         part(words)

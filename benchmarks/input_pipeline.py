@@ -14,7 +14,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.measure import bert_tf, vocab_file, write_wikipedia
-from bert_tf import runtime
+from bert_tf import startup
 from data_prep.io import files
 
 RATE, BATCH_SIZE, STEPS = 20_000, 256, 6000
@@ -68,6 +68,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    runtime.start()
+    startup.start()
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from benchmarks.measure import run, stepper_for
-from bert_tf import runtime
+from bert_tf import startup
 from bert_tf.model.config import BertConfig
 
 BATCH_SIZE, LENGTH, PREDICTIONS = 3, 512, 80
@@ -36,7 +36,7 @@ def step(recompute: bool) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        runtime.start()
+        startup.start()
         step(sys.argv[1] == "recomputed")
     for activations in ("kept", "recomputed"):
         cost = run("-m", "benchmarks.large_memory", activations)

@@ -7,11 +7,11 @@ import time
 from pathlib import Path
 
 from benchmarks.measure import DATA, TINY, bert_tf, run
-from bert_tf import runtime
+from bert_tf import startup
 
 
 def measure(export: str) -> None:
-    runtime.import_tensorflow()
+    startup.import_tensorflow()
     import tensorflow as tf
     import tensorflow_text  # noqa: F401
 

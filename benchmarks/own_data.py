@@ -10,7 +10,7 @@ from typing import Any
 
 import bert_tf
 from benchmarks.measure import DATA, TINY
-from bert_tf import runtime
+from bert_tf import startup
 from data_prep.datasets import conll
 from data_prep.io.console import quietly
 from data_prep.io.sources import Record, Source
@@ -140,7 +140,7 @@ def search() -> None:
 PARTS: list[Callable[[], None]] = [several_labels, long_texts, rare_classes, spans, search]
 
 if __name__ == "__main__":
-    runtime.start()
+    startup.start()
     with quietly():
         for part in PARTS:
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.measure import DATA, run, vocab_file
-from bert_tf import runtime
+from bert_tf import startup
 from data_prep.datasets.squad import Windowing, read_squad, squad_features
 from data_prep.io.sources import Source
 from data_prep.records.writer import encode_blocks, write_records
@@ -49,7 +49,7 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    runtime.start()
+    startup.start()
     if sys.argv[1:]:
         ours(*sys.argv[1:])
     else:

@@ -31,9 +31,9 @@ def mrpc_features(tokenizer: Tokenizer | None = None) -> Features:
 
 
 def wikipedia_features(folder: Path) -> Features:
-    from bert_tf import runtime
+    from bert_tf import startup
 
-    runtime.import_tensorflow()
+    startup.import_tensorflow()
     from bert_tf.model.config import BertConfig
     from bert_tf.training.batches import Examples
     from data_prep.records.reader import RecordSet

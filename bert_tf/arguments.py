@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
+from bert_tf.inference.options import Exporting, Running
 from bert_tf.keywords import Sections
-from bert_tf.serving.options import Exporting, Running
 from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.embedding.options import EmbeddingOptions, Pooling
 from bert_tf.tasks.entities.options import EntityOptions

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 from bert_tf.arguments import Batching
 from bert_tf.engines.base import Engine, is_empty
-from bert_tf.serving.inputs import with_nested_keys
+from bert_tf.inference.inputs import with_nested_keys
 from data_prep.datasets.user_data import ColumnNames, likely_columns, listed_columns
 from data_prep.io import atomic, table_writing
 from data_prep.io.console import InputError, muted_context, note, progress, some

@@ -5,14 +5,14 @@ from functools import partial
 
 from bert_tf import launch
 from bert_tf.engines.keras_model import KerasEngine
-from bert_tf.runtime import require_tensorflow_backend
-from bert_tf.serving import int8
-from bert_tf.serving.export import check_export_dir, export, format_module
-from bert_tf.serving.formats.ids import as_model
-from bert_tf.serving.narrowing import HalfMatrix, narrowed
-from bert_tf.serving.options import Exporting
-from bert_tf.serving.runtimes import open_runtime
-from bert_tf.serving.versions import read_description
+from bert_tf.export import int8
+from bert_tf.export.formats.ids import as_model
+from bert_tf.export.narrowing import HalfMatrix, narrowed
+from bert_tf.export.writer import check_export_dir, export, format_module
+from bert_tf.inference.options import Exporting
+from bert_tf.inference.runtimes import open_runtime
+from bert_tf.inference.versions import read_description
+from bert_tf.startup import require_tensorflow_backend
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.comparison import measure, report
 from bert_tf.tasks.evaluation import Evaluator, write_splits

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeVar, cast, get_args, get_origin
 
-from bert_tf import runtime
+from bert_tf import startup
 from data_prep.io.console import quietly, spelling_options
 from data_prep.options import Accepts, Option, Options, Verbosity
 
@@ -56,7 +56,7 @@ def keywords_of(arguments: Callable[P, Any], **renamed: str) -> Callable[[Callab
             with (
                 spelling_options(lambda name, value: as_keyword(renamed.get(name, name), value)),
                 quietly(not Verbosity(verbose=verbose).verbose),
-                runtime.quiet_loggers(),
+                startup.quiet_loggers(),
             ):
                 return function(*args, **kwargs)
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from bert_tf import devices, runtime
-from bert_tf.serving.options import Exporting
+from bert_tf import devices, startup
+from bert_tf.inference.options import Exporting
 from bert_tf.tasks.options import Actions, FineTuning, Serving
 from bert_tf.tasks.pretraining.options import PreTraining
 from bert_tf.training.options import Callback, Devices, Hardware
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 def start_tensorflow(options: Devices) -> None:
     if options.on_tpu:
         devices.prepare_tpu(options.tpu_name or options.master)
-    runtime.import_tensorflow()
-    runtime.require_tensorflow_backend("Training or evaluating")
+    startup.import_tensorflow()
+    startup.require_tensorflow_backend("Training or evaluating")
 
 
 def start_cluster(options: Devices) -> "Cluster":
@@ -41,7 +41,7 @@ def start_cluster(options: Devices) -> "Cluster":
 
 
 def _check_export_dir(run: "Run", export_dir: str) -> None:
-    from bert_tf.serving.export import check_export_dir
+    from bert_tf.export.writer import check_export_dir
 
     place = os.path.relpath(os.path.realpath(export_dir), os.path.realpath(run.folder)).split(os.sep)
     if set(place) <= {".", ".."} or place[0] in (MODEL_FOLDER, CHECKPOINTS_FOLDER):
@@ -72,7 +72,7 @@ def start_run(
 def export_if_asked(run: "Run", model: StoredModel, export_dir: str | None) -> None:
     if export_dir and run.cluster.is_chief:
         from bert_tf.engines.keras_model import KerasEngine
-        from bert_tf.serving.export import export
+        from bert_tf.export.writer import export
 
         with quietly():
             engine = KerasEngine(model, Serving())

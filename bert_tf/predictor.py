@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
-from bert_tf import devices, launch, runtime
+from bert_tf import devices, launch, startup
 from bert_tf.arguments import Batching, EvaluateArguments, ExportArguments, LoadOptions, ServingOptions
 from bert_tf.engines.base import Engine
-from bert_tf.engines.exports import open_export
+from bert_tf.engines.opening import open_export
+from bert_tf.inference.inputs import rows_of_columns, rows_of_inputs
+from bert_tf.inference.options import Exporting, Running
+from bert_tf.inference.versions import find_export
 from bert_tf.keywords import keywords_of
 from bert_tf.model.names import ENCODER, POOLER
-from bert_tf.serving.inputs import rows_of_columns, rows_of_inputs
-from bert_tf.serving.options import Exporting, Running
-from bert_tf.serving.versions import find_export
 from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions, Serving
 from bert_tf.tasks.pretraining.options import PreTraining
@@ -87,7 +87,7 @@ class Predictor:
             return predictor
         for option in options.given(*Running.declared()):
             raise InputError(f"`{option}` is for an ONNX or LiteRT export, which {name} is not.")
-        runtime.import_tensorflow()
+        startup.import_tensorflow()
         devices.warn_of_unusable_gpu()
         source = open_model(name, options)
         engine = _keras_engine(source, options, quiet)
@@ -117,7 +117,7 @@ class Predictor:
         scratch = tempfile.TemporaryDirectory(prefix="bert-tf-")
         for name, content in state["files"].items():
             atomic.write_bytes(os.path.join(scratch.name, name), content, durable=False)
-        with runtime.quiet_loggers():
+        with startup.quiet_loggers():
             vars(self).update(vars(self.open(scratch.name, LoadOptions(**state["options"]))))
         self.scores, self.history = state["scores"], state["history"]
         if self.engine.folder:
@@ -133,7 +133,7 @@ class Predictor:
 
         return short_form(self.task, self.labels, self.scores, self.history)
 
-    @runtime.quiet_loggers()
+    @startup.quiet_loggers()
     def predict(self, inputs: Any = None, /, *, batch_size: int | None = None, **columns: Any) -> Any:
         """One dict of outputs for one example, and a list of them for many.
 
@@ -166,7 +166,7 @@ class Predictor:
     def answer(self, requests: list[Record]) -> list[Record]:
         return self.engine.answer(requests)
 
-    @runtime.quiet_loggers()
+    @startup.quiet_loggers()
     def embed(self, texts: str | Iterable[str], prompt_name: str | None = None) -> np.ndarray:
         """A float32 vector for each text, [texts, size], from any model. One text alone gives [size].
 

@@ -11,7 +11,7 @@ from hypothesis import settings
 from samples import write_task
 
 import bert_tf
-from bert_tf import runtime
+from bert_tf import startup
 from bert_tf.cli.main import main
 
 # The test models are tiny, so compiling them takes far longer than running them.
@@ -19,7 +19,7 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu
 # Each worker has one core's worth of time, and threads that wait for work would spin on the other's.
 for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
-runtime.start()
+startup.start()
 gc.set_threshold(100_000)  # Tracing makes many objects that live on, and the collector would scan them often.
 import tensorflow as tf  # noqa: E402
 

@@ -1,8 +1,8 @@
 """What the fork server of `helpers.spawn` imports once. It must run no TensorFlow op."""
 
-from bert_tf import runtime
+from bert_tf import startup
 
-runtime.start()
+startup.start()
 
 import helpers  # noqa: E402, F401
 

@@ -14,7 +14,7 @@ from helpers import NEW_MODEL, TF1, run_fresh
 from samples import ROWS
 
 import bert_tf
-from bert_tf import runtime
+from bert_tf import startup
 from bert_tf.training import loop
 from data_prep.io.console import note, warn
 
@@ -78,11 +78,11 @@ def test_threads_that_overlap_give_stderr_back():
     before, entered, may_leave = os.fstat(2), threading.Event(), threading.Event()
 
     def second():
-        with runtime.silenced():
+        with startup.silenced():
             entered.set()
             may_leave.wait()
 
-    with runtime.silenced():
+    with startup.silenced():
         (thread := threading.Thread(target=second)).start()
         entered.wait()
     assert os.path.samestat(os.fstat(2), os.stat(os.devnull))

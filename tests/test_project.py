@@ -96,7 +96,9 @@ def test_only_the_commands_spell_flags():
 def test_the_general_layers_name_no_task():
     """Only the table of heads does. Any model can be a sentence encoder, so a few more files know that task."""
     paths = [
-        path for layer in ("model", "weights", "training", "serving") for path in ROOT.glob(f"bert_tf/{layer}/**/*.py")
+        path
+        for layer in ("model", "weights", "training", "inference", "export")
+        for path in ROOT.glob(f"bert_tf/{layer}/**/*.py")
     ]
     naming, headless = set(), set()
     for path in [*paths, ROOT / "bert_tf/predictor.py", *ROOT.glob("bert_tf/engines/*.py")]:

@@ -10,20 +10,20 @@ import bert_tf
 from benchmarks.contest import Play
 from benchmarks.measure import stepper_for, stepper_of
 from benchmarks.workloads import LENGTH, classifying, read_work
-from bert_tf import runtime
+from bert_tf import startup
 from bert_tf.weights.heads import ClassifierHead
 from bert_tf.weights.sources import open_model
 
 
 def train(folder: Path, precision: str = "float32") -> Play:
-    runtime.start()
+    startup.start()
     work = read_work(folder)
     stepper = stepper_for(work.config, len(work.rounds[0][0]["input_ids"]), work.pretrains, precision=precision)
     return lambda number: stepper.run(stepper.cluster.distribute(work.rounds[number])).loss
 
 
 def write_exports(folder: Path, exports: dict[str, dict[str, Any]]) -> Play:
-    runtime.start()
+    startup.start()
     model = bert_tf.load(folder / "model", max_seq_length=LENGTH, text_pair=True)
     return lambda _: [model.export(folder / name, **options) for name, options in exports.items()]
 
@@ -40,7 +40,7 @@ def predict(folder: Path, export: str, runtime_name: str | None = None) -> Play:
 
 def fine_tune(folder: Path, name: str, lora_rank: int | None = None) -> Play:
     """A published model."""
-    runtime.start()
+    startup.start()
     from bert_tf.model.adapters import train_only_a_part
     from bert_tf.tasks.loading import load_model
 
@@ -54,6 +54,6 @@ def fine_tune(folder: Path, name: str, lora_rank: int | None = None) -> Play:
 
 
 def embed(folder: Path, name: str) -> Play:
-    runtime.start()
+    startup.start()
     work, model = read_work(folder), bert_tf.load(name, task="embedding", pooling="mean", max_seq_length=8192)
     return lambda number: model.embed(work.rounds[number]).tolist()

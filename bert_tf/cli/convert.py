@@ -1,6 +1,6 @@
 """`bert-tf convert`"""
 
-from bert_tf import runtime
+from bert_tf import startup
 from bert_tf.cli.flags import command
 from bert_tf.weights.folder import write_folder
 from bert_tf.weights.options import ModelDetails, Named
@@ -21,7 +21,7 @@ class Converting(Named, ModelDetails):
 def main(options: Converting) -> None:
     """Converts any weights to a model folder, which `transformers` opens too, or to a TF1 checkpoint."""
     atomic.check_new_folder(options.output_dir, "output_dir")
-    runtime.import_tensorflow()
+    startup.import_tensorflow()
     from bert_tf.tasks.loading import checked
     from bert_tf.weights.google import write_google
 

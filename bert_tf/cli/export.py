@@ -1,9 +1,9 @@
 """`bert-tf export`"""
 
-from bert_tf import runtime
+from bert_tf import startup
 from bert_tf.arguments import ServingOptions
 from bert_tf.cli.flags import command
-from bert_tf.serving.options import Exporting
+from bert_tf.inference.options import Exporting
 from bert_tf.weights.options import Named
 from bert_tf.weights.sources import open_model
 from data_prep.options import Path, output
@@ -18,7 +18,7 @@ class Target(Named, Exporting):
 @command("model", "export_dir")
 def main(target: Target, options: ServingOptions) -> None:
     """Writes a SavedModel for TF Serving that takes raw text and returns answers, or an ONNX or LiteRT model."""
-    runtime.import_tensorflow()
+    startup.import_tensorflow()
     from bert_tf.engines.keras_model import KerasEngine
     from bert_tf.exporting import export_model
 

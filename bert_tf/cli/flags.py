@@ -14,7 +14,7 @@ from typing import Any
 
 from absl import flags as absl_flags
 
-from bert_tf import runtime
+from bert_tf import startup
 from data_prep.io import files
 from data_prep.io.console import InputError, Interrupted, Terminated, quietly, spelled, spelling_options
 from data_prep.options import Option, Options, Verbosity
@@ -79,7 +79,7 @@ def _check_output_file(path: str | None, groups: Sequence[Options]) -> None:
 
 def _exit_code(run: Callable[[], None]) -> int:
     try:
-        with spelling_options(_as_flag), runtime.quiet_loggers():
+        with spelling_options(_as_flag), startup.quiet_loggers():
             run()
     except BrokenPipeError:  # The reader of our output, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -115,7 +115,7 @@ def command(
                 options.require(*(name for name in required if name in options.declared()))
             _check_output_file(values.get("output_file"), filled)
             if tunes:
-                runtime.own_process()
+                startup.own_process()
             *own, verbosity = filled
             with quietly(not verbosity.verbose):
                 function(*own)

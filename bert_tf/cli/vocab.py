@@ -1,6 +1,6 @@
 """`bert-tf vocab`"""
 
-from bert_tf import runtime
+from bert_tf import startup
 from bert_tf.cli.flags import command
 from bert_tf.weights.folder import write_folder
 from bert_tf.weights.growth import with_words
@@ -31,7 +31,7 @@ class VocabOptions(CorpusOptions):
 
 def _extend(options: VocabOptions, corpus: Corpus, workers: Workers) -> None:
     atomic.check_new_folder(options.output_dir, "output_dir")
-    runtime.import_tensorflow()
+    startup.import_tensorflow()
     from bert_tf.tasks.loading import checked
 
     model = checked(open_model(options.model, ModelDetails.of(options)))
@@ -70,6 +70,6 @@ def main(options: VocabOptions) -> None:
         files.check_outputs([options.output_file], corpus.paths)
         lower = _may_lower_case(corpus) if options.do_lower_case is None else options.do_lower_case
         words = count_words(corpus, lower, workers)
-    runtime.import_tensorflow()
+    startup.import_tensorflow()
     atomic.write_text(options.output_file, learn_vocab(words, options.vocab_size).to_text())
     note(f"Wrote {options.output_file}: {options.vocab_size:,} {'uncased' if lower else 'cased'} pieces.")

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.serving.answerer import Answerer, Runtime
-from bert_tf.serving.inputs import input_columns, with_nested_keys
+from bert_tf.inference.answerer import Answerer, Runtime
+from bert_tf.inference.inputs import input_columns, with_nested_keys
 from bert_tf.tasks.lookup import load_answerer
 from bert_tf.weights.heads import public_name, stored_name
 from bert_tf.weights.stored import ModelSpec

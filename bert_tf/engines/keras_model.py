@@ -6,12 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.engines.base import Engine
+from bert_tf.export.formats.ids import input_specs
+from bert_tf.export.pipeline import Servable
+from bert_tf.inference.answerer import Runtime
 from bert_tf.model.encoder import Mode
 from bert_tf.model.names import POOLER
-from bert_tf.runtime import require_tensorflow_backend
-from bert_tf.serving.answerer import Runtime
-from bert_tf.serving.formats.ids import input_specs
-from bert_tf.serving.pipeline import Servable
+from bert_tf.startup import require_tensorflow_backend
 from bert_tf.tasks.classification.label_names import zero_shot
 from bert_tf.tasks.embedding.options import Pooling
 from bert_tf.tasks.loading import load_model, load_task

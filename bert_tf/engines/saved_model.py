@@ -8,11 +8,11 @@ import tensorflow as tf
 import tensorflow_text  # noqa: F401  # It registers the tokenizer's op.
 
 from bert_tf.engines.base import Engine
-from bert_tf.runtime import silenced
-from bert_tf.serving.answerer import Runtime
-from bert_tf.serving.inputs import graph_names
-from bert_tf.serving.limits import MAX_WINDOWED_CHARS
-from bert_tf.serving.options import TEXT_SIGNATURE, TOKENS_SIGNATURE
+from bert_tf.export.limits import MAX_WINDOWED_CHARS
+from bert_tf.inference.answerer import Runtime
+from bert_tf.inference.inputs import graph_names
+from bert_tf.inference.options import TEXT_SIGNATURE, TOKENS_SIGNATURE
+from bert_tf.startup import silenced
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record

@@ -2,8 +2,8 @@
 
 import dataclasses
 
+from bert_tf.export.writer import check_raw_text_export
 from bert_tf.report.content import Findings
-from bert_tf.serving.export import check_raw_text_export
 from bert_tf.tasks import recipe
 from bert_tf.tasks.comparison import measure, report
 from bert_tf.tasks.distillation import FOLDER, Teacher

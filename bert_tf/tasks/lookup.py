@@ -2,7 +2,7 @@
 
 import importlib
 
-from bert_tf.serving.answerer import Answerer
+from bert_tf.inference.answerer import Answerer
 from bert_tf.tasks.reader import Reader
 from bert_tf.weights.heads import stored_name
 

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.export.pipeline import Pipeline
 from bert_tf.model.config import BertConfig, Head
 from bert_tf.model.heads import SEQUENCE_INPUTS, TaskModel
 from bert_tf.model.kernels import Tensors
 from bert_tf.model.names import CLASSIFIER
 from bert_tf.report.content import Findings, Section
-from bert_tf.serving.pipeline import Pipeline
 from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.overview import Overview, evenly, overviews

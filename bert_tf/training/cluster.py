@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from official.common import distribute_utils
 
-from bert_tf import devices, runtime
+from bert_tf import devices, startup
 from bert_tf.training.options import Hardware
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.process_state import shared_by_threads
@@ -101,7 +101,7 @@ def _make_strategy(hardware: Hardware) -> tf.distribute.Strategy:
         if hardware.num_replicas:
             raise InputError("`num_replicas` does not apply with TF_CONFIG: each worker uses all of its GPUs.")
         note(f"Connecting {_workers_in_tf_config()} workers. This waits until all have started.")
-        with runtime.silenced():
+        with startup.silenced():
             return tf.distribute.MultiWorkerMirroredStrategy()
     if kind == "default":
         return distribute_utils.get_distribution_strategy("off")
@@ -131,7 +131,7 @@ class Cluster:
             ids = [int(index) for index in self.strategy.experimental_local_results(own)]
             self.local_replicas = range(ids[0], ids[-1] + 1)
         self.is_chief = 0 in self.local_replicas
-        with runtime.silenced():  # The first use of a device, and of XLA, each log a few lines.
+        with startup.silenced():  # The first use of a device, and of XLA, each log a few lines.
             tf.function(tf.negative, jit_compile=self.compiles)(tf.constant(1.0))
 
     def describe(self) -> str:

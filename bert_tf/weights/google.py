@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from bert_tf.model.config import GELU_ERF, GELU_TANH
 from bert_tf.model.names import CLASSIFIER, ENCODER, MASKED_LM, NEXT_SENTENCE, SPANS
-from bert_tf.runtime import disk_faults
+from bert_tf.startup import disk_faults
 from bert_tf.weights.families import Bert
 from bert_tf.weights.heads import ClassifierHead, SentenceClassifierHead, SentenceHead
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, head_of_tensors

@@ -11,7 +11,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from official.nlp.tools import tokenization as garden
 
-from bert_tf.serving.pipeline import graph_tokenizer
+from bert_tf.export.pipeline import graph_tokenizer
 from data_prep.text.vocab import Vocab
 from data_prep.text.wordpiece import FullTokenizer, fold_case, is_invisible, split_words
 

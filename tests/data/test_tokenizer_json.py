@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import AddedToken, normalizers, pre_tokenizers
 
-from bert_tf.serving.pipeline import graph_tokenizer
+from bert_tf.export.pipeline import graph_tokenizer
 from bert_tf.weights.tokenizer_files import read_tokenizer
 from data_prep.io.console import InputError
 from data_prep.text.tokenizer_json import JsonTokenizer, JsonVocab

@@ -10,9 +10,9 @@ from helpers import TF1, TINY, hub, run_fresh
 from samples import DOCUMENTS, ROWS
 
 import bert_tf
+from bert_tf.export import int8
+from bert_tf.inference.runtimes import open_runtime
 from bert_tf.model.encoder import Mode
-from bert_tf.serving import int8
-from bert_tf.serving.runtimes import open_runtime
 
 TEXTS = [text for text, _ in ROWS]
 

@@ -13,8 +13,8 @@ from samples import ROWS, write_task
 
 import bert_tf
 from bert_tf.engines.keras_model import KerasEngine
-from bert_tf.serving.formats import onnx as onnx_format
-from bert_tf.serving.signatures import text_signature
+from bert_tf.export.formats import onnx as onnx_format
+from bert_tf.export.signatures import text_signature
 from bert_tf.tasks.loading import build_model
 from bert_tf.tasks.options import Serving
 from bert_tf.weights.heads import ClassifierHead, PreTrainingHead, SentenceHead, new_head

@@ -17,7 +17,7 @@ from samples import ROWS, TAGGED, write_conll
 from tensorflow.core.protobuf import saved_model_pb2
 
 import bert_tf
-from bert_tf.serving.pipeline import graph_tokenizer
+from bert_tf.export.pipeline import graph_tokenizer
 from data_prep.datasets import conll
 from data_prep.io.sources import Source
 from data_prep.text.wordpiece import FullTokenizer

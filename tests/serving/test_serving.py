@@ -15,8 +15,8 @@ from samples import DOCUMENTS, ROWS, TAGGED, read_csv
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import bert_tf
-from bert_tf.serving.pipeline import slide
-from bert_tf.serving.text.tokens import Tokens
+from bert_tf.export.pipeline import slide
+from bert_tf.export.text.tokens import Tokens
 from data_prep.datasets import conll
 from data_prep.datasets.squad import read_squad
 from data_prep.datasets.swag import choices_of

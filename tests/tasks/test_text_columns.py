@@ -10,7 +10,7 @@ from helpers import FIT, NEW_MODEL, TF1, alike
 from samples import read_csv, write_csv
 
 import bert_tf
-from bert_tf.serving.inputs import graph_names
+from bert_tf.inference.inputs import graph_names
 from data_prep.datasets.texts import fitted_pairs
 from data_prep.text.sequences import fit_columns
 

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bert_tf.serving.answerer import Answerer, overflows
+from bert_tf.inference.answerer import Answerer, overflows
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import target_of
 from bert_tf.weights.heads import ClassifierHead

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from bert_tf.inference.answerer import log_sum_exp, softmax
 from bert_tf.lazy import ops, tf
-from bert_tf.serving.answerer import log_sum_exp, softmax
 from bert_tf.tasks.classification.metrics import best_threshold, metric
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.training.objective import Objective, Tensor, Tensors, one_weight_each, softened_divergence

@@ -4,14 +4,14 @@ from typing import Any
 import tensorflow as tf
 from keras import ops
 
+from bert_tf.export import limits
+from bert_tf.export.pipeline import Pipeline, Segment, slide
+from bert_tf.export.text.tokens import count_by, spread
+from bert_tf.inference.inputs import graph_names
 from bert_tf.model.config import BertConfig, Head
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import SequenceClassifier, TaskModel, one_by_one
 from bert_tf.model.kernels import Tensor, Tensors
-from bert_tf.serving import limits
-from bert_tf.serving.inputs import graph_names
-from bert_tf.serving.pipeline import Pipeline, Segment, slide
-from bert_tf.serving.text.tokens import count_by, spread
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.table import TableClassification
 from bert_tf.tasks.classification.targets import (

@@ -1,6 +1,6 @@
 import dataclasses
 
-from bert_tf.serving.answerer import Answerer, overflows
+from bert_tf.inference.answerer import Answerer, overflows
 from bert_tf.weights.heads import SentenceHead, sentence_part
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io.console import InputError, warn

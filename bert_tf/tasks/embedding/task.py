@@ -1,10 +1,10 @@
 import tensorflow as tf
 from keras import ops
 
+from bert_tf.export.pipeline import Pipeline
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import one_by_one
 from bert_tf.model.kernels import Tensors
-from bert_tf.serving.pipeline import Pipeline
 from bert_tf.tasks.embedding.problem import Retrieval
 from bert_tf.tasks.problem import Task
 from bert_tf.tasks.sentence_model import SentenceModel

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_tf.serving.answerer import Answerer, softmax
+from bert_tf.inference.answerer import Answerer, softmax
 from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.tasks.entities.words import RULE_VOCAB, first_tokens, with_unspaced_apart
 from bert_tf.weights.stored import ModelSpec

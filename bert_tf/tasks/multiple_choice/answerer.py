@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bert_tf.serving.answerer import Answerer, overflows, softmax
+from bert_tf.inference.answerer import Answerer, overflows, softmax
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io.sources import Record
 from data_prep.text.sequences import Features

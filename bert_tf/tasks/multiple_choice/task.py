@@ -7,13 +7,13 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from bert_tf.export import limits
+from bert_tf.export.batching import trailing
+from bert_tf.export.pipeline import Pipeline
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import SequenceClassifier, TaskModel, one_by_one
 from bert_tf.model.kernels import Tensors
 from bert_tf.report.content import Findings, Mistake
-from bert_tf.serving import limits
-from bert_tf.serving.batching import trailing
-from bert_tf.serving.pipeline import Pipeline
 from bert_tf.tasks.classification.problem import Classification
 from bert_tf.tasks.classification.targets import (
     Classes,

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bert_tf.serving.answerer import Answerer, softmax
+from bert_tf.inference.answerer import Answerer, softmax
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record

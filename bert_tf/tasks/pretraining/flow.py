@@ -7,7 +7,7 @@ from typing import Any
 
 import scipy.special
 
-from bert_tf.serving.export import check_raw_text_export
+from bert_tf.export.writer import check_raw_text_export
 from bert_tf.tasks.loading import initial_model
 from bert_tf.tasks.pretraining import objective
 from bert_tf.tasks.pretraining.options import LateMasking, PreTraining

@@ -4,7 +4,7 @@ from bert_tf.model import kernels
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensor, Tensors
-from bert_tf.tasks.pretraining.serving import MaskFiller
+from bert_tf.tasks.pretraining.pipeline import MaskFiller
 from bert_tf.tasks.pretraining.texts import MaskedWords
 from bert_tf.tasks.problem import Task
 from bert_tf.weights.heads import PreTrainingHead

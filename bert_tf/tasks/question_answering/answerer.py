@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bert_tf.serving.answerer import Answerer, log_sum_exp
+from bert_tf.inference.answerer import Answerer, log_sum_exp
 from bert_tf.tasks.question_answering.answers import find_answers
 from bert_tf.tasks.question_answering.options import Answering
 from bert_tf.tasks.question_answering.settings import QuestionSettings

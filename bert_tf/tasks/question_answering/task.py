@@ -4,8 +4,8 @@ from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.problem import Task
+from bert_tf.tasks.question_answering.pipeline import QuestionAnswerer
 from bert_tf.tasks.question_answering.problem import Squad
-from bert_tf.tasks.question_answering.serving import QuestionAnswerer
 
 
 class SpanExtractor(TaskModel):

@@ -2,10 +2,10 @@
 
 import tensorflow as tf
 
+from bert_tf.export import limits
+from bert_tf.export.pipeline import Pipeline, slide
+from bert_tf.export.text.tokens import Tokens, around, at, substrings
 from bert_tf.model.kernels import Tensors
-from bert_tf.serving import limits
-from bert_tf.serving.pipeline import Pipeline, slide
-from bert_tf.serving.text.tokens import Tokens, around, at, substrings
 from bert_tf.tasks.question_answering.settings import QuestionSettings
 
 _NO_SPAN = -1e30

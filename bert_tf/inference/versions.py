@@ -4,8 +4,8 @@ import importlib.util
 import os
 from typing import Any
 
+from bert_tf.inference.options import Exporting
 from bert_tf.model.config import BertConfig
-from bert_tf.serving.options import Exporting
 from bert_tf.weights import own_keys
 from bert_tf.weights.heads import new_head
 from bert_tf.weights.stored import ModelSpec

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.serving.text.tokens import at
+from bert_tf.export.text.tokens import at
 
 _BASE = 1 << 21  # Above every code point and every id.
 

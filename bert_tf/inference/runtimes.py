@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.runtime import silenced
-from bert_tf.serving.answerer import Runtime
-from bert_tf.serving.versions import MODEL_FILES, install_command, require_packages
+from bert_tf.inference.answerer import Runtime
+from bert_tf.inference.versions import MODEL_FILES, install_command, require_packages
+from bert_tf.startup import silenced
 from data_prep.io.console import warn
 from data_prep.io.workers import usable_cores
 from data_prep.text.sequences import Features

@@ -4,10 +4,9 @@ from functools import cached_property
 
 import tensorflow as tf
 
-from bert_tf.model.kernels import Tensors
-from bert_tf.serving import limits
-from bert_tf.serving.pipeline import Pipeline, slide
-from bert_tf.serving.text.tokens import (
+from bert_tf.export import limits
+from bert_tf.export.pipeline import Pipeline, slide
+from bert_tf.export.text.tokens import (
     Tokens,
     after,
     around,
@@ -20,7 +19,8 @@ from bert_tf.serving.text.tokens import (
     spread,
     substrings,
 )
-from bert_tf.serving.text.wordpiece import PlainTokenizer
+from bert_tf.export.text.wordpiece import PlainTokenizer
+from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.tasks.entities.words import RULE_VOCAB
 from data_prep.datasets.conll import ABBREVIATIONS, is_outside, split_tag

@@ -3,11 +3,11 @@
 import os
 from typing import Any
 
-from bert_tf import runtime
+from bert_tf import startup
 from bert_tf.engines.base import Engine
-from bert_tf.serving.options import Running
-from bert_tf.serving.runtimes import open_runtime
-from bert_tf.serving.versions import EXTRA, exported_spec, format_in, read_description
+from bert_tf.inference.options import Running
+from bert_tf.inference.runtimes import open_runtime
+from bert_tf.inference.versions import EXTRA, exported_spec, format_in, read_description
 from bert_tf.weights.heads import ClassifierHead
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io import atomic, files
@@ -44,9 +44,9 @@ def _engine(folder: str, local: str, description: dict[str, Any], options: Runni
     if kind != "saved_model":
         opened = open_runtime(local, kind, description, options.runtime)
         return Engine(spec, lambda: opened, folder)
-    runtime.import_tensorflow()
+    startup.import_tensorflow()
     from bert_tf.engines.saved_model import SavedModelEngine
-    from bert_tf.serving import int8
+    from bert_tf.export import int8
 
     if description.get("quantize"):
         int8.check_kernel()

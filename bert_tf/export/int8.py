@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import kernels, op_def_library
 
+from bert_tf.export.narrowing import narrowed
 from bert_tf.model.heads import TaskModel
-from bert_tf.serving.narrowing import narrowed
 from data_prep.io.console import InputError
 
 _OP = "_QuantizedMatMul"

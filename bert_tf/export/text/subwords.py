@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
-from bert_tf.serving.text.lookup import PairTable, Trie
-from bert_tf.serving.text.tokens import after, before, count_by, encode, indices_of, numbered, reached, spread
-from bert_tf.serving.text.wordpiece import matchable
+from bert_tf.export.text.lookup import PairTable, Trie
+from bert_tf.export.text.tokens import after, before, count_by, encode, indices_of, numbered, reached, spread
+from bert_tf.export.text.wordpiece import matchable
 from data_prep.text.vocab import CONTINUATION
 
 _VECTOR = tf.TensorShape([None])

@@ -11,11 +11,11 @@ import onnx
 import tf2onnx
 from onnxruntime import quantization
 
-from bert_tf.runtime import silenced
-from bert_tf.serving.formats import ids
-from bert_tf.serving.options import Exporting
-from bert_tf.serving.pipeline import Servable
-from bert_tf.serving.versions import MODEL_FILES
+from bert_tf.export.formats import ids
+from bert_tf.export.pipeline import Servable
+from bert_tf.inference.options import Exporting
+from bert_tf.inference.versions import MODEL_FILES
+from bert_tf.startup import silenced
 
 _OPSET = 17
 _MOST_BYTES = 2e9  # Of one protobuf.

@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
+from bert_tf.export.formats import ids, onnx
+from bert_tf.export.pipeline import Servable
+from bert_tf.inference.options import Exporting
+from bert_tf.inference.runtimes import HF_INPUTS
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
-from bert_tf.serving.formats import ids, onnx
-from bert_tf.serving.options import Exporting
-from bert_tf.serving.pipeline import Servable
-from bert_tf.serving.runtimes import HF_INPUTS
 from bert_tf.weights.folder import write_settings_files
 from bert_tf.weights.heads import HEADLESS
 from bert_tf.weights.transfer import tensors_of

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 from tokenizers import normalizers
 
-from bert_tf.serving.text.lookup import PairTable
-from bert_tf.serving.text.tokens import Symbols, before, indices_of, numbered
+from bert_tf.export.text.lookup import PairTable
+from bert_tf.export.text.tokens import Symbols, before, indices_of, numbered
 
 _ROUNDS = 3  # No character decomposes into more than four.
 _LAST_MARK = "\u0345"  # Every other mark sorts before it.

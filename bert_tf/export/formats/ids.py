@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from bert_tf.export.pipeline import Servable
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
-from bert_tf.serving.pipeline import Servable
 from bert_tf.weights.tokenizer_files import write_tokenizer_definition, write_tokenizer_files
 from data_prep.text.sequences import Features
 

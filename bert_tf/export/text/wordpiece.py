@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
-from bert_tf.serving import limits
-from bert_tf.serving.text import characters
-from bert_tf.serving.text.tokens import GraphTokenizer, Tokens, after, before, decode, encode, has, indices_of, spread
+from bert_tf.export import limits
+from bert_tf.export.text import characters
+from bert_tf.export.text.tokens import GraphTokenizer, Tokens, after, before, decode, encode, has, indices_of, spread
 from data_prep.text.vocab import CONTINUATION, Vocab
 from data_prep.text.wordpiece import MAX_WORD_CHARS
 

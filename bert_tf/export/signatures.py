@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.export import limits
+from bert_tf.export.batching import without_server_padding
+from bert_tf.export.pipeline import Servable
 from bert_tf.model.kernels import Tensors
-from bert_tf.serving import limits
-from bert_tf.serving.batching import without_server_padding
-from bert_tf.serving.pipeline import Servable
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.export.text.tokenizer_json import JsonGraphTokenizer
+from bert_tf.export.text.tokens import GraphTokenizer, Tokens, at, spread
+from bert_tf.export.text.wordpiece import PlainTokenizer
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensors
-from bert_tf.serving.text.tokenizer_json import JsonGraphTokenizer
-from bert_tf.serving.text.tokens import GraphTokenizer, Tokens, at, spread
-from bert_tf.serving.text.wordpiece import PlainTokenizer
 from bert_tf.weights.stored import ModelSpec
 from data_prep.text.sequences import fit_columns, fit_pair
 from data_prep.text.tokenizer_json import JsonVocab

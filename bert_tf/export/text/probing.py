@@ -11,7 +11,7 @@ import numpy as np
 import tokenizers
 from tokenizers import pre_tokenizers
 
-from bert_tf.serving.text.characters import CharacterTable
+from bert_tf.export.text.characters import CharacterTable
 
 SPACE, PUNCTUATION, LETTER, NUMBER, WORD, EXTENDS, CONTROL = (1 << bit for bit in range(7))
 ITSELF = 0x10FFFF  # In a replacement, so that all ideographs share one.

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.serving import limits
-from bert_tf.serving.text import probing, subwords
-from bert_tf.serving.text.characters import CharacterTable
-from bert_tf.serving.text.composing import Composer
-from bert_tf.serving.text.lookup import PairTable, Trie
-from bert_tf.serving.text.probing import CONTROL, EXTENDS, ITSELF, LETTER, NUMBER, PUNCTUATION, SPACE, WORD
-from bert_tf.serving.text.tokens import (
+from bert_tf.export import limits
+from bert_tf.export.text import probing, subwords
+from bert_tf.export.text.characters import CharacterTable
+from bert_tf.export.text.composing import Composer
+from bert_tf.export.text.lookup import PairTable, Trie
+from bert_tf.export.text.probing import CONTROL, EXTENDS, ITSELF, LETTER, NUMBER, PUNCTUATION, SPACE, WORD
+from bert_tf.export.text.tokens import (
     GraphTokenizer,
     Symbols,
     Tokens,

@@ -4,11 +4,11 @@ import importlib
 import os
 from typing import Any
 
-from bert_tf.runtime import disk_faults
-from bert_tf.serving.options import Exporting
-from bert_tf.serving.pipeline import Servable
-from bert_tf.serving.text.tokenizer_json import refuse_unknown_steps
-from bert_tf.serving.versions import MODEL_FILES, format_in, require_packages, versions_in, write_description
+from bert_tf.export.pipeline import Servable
+from bert_tf.export.text.tokenizer_json import refuse_unknown_steps
+from bert_tf.inference.options import Exporting
+from bert_tf.inference.versions import MODEL_FILES, format_in, require_packages, versions_in, write_description
+from bert_tf.startup import disk_faults
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note
@@ -20,7 +20,7 @@ _PACKAGES = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert",)}
 def format_module(name: str) -> Any:
     """It has `write(servable, folder, options)`, which returns a summary of the inputs and outputs."""
     require_packages(f"`format={name}`", name.removesuffix("_hf"), *_PACKAGES.get(name.removesuffix("_hf"), ()))
-    return importlib.import_module(f"bert_tf.serving.formats.{name}")
+    return importlib.import_module(f"bert_tf.export.formats.{name}")
 
 
 def _remove_unfinished(export_dir: str) -> None:

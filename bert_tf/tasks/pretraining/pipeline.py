@@ -3,11 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.export import limits
+from bert_tf.export.pipeline import Pipeline, Segment
+from bert_tf.export.text.tokens import at, spread
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
-from bert_tf.serving import limits
-from bert_tf.serving.pipeline import Pipeline, Segment
-from bert_tf.serving.text.tokens import at, spread
 from bert_tf.tasks.pretraining.answerer import TOP_TOKENS, mask_past_limit, mask_pattern
 
 

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from bert_tf.serving.limits import MAX_REQUEST_TEXTS
+from bert_tf.export.limits import MAX_REQUEST_TEXTS
 from data_prep.text.vocab import Vocab
 
 # The server reads this name in a version's folder, given `enable_per_model_batching_parameters`.

@@ -5,12 +5,12 @@ import os
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from bert_tf.runtime import silenced
-from bert_tf.serving import batching, signatures
-from bert_tf.serving.options import TEXT_SIGNATURE, TOKENS_SIGNATURE, Exporting
-from bert_tf.serving.pipeline import Servable
-from bert_tf.serving.signatures import Signature
-from bert_tf.serving.versions import EXTRA
+from bert_tf.export import batching, signatures
+from bert_tf.export.pipeline import Servable
+from bert_tf.export.signatures import Signature
+from bert_tf.inference.options import TEXT_SIGNATURE, TOKENS_SIGNATURE, Exporting
+from bert_tf.inference.versions import EXTRA
+from bert_tf.startup import silenced
 from bert_tf.weights.tokenizer_files import write_tokenizer_files
 from data_prep.io import atomic
 

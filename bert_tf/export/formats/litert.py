@@ -5,11 +5,11 @@ import os
 import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
 
-from bert_tf.runtime import silenced
-from bert_tf.serving.formats import ids
-from bert_tf.serving.options import Exporting
-from bert_tf.serving.pipeline import Servable
-from bert_tf.serving.versions import MODEL_FILES
+from bert_tf.export.formats import ids
+from bert_tf.export.pipeline import Servable
+from bert_tf.inference.options import Exporting
+from bert_tf.inference.versions import MODEL_FILES
+from bert_tf.startup import silenced
 from bert_tf.weights.heads import ClassifierHead
 from data_prep.io import atomic
 from data_prep.io.console import InputError

@@ -1,0 +1,1 @@
+"""Writes exports: the text steps as graph ops, and a file for each format."""

@@ -1,0 +1,1 @@
+"""Answers from raw text in plain Python, around any runtime. Nothing here needs TensorFlow."""

@@ -1,1 +1,0 @@
-"""Raw text to answers inside one graph, for prediction and for SavedModel export."""

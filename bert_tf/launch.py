@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 from bert_tf import devices, startup
 from bert_tf.inference.options import Exporting
+from bert_tf.tasks.lookup import load_problem
 from bert_tf.tasks.options import Actions, FineTuning, Serving
 from bert_tf.tasks.pretraining.options import PreTraining
 from bert_tf.training.options import Callback, Devices, Hardware
+from bert_tf.weights.heads import stored_name
 from bert_tf.weights.locate import CHECKPOINTS_FOLDER, MODEL_FOLDER
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import StoredModel
@@ -103,11 +105,8 @@ def run_task(task: str, actions: Actions, options: FineTuning, callbacks: Sequen
     options = with_stored_precision(options, actions)
     with start_run(options, options.output_dir, options.export_dir, callbacks=callbacks) as run:
         from bert_tf.tasks.finetuning import solve
-        from bert_tf.tasks.loading import load_task
-        from bert_tf.weights.heads import stored_name
 
-        kind = load_task(task).problem
-        result = solve(run, kind(stored_name(task), open_source(run, actions, options), actions, options))
+        result = solve(run, load_problem(task)(stored_name(task), open_source(run, actions, options), actions, options))
         export_if_asked(run, result.model, options.export_dir)
         return result
 

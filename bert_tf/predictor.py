@@ -17,13 +17,15 @@ from bert_tf.inference.options import Exporting, Running
 from bert_tf.inference.versions import find_export
 from bert_tf.keywords import keywords_of
 from bert_tf.model.names import ENCODER, POOLER
+from bert_tf.tasks.embedding.options import Pooling
 from bert_tf.tasks.lookup import load_reader
-from bert_tf.tasks.options import Actions, Serving
+from bert_tf.tasks.options import Actions, FineTuning, Outputs, Serving
 from bert_tf.tasks.pretraining.options import PreTraining
-from bert_tf.training.options import ProgressReport
+from bert_tf.training.options import Hardware, ProgressReport
 from bert_tf.training.scores import Scores, read_scores
 from bert_tf.weights.folder import write_folder, write_model_files
-from bert_tf.weights.heads import HEADLESS
+from bert_tf.weights.heads import HEADLESS, ClassifierHead
+from bert_tf.weights.options import ModelChanges
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import StoredModel
 from data_prep.datasets.texts import encode_texts
@@ -58,12 +60,32 @@ def _requests(engine: Engine, rows: list[Record], many: bool) -> list[Record]:
     return requests
 
 
+def _export_scores(engine: Engine, data: Data, options: FineTuning) -> Scores:
+    from bert_tf.engines.scoring import outputs_of, read_problem
+
+    fixed = (*Outputs.declared(), *Hardware.declared(), *Pooling.declared(), *ModelChanges.declared(), "teacher")
+    if given := options.given(*fixed):
+        raise InputError(f"`{next(iter(given))}` needs the model folder, not an export.")
+    if isinstance(data, str | os.PathLike) and holds_records(os.fspath(data), "eval_file"):
+        raise InputError("An export is scored on texts, not on pre-training records. Load the model folder instead.")
+    answerer = engine.answerer
+    with quietly():
+        problem = read_problem(engine, data, options)
+    if problem.fits_held_out:
+        raise InputError("An export cannot be calibrated, or get new thresholds. Load the model folder instead.")
+    (split,) = problem.evals
+    return problem.final_scores(split, outputs_of(problem, split, answerer))
+
+
 class Predictor:
     """What `load`, `fine_tune` and `pretrain` return. Threads may share one, and it can be pickled.
 
     Attributes:
         task: What it does, such as "classification".
         labels: Its classes or tags, in the order of its probabilities.
+        inputs: The name of each input that `predict` needs, and whether it takes `str` or a `list` of texts.
+        optional_inputs: The same for those that it can do without.
+        activation: "sigmoid" where an answer's one `score` has passed through that, and else None.
         scores: The evaluation of the run that it comes from, if any.
         history: The progress reports of the call that trained it.
     """
@@ -73,6 +95,10 @@ class Predictor:
     def __init__(self, engine: Engine, scores: Scores | None = None) -> None:
         self.engine, self.task, self.labels, self.scores = engine, engine.task, engine.labels, scores or {}
         self.history: list[ProgressReport] = []
+        needed, possible = engine.inputs(wants_pair=False), engine.inputs(wants_pair=True)
+        self.inputs: dict[str, type] = {name: list if is_list else str for name, is_list in needed.items()}
+        self.optional_inputs: dict[str, type] = dict.fromkeys(possible.keys() - needed.keys(), str)
+        self.activation = None if self.labels else engine.spec.head_as(ClassifierHead).output or None
         self._running: dict[str, Any] = {}  # The options that an export was opened with.
         self._embedders: dict[str | None, Engine] = {None: engine} if engine.task == HEADLESS else {}
 
@@ -159,13 +185,6 @@ class Predictor:
         answers = self.engine.answer(_requests(self.engine, rows, many), batch_size)
         return answers if many else answers[0]
 
-    def request(self, row: Record) -> Record:
-        """One example's inputs, checked for `answer`."""
-        return self.engine.request(row)
-
-    def answer(self, requests: list[Record]) -> list[Record]:
-        return self.engine.answer(requests)
-
     @startup.quiet_loggers()
     def embed(self, texts: str | Iterable[str], prompt_name: str | None = None) -> np.ndarray:
         """A float32 vector for each text, [texts, size], from any model. One text alone gives [size].
@@ -195,7 +214,7 @@ class Predictor:
         Example:
             model.encoder()(model.tokenize(["A fine film."]))["pooled_output"]
         """
-        spec = self._live.spec
+        spec = self.engine.spec
         if hasattr(texts, "keys") and not hasattr(texts, "dtype"):  # Iterating would give its column names.
             raise InputError("tokenize takes texts, not a table. Pass one of its columns.")
         rows, _ = rows_of_columns({"text": texts, "text_pair": "" if text_pair is None else text_pair}, ())
@@ -203,7 +222,7 @@ class Predictor:
             if not all(isinstance(value, str) for value in row.values()):
                 raise InputError(f"Entry {number} of the texts is not text.")
         pairs = [(row["text"], row["text_pair"]) for row in rows]
-        features = encode_texts(pairs, spec.tokenizer(), spec.text.max_seq_length or 0, Counter())
+        features = encode_texts(pairs, self.engine.tokenizer, spec.text.max_seq_length or 0, Counter())
         width = features["input_mask"].sum(axis=1).max(initial=0)
         return {name: values[:, :width].astype(np.int32) for name, values in features.items()}
 
@@ -219,6 +238,8 @@ class Predictor:
         """
         if "batch_size" in options:
             raise unknown_option("batch_size", ["eval_batch_size"])
+        if self.engine.folder:
+            return _export_scores(self.engine, data, load_reader(self.task).options_class(**options))
         if (options.get("calibrate") or options.get("min_precision")) and not options.get("output_dir"):
             raise InputError("Calibrating makes a new model. Add an `output_dir` to write it to, and load that.")
         with quietly():
@@ -284,16 +305,16 @@ class Predictor:
 
     @keywords_of(ExportArguments)
     def export(self, export_dir: PathLike, **options: Any) -> str:
-        """Writes an export for TF Serving, ONNX Runtime or LiteRT, and returns its path.
+        """Writes an export for TF Serving, ONNX Runtime, OpenVINO or LiteRT, and returns its path.
 
         Args:
             export_dir: The folder that gets the export as its next numbered version.
 
         Example:
-            model.export("export", quantize="int8", eval_file="test.csv")
+            model.export("export", fastest=True, eval_file="test.csv", max_loss=0.01)
         """
         engine = self._live
-        from bert_tf.exporting import export_model
+        from bert_tf.engines.exporting import export_model
 
         return export_model(engine, os.path.expanduser(export_dir), Exporting(**options))
 
@@ -304,10 +325,16 @@ class Predictor:
     @property
     def _live(self) -> "KerasEngine":
         if self.engine.folder:
-            raise InputError("An export only predicts: it holds no Keras layers. Load the model folder instead.")
+            raise InputError("An export holds no Keras layers. Load the model folder instead.")
         return cast("KerasEngine", self.engine)
 
     def _embedder(self, prompt_name: str | None) -> Engine:
-        if prompt_name not in self._embedders:
-            self._embedders[prompt_name] = _keras_engine(self.stored(), Serving(task=HEADLESS, prompt_name=prompt_name))
+        if None not in self._embedders:
+            if self.engine.folder:
+                raise InputError(
+                    f"An export for {self.task} gives no vectors. Export the model with `task={HEADLESS}`."
+                )
+            self._embedders[None] = _keras_engine(self.stored(), Serving(task=HEADLESS))
+        if prompt_name is not None and prompt_name not in self._embedders:
+            self._embedders[prompt_name] = self._embedders[None].with_prompt(prompt_name)
         return self._embedders[prompt_name]

@@ -18,34 +18,11 @@ import numpy as np
 
 from data_prep.io import memory
 from data_prep.io.console import InputError
-from data_prep.io.process_state import shared_by_threads
+from data_prep.io.process_state import shared_by_threads, silenced, wants_native_log
 
 _IMPORTING = threading.Lock()
 # TensorFlow and Keras import these if they can, which takes seconds, for features that no command uses.
 _OPTIONAL_IMPORTS = ("jax", "matplotlib", "pandas", "sklearn")
-
-
-def _wants_log() -> bool:
-    return os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
-
-
-@shared_by_threads
-def silenced() -> Iterator[None]:
-    """Discards stderr, unless the user asked for TensorFlow's log with `TF_CPP_MIN_LOG_LEVEL`.
-
-    Some lines are written by C++ whatever the settings, so only the file descriptor can stop them.
-    """
-    with contextlib.ExitStack() as undo:
-        if not logging.root.handlers:  # Else absl would add a handler of its own, for good.
-            logging.root.addHandler(placeholder := logging.NullHandler())
-            undo.callback(logging.root.removeHandler, placeholder)
-        if not _wants_log():
-            sys.stderr.flush()
-            undo.callback(os.close, stderr := os.dup(2))
-            undo.callback(os.dup2, stderr, 2)
-            with open(os.devnull, "wb") as sink:
-                os.dup2(sink.fileno(), 2)
-        yield
 
 
 def _is_error(record: logging.LogRecord) -> bool:
@@ -56,7 +33,7 @@ def _is_error(record: logging.LogRecord) -> bool:
 def quiet_loggers() -> Iterator[None]:
     """Holds back TensorFlow's and absl's chatter while we work, and leaves all loggers as they were."""
     with contextlib.ExitStack() as undo:
-        for logger in () if _wants_log() else (logging.getLogger("tensorflow"), absl.logging.get_absl_logger()):
+        for logger in () if wants_native_log() else (logging.getLogger("tensorflow"), absl.logging.get_absl_logger()):
             logger.addFilter(_is_error)
             undo.callback(logger.removeFilter, _is_error)
         yield

@@ -168,7 +168,7 @@ def alike(found, expected, tolerance=1e-5):
         return len(found) == len(expected) and all(
             alike(*pair, tolerance) for pair in zip(found, expected, strict=True)
         )
-    return found == pytest.approx(expected, abs=tolerance)
+    return found == pytest.approx(expected, abs=tolerance, nan_ok=True)
 
 
 def read_records(*paths, compression=None):

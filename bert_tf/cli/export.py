@@ -17,9 +17,9 @@ class Target(Named, Exporting):
 
 @command("model", "export_dir")
 def main(target: Target, options: ServingOptions) -> None:
-    """Writes a SavedModel for TF Serving that takes raw text and returns answers, or an ONNX or LiteRT model."""
+    """Writes a SavedModel for TF Serving that takes raw text and returns answers, or another format of the model."""
     startup.import_tensorflow()
+    from bert_tf.engines.exporting import export_model
     from bert_tf.engines.keras_model import KerasEngine
-    from bert_tf.exporting import export_model
 
     export_model(KerasEngine(open_model(target.model, options), options), target.export_dir, target)

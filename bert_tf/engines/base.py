@@ -10,6 +10,7 @@ import numpy as np
 
 from bert_tf.inference.answerer import Answerer, Runtime
 from bert_tf.inference.inputs import input_columns, with_nested_keys
+from bert_tf.inference.versions import FORMAT_VERSION
 from bert_tf.tasks.lookup import load_answerer
 from bert_tf.weights.heads import public_name, stored_name
 from bert_tf.weights.stored import ModelSpec
@@ -48,6 +49,7 @@ class Engine:
 
     takes_either = False  # A published classifier does not say whether it reads pairs, so each request decides.
     qualifies_answers = True
+    format_version = FORMAT_VERSION
     _last_columns: tuple[tuple[str, ...] | None, dict[str, str]] = None, {}
 
     def __init__(self, spec: ModelSpec, runtime: Callable[[], Runtime], folder: str | None = None) -> None:
@@ -60,7 +62,15 @@ class Engine:
 
     @cached_property
     def answerer(self) -> Answerer:
-        return self.kind(self.spec, self._runtime())
+        runtime = self._runtime()  # First, since it says what an export lacks.
+        return self.kind(self.spec, runtime)
+
+    def with_prompt(self, name: str) -> "Engine":
+        """It shares this one's runtime."""
+        spec = self.kind.with_prompt(self.spec, name)
+        if spec.head != self.spec.head and self.format_version < 4:
+            raise InputError(f"{self.folder} can pool only past the prompt that it was exported with. Export it again.")
+        return Engine(spec, lambda: self.answerer.runtime, self.folder)
 
     def inputs(self, wants_pair: bool) -> dict[str, bool]:
         """Each input's name, and whether one example has a list of texts there."""
@@ -93,11 +103,11 @@ class Engine:
         return {name: (_texts if is_list else _text)(row[name], name) for name, is_list in inputs.items()}
 
     @cached_property
-    def _tokenizer(self) -> Tokenizer:
+    def tokenizer(self) -> Tokenizer:
         return self.spec.tokenizer()
 
     def cuts(self, request: Record) -> bool:
-        return self.qualifies_answers and self.kind.cuts(self.spec, self._tokenizer, request)
+        return self.qualifies_answers and self.kind.cuts(self.spec, self.tokenizer, request)
 
     def _qualified(self, request: Record, answer: Record) -> Record:
         """An empty text gets no answer, and one that was cut is never sure."""

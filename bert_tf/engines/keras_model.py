@@ -51,6 +51,18 @@ def _vectors(encoder: StoredModel, texts: list[str]) -> np.ndarray:
     return np.array([answer["embedding"] for answer in answers], np.float32)
 
 
+def traced(servable: Servable) -> Runtime:
+    require_tensorflow_backend("Predicting from a model")
+    function = tf.function(lambda features: servable.model(features, mode=Mode()), autograph=False)
+    graph = function.get_concrete_function(input_specs(servable))
+
+    def run(features: Features) -> Features:
+        outputs = graph({name: tf.constant(values) for name, values in features.items()})
+        return {name: values.numpy() for name, values in outputs.items()}
+
+    return Runtime(run, 32)
+
+
 class KerasEngine(Engine):
     def __init__(self, source: StoredModel, options: Serving) -> None:
         if options.task != HEADLESS:
@@ -58,7 +70,7 @@ class KerasEngine(Engine):
         if options.labels is not None:
             prompted = source.spec.with_text(**options.given("prompt_name"))
             source = zero_shot(dataclasses.replace(source, spec=prompted), options.labels, _vectors)
-        super().__init__(serving_spec(source, options), self._traced)
+        super().__init__(serving_spec(source, options), lambda: traced(self.servable))
         self.model = load_model(self.spec, source, will_train=False)
         self.servable = Servable(self.spec, self.model, load_task(self.spec.head.task).pipeline)
         self.takes_either = source.spec.text.text_pair is None and options.text_pair is None
@@ -67,18 +79,6 @@ class KerasEngine(Engine):
         unused = {name: tensor for name, tensor in source.tensors.items() if name not in used and name.startswith(kept)}
         length_is_known = bool(source.spec.text.max_seq_length or options.max_seq_length)
         self._source = dataclasses.replace(source, tensors=unused, length_is_known=length_is_known)
-
-    def _traced(self) -> Runtime:
-        require_tensorflow_backend("Predicting from a model")
-        model = self.model
-        function = tf.function(lambda features: model(features, mode=Mode()), autograph=False)
-        traced = function.get_concrete_function(input_specs(self.servable))
-
-        def run(features: Features) -> Features:
-            outputs = traced({name: tf.constant(values) for name, values in features.items()})
-            return {name: values.numpy() for name, values in outputs.items()}
-
-        return Runtime(run, 32)
 
     def stored(self) -> StoredModel:
         """The weights, with the settings that they are served with."""

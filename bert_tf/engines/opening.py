@@ -57,8 +57,12 @@ def open_export(folder: str, options: Running) -> Engine:
     description = read_description(folder)
     try:
         with atomic.local_copy(folder) as local:
-            return _engine(folder if files.is_remote(folder) else os.path.abspath(folder), local, description, options)
+            engine = _engine(
+                folder if files.is_remote(folder) else os.path.abspath(folder), local, description, options
+            )
     except Exception as error:  # Each runtime has its own.
         if isinstance(error, InputError | ImportError | MemoryError) or getattr(error, "errno", None):
             raise  # An errno is the disk's or the store's fault, not the export's.
         raise InputError(f"{folder} is truncated or corrupt. Copy it again, or export again.") from error
+    engine.format_version = description.get("format_version", 1)
+    return engine

@@ -12,9 +12,9 @@ from bert_tf.export.limits import MAX_WINDOWED_CHARS
 from bert_tf.inference.answerer import Runtime
 from bert_tf.inference.inputs import graph_names
 from bert_tf.inference.options import TEXT_SIGNATURE, TOKENS_SIGNATURE
-from bert_tf.startup import silenced
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io.console import InputError
+from data_prep.io.process_state import silenced
 from data_prep.io.sources import Record
 from data_prep.text.sequences import Features
 
@@ -49,7 +49,9 @@ class SavedModelEngine(Engine):
             raise InputError(f"{folder} takes only token ids. Export it again, without `signatures`.")
 
     def _on_tokens(self) -> Runtime:
-        signature = self._loaded.signatures[TOKENS_SIGNATURE]
+        signature = self._loaded.signatures.get(TOKENS_SIGNATURE)
+        if signature is None or self.spec.vocab is None:
+            raise InputError(f"{self.folder} only predicts from raw text. Export it again, without `signatures`.")
 
         def run(features: Features) -> Features:
             outputs = signature(**{name: tf.constant(values) for name, values in features.items()})

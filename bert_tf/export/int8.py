@@ -18,8 +18,12 @@ _LARGEST_WEIGHT = 63
 _LARGEST_INPUT, _ZERO = 127, 128  # Inputs are shifted to be unsigned, which the CPU multiplies faster.
 
 
+def has_kernel() -> bool:
+    return bool(kernels.get_registered_kernels_for_op(_OP).kernel)
+
+
 def check_kernel() -> None:
-    if not kernels.get_registered_kernels_for_op(_OP).kernel:
+    if not has_kernel():
         raise InputError("An int8 SavedModel needs TensorFlow for Linux on x86-64. Elsewhere, use `format=onnx`.")
 
 

@@ -1,6 +1,6 @@
 """What every task's graph shares: tokens to model inputs, sliding windows, and running the model in slabs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +13,12 @@ from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensors
 from bert_tf.weights.stored import ModelSpec
-from data_prep.text.sequences import fit_columns, fit_pair
+from data_prep.text.sequences import Features, fit_columns, fit_pair
 from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Vocab
 
 _ROWS_PER_SLAB = 64
+_MOST_COMPARED = 10_000  # Tokens.
 
 
 class Segment(NamedTuple):
@@ -87,11 +88,25 @@ class Pipeline:
 
     def leading(self, texts: tf.Tensor) -> Segment:
         """Each text's first tokens: all that a sequence can hold, and perhaps more."""
-        if self.spec.text.library_pairs and self.spec.text.text_pair:  # It matters which of two texts is longer.
-            tokens = self.tokenize(texts)
-            return Segment(tokens.ids, tokens.firsts, tokens.counts)
         ids, counts = self.tokenize.leading_ids(texts, self.length)
         return Segment(ids, tf.cumsum(counts, exclusive=True), counts)
+
+    def compared(self, segments: Sequence[Segment], texts: Sequence[tf.Tensor]) -> list[Segment]:
+        """The leading tokens of pairs, with counts that show which of the two whole texts is longer.
+
+        `tokenizers` gives that one an odd room's spare token. Two texts of over `_MOST_COMPARED` go by their bytes.
+        """
+        if not (self.spec.text.library_pairs and self.template.room(self.length, 1) % 2):
+            return list(segments)
+        are_long = (segments[0].counts >= self.length) & (segments[1].counts >= self.length)
+        most = max(_MOST_COMPARED, self.length)
+        counts = [tf.minimum(self.tokenize.leading_ids(tf.where(are_long, each, ""), most)[1], most) for each in texts]
+        are_huge = (counts[0] == most) & (counts[1] == most)
+        counts[0] += tf.cast(are_huge & (tf.strings.length(texts[0]) > tf.strings.length(texts[1])), tf.int32)
+        return [
+            segment._replace(counts=tf.where(are_long, whole, segment.counts))
+            for segment, whole in zip(segments, counts, strict=True)
+        ]
 
     def joined(self, columns: list[Segment]) -> Segment:
         """As much of each column as fits, with a separator between two."""
@@ -163,3 +178,4 @@ class Servable(NamedTuple):
     spec: ModelSpec
     model: TaskModel
     pipeline: type[Pipeline]
+    samples: Sequence[Features] = ()  # Inputs from real examples, for a format that calibrates on them.

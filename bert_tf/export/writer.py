@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 from bert_tf.export.pipeline import Servable
@@ -14,12 +15,13 @@ from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note
 from data_prep.text.tokenizer_json import JsonVocab
 
-_PACKAGES = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert",)}
+_ONNX = ("tf2onnx", "onnxruntime")
+PACKAGES = {"onnx": _ONNX, "onnx_hf": _ONNX, "openvino": (*_ONNX, "openvino", "nncf"), "litert": ("ai_edge_litert",)}
 
 
 def format_module(name: str) -> Any:
     """It has `write(servable, folder, options)`, which returns a summary of the inputs and outputs."""
-    require_packages(f"`format={name}`", name.removesuffix("_hf"), *_PACKAGES.get(name.removesuffix("_hf"), ()))
+    require_packages(f"`format={name}`", name.removesuffix("_hf"), *PACKAGES.get(name, ()))
     return importlib.import_module(f"bert_tf.export.formats.{name}")
 
 
@@ -30,13 +32,23 @@ def _remove_unfinished(export_dir: str) -> None:
             files.remove(os.path.join(export_dir, name))
 
 
-def check_export_dir(export_dir: str, format: str = "saved_model") -> None:
+def latest_format(export_dir: str) -> str | None:
+    """Of the newest version in a folder that may take another."""
     others = [name for name in files.names_in(export_dir) if not (name.isdecimal() or name.startswith("."))]
     if others or files.is_file(export_dir):
         raise InputError(f"`export_dir`: {export_dir} must hold only version folders. Choose a folder of its own.")
-    for version in versions_in(export_dir)[-1:]:  # A server would try to load the new version as the old kind.
-        if (old := format_in(os.path.join(export_dir, str(version)))) not in (None, format):
-            raise InputError(f"`export_dir`: {export_dir} holds {old} exports. Choose another folder for {format}.")
+    versions = versions_in(export_dir)
+    return format_in(os.path.join(export_dir, str(versions[-1]))) if versions else None
+
+
+def can_follow(format: str, old: str | None) -> bool:
+    """TF Serving would try to load any new version as a SavedModel. bert-tf opens them all."""
+    return old is None or (format == "saved_model") == (old == "saved_model")
+
+
+def check_export_dir(export_dir: str, format: str = "saved_model") -> None:
+    if not can_follow(format, old := latest_format(export_dir)):
+        raise InputError(f"`export_dir`: {export_dir} holds {old} exports. Choose another folder for {format}.")
 
 
 def check_raw_text_export(spec: ModelSpec) -> None:
@@ -45,16 +57,29 @@ def check_raw_text_export(spec: ModelSpec) -> None:
         refuse_unknown_steps(vocab)
 
 
-def export(servable: Servable, export_dir: str, options: Exporting) -> str:
-    """Adds the next version to `export_dir`, and returns its folder."""
-    check_export_dir(export_dir, options.format)
-    spec, write = servable.spec, format_module(options.format).write
+def write_version(servable: Servable, folder: str, options: Exporting) -> str:
+    """Fills a local folder, and returns a summary of the inputs and outputs."""
+    with disk_faults():
+        summary = format_module(options.format).write(servable, folder, options)
+    write_description(folder, servable.spec, options)
+    return summary
+
+
+def add_version(export_dir: str, format: str, fill: Callable[[str], str]) -> str:
+    """`fill` writes the next version into a local folder, and returns a summary. Returns that version's folder."""
+    check_export_dir(export_dir, format)
     with atomic.lock(export_dir, f"Another export is being written to {export_dir}. Wait for it.", name=None):
         _remove_unfinished(export_dir)
         folder = os.path.join(export_dir, str(max(versions_in(export_dir), default=0) + 1))
-        note(f"Exporting to {options.format}, which can take a few minutes for a large model.")
-        with atomic.new_folder(folder, marker=MODEL_FILES[options.format]) as staged, disk_faults():
-            summary = write(servable, staged, options)
-            write_description(staged, spec, options)
+        with atomic.new_folder(folder, marker=MODEL_FILES[format]) as staged:
+            summary = fill(staged)
     note(f"Exported {folder}: {summary}.")
     return folder
+
+
+def export(servable: Servable, export_dir: str, options: Exporting) -> str:
+    def fill(folder: str) -> str:
+        note(f"Exporting to {options.format}, which can take a few minutes for a large model.")
+        return write_version(servable, folder, options)
+
+    return add_version(export_dir, options.format, fill)

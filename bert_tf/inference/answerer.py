@@ -11,7 +11,7 @@ from data_prep.datasets.texts import Text, fitted_pairs, prompted
 from data_prep.io.console import warn
 from data_prep.io.sources import Record
 from data_prep.options import Options
-from data_prep.text.sequences import Features
+from data_prep.text.sequences import SEQUENCE_INPUTS, Features
 from data_prep.text.tokenizer import Tokenizer
 
 Pieces = tuple[Any, Any | None]  # The ids of one sequence's first text, and of its second if it has one.
@@ -36,6 +36,12 @@ def log_sum_exp(logits: np.ndarray, axis: int = -1) -> np.ndarray:
     return np.logaddexp.reduce(logits, axis=axis)
 
 
+def cross_entropy(logits: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """[..., classes] and the true classes [...] -> [...]"""
+    logits = logits - logits.max(axis=-1, keepdims=True)
+    return np.log(np.exp(logits).sum(axis=-1)) - np.take_along_axis(logits, true[..., None], axis=-1)[..., 0]
+
+
 def texts_in(spec: ModelSpec, request: Record) -> tuple[Text, str | None]:
     columns = spec.text.text_columns
     text = tuple(request[name] for name in columns) if columns else request["text"]
@@ -52,11 +58,23 @@ def overflows(spec: ModelSpec, tokenizer: Tokenizer, request: Record) -> bool:
     return bool(counts["truncated"])
 
 
+def by_length(sizes: Sequence[int], batch_size: int) -> Iterator[tuple[list[int], int]]:
+    """Each batch's places among sequences of these sizes, and its width. Sequences of like length share a batch."""
+    order, start = sorted(range(len(sizes)), key=lambda at: -sizes[at]), 0
+    while start < len(order):
+        width = sizes[order[start]]
+        places = order[start : start + max(1, min(batch_size, _TOKENS_PER_BATCH // width))]
+        places = [at for at in places if 2 * sizes[at] > width or width - sizes[at] < _CHEAP_PADDING]
+        yield places, width
+        start += len(places)
+
+
 class Answerer:
     """As it stands, it reads the start of each text and answers with the model's outputs. Most tasks do more."""
 
     usual_length = 512  # For a model that does not state its own.
     own_options: Collection[str] = ()  # Those that only this task takes.
+    model_inputs: Collection[str] = SEQUENCE_INPUTS
     _has_warned = False
 
     def __init__(self, spec: ModelSpec, runtime: Runtime) -> None:
@@ -72,6 +90,13 @@ class Answerer:
     @classmethod
     def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
         """The model as it is served. A subclass applies its task's options, and fills in what it needs to know."""
+        return spec
+
+    @classmethod
+    def with_prompt(cls, spec: ModelSpec, name: str) -> ModelSpec:
+        """The served model, with another of its prompts before each text."""
+        spec = spec.with_text(prompt_name=name)
+        _ = spec.text.prompt  # Refuses an unknown name now.
         return spec
 
     @classmethod
@@ -108,26 +133,21 @@ class Answerer:
             self._has_warned = True
         return pairs
 
-    def batches(self, sequences: Sequence[Pieces], batch_size: int) -> Iterator[tuple[list[int], Features]]:
-        """Each batch's places among the sequences, and its features. Sequences of like length share a batch."""
-        sizes = [self.template.size(len(a), 0 if b is None else len(b), b is not None) for a, b in sequences]
-        order, start = sorted(range(len(sizes)), key=lambda at: -sizes[at]), 0
-        while start < len(order):
-            width = sizes[order[start]]
-            places = order[start : start + max(1, min(batch_size, _TOKENS_PER_BATCH // width))]
-            places = [at for at in places if 2 * sizes[at] > width or width - sizes[at] < _CHEAP_PADDING]
-            features = self.template.lay_out([sequences[at] for at in places], width)
-            yield places, {name: values.astype(np.int32) for name, values in features.items()}
-            start += len(places)
-
     def run(self, features: Features) -> Features:
+        """The model's outputs for a batch of `model_inputs`."""
         return self.runtime.run(features)
 
+    def read(self, features: Features) -> Features:
+        """What the answers need of a batch of sequences."""
+        return self.run(features)
+
     def outputs(self, sequences: Sequence[Pieces], batch_size: int) -> list[Features]:
-        """The model's outputs for each sequence. Those for each token may be longer than the sequence."""
+        """What was `read` of each sequence. Outputs for each token may be longer than the sequence."""
+        sizes = [self.template.size(len(a), 0 if b is None else len(b), b is not None) for a, b in sequences]
         rows: list[Features] = [{}] * len(sequences)
-        for places, features in self.batches(sequences, batch_size):
-            found = self.run(features)
+        for places, width in by_length(sizes, batch_size):
+            features = self.template.lay_out([sequences[at] for at in places], width)
+            found = self.read({name: values.astype(np.int32) for name, values in features.items()})
             for row, at in enumerate(places):
                 rows[at] = {name: values[row] for name, values in found.items()}
         return rows

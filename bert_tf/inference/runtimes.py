@@ -1,6 +1,5 @@
 """ONNX Runtime, OpenVINO and LiteRT, each as a function from arrays to arrays. None needs TensorFlow."""
 
-import importlib.util
 import os
 import sys
 import threading
@@ -10,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from bert_tf.inference.answerer import Runtime
-from bert_tf.inference.versions import MODEL_FILES, install_command, require_packages
-from bert_tf.startup import silenced
+from bert_tf.inference.versions import MODEL_FILES, has_packages, install_command, require_packages
 from data_prep.io.console import warn
+from data_prep.io.process_state import silenced
 from data_prep.io.workers import usable_cores
 from data_prep.text.sequences import Features
 
 HF_INPUTS = {"input_ids": "input_ids", "input_mask": "attention_mask", "segment_ids": "token_type_ids"}
+HF_VECTOR = "sentence_embedding"  # Without an output of this name, text-embeddings-inference pools by itself.
 
 Run = Callable[[Features], Features]
 
@@ -37,6 +37,8 @@ def _with_our_names(run: Run, inputs: Collection[str]) -> Run:
     def renamed(features: Features) -> Features:
         outputs = run({name: features[ours].astype(np.int64) for ours, name in HF_INPUTS.items() if name in inputs})
         outputs.pop("last_hidden_state", None)
+        if HF_VECTOR in outputs:
+            return {"embedding": outputs[HF_VECTOR]}
         if "masked_lm_positions" not in features:
             return outputs
         return {
@@ -71,12 +73,16 @@ def _onnx_runtime(path: str, description: dict[str, Any]) -> Runtime:
     )
 
 
-def _openvino(path: str, description: dict[str, Any]) -> Runtime:
-    require_packages("`runtime=openvino`", "openvino", "openvino")
+def import_openvino() -> Any:
+    require_packages("OpenVINO", "openvino", "openvino")
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # Else importing it reports to Intel.
     import openvino
 
-    core = openvino.Core()
+    return openvino
+
+
+def _openvino(path: str, description: dict[str, Any]) -> Runtime:
+    core = import_openvino().Core()
     has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     precision = "bf16" if description.get("precision") == "bfloat16" and has_bfloat16 else "f32"
     model = core.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": precision})
@@ -85,9 +91,10 @@ def _openvino(path: str, description: dict[str, Any]) -> Runtime:
     def run(features: Features) -> Features:
         return dict(zip(names, model(features).to_tuple(), strict=True))
 
+    has_one_scale_a_batch = description.get("quantize") and description.get("format") != "openvino"
     return Runtime(
         _with_our_names(_one_at_a_time(run), [each.any_name for each in model.inputs]),
-        1 if description.get("quantize") else 16,
+        1 if has_one_scale_a_batch else 16,
     )
 
 
@@ -102,15 +109,19 @@ def _litert(path: str) -> Runtime:
     return Runtime(_one_at_a_time(lambda features: signature(**features)), 4)  # It computes on padding.
 
 
+def _usual_runtime(description: dict[str, Any]) -> str:
+    """Of an ONNX export. ONNX Runtime would compute bfloat16 in float32."""
+    name = description.get("runtime") or ("openvino" if description.get("precision") == "bfloat16" else "onnxruntime")
+    if name == "openvino" and not has_packages("openvino"):
+        warn(f"This export is meant for OpenVINO, and runs in ONNX Runtime. For its speed: {install_command(name)}")
+        return "onnxruntime"
+    return name
+
+
 def open_runtime(folder: str, format: str, description: dict[str, Any], name: str | None = None) -> Runtime:
-    """`folder` is a local version of an ONNX or LiteRT export, and `name` the runtime that the caller wants."""
+    """`folder` is a local version of any export but a SavedModel, and `name` the runtime that the caller wants."""
     path = os.path.join(folder, MODEL_FILES[format])
     if format == "litert":
         return _litert(path)
-    if name is None and description.get("precision") == "bfloat16":
-        name = "openvino" if importlib.util.find_spec("openvino") else None
-        if name is None:
-            warn(
-                f"ONNX Runtime computes a bfloat16 export in float32. For its speed, run: {install_command('openvino')}"
-            )
-    return _openvino(path, description) if name == "openvino" else _onnx_runtime(path, description)
+    in_openvino = format == "openvino" or (name or _usual_runtime(description)) == "openvino"
+    return _openvino(path, description) if in_openvino else _onnx_runtime(path, description)

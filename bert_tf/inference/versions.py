@@ -18,18 +18,28 @@ from data_prep.records.manifest import check_format_version
 FORMAT_VERSION = 4
 EXTRA = "assets.extra"
 DESCRIPTION = f"{EXTRA}/bert_tf.json"
-MODEL_FILES = {"saved_model": "saved_model.pb", "onnx": "model.onnx", "onnx_hf": "model.onnx", "litert": "model.tflite"}
-_ABOUT_THE_EXPORT = ("format_version", "format", "task", "labels", "head", "quantize", "precision")
+MODEL_FILES = {
+    "saved_model": "saved_model.pb",
+    "onnx": "model.onnx",
+    "onnx_hf": "model.onnx",
+    "openvino": "openvino_model.xml",
+    "litert": "model.tflite",
+}
+_ABOUT_THE_EXPORT = ("format_version", "format", "task", "labels", "head", "quantize", "precision", "runtime")
 
 
 def install_command(extra: str) -> str:
     """For the light install or the full one, whichever this is."""
-    project = "." if importlib.util.find_spec("tensorflow") else "./light"
+    project = "." if has_packages("tensorflow") else "./light"
     return f'pip install "{project}[{extra}]"'
 
 
+def has_packages(*packages: str) -> bool:
+    return all(map(importlib.util.find_spec, packages))
+
+
 def require_packages(purpose: str, extra: str, *packages: str) -> None:
-    if not all(map(importlib.util.find_spec, packages)):
+    if not has_packages(*packages):
         raise InputError(f"{purpose} needs more packages. In the bert-tf checkout, run: {install_command(extra)}")
 
 
@@ -66,6 +76,7 @@ def write_description(folder: str, spec: ModelSpec, options: Exporting) -> None:
         "text_pair": bool(spec.text.text_pair),
         "quantize": options.quantize,
         "precision": options.precision,
+        "runtime": options.runtime,
     }
     atomic.write_json(os.path.join(folder, DESCRIPTION), description)
 
@@ -80,10 +91,11 @@ def read_description(folder: str) -> dict[str, Any]:
 
 
 def exported_spec(description: dict[str, Any], tokenizer_folder: str) -> ModelSpec:
-    """All that answering needs to know. The encoder's shape is inside the export, so `config` says nothing."""
+    """All that answering needs to know. The encoder's shape is inside the export, so `config` has only a length."""
     head = new_head(description["task"], labels=tuple(description["labels"]))
     if "head" in description:
         head = own_keys.read_head(description["head"])
     text, settings = own_keys.read_text({key: description[key] for key in description.keys() - _ABOUT_THE_EXPORT})
     vocab, lower = read_tokenizer(tokenizer_folder)
-    return ModelSpec(BertConfig(), head, vocab, lower is not False, text, task_settings=settings)
+    config = BertConfig(max_position_embeddings=text.max_seq_length) if text.max_seq_length else BertConfig()
+    return ModelSpec(config, head, vocab, lower is not False, text, task_settings=settings)

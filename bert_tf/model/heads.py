@@ -11,9 +11,9 @@ from bert_tf.model.config import FROZEN_FEATURES, BertConfig, Head
 from bert_tf.model.encoder import BertEncoder, Mode
 from bert_tf.model.kernels import Tensor, Tensors, dropout, fold_seed
 from bert_tf.model.layers import BertLayer
+from data_prep.text.sequences import SEQUENCE_INPUTS
 
 _HEAD_SITE = 1 << 15  # A dropout site past all of the encoder's.
-SEQUENCE_INPUTS = ("input_ids", "input_mask", "segment_ids")
 
 
 def one_by_one(features: Tensors) -> Tensors:

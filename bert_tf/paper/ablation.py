@@ -15,7 +15,7 @@ from bert_tf.tasks.pretraining.options import PreTraining
 from bert_tf.tasks.problem import Problem
 from bert_tf.tasks.question_answering.options import SquadScript
 from bert_tf.tasks.question_answering.problem import Squad
-from bert_tf.training.reports import new_figure, save_figure
+from bert_tf.training.figures import new_figure, save_figure
 from bert_tf.training.run import Run
 from bert_tf.training.scores import mean_and_deviation
 from bert_tf.weights.sources import open_model

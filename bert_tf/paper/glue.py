@@ -7,7 +7,7 @@ from bert_tf import launch
 from bert_tf.paper.glue_reader import GlueReader, read_glue, tasks_under
 from bert_tf.report.content import Report
 from bert_tf.report.page import write_page
-from bert_tf.tasks.classification.problem import Classification
+from bert_tf.tasks.classification.common import Classification
 from bert_tf.tasks.classification.targets import Target
 from bert_tf.tasks.finetuning import solve
 from bert_tf.tasks.options import Actions, FineTuning

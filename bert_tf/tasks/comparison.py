@@ -27,8 +27,8 @@ def measure(name: str, evaluator: Evaluator, size: int) -> Measurement:
 
 
 def report(measurements: list[Measurement], score: str, path: str | None) -> None:
-    note(f"  {'':24}{score:>20}{'MB':>10}{'records a second':>19}")
+    note(f"  {'':30}{score:>20}{'MB':>10}{'records a second':>19}")
     for each in measurements:
-        note(f"  {each.name:24}{each.score:20.4f}{each.megabytes:10,.1f}{each.records_per_second:19,.1f}")
+        note(f"  {each.name:30}{each.score:20.4f}{each.megabytes:10,.1f}{each.records_per_second:19,.1f}")
     if path:
         write_table(path, ["model", score, *Measurement._fields[2:]], measurements)

@@ -59,7 +59,7 @@ def _teachers_spec(problem: Problem, source: StoredModel) -> ModelSpec:
         raise InputError(f"`teacher`: {source.origin} was not trained for this task. Fine-tune it first.")
     _check_labels(own.head.labels, source)
     tokenizers = {(spec.required_vocab().sha256, spec.do_lower_case) for spec in (own, theirs)}
-    if problem.distills_each_token and len(tokenizers) > 1:
+    if problem.outputs_each_token and len(tokenizers) > 1:
         raise InputError("This task has an output for each token, so `teacher` needs the student's vocabulary.")
     theirs.check_length(problem.length)
     if own.text.text_pair is not None and theirs.text.text_pair not in (None, own.text.text_pair):

@@ -6,7 +6,7 @@ import math
 from bert_tf.model.adapters import train_only_a_part
 from bert_tf.model.heads import TaskModel
 from bert_tf.tasks.options import FineTuning, PartTraining
-from bert_tf.tasks.problem import Task
+from bert_tf.tasks.task import Task
 from bert_tf.training.run import Run
 from bert_tf.weights.families import family_of
 from bert_tf.weights.heads import stored_name

@@ -1,6 +1,7 @@
 """Finds the parts of a task that need no TensorFlow, by the task's name."""
 
 import importlib
+from typing import Any
 
 from bert_tf.inference.answerer import Answerer
 from bert_tf.tasks.reader import Reader
@@ -13,3 +14,8 @@ def load_answerer(task: str) -> type[Answerer]:
 
 def load_reader(task: str) -> type[Reader]:
     return importlib.import_module(f"bert_tf.tasks.{stored_name(task)}.reader").READER
+
+
+def load_problem(task: str) -> Any:
+    """Its subclass of `Problem`."""
+    return importlib.import_module(f"bert_tf.tasks.{stored_name(task)}.problem").PROBLEM

@@ -1,4 +1,4 @@
-"""What a task gives the one trainer and the one serving graph."""
+"""What a task gives the one trainer, and how it is scored. Only its losses need TensorFlow."""
 
 import copy
 import dataclasses
@@ -6,15 +6,10 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-import tensorflow as tf
 
-from bert_tf.export.pipeline import Pipeline
-from bert_tf.model.config import BertConfig, Head
-from bert_tf.model.heads import SEQUENCE_INPUTS, TaskModel
-from bert_tf.model.kernels import Tensors
 from bert_tf.model.names import CLASSIFIER
 from bert_tf.report.content import Findings, Section
 from bert_tf.tasks.lookup import load_reader
@@ -22,23 +17,20 @@ from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.overview import Overview, evenly, overviews
 from bert_tf.tasks.reader import Reader, Split, Splits
 from bert_tf.tasks.recipe import Recipe, Workload, choose
-from bert_tf.training.cluster import Cluster
-from bert_tf.training.objective import Objective, softened_divergence
+from bert_tf.training.objective import Objective, Tensor, Tensors, softened_divergence
 from bert_tf.training.scores import Scores
-from bert_tf.training.settings import Settings
 from bert_tf.weights.heads import SentenceHead, new_head
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings
 from data_prep.io.console import InputError, note, warn
-from data_prep.text.sequences import Features
+from data_prep.text.sequences import SEQUENCE_INPUTS, Features
+
+if TYPE_CHECKING:
+    from bert_tf.model.heads import TaskModel
+    from bert_tf.training.cluster import Cluster
+    from bert_tf.training.settings import Settings
 
 _MEASURED = 2000
 TEACHER = "teacher_"  # Starts the name of a teacher's output in a record.
-
-
-class Task(NamedTuple):
-    model: Callable[[BertConfig, Head, str], TaskModel]  # The last is the precision.
-    problem: type["Problem"]
-    pipeline: type[Pipeline]
 
 
 class Evaluation(NamedTuple):
@@ -57,11 +49,12 @@ class Problem(ABC):
     reader: Reader
     objective: Objective
     headline: str  # The score that picks the best model.
+    point = 0.01  # A hundredth of the best `headline` score.
     follows_prompt = False
     cuts_texts = False  # Whether a text that is too long loses a part.
     scores_start = False  # Whether the model that training starts from has a score worth showing.
     distilled_outputs: tuple[str, ...] = ()  # The outputs that a student learns from a teacher.
-    distills_each_token = False  # Whether they are one for each token.
+    outputs_each_token = False  # Whether the model has an output for each token.
 
     def __init__(self, task: str, source: StoredModel, actions: Actions, options: FineTuning) -> None:
         self.task, self.source, self.actions, self.options = task, source, actions, options
@@ -69,7 +62,7 @@ class Problem(ABC):
         if actions.do_predict and type(self).write_predictions is Problem.write_predictions:
             raise InputError(f"The task {task} has no `do_predict`. Use `bert-tf predict`.")
 
-    def load(self, begun_with: Settings | None = None, replicas: int = 1) -> Self:
+    def load(self, begun_with: "Settings | None" = None, replicas: int = 1) -> Self:
         """Reads the data, chooses the recipe, and describes the model. `begun_with` is the run's to resume."""
         self._begun_with, own = begun_with or {}, self.source.spec
         self.as_original: bool = self._begun_with.get("as_original", self.is_originals_task)
@@ -236,11 +229,15 @@ class Problem(ABC):
         """Changes a batch of records on the host, before the model sees it."""
         return batch
 
-    def teacher_losses(self, targets: Tensors, outputs: Tensors) -> tf.Tensor:
+    def teacher_losses(self, targets: Tensors, outputs: Tensors) -> Tensor:
         """In the shape of the objective's losses."""
         return softened_divergence(targets, outputs)
 
-    def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:
+    def of_sequences(self, batch: Features, outputs: Features) -> Features:
+        """The model's outputs, from those that an export gave for each of a record's sequences."""
+        return outputs
+
+    def collect(self, batch: Features, outputs: Features) -> Features:
         """What `score` needs of a batch."""
         return outputs
 
@@ -259,7 +256,7 @@ class Problem(ABC):
         """Whether the answers are no better than chance."""
         return False
 
-    def head_start(self, cluster: Cluster, model: TaskModel) -> Callable[[Sequence[int]], Arrays]:
+    def head_start(self, cluster: "Cluster", model: "TaskModel") -> Callable[[Sequence[int]], Arrays]:
         """For a recipe that fits the head first: its weights, from all training rows but the given ones."""
         raise NotImplementedError
 

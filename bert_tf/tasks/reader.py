@@ -182,7 +182,7 @@ class Reader(ABC):
             return splits._replace(train=[], evals=self._never_trained_on(train[0])) if train else splits
         return self._with_held_out_rows(splits) if evaluates and can_hold_out else splits
 
-    def _grouping(self, split: Split, bars_seen: bool = True) -> Grouping:
+    def grouping(self, split: Split, bars_seen: bool = True) -> Grouping:
         barred = self.seen(split, self.trained_rows) if bars_seen and not self.as_original else ()
         return Grouping(self.groups(split.examples), list(map(self.stratum, split.examples)), barred)
 
@@ -195,14 +195,14 @@ class Reader(ABC):
             if not options.cross_validates:
                 return splits
         if options.cross_validates:
-            return splits._replace(folds=self._grouping(splits.train[0]).folds(FOLDS))
+            return splits._replace(folds=self.grouping(splits.train[0]).folds(FOLDS))
         if not splits.evals and needs_eval:
             return self._with_evaluation(splits)
         if splits.evals and (options.picks_best or not self.fits_thresholds):
             return splits
         if is_small:
-            return splits._replace(folds=self._grouping(whole).folds(FOLDS))
-        held = self._grouping(whole).share(options.eval_fraction / 2)
+            return splits._replace(folds=self.grouping(whole).folds(FOLDS))
+        held = self.grouping(whole).share(options.eval_fraction / 2)
         note(f"Holding out {len(held):,} of the {len(whole.examples):,} {self.example_name} to fit the threshold.")
         return splits._replace(train=[whole.without(held)], choosing=[whole.part("choosing", held)] if held else [])
 
@@ -210,7 +210,7 @@ class Reader(ABC):
         """The held-out rows are never trained on."""
         options, (whole,) = self.options, splits.train
         is_halved = options.picks_best and not (self.as_original or options.given("eval_fraction"))
-        grouping = self._grouping(whole)
+        grouping = self.grouping(whole)
         held = grouping.share(options.eval_fraction * (2 if is_halved else 1))
         if not held and grouping.barred:
             return splits
@@ -225,7 +225,7 @@ class Reader(ABC):
         if self.as_original or not (self.options.picks_best and splits.train and splits.evals):
             return splits
         (whole,) = splits.evals
-        grouping = self._grouping(whole, bars_seen=False)
+        grouping = self.grouping(whole, bars_seen=False)
         chosen = grouping.share(0.5) or grouping._replace(labels=[""] * len(whole.examples)).share(0.5)
         if not chosen:
             raise InputError("Picking the best model needs two rows to evaluate: one to pick it, and one to score it.")

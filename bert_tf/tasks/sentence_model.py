@@ -6,7 +6,7 @@ from bert_tf.model import kernels
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensor, Tensors
-from bert_tf.weights.heads import LAYER_NORM, SentenceHead
+from bert_tf.weights.heads import LAYER_NORM, POOLED, SentenceHead
 
 
 def _pooled(mode: str, states: Tensor, mask: Tensor) -> Tensor:
@@ -38,12 +38,15 @@ class SentenceModel(TaskModel):
     def vectors(self, features: Tensors, mode: Mode, states: Tensor | None = None) -> Tensor:
         """[batch, size], in float32. `states` are the tokens', if they have been computed already."""
         head = self.head
-        if states is None and head.pooling == "cls" and not head.prompt_tokens:
+        if states is None and head.pooling == "cls" and not head.skips_prompt:
             vectors = self.encoder.states_at(features, mode, self.encoder.summary_positions(features))[:, 0]
         else:
             states = ops.cast(self.token_states(features, mode) if states is None else states, "float32")
             real = features["input_mask"] != 0
             past_prompt = ops.arange(ops.shape(real)[1]) >= head.prompt_tokens
+            if head.skips_prompt:
+                is_marked = ops.equal(features["input_mask"], POOLED)
+                past_prompt = ops.where(ops.any(is_marked, axis=1, keepdims=True), is_marked, past_prompt)
             mask = ops.expand_dims(ops.cast(ops.logical_and(real, past_prompt), "float32"), 2)
             vectors = ops.concatenate([_pooled(name, states, mask) for name in head.pooling.split("+")], axis=1)
         for layer, (_, kind) in zip(self.projections, head.projections, strict=True):

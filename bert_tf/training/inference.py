@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +15,7 @@ from bert_tf.training.feed import Feed
 from data_prep.io.console import progress
 from data_prep.text.sequences import Features
 
-# Takes a batch and the model's outputs. Gives what the host needs of them, as tensors [batch, ...].
+# Takes a batch and the model's outputs. Gives what is kept of them, as tensors [batch, ...].
 Collect = Callable[[Tensors, Tensors], Tensors]
 
 _BATCHES_PER_TRANSFER = 32
@@ -46,21 +46,30 @@ class RowsInMemory:
 
 
 class Inference:
-    def __init__(self, cluster: Cluster, model: Callable[..., Tensors], collect: Collect) -> None:
-        self.cluster = cluster
+    """`collect` runs on the device, or with `on_host`, on NumPy arrays."""
+
+    def __init__(
+        self, cluster: Cluster, model: Callable[..., Tensors], collect: Collect, on_host: bool = False
+    ) -> None:
+        self.cluster, self._collect_on_host = cluster, collect if on_host else None
         mode = Mode(skip_padding=not cluster.xla)
 
-        def forward(batch: Tensors) -> Tensors:
-            return collect(batch, model(batch, mode=mode))
+        def forward(batch: Tensors) -> Any:
+            outputs = model(batch, mode=mode)
+            return (batch, outputs) if on_host else collect(batch, outputs)
 
         self.forward = tf.function(forward, jit_compile=True, autograph=False) if cluster.compiles else forward
         self.step = tf.function(self._step, autograph=False)
 
-    def _step(self, iterator: Iterator[Tensors]) -> Tensors:
+    def _step(self, iterator: Iterator[Tensors]) -> Any:
         strategy = self.cluster.strategy
         # Given a compiled function directly, `run` would trace it once, with the first replica's weights for all.
         outputs = strategy.run(lambda batch: self.forward(batch), args=(next(iterator),))
-        return {name: strategy.gather(values, axis=0) for name, values in outputs.items()}
+        return tf.nest.map_structure(lambda values: strategy.gather(values, axis=0), outputs)
+
+    def _collected(self, iterator: Iterator[Tensors]) -> Features:
+        found = tf.nest.map_structure(lambda values: values.numpy(), self.step(iterator))
+        return self._collect_on_host(*found) if self._collect_on_host else found
 
     def __call__(self, examples: Rows, batch_size: int, label: str, max_batches: int | None = None) -> Features:
         """One row for each record, in order, in every process."""
@@ -81,7 +90,7 @@ class Inference:
                 transfer = feed.take()
                 feed.order(min(_BATCHES_PER_TRANSFER, len(starts) - done - transfer.steps))
                 for start in starts[done : done + transfer.steps]:
-                    for name, values in self.step(transfer.iterator).items():
-                        results[name].append(values.numpy())
+                    for name, values in self._collected(transfer.iterator).items():
+                        results[name].append(values)
                     bar.update(min(batch_size, count - start))
         return {name: np.concatenate(parts)[:count] for name, parts in results.items()}

@@ -4,17 +4,16 @@ import contextlib
 import os
 import tempfile
 import time
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import tensorflow as tf
 
 from bert_tf.training.checkpoints import State
+from bert_tf.training.figures import new_figure, save_figure
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores, summary
 from data_prep.io import atomic, files
 from data_prep.io.console import note, progress
-from data_prep.io.process_state import without_python_warnings
-from data_prep.io.table_writing import write_table
 
 _UPLOAD_SECONDS = 60
 
@@ -25,28 +24,6 @@ class Plateau(NamedTuple):
     loss: float
     name: str
     remedy: str
-
-
-def write_label_table(path: str, kind: str, rows: list[tuple[str, float, float, float, int]]) -> None:
-    """Writes and shows each label's precision, recall, F1 and count."""
-    write_table(path, [kind, "precision", "recall", "f1", "support"], rows)
-    note(f"  {kind:24} precision  recall      f1  support")
-    for label, precision, recall, f1, support in rows[:30]:
-        note(f"  {' '.join(label.split())[:24]:24} {precision:9.3f} {recall:7.3f} {f1:7.3f} {support:8,}")
-    if len(rows) > 30:
-        note(f"  The rest are in {path}.")
-
-
-def new_figure(width: float, height: float) -> Any:
-    from matplotlib.figure import Figure
-
-    return Figure(figsize=(width, height), dpi=110, layout="constrained")
-
-
-def save_figure(figure: Any, path: str) -> None:
-    # A label in a script that the font lacks is drawn as boxes. The table beside the figure has it whole.
-    with atomic.new_file(path) as file, without_python_warnings():
-        figure.savefig(file, format="png")
 
 
 def plot_curves(path: str, state: State, headline: str, plateau: Plateau | None) -> None:

@@ -5,6 +5,7 @@ import statistics
 
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note
+from data_prep.io.table_writing import write_table
 from data_prep.io.text_files import read_lines
 
 Scores = dict[str, float]
@@ -47,3 +48,13 @@ def read_scores(folder: str) -> Scores:
     path = os.path.join(folder, _SCORES)
     lines = [line.partition(" = ") for line in read_lines(path)] if files.is_file(path) else []
     return {name: int(value) if value.isdigit() else float(value) for name, equals, value in lines if equals}
+
+
+def write_label_table(path: str, kind: str, rows: list[tuple[str, float, float, float, int]]) -> None:
+    """Writes and shows each label's precision, recall, F1 and count."""
+    write_table(path, [kind, "precision", "recall", "f1", "support"], rows)
+    note(f"  {kind:24} precision  recall      f1  support")
+    for label, precision, recall, f1, support in rows[:30]:
+        note(f"  {' '.join(label.split())[:24]:24} {precision:9.3f} {recall:7.3f} {f1:7.3f} {support:8,}")
+    if len(rows) > 30:
+        note(f"  The rest are in {path}.")

@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeVar
 import orbit
 import tensorflow as tf
 
-from bert_tf.model.heads import SEQUENCE_INPUTS
 from bert_tf.model.kernels import Tensors, freed_with_its_graph
 from bert_tf.training.cluster import Cluster, Transfer, repeatable_sums
 from bert_tf.training.gradients import Gradients, fold_in
 from bert_tf.training.optimizers import Optimizer
+from data_prep.text.sequences import SEQUENCE_INPUTS
 
 _INITIAL_LOSS_SCALE, _STEPS_BEFORE_DOUBLING = 2.0**15, 1000
 T = TypeVar("T")

@@ -99,10 +99,11 @@ def _classifier_keys(spec: ModelSpec) -> dict[str, Any]:
     return keys | ({"problem_type": _PROBLEM_TYPES[output]} if output else {})
 
 
-def write_config(folder: str, spec: ModelSpec) -> None:
+def write_config(folder: str, spec: ModelSpec, named_as: Head | None = None) -> None:
+    """`named_as` is a head whose class name stands in the place of the model's own."""
     head, family = spec.head, family_of(spec.family)
     config = spec.kept.get(CONFIG, {}) | family.write_config(spec.config)
-    config["architectures"] = [family.architecture(spec)]
+    config["architectures"] = [family.architecture(dataclasses.replace(spec, head=named_as or head))]
     if HEADS[head.task].architecture.endswith("Classification"):
         config |= _classifier_keys(spec)
     config["bert_tf"] = {

@@ -9,6 +9,7 @@ from data_prep.io.console import InputError
 
 HEADLESS = "embedding"  # Any model can do this task.
 LAYER_NORM = "layer_norm"
+POOLED = 2  # In an `input_mask`, it marks the tokens past a prompt other than the one that a graph was built for.
 POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 
 

@@ -2,6 +2,9 @@
 
 import contextlib
 import functools
+import logging
+import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -34,4 +37,27 @@ def shared_by_threads(change: Callable[[], Iterator[None]]) -> Callable[[], Any]
 @shared_by_threads
 def without_python_warnings() -> Iterator[None]:
     with warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def wants_native_log() -> bool:
+    return os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
+
+
+@shared_by_threads
+def silenced() -> Iterator[None]:
+    """Discards stderr, unless the user asked for TensorFlow's log with `TF_CPP_MIN_LOG_LEVEL`.
+
+    Some lines are written by C++ whatever the settings, so only the file descriptor can stop them.
+    """
+    with contextlib.ExitStack() as undo:
+        if not logging.root.handlers:  # Else absl would add a handler of its own, for good.
+            logging.root.addHandler(placeholder := logging.NullHandler())
+            undo.callback(logging.root.removeHandler, placeholder)
+        if not wants_native_log():
+            sys.stderr.flush()
+            undo.callback(os.close, stderr := os.dup(2))
+            undo.callback(os.dup2, stderr, 2)
+            with open(os.devnull, "wb") as sink:
+                os.dup2(sink.fileno(), 2)
         yield

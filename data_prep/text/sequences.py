@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 Features = dict[str, np.ndarray]  # Name -> [records, ...]
+SEQUENCE_INPUTS = ("input_ids", "input_mask", "segment_ids")
 
 
 def fit_pair(first: Any, second: Any, room: Any, ops: Any = np, as_library: bool = False) -> tuple[Any, Any]:

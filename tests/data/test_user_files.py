@@ -9,7 +9,7 @@ import pytest
 from helpers import INPUTS, TF1, marked, read, read_records, write
 from samples import ROWS
 
-from bert_tf.tasks.question_answering.answers import character_scores
+from bert_tf.tasks.question_answering.metrics import character_scores
 from data_prep.datasets import conll, spans
 from data_prep.datasets.squad import read_squad
 from data_prep.io.console import InputError

@@ -35,6 +35,8 @@ def size(folder):
         ("classes", {"format": "litert", "precision": "float16"}),
         ("ner", {"format": "onnx", "quantize": "int8"}),
         ("ner", {"format": "litert"}),
+        ("classes", {"format": "openvino", "quantize": "int8"}),
+        ("ner", {"signatures": "serving_default"}),
         ("squad", {"format": "litert", "quantize": "int8"}),
     ],
 )
@@ -116,3 +118,18 @@ def test_int8_is_refused_where_the_op_is_missing(refused, tmp_path):
     with mock.patch.object(int8, "_OP", "_Missing"):
         assert "Linux on x86-64" in refused("export", model=TF1, export_dir=tmp_path / "e", quantize="int8")
     assert not (tmp_path / "e").exists()
+
+
+@pytest.mark.slow
+def test_litert_takes_and_gives_its_tensors_in_the_order_that_is_printed(cli, trained, tmp_path):
+    from ai_edge_litert.interpreter import Interpreter
+
+    log = cli("export", model=trained("squad"), export_dir=tmp_path, format="litert")
+    printed = [side.split(", ") for side in re.search(r"Exported .*: (.*) -> (.*)\.", log).groups()]
+    interpreter = Interpreter(str(tmp_path / "1/model.tflite"))
+    named = interpreter.get_signature_runner()
+    for names, by_name, by_position in (
+        (printed[0], named.get_input_details(), interpreter.get_input_details()),
+        (printed[1], named.get_output_details(), interpreter.get_output_details()),
+    ):
+        assert len(names) > 1 and [by_name[name]["index"] for name in names] == [each["index"] for each in by_position]

@@ -119,14 +119,15 @@ def test_sentence_transformers_modules_prompts_and_length_there_and_back(folder,
     )
     model, expected = bert_tf.load(tmp_path / "st"), encode(tmp_path / "st")
     assert np.allclose(model.embed(TEXTS), expected, atol=1e-4)
-    assert np.allclose(
-        model.embed(TEXTS, prompt_name="document"), encode(tmp_path / "st", prompt_name="document"), atol=1e-4
-    )
     model.save(tmp_path / "saved")
     assert np.allclose(encode(tmp_path / "saved"), expected, atol=1e-5)
     assert np.allclose(bert_tf.load(tmp_path / "saved").embed(TEXTS), expected, atol=1e-4)
-    with pytest.raises(ValueError, match="the model has"):
-        model.embed(TEXTS, prompt_name="other")
+    exports = [model.export(tmp_path / name, format=name) for name in ("onnx", "saved_model")[: 2 - dense]]
+    for each in (model, *map(bert_tf.load, exports)):
+        assert np.allclose(each.embed(TEXTS), expected, atol=1e-4)
+        assert np.allclose(each.embed(TEXTS, "document"), encode(tmp_path / "st", prompt_name="document"), atol=1e-4)
+        with pytest.raises(ValueError, match="the model has"):
+            each.embed(TEXTS, prompt_name="other")
 
 
 def test_the_old_layouts_lower_casing_is_followed(folder, tmp_path):

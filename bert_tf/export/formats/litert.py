@@ -3,18 +3,32 @@
 import os
 
 import tensorflow as tf
+from tensorflow.lite.python import schema_py_generated
 from tensorflow.lite.python.convert_phase import ConverterError
 
 from bert_tf.export.formats import ids
 from bert_tf.export.pipeline import Servable
 from bert_tf.inference.options import Exporting
 from bert_tf.inference.versions import MODEL_FILES
-from bert_tf.startup import silenced
 from bert_tf.weights.heads import ClassifierHead
 from data_prep.io import atomic
 from data_prep.io.console import InputError
+from data_prep.io.process_state import silenced
 
 _LARGEST_IN_FLOAT16 = 2048  # Past this it skips whole numbers, and the converter spares no weight.
+
+
+def _in_order(content: bytes, inputs: list[str], outputs: list[str]) -> bytearray:
+    """Callers in Java and C go by position, and the converter shuffles the positions."""
+    edited = bytearray(content)
+    model = schema_py_generated.Model.GetRootAs(edited)
+    signature = model.SignatureDefs(0)
+    graph = model.Subgraphs(signature.SubgraphIndex())
+    sides = (graph.InputsAsNumpy(), signature.Inputs, inputs), (graph.OutputsAsNumpy(), signature.Outputs, outputs)
+    for positions, entry_at, names in sides:  # The arrays are views of the bytes.
+        tensors = {entry.Name().decode(): entry.TensorIndex() for entry in map(entry_at, range(len(names)))}
+        positions[:] = [tensors[name] for name in names]
+    return edited
 
 
 def write(servable: Servable, folder: str, options: Exporting) -> str:
@@ -35,5 +49,6 @@ def write(servable: Servable, folder: str, options: Exporting) -> str:
             content = converter.convert()
     except ConverterError as error:
         raise InputError("LiteRT's built-in ops cannot hold this model. Choose another `format`.") from error
-    atomic.write_bytes(os.path.join(folder, MODEL_FILES["litert"]), content)
+    names = list(ids.input_specs(servable)), list(function.get_concrete_function().structured_outputs)
+    atomic.write_bytes(os.path.join(folder, MODEL_FILES["litert"]), bytes(_in_order(content, *names)))
     return ids.finish(servable, function, folder)

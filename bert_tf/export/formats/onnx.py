@@ -15,7 +15,7 @@ from bert_tf.export.formats import ids
 from bert_tf.export.pipeline import Servable
 from bert_tf.inference.options import Exporting
 from bert_tf.inference.versions import MODEL_FILES
-from bert_tf.startup import silenced
+from data_prep.io.process_state import silenced
 
 _OPSET = 17
 _MOST_BYTES = 2e9  # Of one protobuf.

@@ -10,9 +10,9 @@ from bert_tf.export.pipeline import Servable
 from bert_tf.export.signatures import Signature
 from bert_tf.inference.options import TEXT_SIGNATURE, TOKENS_SIGNATURE, Exporting
 from bert_tf.inference.versions import EXTRA
-from bert_tf.startup import silenced
 from bert_tf.weights.tokenizer_files import write_tokenizer_files
 from data_prep.io import atomic
+from data_prep.io.process_state import silenced
 
 _WARM_UP = "assets.extra/tf_serving_warmup_requests"
 _BUILDERS = {TEXT_SIGNATURE: signatures.text_signature, TOKENS_SIGNATURE: signatures.tokens_signature}

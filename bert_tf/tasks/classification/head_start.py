@@ -13,13 +13,12 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from bert_tf.model.encoder import Mode
-from bert_tf.model.heads import SEQUENCE_INPUTS
 from bert_tf.model.kernels import Tensors
 from bert_tf.model.names import CLASSIFIER
 from bert_tf.tasks import recipe
+from bert_tf.tasks.classification.common import Classification
 from bert_tf.tasks.classification.label_names import name_examples
 from bert_tf.tasks.classification.metrics import small_fits
-from bert_tf.tasks.classification.problem import Classification
 from bert_tf.tasks.classification.targets import Categorical, Classes, Target
 from bert_tf.tasks.reader import Split
 from bert_tf.training.cluster import Cluster
@@ -27,6 +26,7 @@ from bert_tf.training.inference import Inference, RowsInMemory
 from bert_tf.weights.heads import ClassifierHead
 from bert_tf.weights.stored import Arrays
 from data_prep.datasets.texts import Example
+from data_prep.text.sequences import SEQUENCE_INPUTS
 
 Linear = tuple[np.ndarray, np.ndarray]  # A weight [outputs, size] and a bias [outputs].
 

@@ -1,145 +1,369 @@
-"""Classification and regression, of one text or a pair."""
+"""Classification or regression on the user's own table."""
 
+import dataclasses
 import os
-import textwrap
-from collections import Counter
-from collections.abc import Iterator
+import statistics
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import tensorflow as tf
 
-from bert_tf.model.kernels import Tensors
-from bert_tf.report.content import Findings, Section
-from bert_tf.tasks.classification.findings import findings_of, label_scores, predicted_against_true, predicted_in
-from bert_tf.tasks.classification.metrics import is_chance
+from bert_tf.report.content import Section
+from bert_tf.tasks.classification import calibration
+from bert_tf.tasks.classification.answerer import ClassAnswerer
+from bert_tf.tasks.classification.common import Classification
+from bert_tf.tasks.classification.findings import predicted_in
+from bert_tf.tasks.classification.label_names import sentence_spec
+from bert_tf.tasks.classification.metrics import interval
+from bert_tf.tasks.classification.options import ClassificationOptions
+from bert_tf.tasks.classification.reader import TableReader
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import (
     Categorical,
     Classes,
-    Target,
-    target_of,
+    Columns,
+    Numeric,
+    SeveralLabels,
 )
-from bert_tf.tasks.problem import Evaluation, Problem
+from bert_tf.tasks.problem import Evaluation, in_rows_of
 from bert_tf.tasks.reader import Split
+from bert_tf.tasks.recipe import Workload
 from bert_tf.training.objective import Objective
-from bert_tf.training.reports import new_figure, save_figure, write_label_table
 from bert_tf.training.scores import Scores
-from bert_tf.weights.heads import ClassifierHead
-from data_prep.datasets.texts import classification_features, prompted
-from data_prep.io.console import note
-from data_prep.io.table_writing import write_table
+from bert_tf.weights.heads import ClassifierHead, SentenceClassifierHead, SentenceHead, classifier_on
+from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel
+from data_prep.datasets.cells import class_key
+from data_prep.datasets.holding_out import rows_of_groups
+from data_prep.datasets.user_data import ColumnNames
+from data_prep.io.console import InputError, note, warn
+from data_prep.io.table_writing import unrounded, write_table
+from data_prep.io.tables import Table
 from data_prep.text.sequences import Features
 
-_MOST_CLASSES_DRAWN, _LEAST_R2 = 40, 0.02
+if TYPE_CHECKING:
+    from bert_tf.model.heads import TaskModel
+    from bert_tf.training.cluster import Cluster
+
+_FEW_ROWS, _FEWEST_TO_FIT = 500, 10
+_FEW_LABELS, _LIKELIEST = 10, 3
+_MISTAKES = "mistakes.csv"
+_EXTENSIONS = {None: "jsonl", "\t": "tsv"}
 
 
-class Classification(Problem):
-    """What GLUE, a user's table and multiple choice share."""
+def _unused_names(names: list[str], table: Table) -> list[str]:
+    while set(names) & set(table.columns):  # The input may be an earlier run's predictions.
+        names = [f"new_{name}" for name in names]
+    return names
 
-    distilled_outputs = ("logits",)
-    cuts_texts = True
+
+def _with_answers(table: Table, answers: Columns) -> tuple[list[str], list[list[Any]]]:
+    """The table's header and rows, with the model's answers as more columns."""
+    header = [*table.columns, *_unused_names(list(answers), table)]
+    rows = zip(table.rows, *answers.values(), strict=True)
+    return header, [[*unrounded(cells), *new] for (_, cells), *new in rows]
+
+
+def _predictions_path(folder: str, split: Split) -> str:
+    assert split.table
+    return os.path.join(folder, f"predictions.{_EXTENSIONS.get(split.table.delimiter, 'csv')}")
+
+
+class TableClassification(Classification):
+    options: ClassificationOptions
+    reader: TableReader
 
     @property
-    def target(self) -> Target:
-        return target_of(self.spec.head_as(ClassifierHead), self.settings)
+    def reads_pairs(self) -> bool:
+        return self.reader.columns.text_pair_column is not None
 
     @property
-    def metrics(self) -> tuple[str, ...]:
-        """The first is the headline."""
-        return self.target.metrics
+    def _is_single_text(self) -> bool:
+        return not (self.reads_pairs or self.reader.joined_columns)
 
-    @property
-    def objective(self) -> Objective:  # type: ignore[override]
-        return self.target.objective
-
-    @property
-    def settings(self) -> ClassifierSettings:
-        return self.spec.settings(ClassifierSettings)
-
-    @property
-    def headline(self) -> str:  # type: ignore[override]
-        return f"eval_{self.metrics[0]}"
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self.spec.head.labels
-
-    def teacher_losses(self, targets: Tensors, outputs: Tensors) -> tf.Tensor:
-        return self.target.teacher_losses(targets["logits"], outputs["logits"])
-
-    def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
-        prompt, examples = self.spec.text.prompt, split.examples
-        return classification_features(
-            [each._replace(text=prompted(prompt, each.text)) for each in examples] if prompt else examples,
-            self.labels,
-            self.tokenizer,
-            self.length_of(split),
-            counts,
-            self.settings.long_texts,
-            self.settings.max_windows or 1,
-            bool(self.spec.text.library_pairs),
+    def refined(self, work: Workload) -> Workload:
+        head, target = self.source.spec.head, self.reader.target
+        known = set(map(class_key, head.labels)) & set(map(class_key, target.names))
+        # A sentence vector's head has large weights, beside which a new label's random ones would never catch up.
+        is_enough = (
+            len(known) == len(target.names) if isinstance(head, SentenceHead) else 2 * len(known) > len(target.names)
+        )
+        is_same_kind = head.task == self.task and self.source.spec.head_as(ClassifierHead).output == target.output
+        return work._replace(
+            is_single_text=not self.reads_pairs,
+            can_keep_tail=self._is_single_text,
+            has_trained_head=is_same_kind and is_enough and isinstance(target, Categorical),
         )
 
-    def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        return {
-            "logits": outputs["logits"],
-            "targets": self.target.true(batch),
-            **self.objective.losses(batch, outputs),
+    @cached_property
+    def _training_labels(self) -> np.ndarray:
+        return self.reader.target.encoded([example.label for example in self.train[0].examples])
+
+    def _with_new_head(self, spec: ModelSpec) -> ModelSpec:
+        """It reads a sentence vector where the recipe fits it first, or where the source's classifier does."""
+        target, encoder = self.reader.target, self.source.spec
+        goes_on = isinstance(encoder.head, SentenceClassifierHead) and not self.options.bilstm_layers
+        if self.recipe.fits_head or goes_on:
+            encoder = sentence_spec(self.source) if self.recipe.fits_head else encoder
+            spec = dataclasses.replace(spec, head=classifier_on(encoder.head_as(SentenceHead), target.names))
+            spec = spec.with_text(prompts=encoder.text.prompts, prompt_name=encoder.text.prompt_name)
+        spec = spec.with_text(text_columns=self.reader.joined_columns)
+        spec = spec.with_settings(ClassifierSettings, columns=self.reader.columns.given(*ColumnNames.declared()))
+        if self.as_original:
+            return spec
+        true = target.as_matrix(self._training_labels, spec.head.num_outputs)
+        if isinstance(target, SeveralLabels):
+            return spec.with_settings(ClassifierSettings, needs_label=bool(true.any(axis=1).all()))
+        if isinstance(target, Numeric):
+            deviations = tuple(float(each) or 1.0 for each in true.std(axis=0))
+            return spec.with_head(means=tuple(true.mean(axis=0).tolist()), deviations=deviations, is_standardized=True)
+        return spec
+
+    def _with_reading(self, spec: ModelSpec) -> ModelSpec:
+        """With the way of reading long texts."""
+        options = self.options
+        own = self.source.spec.settings(ClassifierSettings) if self._is_single_text else ClassifierSettings()
+        reading = self.given_or_kept(long_texts=own.long_texts)
+        reading |= self.given_or_kept(max_windows=own.max_windows if reading.get("long_texts") == "windows" else None)
+        spec = spec.with_settings(ClassifierSettings, **reading)
+        settings = spec.settings(ClassifierSettings)
+        if settings.long_texts not in (None, "head") and not self._is_single_text:
+            rows = "pairs" if self.reads_pairs else "several columns"
+            raise InputError(f"`long_texts={settings.long_texts}` is for single texts, but these are {rows}.")
+        if 2 * len(self.reader.joined_columns or ()) >= (spec.text.max_seq_length or 0):
+            raise InputError("`max_seq_length` leaves no room for so many columns. Raise it.")
+        if settings.long_texts == "windows":
+            return spec.with_settings(ClassifierSettings, max_windows=settings.max_windows or options.max_windows)
+        if options.given("max_windows"):
+            raise InputError("`max_windows` needs `long_texts=windows`.")
+        return spec
+
+    def describe(self) -> ModelSpec:
+        options, target = self.options, self.reader.target
+        spec = self.spec_with(target.names, text_pair=self.reads_pairs)
+        spec = self._with_reading(self._with_new_head(spec) if self.train else spec).with_head(output=target.output)
+        if options.class_weight and not isinstance(target, Categorical):
+            raise InputError("`class_weight` is for classes, but these labels are numbers.")
+        if options.class_weight and options.teacher is not None:
+            raise InputError("`class_weight` cannot weigh a teacher's outputs. Train the `teacher` with it instead.")
+        if options.must_calibrate:
+            self._check_can_calibrate(spec.settings(ClassifierSettings))
+        is_changed = self.train or options.must_calibrate or options.tune_thresholds
+        if is_changed and self.source.spec.settings(ClassifierSettings).sure_threshold and not options.min_precision:
+            warn("The new model's answers will have no `is_sure`. To keep that, pass `min_precision` again.")
+        return spec
+
+    def reading_length(self, spec: ModelSpec) -> int | None:
+        if spec.settings(ClassifierSettings).long_texts == "windows" or not self.recipe.reading_length:
+            return spec.text.max_seq_length
+        return max(self.recipe.reading_length, spec.text.max_seq_length or 0)
+
+    @property
+    def _rows_to_fit(self) -> int:
+        return sum(map(len, self.folds)) or sum(len(split.examples) for split in (self.choosing or self.evals))
+
+    def _check_can_calibrate(self, settings: ClassifierSettings) -> None:
+        if not isinstance(self.reader.target, Categorical):
+            raise InputError("`calibrate` and `min_precision` are for classes, but these are numbers.")
+        if self._rows_to_fit < _FEWEST_TO_FIT:
+            raise InputError(
+                f"Calibrating needs {_FEWEST_TO_FIT} or more rows that the model is not trained on, and there are "
+                f"{self._rows_to_fit}. Pass `eval_file`, or on a small table, `few_shot`."
+            )
+        if settings.long_texts == "windows":
+            raise InputError("A model that pools windows (`long_texts=windows`) cannot be calibrated.")
+
+    def for_teacher(self, source: StoredModel, spec: ModelSpec) -> Self:
+        """The teacher keeps its own thresholds, in the order of the student's labels."""
+        other, thresholds = super().for_teacher(source, spec), source.spec.settings(ClassifierSettings).thresholds
+        if thresholds:
+            by_label = dict(zip(map(class_key, source.spec.head.labels), thresholds, strict=False))
+            thresholds = [by_label.get(class_key(label), 0.5) for label in self.labels]
+        return other.for_model(spec.with_settings(ClassifierSettings, thresholds=thresholds))
+
+    @property
+    def _rarity(self) -> float:
+        if self.options.class_weight:
+            return float(self.options.class_weight == "balanced")
+        return self.recipe.rarity if isinstance(self.target, Classes) else 0.0
+
+    @cached_property
+    def objective(self) -> Objective:  # type: ignore[override]
+        if self._rarity and self.train and isinstance(self.target, Categorical):
+            return self.target.balanced_objective(self._training_labels, self._rarity)
+        return self.target.objective
+
+    def head_start(self, cluster: "Cluster", model: "TaskModel") -> Callable[[Sequence[int]], Arrays]:
+        from bert_tf.tasks.classification.head_start import HeadStart  # scikit-learn is slow to import.
+
+        return HeadStart(cluster, self, model, self._rarity)
+
+    def baseline_scores(self, scored: Evaluation) -> Scores:
+        if not self.train:
+            return {}
+        from bert_tf.tasks.classification.baselines import baseline_scores  # scikit-learn is slow to import.
+
+        (whole,) = self.train
+        folds = [(whole.without(rows).examples, whole.part("eval", rows).examples) for rows in self.folds]
+        folds = [(whole.examples, scored.split.examples)] if self.evals else folds
+        return baseline_scores(self.target, folds)
+
+    @property
+    def loss_settings(self) -> dict[str, Any]:
+        return {"class_weight": self.options.class_weight, "few_shot": self.options.few_shot}
+
+    @property
+    def record_settings(self) -> dict[str, Any]:
+        return super().record_settings | {
+            "long_texts": self.settings.long_texts,
+            "max_windows": self.settings.max_windows,
+            "prompt": self.spec.text.prompt,
         }
 
-    def score(self, split: Split, outputs: Features) -> Scores:
-        loss = float(outputs["loss"].mean(dtype=np.float64))
+    @property
+    def cuts_texts(self) -> bool:  # type: ignore[override]
+        return self.settings.long_texts != "windows"
+
+    def advice_on_truncation(self) -> str:
+        if not self._is_single_text:
+            return super().advice_on_truncation()
+        if self.settings.long_texts == "windows":
+            return "A higher `max_windows` reads more."
+        if self.settings.long_texts == "head_tail":
+            return "`long_texts=windows` reads all of each text."
+        return "`long_texts=windows` reads all of it, and `long_texts=head_tail` its start and end."
+
+    def prepare(self, batch: Features, position: int) -> Features:
+        return in_rows_of(batch, self.length) if self.settings.long_texts == "windows" else batch
+
+    def of_sequences(self, batch: Features, outputs: Features) -> Features:
+        if self.settings.long_texts != "windows":
+            return outputs
+        texts = zip(outputs["logits"], batch["input_mask"][:, :, 0] != 0, strict=True)
+        return {"logits": np.stack([self.target.pooled(logits[is_real]) for logits, is_real in texts])}
+
+    @property
+    def _wanted(self) -> calibration.Wanted:
+        """Unasked, a run fits only on rows of its own, never on the user's `eval_file`."""
+        options = self.options
+        calibrates, thresholds = options.must_calibrate, "each" if options.tune_thresholds else None
+        has_own_rows = self.train and (self.folds or self.choosing or self.reader.holds_out)
+        if has_own_rows and self._rows_to_fit >= _FEWEST_TO_FIT and isinstance(self.target, Categorical):
+            thresholds = "shared" if self.reader.fits_thresholds else thresholds
+            may_calibrate = not options.given("calibrate") and self.settings.long_texts != "windows"
+            calibrates |= may_calibrate and self.recipe.calibrates and (self.reader.holds_out or options.few_shot)
+        return calibration.Wanted(calibrates, options.min_precision, thresholds)
+
+    @property
+    def fits_held_out(self) -> bool:
+        return any(self._wanted)
+
+    def fit_held_out(self, model: StoredModel, held_out: Evaluation) -> tuple[StoredModel, Features]:
+        (split, outputs), target, wanted = held_out, self.target, self._wanted
+        assert isinstance(target, Categorical)
+        true, logits = outputs["targets"], outputs["logits"]
+        temperature, fitted = calibration.fit(target, true, logits, wanted)
+        self._note_calibration(temperature, fitted, len(true))
+        # The folds' models were never calibrated, but a finished run's is.
+        applied = (self.settings.temperature or 1) if "fold" in outputs else 1
+        model = calibration.with_temperature(model, temperature / applied)
+        changes = {"thresholds": getattr(fitted, "thresholds", None)}
+        if wanted.min_precision or not self.train:  # A finished run that is repeated keeps the one that it has.
+            changes["sure_threshold"] = fitted.sure_threshold
+        if wanted.temperature:
+            changes["calibrated_on"] = split.digest
+        judged = calibration.cross_fitted(target, true, logits, wanted)
+        losses = target.row_losses(true, judged["logits"])
+        if fitted.sure_threshold == 1:
+            judged["is_sure"][:] = False
+        if not wanted.temperature:
+            del judged["confidence"]
+        outputs = outputs | judged | {"logits": logits / temperature, "loss": losses}
+        return dataclasses.replace(model, spec=model.spec.with_settings(ClassifierSettings, **changes)), outputs
+
+    def check_is_fitted(self, model: StoredModel) -> None:
+        has = model.spec.settings(ClassifierSettings)
+        if (self.options.min_precision and not has.sure_threshold) or (
+            self.options.calibrate and not has.calibrated_on
+        ):
+            raise InputError("The run's held-out answers went with its checkpoints. Train again in a new `output_dir`.")
+
+    def _note_calibration(self, temperature: float, fitted: Categorical, rows: int) -> None:
+        precision = self.options.min_precision
+        if self._wanted.temperature:
+            note(f"Calibrated on {rows:,} held-out rows: the temperature is {temperature:.3g}.")
+        if self._wanted.thresholds:
+            note(f"Fitted the labels' thresholds on {rows:,} held-out rows.")
+        if precision and fitted.sure_threshold == 1:
+            warn(
+                f"No answer is sure, since these {rows:,} rows do not show a precision of {precision:g}. "
+                f"Even with no wrong answer, that takes {calibration.fewest_rows(precision):,} rows."
+            )
+        elif precision:
+            note(f"An answer is sure where its confidence is above {fitted.sure_threshold:.3f}.")
+
+    def _outcomes(self, split: Split, outputs: Features) -> calibration.Outcomes | None:
+        """None unless the model is calibrated, and these rows can judge that."""
+        if "confidence" in outputs:
+            return calibration.Outcomes(outputs["confidence"], outputs["is_right"], outputs.get("is_sure"))
+        if self.settings.calibrated_on in (None, split.digest):
+            return None
+        assert isinstance(self.target, Categorical)
+        return calibration.outcomes(self.target, outputs["targets"], outputs["logits"])
+
+    def final_scores(self, split: Split, outputs: Features) -> Scores:
+        scores, name = self.score(split, outputs), self.metrics[0]
         true, predicted = outputs["targets"], predicted_in(self.target, outputs)
-        scores = {f"eval_{name}": self.target.measure(name, true, predicted) for name in self.metrics}
-        return scores | {"eval_loss": loss, "loss": loss, "eval_examples": len(split.examples)}
 
-    def learned_nothing(self, scored: Evaluation) -> bool:
-        target, outputs = self.target, scored.outputs
-        answers = outputs["targets"], predicted_in(target, outputs)
-        is_constant = "r2" in target.metrics and target.measure("r2", *answers) < _LEAST_R2
-        return is_constant or is_chance(*(target.as_matrix(each, outputs["logits"].shape[1]) for each in answers))
+        def score_of(metric: str, rows: np.ndarray) -> float:
+            return self.target.measure(metric, true[rows], predicted[rows])
 
-    def write_report(self, split: Split, outputs: Features, folder: str) -> None:
-        if not (self.labels and isinstance(self.target, Categorical)):
-            return
-        from sklearn import metrics
-
-        write_label_table(os.path.join(folder, "per_class.tsv"), "label", label_scores(self.target, outputs))
-        if isinstance(self.target, Classes):
-            true, predicted = outputs["targets"], self.target.predicted(outputs["logits"])
-            matrix = metrics.confusion_matrix(true, predicted, labels=range(len(self.labels)))
-            _draw_confusion(os.path.join(folder, "confusion_matrix.png"), matrix, self.labels)
-
-    def findings(self, split: Split, outputs: Features) -> Findings:
-        return findings_of(self.target, split, outputs)
+        if "fold" in outputs and outputs["fold"].any():
+            each = [score_of(name, outputs["fold"] == fold) for fold in np.unique(outputs["fold"])]
+            scores[f"eval_{name}_std"] = statistics.stdev(each)
+        copies = list(rows_of_groups(self.reader.groups(split.examples)).values())
+        if len(copies) < _FEW_ROWS:
+            for main in (each for each in self.metrics if each in (name, "mae")):
+                low, high = interval(main, partial(score_of, main), copies)
+                scores |= {f"eval_{main}_low": low, f"eval_{main}_high": high}
+        outcomes = self._outcomes(split, outputs)
+        return scores | (calibration.scores_of(outcomes) if outcomes else {})
 
     def report_sections(self, split: Split, outputs: Features) -> list[Section]:
-        return [] if isinstance(self.target, Categorical) else [predicted_against_true(self.target, outputs)]
+        outcomes = self._outcomes(split, outputs)
+        return [calibration.section_of(outcomes)] if outcomes else super().report_sections(split, outputs)
+
+    def write_report(self, split: Split, outputs: Features, folder: str) -> None:
+        super().write_report(split, outputs, folder)
+        if split.table and isinstance(target := self.target, Categorical):
+            confidence = target.wrong_confidence(outputs["targets"], outputs["logits"])
+            surest_first = np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence)]
+            logits = outputs["logits"][surest_first]
+            answers = target.answer_columns(logits)
+            if len(target.names) > _FEW_LABELS:
+                answers = {name: each for name, each in answers.items() if not name.startswith("probability_")}
+                answers |= target.likeliest_columns(logits, _LIKELIEST)
+            wrong = split.table._replace(rows=[split.table.rows[at] for at in surest_first])
+            write_table(os.path.join(folder, _MISTAKES), *_with_answers(wrong, answers), ",")
+
+    def _qualified(self, split: Split, answers: Columns) -> Columns:
+        """As in `predict`, an empty text gets no answer, and one that was cut is never sure."""
+        names = self.spec.text.text_columns or ["text", "text_pair"]
+        requests = [dict(zip(names, example.texts, strict=False)) for example in split.examples]
+        is_cut = np.array([ClassAnswerer.cuts(self.spec, self.tokenizer, request) for request in requests])
+        is_empty = np.array([not "".join(example.texts).strip() for example in split.examples])
+        for name in [name for name in answers if name.startswith("predicted_")]:
+            answers[name] = [None if blank else cell for cell, blank in zip(answers[name], is_empty, strict=True)]
+        if "is_sure" in answers:
+            answers["is_sure"] = (np.array(answers["is_sure"]) & ~is_cut & ~is_empty).tolist()
+        return answers | ({"is_truncated": is_cut.tolist()} if is_cut.any() else {})
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
-        path = os.path.join(folder, f"test_results_{split.variant}.tsv" if split.variant else "test_results.tsv")
-        write_table(path, None, self.target.values(outputs["logits"]).tolist())
-        note(f"Wrote {path}.")
+        super().write_predictions(split, outputs, folder)
+        assert split.table
+        header, rows = _with_answers(split.table, self._qualified(split, self.target.answer_columns(outputs["logits"])))
+        write_table(_predictions_path(folder, split), header, rows, split.table.delimiter)
+        note(f"Wrote {_predictions_path(folder, split)}.")
 
 
-def _draw_confusion(path: str, matrix: np.ndarray, labels: tuple[str, ...]) -> None:
-    shown = np.sort(np.argsort(-matrix.sum(axis=1), kind="stable")[:_MOST_CLASSES_DRAWN])
-    matrix = matrix[np.ix_(shown, shown)]
-    wrapped = [textwrap.wrap(" ".join(labels[index].split()), 60, max_lines=4, placeholder="…") for index in shown]
-    names = ["\n".join(lines) for lines in wrapped]
-    # In inches. The figure grows with the names, so that they take no room from the cells.
-    margin = 0.11 * max((len(line) for lines in wrapped for line in lines), default=0)
-    cell = max(0.35, 0.25 * max(map(len, wrapped)))
-    side = max(3.5, 1.5 + margin) + cell * len(names)
-    figure = new_figure(side, side)
-    axes = figure.subplots()
-    shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    for (row, column), count in np.ndenumerate(matrix):
-        axes.text(column, row, count, ha="center", va="center", color="white" if shares[row, column] > 0.5 else "black")
-    axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
-    axes.set_yticks(range(len(names)), names, parse_math=False)
-    axes.set(
-        xlabel="predicted", ylabel="true", title=f"The {len(names)} largest classes" if len(names) < len(labels) else ""
-    )
-    save_figure(figure, path)
+PROBLEM = TableClassification

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bert_tf.inference.answerer import log_sum_exp, softmax
+from bert_tf.inference.answerer import cross_entropy, log_sum_exp, softmax
 from bert_tf.lazy import ops, tf
 from bert_tf.tasks.classification.metrics import best_threshold, metric
 from bert_tf.tasks.classification.settings import ClassifierSettings
@@ -52,6 +52,10 @@ class Target(ABC):
 
     @abstractmethod
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors: ...
+
+    @abstractmethod
+    def row_losses(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        """[rows]: the same in NumPy, for the scores."""
 
     @property
     def objective(self) -> Objective:
@@ -177,6 +181,9 @@ class Classes(Categorical):
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {"loss": tf.nn.sparse_softmax_cross_entropy_with_logits(self.true(batch), outputs["logits"])}
 
+    def row_losses(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        return cross_entropy(logits, true)
+
     def encoded(self, labels: Sequence[Any]) -> np.ndarray:
         places = {name: at for at, name in enumerate(self.names)}
         return np.array([places[label] for label in labels])
@@ -267,6 +274,9 @@ class SeveralLabels(Categorical):
         each = tf.nn.weighted_cross_entropy_with_logits(self.true(batch), outputs["logits"], positive_weights)
         return {"loss": tf.reduce_mean(each, axis=1)}
 
+    def row_losses(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        return (np.logaddexp(0, logits) - true * logits).mean(axis=1)
+
     def balanced_objective(self, true: np.ndarray, power: float) -> Objective:
         shares = true.mean(axis=0).clip(1e-6)
         weights = (((1 - shares) / shares).clip(1) ** power).astype(np.float32)
@@ -337,6 +347,11 @@ class Numeric(Target):
     def squared_errors(self, found: Tensor, wanted: Tensor) -> Tensor:
         errors = found - wanted
         return tf.square(errors / np.array(self.deviations, np.float32) if self.deviations else errors)
+
+    def row_losses(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        return np.square((logits - true.reshape(logits.shape)) / np.array(self.deviations or 1, np.float32)).mean(
+            axis=1
+        )
 
     def teacher_losses(self, theirs: Tensor, own: Tensor) -> Tensor:
         return tf.reduce_mean(self.squared_errors(own, theirs), axis=1)

@@ -13,13 +13,12 @@ from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import SequenceClassifier, TaskModel, one_by_one
 from bert_tf.model.kernels import Tensor, Tensors
 from bert_tf.tasks.classification.settings import ClassifierSettings
-from bert_tf.tasks.classification.table import TableClassification
 from bert_tf.tasks.classification.targets import (
     Target,
     target_of,
 )
-from bert_tf.tasks.problem import Task
 from bert_tf.tasks.sentence_model import SentenceModel
+from bert_tf.tasks.task import Task
 from bert_tf.weights.heads import ClassifierHead, SentenceClassifierHead
 from data_prep.datasets.texts import head_size, window_stride
 
@@ -118,6 +117,7 @@ class Classifier(Pipeline):
             features, room = self.lay_out(self.joined(segments)), self.template.room(self.length, 0) - len(others)
         else:
             paired = tf.cast((segments[1].counts > 0) | bool(self.spec.text.library_pairs), tf.int32) if others else 0
+            segments = self.compared(segments, (text, *others)) if others else segments
             features, room = self.truncated(*segments), self.template.room(self.length, paired)
         return self.run(features)["logits"], counts > room
 
@@ -136,4 +136,4 @@ class Classifier(Pipeline):
         return answers | {"is_truncated": is_cut} if len(answers) > 1 else answers
 
 
-TASK = Task(_classifier, TableClassification, Classifier)
+TASK = Task(_classifier, Classifier)

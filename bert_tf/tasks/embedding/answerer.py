@@ -1,11 +1,14 @@
 import dataclasses
 
+import numpy as np
+
 from bert_tf.inference.answerer import Answerer, overflows
-from bert_tf.weights.heads import SentenceHead, sentence_part
+from bert_tf.weights.heads import POOLED, SentenceHead, sentence_part
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io.console import InputError, warn
 from data_prep.io.sources import Record
 from data_prep.options import Options
+from data_prep.text.sequences import Features
 from data_prep.text.tokenizer import Tokenizer
 
 
@@ -34,6 +37,17 @@ class VectorAnswerer(Answerer):
     @classmethod
     def cuts(cls, spec: ModelSpec, tokenizer: Tokenizer, request: Record) -> bool:
         return overflows(spec, tokenizer, request)
+
+    @classmethod
+    def with_prompt(cls, spec: ModelSpec, name: str) -> ModelSpec:
+        return with_prompt_tokens(super().with_prompt(spec, name))
+
+    def run(self, features: Features) -> Features:
+        head, mask = self.spec.head_as(SentenceHead), features["input_mask"]
+        if head.skips_prompt:
+            is_pooled = (mask != 0) & (np.arange(mask.shape[1]) >= head.prompt_tokens)
+            features = features | {"input_mask": np.where(is_pooled, np.int32(POOLED), mask)}
+        return super().run(features)
 
 
 ANSWERER = VectorAnswerer

@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
-from bert_tf.model.kernels import Tensors
+from bert_tf.lazy import tf
 from bert_tf.report.content import Findings
 from bert_tf.tasks.embedding.answerer import with_prompt_tokens
 from bert_tf.tasks.embedding.findings import worst_ranked
@@ -21,7 +20,7 @@ from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.problem import TEACHER, Evaluation, Problem, in_rows_of
 from bert_tf.tasks.reader import Split
 from bert_tf.tasks.recipe import Workload
-from bert_tf.training.objective import Objective, one_weight_each
+from bert_tf.training.objective import Objective, Tensor, Tensors, one_weight_each
 from bert_tf.training.scores import Scores
 from bert_tf.weights.heads import SentenceHead
 from bert_tf.weights.sentence_files import GENERAL
@@ -34,7 +33,7 @@ _SCALE = 20.0  # Of cosines, as in sentence-transformers.
 _ROWS_PER_SLAB, _FEWEST_TO_JUDGE = 1024, 10
 
 
-def _log_probabilities(vectors: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+def _log_probabilities(vectors: Tensor, ids: Tensor) -> Tensor:
     """[rows, texts, size] -> [rows, candidates]. `ids` [rows, texts] are equal for equal texts, and 0 for none."""
     vectors, rows = tf.math.l2_normalize(vectors, axis=-1), ids.shape[0]
     candidates, candidate_ids = (tf.concat(tf.unstack(each[:, 1:], axis=1), 0) for each in (vectors, ids))
@@ -46,7 +45,7 @@ def _log_probabilities(vectors: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
     return tf.nn.log_softmax(tf.where(is_own | ~(is_positive | (candidate_ids == 0)), logits, -1e4))
 
 
-def _info_nce_losses(batch: Tensors, vectors: tf.Tensor) -> tf.Tensor:
+def _info_nce_losses(batch: Tensors, vectors: Tensor) -> Tensor:
     """A teacher's share of each candidate is a target too, so its vectors may have any size."""
     ids = batch["text_ids"]
     found = _log_probabilities(vectors, ids)
@@ -144,8 +143,12 @@ class Retrieval(Problem):
     def prepare(self, batch: Features, position: int) -> Features:
         return in_rows_of(batch, self.length)
 
-    def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        return {"vectors": tf.math.l2_normalize(outputs["embedding"], axis=-1), "ids": batch["text_ids"]}
+    def collect(self, batch: Features, outputs: Features) -> Features:
+        vectors = outputs["embedding"]
+        return {
+            "vectors": vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-6),
+            "ids": batch["text_ids"],
+        }
 
     def _ranks(self, outputs: Features) -> np.ndarray:
         """Each row's rank among the distinct positives, without its anchor's other ones. A tie counts against it."""
@@ -166,3 +169,6 @@ class Retrieval(Problem):
         found = self._ranks(outputs)
         recalls = {f"eval_recall_at_{top}": float((found <= top).mean()) for top in (1, 10)}
         return {"eval_mrr": float((1 / found).mean()), **recalls, "eval_examples": len(found)}
+
+
+PROBLEM = Retrieval

@@ -5,9 +5,8 @@ from bert_tf.export.pipeline import Pipeline
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import one_by_one
 from bert_tf.model.kernels import Tensors
-from bert_tf.tasks.embedding.problem import Retrieval
-from bert_tf.tasks.problem import Task
 from bert_tf.tasks.sentence_model import SentenceModel
+from bert_tf.tasks.task import Task
 
 
 class SentenceEmbedder(SentenceModel):
@@ -27,4 +26,4 @@ class Embedder(Pipeline):
         return self.run(self.truncated(self.leading(self.prompted(text))))
 
 
-TASK = Task(SentenceEmbedder, Retrieval, Embedder)
+TASK = Task(SentenceEmbedder, Embedder)

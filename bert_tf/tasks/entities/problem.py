@@ -9,9 +9,9 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from bert_tf.model.kernels import Tensors
+from bert_tf.inference.answerer import cross_entropy, softmax
+from bert_tf.lazy import tf
 from bert_tf.report.content import Findings, LabelScores
 from bert_tf.tasks.entities.findings import confusion_of_types, wrong_sentences
 from bert_tf.tasks.entities.options import EntityOptions
@@ -20,9 +20,8 @@ from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.reader import Split
 from bert_tf.tasks.recipe import Workload
-from bert_tf.training.objective import Objective
-from bert_tf.training.reports import write_label_table
-from bert_tf.training.scores import Scores
+from bert_tf.training.objective import Objective, Tensors
+from bert_tf.training.scores import Scores, write_label_table
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets import conll
 from data_prep.io import atomic
@@ -33,17 +32,17 @@ from data_prep.text.sequences import Features
 _NO_SKILL = 0.02
 
 
-def _marks(batch: Tensors) -> tf.Tensor:
-    return tf.cast(batch["label_mask"], tf.float32)
-
-
 def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
     return {"loss": tf.nn.sparse_softmax_cross_entropy_with_logits(batch["label_ids"], outputs["logits"])}
 
 
 def weighted_tags(weights: list[float]) -> Objective:
     """Each word counts with the weight of its true tag."""
-    return Objective(lambda batch: {"loss": _marks(batch) * tf.gather(weights, batch["label_ids"])}, _losses)
+
+    def of_words(batch: Tensors) -> Tensors:
+        return {"loss": tf.cast(batch["label_mask"], tf.float32) * tf.gather(weights, batch["label_ids"])}
+
+    return Objective(of_words, _losses)
 
 
 def _as_far_as_judged(sentence: conll.Sentence, predicted: list[str]) -> list[str]:
@@ -63,7 +62,7 @@ class Entities(Problem):
     headline = "eval_f1"
     options: EntityOptions
     reader: EntityReader
-    distilled_outputs, distills_each_token = ("logits",), True
+    distilled_outputs, outputs_each_token = ("logits",), True
 
     def describe(self) -> ModelSpec:
         self.labels = self.reader.labels
@@ -108,11 +107,13 @@ class Entities(Problem):
             list(split.examples), self.labels, self.tokenizer, self.length, context, split.role == "train"
         )
 
-    def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        tags = tf.argmax(outputs["logits"], axis=-1, output_type=tf.int32)
-        loss = tf.reduce_sum(_losses(batch, outputs)["loss"] * _marks(batch), axis=1)
-        confidence = tf.reduce_max(tf.nn.softmax(outputs["logits"]), axis=-1)
-        return {"tags": tf.where(batch["label_mask"] > 0, tags, -1), "loss": loss, "confidence": confidence}
+    def collect(self, batch: Features, outputs: Features) -> Features:
+        logits, is_word = outputs["logits"], batch["label_mask"] > 0
+        return {
+            "tags": np.where(is_word, logits.argmax(axis=-1), -1).astype(np.int32),
+            "loss": (cross_entropy(logits, batch["label_ids"]) * is_word).sum(axis=1),
+            "confidence": softmax(logits).max(axis=-1),
+        }
 
     def _predicted_tags(self, split: Split, outputs: Features) -> list[list[str]]:
         tags = (self.labels[index] for index in outputs["tags"][outputs["tags"] >= 0])
@@ -165,3 +166,6 @@ class Entities(Problem):
         path = os.path.join(folder, "predictions.conll")
         atomic.write_text(path, "".join(f"{line}\n" for line in lines))
         note(f"Wrote {path}.")
+
+
+PROBLEM = Entities

@@ -1,6 +1,5 @@
 from bert_tf.model.heads import TokenClassifier
 from bert_tf.tasks.entities.pipeline import EntityFinder
-from bert_tf.tasks.entities.problem import Entities
-from bert_tf.tasks.problem import Task
+from bert_tf.tasks.task import Task
 
-TASK = Task(TokenClassifier, Entities, EntityFinder)
+TASK = Task(TokenClassifier, EntityFinder)

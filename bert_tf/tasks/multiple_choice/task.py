@@ -1,8 +1,5 @@
 """One score for each choice, and a softmax over them."""
 
-from collections import Counter
-from collections.abc import Iterator
-
 import numpy as np
 import tensorflow as tf
 from keras import ops
@@ -13,19 +10,8 @@ from bert_tf.export.pipeline import Pipeline
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import SequenceClassifier, TaskModel, one_by_one
 from bert_tf.model.kernels import Tensors
-from bert_tf.report.content import Findings, Mistake
-from bert_tf.tasks.classification.problem import Classification
-from bert_tf.tasks.classification.targets import (
-    Classes,
-)
-from bert_tf.tasks.mistakes import most_confident
 from bert_tf.tasks.multiple_choice.answerer import NO_CHOICE
-from bert_tf.tasks.overview import place_of
-from bert_tf.tasks.problem import Task, in_rows_of
-from bert_tf.tasks.reader import Split
-from bert_tf.weights.stored import ModelSpec
-from data_prep.datasets.texts import choice_features
-from data_prep.text.sequences import Features
+from bert_tf.tasks.task import Task
 
 
 class MultipleChoiceModel(SequenceClassifier):
@@ -33,32 +19,6 @@ class MultipleChoiceModel(SequenceClassifier):
         """Features are [batch, choices, length]. Each choice is scored alone: `logits` [batch, choices]."""
         logits = super().call(one_by_one(features), mode=mode)["logits"]
         return {"logits": ops.reshape(logits, ops.shape(features["input_ids"])[:2])}
-
-
-class MultipleChoice(Classification):
-    target = Classes()
-    metrics = ("accuracy",)
-    cuts_texts = False  # Only where one choice is too long for its context.
-
-    def describe(self) -> ModelSpec:
-        return self.spec_with(text_pair=True)
-
-    def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
-        return choice_features(split.examples, self.tokenizer, self.length, counts)
-
-    def prepare(self, batch: Features, position: int) -> Features:
-        return in_rows_of(batch, self.length)
-
-    def findings(self, split: Split, outputs: Features) -> Findings:
-        predicted = self.target.predicted(outputs["logits"])
-        confidence = self.target.wrong_confidence(outputs["targets"], outputs["logits"])
-
-        def describe(row: int) -> Mistake:
-            example = split.examples[row]
-            true, chosen = example.choices[example.label], example.choices[predicted[row]]
-            return Mistake(place_of(split, row), [example.context], true, chosen, float(confidence[row]))
-
-        return Findings(most_confident(confidence, "examples", describe))
 
 
 class Chooser(Pipeline):
@@ -77,8 +37,9 @@ class Chooser(Pipeline):
 
     def __call__(self, context: tf.Tensor, choices: tf.Tensor) -> Tensors:
         choices = limits.provided(tf.shape(choices)[1] > 0, "choices is empty.", choices)
-        contexts = self.leading(context).rows(tf.range(tf.size(choices)) // tf.shape(choices)[1])
-        features = self.truncated(contexts, self.leading(tf.reshape(choices, [-1])))
+        owners, endings = tf.range(tf.size(choices)) // tf.shape(choices)[1], tf.reshape(choices, [-1])
+        segments = self.leading(context).rows(owners), self.leading(endings)
+        features = self.truncated(*self.compared(segments, (tf.gather(context, owners), endings)))
 
         def score_rows(rows: Tensors, *, mode: Mode) -> Tensors:
             return self.model({name: values[:, None] for name, values in rows.items()}, mode=mode)
@@ -90,4 +51,4 @@ class Chooser(Pipeline):
         return {"choice": tf.argmax(logits, axis=1, output_type=tf.int32), "probabilities": tf.nn.softmax(logits)}
 
 
-TASK = Task(MultipleChoiceModel, MultipleChoice, Chooser)
+TASK = Task(MultipleChoiceModel, Chooser)

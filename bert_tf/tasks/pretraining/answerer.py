@@ -9,7 +9,7 @@ from bert_tf.weights.stored import ModelSpec
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record
 from data_prep.options import Options
-from data_prep.text.sequences import Features
+from data_prep.text.sequences import SEQUENCE_INPUTS, Features
 from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Specials, Vocab
 
@@ -31,6 +31,8 @@ def mask_past_limit(vocab: Vocab, length: int) -> str:
 
 
 class MaskAnswerer(Answerer):
+    model_inputs = (*SEQUENCE_INPUTS, "masked_lm_positions")
+
     @classmethod
     def can_serve(cls, spec: ModelSpec) -> bool:
         return not spec.config.causal
@@ -60,12 +62,12 @@ class MaskAnswerer(Answerer):
             raise InputError(mask_past_limit(vocab, self.length))
         return ids[:-1][:room]
 
-    def run(self, features: Features) -> Features:
+    def read(self, features: Features) -> Features:
         """The likeliest `ids` with their `probabilities`, each [batch, masks, top]. A row's own masks come first."""
         is_mask = features["input_ids"] == self.tokenizer.vocabulary.mask_id
         counts = is_mask.sum(axis=1)
         positions = np.argsort(~is_mask, axis=1, kind="stable")[:, : max(counts.max(), 1)].astype(np.int32)
-        logits = super().run(features | {"masked_lm_positions": positions})["masked_lm_logits"]
+        logits = self.run(features | {"masked_lm_positions": positions})["masked_lm_logits"]
         probabilities = softmax(logits[:, :, : len(self.tokenizer.vocabulary)])
         ids = np.argsort(-probabilities, axis=2, kind="stable")[:, :, :TOP_TOKENS].copy()
         return {"ids": ids, "probabilities": np.take_along_axis(probabilities, ids, axis=2), "count": counts}

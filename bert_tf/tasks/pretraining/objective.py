@@ -1,11 +1,10 @@
 """The pre-training objective: masked words and next sentences, or the next token in a left-to-right model."""
 
 import numpy as np
-import tensorflow as tf
 
-from bert_tf.model.kernels import Tensors
+from bert_tf.lazy import tf
 from bert_tf.model.names import NEXT_SENTENCE, POOLER
-from bert_tf.training.objective import Objective
+from bert_tf.training.objective import Objective, Tensor, Tensors
 from bert_tf.training.scores import Scores
 from bert_tf.weights.stored import Arrays, StoredModel
 from data_prep.text.sequences import Features
@@ -20,7 +19,7 @@ def _weights(batch: Tensors) -> Tensors:
     return weights
 
 
-def _cross_entropy(term: str, batch: Tensors, outputs: Tensors) -> tf.Tensor:
+def _cross_entropy(term: str, batch: Tensors, outputs: Tensors) -> Tensor:
     return tf.nn.sparse_softmax_cross_entropy_with_logits(batch[_LABELS[term]], outputs[f"{term}_logits"])
 
 
@@ -35,7 +34,7 @@ OBJECTIVE = Objective(_weights, _losses)
 
 
 def collect(batch: Tensors, outputs: Tensors) -> Tensors:
-    """For each example and term: its weighted loss, its weighted hits and its weight."""
+    """For each example and term: its weighted loss, its weighted hits and its weight. The logits stay on the device."""
     losses, sums = _losses(batch, outputs), {}
     for term, weight in _weights(batch).items():
         hits = tf.argmax(outputs[f"{term}_logits"], axis=-1, output_type=tf.int32) == batch[_LABELS[term]]

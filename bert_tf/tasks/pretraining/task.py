@@ -5,8 +5,7 @@ from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensor, Tensors
 from bert_tf.tasks.pretraining.pipeline import MaskFiller
-from bert_tf.tasks.pretraining.texts import MaskedWords
-from bert_tf.tasks.problem import Task
+from bert_tf.tasks.task import Task
 from bert_tf.weights.heads import PreTrainingHead
 
 
@@ -54,4 +53,4 @@ class PreTrainingModel(TaskModel):
         return outputs
 
 
-TASK = Task(PreTrainingModel, MaskedWords, MaskFiller)
+TASK = Task(PreTrainingModel, MaskFiller)

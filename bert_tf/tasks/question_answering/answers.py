@@ -1,7 +1,6 @@
 """Turns the logits of a question's windows into its best answers."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from data_prep.datasets.squad import Windows
 from data_prep.text.windows import best_windows
-from data_prep.text.wordpiece import UNSPACED, is_punctuation
 
 
 class Candidate(NamedTuple):
@@ -82,22 +80,3 @@ def find_answers(windows: Windows, starts: np.ndarray, ends: np.ndarray, count: 
     weakest = int((starts[:, 0] + ends[:, 0]).argmin())  # The window that is surest of holding an answer.
     null = Candidate("", float(starts[weakest, 0]), float(ends[weakest, 0]), weakest)
     return Answers(list(distinct.values())[:count], null)
-
-
-def _letters(text: str) -> str:
-    return "".join(char for char in text.lower() if not (char.isspace() or is_punctuation(char)))
-
-
-def _overlap(found: str, right: str) -> float:
-    return 2 * (Counter(found) & Counter(right)).total() / len(found + right) if found or right else 1.0
-
-
-def character_scores(answers: Sequence[tuple[str, Sequence[str]]]) -> dict[str, float]:
-    """For (given, right ones), where many are in a script without spaces. The official scores count words."""
-    if sum(bool(UNSPACED.search(right[0])) for _, right in answers) < 0.1 * len(answers):
-        return {}
-    pairs = [(_letters(found), list(map(_letters, right))) for found, right in answers]
-    return {
-        "character_exact_match": 100 * float(np.mean([found in right for found, right in pairs])),
-        "character_f1": 100 * float(np.mean([max(_overlap(found, each) for each in right) for found, right in pairs])),
-    }

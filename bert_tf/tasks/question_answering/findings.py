@@ -1,8 +1,5 @@
 """What a report shows of questions."""
 
-import re
-import string
-
 import numpy as np
 import scipy.special
 
@@ -10,22 +7,17 @@ from bert_tf.report.content import Mistake, Mistakes
 from bert_tf.tasks.mistakes import most_confident
 from bert_tf.tasks.overview import place_of
 from bert_tf.tasks.question_answering.answers import Answers
+from bert_tf.tasks.question_answering.metrics import words_of
 from bert_tf.tasks.reader import Reader, Split
 from data_prep.datasets.squad import Question
 
 _NO_ANSWER = "(no answer)"
-_WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
-
-
-def _words(answer: str) -> list[str]:
-    """Those that count for an exact match."""
-    return re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(_WITHOUT_PUNCTUATION)).split()
 
 
 def _wrong_confidence(question: Question, found: Answers, threshold: float | None) -> float:
     """The given answer's probability, as in nbest_predictions.json, or 0 if it is right."""
     given = found.text(threshold)
-    if _words(given) in map(_words, question.answers or [""]):
+    if words_of(given) in map(words_of, question.answers or [""]):
         return 0
     candidates = found.spans if threshold is None and found.spans else [*found.spans, found.null]
     probabilities = scipy.special.softmax([candidate.score for candidate in candidates])

@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 import scipy.special
-import tensorflow as tf
-from official.nlp.tools import squad_evaluate_v1_1, squad_evaluate_v2_0
 
-from bert_tf.model.kernels import Tensors
+from bert_tf.lazy import tf
 from bert_tf.report.content import Findings
 from bert_tf.tasks.problem import Evaluation, Problem
-from bert_tf.tasks.question_answering.answers import Answers, character_scores, find_answers
+from bert_tf.tasks.question_answering.answers import Answers, find_answers
 from bert_tf.tasks.question_answering.findings import wrong_answers
+from bert_tf.tasks.question_answering.metrics import character_scores, squad_scores
 from bert_tf.tasks.question_answering.options import SquadOptions
 from bert_tf.tasks.question_answering.reader import QuestionReader
 from bert_tf.tasks.question_answering.settings import QuestionSettings
 from bert_tf.tasks.reader import Split
 from bert_tf.tasks.recipe import Workload
-from bert_tf.training.objective import Objective, one_weight_each
+from bert_tf.training.objective import Objective, Tensors, one_weight_each
 from bert_tf.training.scores import Scores
 from bert_tf.weights.folder import stored_text_settings
 from bert_tf.weights.locate import MODEL_FOLDER
@@ -32,7 +31,6 @@ from data_prep.io.console import note
 from data_prep.text.sequences import Features
 
 _NO_SKILL = 8.0  # Random spans share about that much with SQuAD's answers.
-_PARTS = {"HasAns": "has_answer", "NoAns": "no_answer"}
 
 
 def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
@@ -43,37 +41,12 @@ def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
     return {"loss": (start + end) / 2}
 
 
-def _official_scores(answers: dict[Question, Answers], threshold: float | None) -> Scores:
-    entries = [{"id": q.id, "answers": [{"text": text} for text in q.answers or ()]} for q in answers]
-    dataset = [{"paragraphs": [{"qas": entries}]}]
-    predictions = {question.id: found.text(threshold) for question, found in answers.items()}
-    if threshold is None:
-        scores = squad_evaluate_v1_1.evaluate(dataset, predictions)
-        return {"exact_match": 100 * scores["exact_match"], "f1": 100 * scores["final_f1"], "total": len(entries)}
-
-    scores = squad_evaluate_v2_0.evaluate(dataset, predictions)
-    result = {"exact_match": scores["exact"], "f1": scores["f1"], "total": len(entries)}
-    for theirs, ours in _PARTS.items():
-        if f"{theirs}_total" in scores:
-            for their_name, name in (("exact", "exact_match"), ("f1", "f1"), ("total", "total")):
-                result[f"{ours}_{name}"] = scores[f"{theirs}_{their_name}"]
-    # The sweep needs every question's best span, also where today's threshold withholds it.
-    odds = {question.id: found.null_odds for question, found in answers.items()}
-    sweep = squad_evaluate_v2_0.evaluate(dataset, {q.id: found.best_text for q, found in answers.items()}, odds)
-    never_answers = sweep["final_f1"] <= 100 * result.get("no_answer_total", 0) / len(entries) + 1e-9
-    last_answered = min(odds.values()) - 1 if never_answers else sweep["final_f1_thresh"]
-    # Halfway to the next question, so that rounding in another batch cannot move one across it.
-    next_odds = min((value for value in odds.values() if value > last_answered), default=last_answered + 1)
-    best = (last_answered + min(next_odds, last_answered + 1)) / 2
-    return result | {"best_exact_match": sweep["final_exact"], "best_f1": sweep["final_f1"], "best_threshold": best}
-
-
 class Squad(Problem):
     options: SquadOptions
     reader: QuestionReader
     objective = Objective(one_weight_each, _losses)
-    headline = "f1"
-    distilled_outputs, distills_each_token = ("start_logits", "end_logits"), True
+    headline, point = "f1", 1.0
+    distilled_outputs, outputs_each_token = ("start_logits", "end_logits"), True
     _decoded: tuple[Features | None, dict[Question, Answers]] = None, {}
 
     def describe(self) -> ModelSpec:
@@ -156,7 +129,7 @@ class Squad(Problem):
     def score(self, split: Split, outputs: Features) -> Scores:
         answers, threshold = self._answers(split, outputs), self._threshold_for(outputs)
         given = [(found.text(threshold), question.answers or ("",)) for question, found in answers.items()]
-        return _official_scores(answers, threshold) | character_scores(given)
+        return squad_scores(answers, threshold) | character_scores(given)
 
     def findings(self, split: Split, outputs: Features) -> Findings:
         return Findings(wrong_answers(self.reader, split, self._answers(split, outputs), self._threshold_for(outputs)))
@@ -183,3 +156,6 @@ class Squad(Problem):
             {"text": text, "probability": probability, "start_logit": start, "end_logit": end}
             for (text, start, end, *_), probability in zip(candidates, probabilities, strict=True)
         ]
+
+
+PROBLEM = Squad

@@ -3,9 +3,8 @@ from keras import ops
 from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensors
-from bert_tf.tasks.problem import Task
 from bert_tf.tasks.question_answering.pipeline import QuestionAnswerer
-from bert_tf.tasks.question_answering.problem import Squad
+from bert_tf.tasks.task import Task
 
 
 class SpanExtractor(TaskModel):
@@ -21,4 +20,4 @@ class SpanExtractor(TaskModel):
         return {"start_logits": logits[:, :, 0], "end_logits": logits[:, :, 1]}
 
 
-TASK = Task(SpanExtractor, Squad, QuestionAnswerer)
+TASK = Task(SpanExtractor, QuestionAnswerer)

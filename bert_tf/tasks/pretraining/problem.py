@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from bert_tf.model.kernels import Tensors
+from bert_tf.inference.answerer import cross_entropy
 from bert_tf.tasks.pretraining import objective
 from bert_tf.tasks.pretraining.objective import unused_weights
 from bert_tf.tasks.pretraining.options import MaskedWordOptions
@@ -61,8 +61,14 @@ class MaskedWords(Problem):
             return objective.with_next_token_targets(batch)
         return mask(batch, self.tokenizer.vocabulary, self.options.masking_for(self.length), [0], position)
 
-    def collect(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        return objective.collect(batch, outputs)
+    def collect(self, batch: Features, outputs: Features) -> Features:
+        """As `objective.collect`, in NumPy."""
+        logits, true = outputs["masked_lm_logits"], batch["masked_lm_ids"]
+        columns = np.stack([cross_entropy(logits, true), logits.argmax(axis=-1) == true, np.ones(true.shape)], axis=-1)
+        return {"masked_lm": (columns * batch["masked_lm_weights"][..., None]).sum(axis=1)}
 
     def score(self, split: Split, outputs: Features) -> Scores:
         return objective.score(outputs)
+
+
+PROBLEM = MaskedWords

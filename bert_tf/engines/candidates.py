@@ -1,0 +1,71 @@
+"""The exports that may be the fastest on this machine."""
+
+from pathlib import Path
+from typing import Any
+
+from bert_tf.export import int8
+from bert_tf.export.writer import PACKAGES, can_follow
+from bert_tf.inference.options import Exporting
+from bert_tf.inference.versions import has_packages, install_command
+from data_prep.io.console import InputError, note
+
+_CHOICES = ("format", "runtime", "precision", "quantize")
+# float16 is left out, since it is no faster on a CPU.
+_WAYS: list[dict[str, Any]] = [
+    {"format": "saved_model"},
+    {"format": "saved_model", "precision": "bfloat16"},
+    {"format": "saved_model", "quantize": "int8"},
+    {"format": "onnx", "runtime": "onnxruntime"},
+    {"format": "onnx", "runtime": "onnxruntime", "quantize": "int8"},
+    {"format": "onnx", "runtime": "openvino"},
+    {"format": "onnx", "runtime": "openvino", "precision": "bfloat16"},
+    {"format": "openvino", "quantize": "int8"},
+    {"format": "litert"},
+    {"format": "litert", "quantize": "int8"},
+]
+
+
+def described(way: Exporting) -> str:
+    """Such as "onnx int8 in onnxruntime"."""
+    return f"{way.format} {way.quantize or way.precision}" + (f" in {way.runtime}" if way.runtime else "")
+
+
+def _has_bfloat16() -> bool:
+    features = Path("/proc/cpuinfo")
+    return features.exists() and "bf16" in features.read_text()
+
+
+def _suits_cpu(way: Exporting) -> bool:
+    if way.format == "saved_model" and way.quantize:
+        return int8.has_kernel()
+    return way.precision != "bfloat16" or _has_bfloat16()
+
+
+def _missing_extra(way: Exporting) -> str | None:
+    if way.runtime == "openvino" and not has_packages("openvino"):
+        return "openvino"
+    return None if has_packages(*PACKAGES.get(way.format, ())) else way.format.removesuffix("_hf")
+
+
+def candidates(options: Exporting, old_format: str | None) -> list[Exporting]:
+    """Those that agree with the choices that the caller made, and with the exports that the folder holds."""
+    given, ways = options.given(*_CHOICES), []
+    for choices in _WAYS:
+        if choices["format"] == "onnx" and options.format == "onnx_hf":
+            choices = choices | {"format": "onnx_hf"}
+        way = Exporting(eval_file=options.eval_file, **choices)
+        if given.items() <= way.to_dict().items() and _suits_cpu(way):
+            ways.append(way)
+    if not ways:
+        raise InputError(f"`fastest` has nothing to try on this machine with `{next(iter(given))}` as it is given.")
+    if not (allowed := [way for way in ways if can_follow(way.format, old_format)]):
+        raise InputError(f"`export_dir` holds {old_format} exports. Choose another folder.")
+    if old_format == "saved_model" and len(allowed) < len(ways):
+        note("The folder holds SavedModels, so only those are tried. In a new folder, other formats compete too.")
+    extras = sorted(set(filter(None, map(_missing_extra, allowed))))
+    remedy = f"In the bert-tf checkout, run: {install_command(','.join(extras))}"
+    if not (installed := [way for way in allowed if not _missing_extra(way)]):
+        raise InputError(f"These exports need more packages. {remedy}")
+    if extras:
+        note(f"Some formats are not installed, and may be faster. {remedy}")
+    return installed

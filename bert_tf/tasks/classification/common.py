@@ -1,0 +1,140 @@
+"""Classification and regression, of one text or a pair."""
+
+import os
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from bert_tf.report.content import Findings, Section
+from bert_tf.tasks.classification.findings import findings_of, label_scores, predicted_against_true, predicted_in
+from bert_tf.tasks.classification.metrics import is_chance
+from bert_tf.tasks.classification.settings import ClassifierSettings
+from bert_tf.tasks.classification.targets import (
+    Categorical,
+    Classes,
+    Target,
+    target_of,
+)
+from bert_tf.tasks.problem import Evaluation, Problem
+from bert_tf.tasks.reader import Split
+from bert_tf.training.figures import new_figure, save_figure
+from bert_tf.training.objective import Objective, Tensor, Tensors
+from bert_tf.training.scores import Scores, write_label_table
+from bert_tf.weights.heads import ClassifierHead
+from data_prep.datasets.texts import classification_features, prompted
+from data_prep.io.console import note
+from data_prep.io.table_writing import write_table
+from data_prep.text.sequences import Features
+
+_MOST_CLASSES_DRAWN, _LEAST_R2 = 40, 0.02
+
+
+class Classification(Problem):
+    """What GLUE, a user's table and multiple choice share."""
+
+    distilled_outputs = ("logits",)
+    cuts_texts = True
+
+    @property
+    def target(self) -> Target:
+        return target_of(self.spec.head_as(ClassifierHead), self.settings)
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The first is the headline."""
+        return self.target.metrics
+
+    @property
+    def objective(self) -> Objective:  # type: ignore[override]
+        return self.target.objective
+
+    @property
+    def settings(self) -> ClassifierSettings:
+        return self.spec.settings(ClassifierSettings)
+
+    @property
+    def headline(self) -> str:  # type: ignore[override]
+        return f"eval_{self.metrics[0]}"
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.spec.head.labels
+
+    def teacher_losses(self, targets: Tensors, outputs: Tensors) -> Tensor:
+        return self.target.teacher_losses(targets["logits"], outputs["logits"])
+
+    def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
+        prompt, examples = self.spec.text.prompt, split.examples
+        return classification_features(
+            [each._replace(text=prompted(prompt, each.text)) for each in examples] if prompt else examples,
+            self.labels,
+            self.tokenizer,
+            self.length_of(split),
+            counts,
+            self.settings.long_texts,
+            self.settings.max_windows or 1,
+            bool(self.spec.text.library_pairs),
+        )
+
+    def collect(self, batch: Features, outputs: Features) -> Features:
+        logits, true = outputs["logits"], self.target.true(batch)
+        return {"logits": logits, "targets": true, "loss": self.target.row_losses(true, logits)}
+
+    def score(self, split: Split, outputs: Features) -> Scores:
+        loss = float(outputs["loss"].mean(dtype=np.float64))
+        true, predicted = outputs["targets"], predicted_in(self.target, outputs)
+        scores = {f"eval_{name}": self.target.measure(name, true, predicted) for name in self.metrics}
+        return scores | {"eval_loss": loss, "loss": loss, "eval_examples": len(split.examples)}
+
+    def learned_nothing(self, scored: Evaluation) -> bool:
+        target, outputs = self.target, scored.outputs
+        answers = outputs["targets"], predicted_in(target, outputs)
+        is_constant = "r2" in target.metrics and target.measure("r2", *answers) < _LEAST_R2
+        return is_constant or is_chance(*(target.as_matrix(each, outputs["logits"].shape[1]) for each in answers))
+
+    def write_report(self, split: Split, outputs: Features, folder: str) -> None:
+        if not (self.labels and isinstance(self.target, Categorical)):
+            return
+        from sklearn import metrics
+
+        write_label_table(os.path.join(folder, "per_class.tsv"), "label", label_scores(self.target, outputs))
+        if isinstance(self.target, Classes):
+            true, predicted = outputs["targets"], self.target.predicted(outputs["logits"])
+            matrix = metrics.confusion_matrix(true, predicted, labels=range(len(self.labels)))
+            _draw_confusion(os.path.join(folder, "confusion_matrix.png"), matrix, self.labels)
+
+    def findings(self, split: Split, outputs: Features) -> Findings:
+        return findings_of(self.target, split, outputs)
+
+    def report_sections(self, split: Split, outputs: Features) -> list[Section]:
+        return [] if isinstance(self.target, Categorical) else [predicted_against_true(self.target, outputs)]
+
+    def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
+        path = os.path.join(folder, f"test_results_{split.variant}.tsv" if split.variant else "test_results.tsv")
+        write_table(path, None, self.target.values(outputs["logits"]).tolist())
+        note(f"Wrote {path}.")
+
+
+def _draw_confusion(path: str, matrix: np.ndarray, labels: tuple[str, ...]) -> None:
+    shown = np.sort(np.argsort(-matrix.sum(axis=1), kind="stable")[:_MOST_CLASSES_DRAWN])
+    matrix = matrix[np.ix_(shown, shown)]
+    wrapped = [textwrap.wrap(" ".join(labels[index].split()), 60, max_lines=4, placeholder="…") for index in shown]
+    names = ["\n".join(lines) for lines in wrapped]
+    # In inches. The figure grows with the names, so that they take no room from the cells.
+    margin = 0.11 * max((len(line) for lines in wrapped for line in lines), default=0)
+    cell = max(0.35, 0.25 * max(map(len, wrapped)))
+    side = max(3.5, 1.5 + margin) + cell * len(names)
+    figure = new_figure(side, side)
+    axes = figure.subplots()
+    shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), count in np.ndenumerate(matrix):
+        axes.text(column, row, count, ha="center", va="center", color="white" if shares[row, column] > 0.5 else "black")
+    axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
+    axes.set_yticks(range(len(names)), names, parse_math=False)
+    axes.set(
+        xlabel="predicted", ylabel="true", title=f"The {len(names)} largest classes" if len(names) < len(labels) else ""
+    )
+    save_figure(figure, path)

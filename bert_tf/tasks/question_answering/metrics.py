@@ -1,0 +1,84 @@
+"""SQuAD's scores, in percent. A test holds them equal to Model Garden's, which the light install cannot have."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from bert_tf.tasks.question_answering.answers import Answers
+from bert_tf.training.scores import Scores
+from data_prep.datasets.squad import Question
+from data_prep.text.wordpiece import UNSPACED, is_punctuation
+
+_WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+def words_of(answer: str) -> list[str]:
+    """Those that count for an exact match."""
+    return re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(_WITHOUT_PUNCTUATION)).split()
+
+
+def _overlap(found: Sequence[str], right: Sequence[str]) -> float:
+    """The F1 of two bags of words or letters."""
+    return 2 * (Counter(found) & Counter(right)).total() / (len(found) + len(right)) if found or right else 1.0
+
+
+def _exact_and_f1(question: Question, answer: str, is_version_2: bool) -> tuple[float, float]:
+    """The two versions differ on answers such as "the", which have no word that counts."""
+    found, rights = words_of(answer), list(map(words_of, question.answers or ()))
+    if is_version_2:
+        rights = list(filter(None, rights)) or [[]]
+    f1 = max((_overlap(found, right) for right in rights if found or is_version_2), default=0.0)
+    return float(found in rights), f1
+
+
+def _means(prefix: str, rows: np.ndarray) -> Scores:
+    if not len(rows):
+        return {}
+    exact, f1 = (100 * rows.mean(axis=0)).tolist()
+    return {f"{prefix}exact_match": exact, f"{prefix}f1": f1, f"{prefix}total": len(rows)}
+
+
+def _best_threshold(answers: dict[Question, Answers]) -> Scores:
+    """Starts with no question answered, and answers them in the order of their odds."""
+    ranked = sorted(answers.items(), key=lambda pair: pair[1].null_odds)
+    gains = [
+        _exact_and_f1(question, found.best_text, True) if question.answers else (-float(bool(found.best_text)),) * 2
+        for question, found in ranked
+    ]
+    unanswerable = sum(not question.answers for question in answers)
+    totals = np.cumsum([(unanswerable, unanswerable), *gains], axis=0)  # [1 + questions, 2]
+    odds, answered = [found.null_odds for _, found in ranked], int(totals[:, 1].argmax())
+    last = odds[answered - 1] if answered else odds[0] - 1
+    # Halfway to the next question, so that rounding in another batch cannot move one across it.
+    following = min([last + 1, *(value for value in odds if value > last)])
+    exact, f1 = (100 * totals.max(axis=0) / len(ranked)).tolist()
+    return {"best_exact_match": exact, "best_f1": f1, "best_threshold": (last + following) / 2}
+
+
+def squad_scores(answers: dict[Question, Answers], threshold: float | None) -> Scores:
+    """Those of version 2.0 where there is a `threshold`, and else those of 1.1."""
+    is_version_2 = threshold is not None
+    rows = np.array([_exact_and_f1(asked, found.text(threshold), is_version_2) for asked, found in answers.items()])
+    if not is_version_2:
+        return _means("", rows)
+    has_answer = np.array([bool(question.answers) for question in answers])
+    parts = _means("has_answer_", rows[has_answer]) | _means("no_answer_", rows[~has_answer])
+    return _means("", rows) | parts | _best_threshold(answers)
+
+
+def _letters(text: str) -> str:
+    return "".join(char for char in text.lower() if not (char.isspace() or is_punctuation(char)))
+
+
+def character_scores(answers: Sequence[tuple[str, Sequence[str]]]) -> dict[str, float]:
+    """For (given, right ones), where many are in a script without spaces. The official scores count words."""
+    if sum(bool(UNSPACED.search(right[0])) for _, right in answers) < 0.1 * len(answers):
+        return {}
+    pairs = [(_letters(found), list(map(_letters, right))) for found, right in answers]
+    return {
+        "character_exact_match": 100 * float(np.mean([found in right for found, right in pairs])),
+        "character_f1": 100 * float(np.mean([max(_overlap(found, each) for each in right) for found, right in pairs])),
+    }

@@ -24,7 +24,8 @@ COMMANDS = {
     "ablate": "Pre-train and compare the variants of the paper's Table 5",
     "features": "Write each token's hidden states",
     "predict": "Answer JSON Lines or a table from a model or an export",
-    "export": "Write a SavedModel for TF Serving, ONNX or LiteRT",
+    "export": "Write a model for TF Serving, ONNX, OpenVINO or LiteRT, or find the fastest",
+    "serve": "Answer over HTTP, with a page to try the model",
     "convert": "Convert weights to a model folder or a TF1 checkpoint",
 }
 

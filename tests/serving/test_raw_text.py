@@ -1,95 +1,40 @@
 """Python's text steps equal the SavedModel's for every task, so every export answers raw text alike."""
 
-import dataclasses
 import json
-import random
 
 import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
+import tokenizers
 from helpers import FIXTURES, TF1, alike, run_fresh, without_checksums, write
+from random_models import MODELS, graph_outputs, random_model, requests_for
 from samples import ROWS, write_task
 
 import bert_tf
-from bert_tf.engines.keras_model import KerasEngine
 from bert_tf.export.formats import onnx as onnx_format
-from bert_tf.export.signatures import text_signature
-from bert_tf.tasks.loading import build_model
-from bert_tf.tasks.options import Serving
-from bert_tf.weights.heads import ClassifierHead, PreTrainingHead, SentenceHead, new_head
-from bert_tf.weights.sources import open_model
-from bert_tf.weights.stored import StoredModel, TextSettings
-from bert_tf.weights.transfer import tensors_of
-
-PARTS = [
-    *"the dog boat keeper's U.S. Mr. well-known a/b -- — 3.5 ( ) , . ' s".split(),
-    *["山水", "トム", "é", "e\u0301", "İ", "ΟΔΟΣ", "🙂", "\u200b", "zzz" * 80, "\n", "\r\n", " ", " ", " ", " ", "\t"],
-]
-TAGGER = new_head("entities", labels=("O", "B-A", "I-A", "B-B", "I-B", "S-C"))
-CLASSES = ClassifierHead(labels=("a", "b", "c"))
-# Each is a head, the settings of any task, and the task's own.
-MODELS = {
-    "pairs": (CLASSES, {"text_pair": True}, {}),
-    "windows": (
-        dataclasses.replace(CLASSES, output="sigmoid"),
-        {},
-        {"long_texts": "windows", "max_windows": 3, "thresholds": [0.2, 0.5, 0.8]},
-    ),
-    "head_tail": (dataclasses.replace(CLASSES, output="scores"), {}, {"long_texts": "head_tail"}),
-    "prompt": (SentenceHead(pooling="mean"), {"prompts": {"q": "who: "}, "prompt_name": "q"}, {}),
-    "choices": (new_head("multiple_choice"), {}, {}),
-    "questions": (new_head("question_answering"), {}, {"doc_stride": 5, "null_score_diff_threshold": -6.0}),
-    "masks": (PreTrainingHead(next_sentence=False), {}, {}),
-    "lines": (TAGGER, {}, {"document_context": False, "cuts_unspaced": True}),
-    "document": (TAGGER, {}, {"document_context": True, "cuts_marks": True}),
-    "whole": (TAGGER, {}, {}),
-}
-
-
-def random_model(name):
-    """With large weights, so that its answers depend on all that it reads."""
-    head, text, settings = MODELS[name]
-    spec = open_model(str(TF1)).spec
-    config = dataclasses.replace(spec.config, num_hidden_layers=1, initializer_range=0.4)
-    text = TextSettings(16, **{"text_pair": False} | text)
-    spec = dataclasses.replace(spec, config=config, head=head, text=text, task_settings=settings)
-    return bert_tf.Predictor(KerasEngine(StoredModel(spec, tensors_of(build_model(spec)), name), Serving()))
-
-
-def requests_for(model, count=60):
-    rng = random.Random(0)
-
-    def text():
-        if model.task == "fill_mask":
-            return "".join(rng.choices([*PARTS[:4], " ", "[MASK]"], k=rng.randrange(3))) + " " + rng.choice(PARTS) * 30
-        return "".join(rng.choices(PARTS, k=rng.choice([0, 1, 5, 20, 60])))
-
-    inputs = model.engine.inputs(False).items()
-    return [{name: [text(), text(), text()] if is_list else text() for name, is_list in inputs} for _ in range(count)]
-
-
-def plain(values):
-    return (
-        [plain(value) for value in values] if isinstance(values, list) else getattr(values, "decode", lambda: values)()
-    )
+from bert_tf.server.tf_serving import tensors_of
+from bert_tf.server.versions import warmed_up
+from bert_tf.weights.tokenizer_files import write_tokenizer_definition
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_python_and_the_graph_give_the_same_answers(name):
     model = random_model(name)
-    requests, graph = requests_for(model), text_signature(model.engine.servable).function
-    outputs = graph(**{key: tf.constant([request[key] for request in requests]) for key in requests[0]})
-    columns = {key: plain(values.numpy().tolist()) for key, values in outputs.items()}
+    requests = requests_for(model)
+    columns = graph_outputs(model, requests)
     for at, answer in enumerate(model.predict(requests)):
         row = {key: values[at] for key, values in columns.items()}
         is_cut = answer.pop("is_truncated", False)
         assert row.get("is_truncated", is_cut) == is_cut  # A graph with one output does not say.
         expected = model.engine.kind.of_graph(row)
-        if expected.get("label") == "" or np.isnan(expected.get("scores", 0)).all():
-            expected |= dict.fromkeys(expected.keys() & {"label", "scores"})
+        is_number = model.task == "classification" and np.isnan(expected.get("scores", expected.get("score", 0))).all()
+        if expected.get("label") == "" or is_number:
+            expected |= dict.fromkeys(expected.keys() & {"label", "scores", "score"})
         assert alike(answer, expected, 1e-4), (requests[at], answer, expected)
+    # `bert-tf serve` gives the same tensors as TF Serving would.
+    assert alike(tensors_of(model.predict(requests), warmed_up(model, 1)), columns, 1e-4)
 
 
 @pytest.mark.slow
@@ -105,31 +50,33 @@ def test_every_export_answers_raw_text_as_its_model_does(name, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_onnx_export_answers_with_only_the_light_installs_packages(served, tmp_path):
+def test_an_onnx_export_answers_scores_and_serves_with_only_the_light_installs_packages(served, trained, tmp_path):
     folder = served("ner").export(tmp_path / "export", format="onnx")
     code = """
 import importlib.metadata as metadata, re, sys, tomllib
-before = set(sys.modules)
-from bert_tf.cli.main import main
-assert main(["predict", *sys.argv[2:]]) == 0
 plain = lambda name: re.match(r"[\\w.-]+", name)[0].lower().replace("_", "-").replace(".", "-")
-allowed = [plain(each) for each in tomllib.load(open(sys.argv[1], "rb"))["project"]["dependencies"]]
+project = tomllib.load(open(sys.argv[1], "rb"))["project"]
+allowed = [plain(each) for each in project["dependencies"] + project["optional-dependencies"]["serve"]]
 for name in allowed:
     needed = [plain(each) for each in metadata.requires(name) or () if "extra ==" not in each]
     allowed += [each for each in needed if each not in allowed and list(metadata.distributions(name=each))]
-# By file, since several distributions can share a namespace such as `backports`.
-imported = {getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - before}
-owners = {str(file.locate()): each.name for each in metadata.distributions() for file in each.files or ()}
-used = {plain(owners[file]) for file in imported if file in owners}
-assert "onnxruntime" in used
-print(sorted(used - {*allowed, "bert-tf"}))
+# Every other package is hidden, as if it were not installed.
+for module, owners in metadata.packages_distributions().items():
+    if not {*allowed, "bert-tf"} & set(map(plain, owners)) and module not in sys.stdlib_module_names:
+        sys.modules.setdefault(module, None)
+assert sys.modules["tensorflow"] is None
+from bert_tf.cli.main import main
+assert main(["predict", *sys.argv[3:]]) == 0
+import bert_tf, bert_tf.server.run
+from bert_tf.tasks.lookup import load_problem
+from bert_tf.weights.heads import HEADS
+assert bert_tf.load(sys.argv[3].partition("=")[2]).evaluate(sys.argv[2])["eval_f1"] > 0.9
+assert all(map(load_problem, HEADS))
 """
     rows = write(tmp_path / "in.csv", "text\nthe keeper walks\n")
-    output = run_fresh(
-        code, FIXTURES / "../../light/pyproject.toml", f"--model={folder}", f"--input_file={rows}"
-    ).stdout
-    answer, others = output.splitlines()
-    assert json.loads(answer)["entities"][0]["text"] == "keeper" and others == "[]"
+    project, labelled = FIXTURES / "../../light/pyproject.toml", trained("ner") / "data.conll"
+    output = run_fresh(code, project, labelled, f"--model={folder}", f"--input_file={rows}").stdout
+    assert json.loads(output)["entities"][0]["text"] == "keeper"
 
 
 @pytest.mark.slow
@@ -209,3 +156,39 @@ def test_the_hugging_face_layout_has_their_names_and_large_weights_lie_apart(ser
     assert (tmp_path / "1/model.onnx_data").stat().st_size > 4 * 315 * 32
     request = {"question": "who?", "context": ROWS[0][0]}
     assert alike(bert_tf.load(folder).predict(request), model.predict(request), 1e-4)
+
+
+@pytest.mark.slow
+def test_hugging_faces_servers_find_the_file_and_the_vector_and_know_a_classifier(tmp_path):
+    folder = random_model("prompt").export(tmp_path / "vectors", format="onnx_hf")
+    assert {each.name for each in onnx.load(f"{folder}/onnx/model.onnx").graph.output} == {
+        "last_hidden_state",
+        "sentence_embedding",
+    }
+    bert_tf.load(TF1, labels=["the dog", "a boat"]).export(tmp_path / "labels", format="onnx_hf")
+    config = json.loads((tmp_path / "labels/1/config.json").read_text())
+    assert config["architectures"] == ["BertForSequenceClassification"]
+    assert config["id2label"] == {"0": "the dog", "1": "a boat"}
+
+
+@pytest.mark.slow
+def test_a_rerankers_graph_reads_little_of_huge_texts_and_keeps_the_librarys_ids(tmp_path, monkeypatch):
+    monkeypatch.setattr("bert_tf.export.pipeline._MOST_COMPARED", 800)
+    model = random_model("reranker")
+    write_tokenizer_definition(str(tmp_path), model.engine.spec)
+    library = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    library.enable_truncation(16)
+    # The start of `long` has fewer tokens than that of `short`. The graph would refuse to read all of `huge`.
+    short, long, huge = "a " * 650, "northern " * 700, "the dog " * 600_000
+    pairs = [(short, long), (long, short), (long, long), ("a", huge), (huge, long), (long, huge), (huge + "a", huge)]
+    pipeline = model.engine.servable.pipeline(model.engine.spec, model.engine.model)
+
+    @tf.function(autograph=False)
+    def ids(*texts):
+        return pipeline.truncated(*pipeline.compared(list(map(pipeline.leading, texts)), texts))["input_ids"]
+
+    found = ids(*map(tf.constant, zip(*pairs, strict=True))).numpy().tolist()
+    # The library needs minutes for two huge texts, and gives the same ids for their starts.
+    shortened = [[text.replace(huge, huge[:3600]) for text in pair] for pair in pairs]
+    assert found == [library.encode(*pair).ids for pair in shortened]
+    assert len({row.index(library.token_to_id("[SEP]")) for row in found[:2]}) == 2

@@ -1,0 +1,85 @@
+"""Turns each fault into a status and a short message. No message or log line holds a client's text."""
+
+import json
+import traceback
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+
+from bert_tf.server import embeddings
+from bert_tf.server.batching import Overloaded
+from bert_tf.server.schemas import BRANCH
+from data_prep.io.console import InputError, warn
+
+_TYPES = {401: "unauthorized", 404: "not_found", 500: "backend", 503: "overloaded"}
+_MOST_FAULTS = 100
+_HUNG_UP = 499  # As nginx counts it. Nobody receives it.
+
+
+def failure(request: Request, status: int, message: str, headers: Any = None) -> Response:
+    """TF Serving and text-embeddings-inference give the message as `error`, and OpenAI an object."""
+    kind = _TYPES.get(status, "validation")
+    content: dict[str, Any] = {"error": message, "error_type": kind}
+    if request.scope["path"] == embeddings.PATH:
+        content = {"error": {"message": message, "type": kind, "param": None, "code": None}}
+    return Response(json.dumps(content), status, headers, "application/json")
+
+
+def too_large(max_body_bytes: int) -> str:
+    return f"The body is over the limit of {max_body_bytes:,} bytes. Split the request."
+
+
+def _status_and_cause(error: RequestValidationError) -> tuple[int, str]:
+    """Of all the ways in which the body might have been meant, the one that got furthest."""
+
+    faults = error.errors()[:_MOST_FAULTS]
+
+    def place(fault: Any) -> list[str]:
+        return [str(part)[:40] for part in fault["loc"][1:] if not str(part).startswith(BRANCH)]
+
+    def closeness(fault: Any) -> tuple[bool, int, int, bool]:
+        branch = fault["loc"][:-1] if fault["type"] in ("missing", "extra_forbidden") else fault["loc"]
+        siblings = sum(other["loc"][: len(branch)] == branch for other in faults)
+        return fault["type"].endswith("too_long"), len(place(fault)), -siblings, not fault["type"].endswith("_type")
+
+    fault = max(faults, key=closeness)
+    if fault["type"] == "json_invalid":
+        return 400, f"The body is not JSON: {fault['ctx']['error']}, at character {fault['loc'][-1]}."
+    return 413 if closeness(fault)[0] else 400, f"{'.'.join(place(fault)) or 'The body'}: {fault['msg']}."
+
+
+def unexpected(request: Request, error: Exception) -> Response:
+    """The error's own message may quote a text, so only its kind and its place are logged."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    warn(f"A request failed with {type(error).__name__} in {frame.filename}, line {frame.lineno}.")
+    return failure(request, 500, f"The model failed with {type(error).__name__}.")
+
+
+def add_handlers(app: FastAPI, max_body_bytes: int) -> None:
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        return failure(request, *_status_and_cause(error))
+
+    @app.exception_handler(InputError)
+    async def refused(request: Request, error: InputError) -> Response:
+        return failure(request, 400, str(error))
+
+    @app.exception_handler(Overloaded)
+    async def overloaded(request: Request, error: Overloaded) -> Response:
+        return failure(request, 503, "The queue has no room for this request. Try again.", {"Retry-After": "1"})
+
+    @app.exception_handler(ClientDisconnect)
+    async def hung_up(request: Request, error: ClientDisconnect) -> Response:
+        return Response(status_code=_HUNG_UP)
+
+    @app.exception_handler(HTTPException)
+    async def other(request: Request, error: HTTPException) -> Response:
+        messages = {
+            "Not Found": "This model has no such path. /openapi.json lists those that it has.",
+            "Content Too Large": too_large(max_body_bytes),
+        }
+        return failure(request, error.status_code, messages.get(error.detail, error.detail), error.headers)

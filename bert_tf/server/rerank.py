@@ -1,0 +1,62 @@
+"""text-embeddings-inference's rerank call."""
+
+from typing import Any, Literal
+
+import numpy as np
+from fastapi import APIRouter, HTTPException, Request
+from pydantic import BaseModel, Field, create_model
+
+from bert_tf.predictor import Predictor
+from bert_tf.server.schemas import Reply, Strict, list_of
+from bert_tf.server.service import Service
+from bert_tf.server.versions import Served
+
+_TINY = 1e-38  # A float32 sigmoid reaches 0 and 1, whose logits would be infinite.
+
+
+class _Settings(Strict):
+    query: str = Field(pattern=r"\S")
+    raw_scores: bool = False
+    return_text: bool = False
+    truncate: bool | None = Field(None, description="Unless it is false, a pair that is too long is cut.")
+    truncation_direction: Literal["right", "Right"] = "right"
+    model: str | None = Field(None, description="Any name. The server has one model.")
+
+
+class Rank(BaseModel):
+    index: int
+    score: float
+    text: str | None = None
+
+
+def can_rerank(served: Served) -> bool:
+    return list(served.model.inputs) == ["text", "text_pair"] and "score" in served.sample
+
+
+def _scores(model: Predictor, own: np.ndarray, as_logits: bool) -> np.ndarray:
+    if model.activation == "sigmoid":
+        return np.log(own.clip(_TINY) / (1 - own).clip(_TINY)) if as_logits else own
+    return own if as_logits else np.exp(-np.logaddexp(0, -own))
+
+
+def add_routes(router: APIRouter, service: Service) -> None:
+    body_type = create_model("RerankRequest", __base__=_Settings, texts=list_of(str, service.options, least=1))
+
+    async def ranks(request: Request, body: Any) -> list[dict[str, Any]]:
+        model = service.versions.current.model
+        answers = await service.answers(
+            request, model, [{"text": body.query, "text_pair": each} for each in body.texts]
+        )
+        if body.truncate is False and (cut := [at for at, each in enumerate(answers) if "is_truncated" in each]):
+            raise HTTPException(413, f"Text {cut[0]} and the query are too long for the model. Set truncate to true.")
+        own = np.array([answer["score"] for answer in answers], np.float64)
+        scores = _scores(model, own, body.raw_scores).tolist()
+        found: list[dict[str, Any]] = [{"index": at, "score": score} for at, score in enumerate(scores)]
+        if body.return_text:  # JSON can spell half of a surrogate pair, which UTF-8 cannot.
+            found = [rank | {"text": body.texts[rank["index"]].encode(errors="replace").decode()} for rank in found]
+        return [found[at] for at in np.argsort(-own, kind="stable")]
+
+    @router.post("/rerank", response_model=list[Rank])
+    async def rerank(request: Request, body: body_type) -> Reply:  # type: ignore[valid-type]
+        """Scores each text against the query, best first. Scores pass through a sigmoid unless raw_scores is set."""
+        return Reply(await ranks(request, body))

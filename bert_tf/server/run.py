@@ -1,0 +1,62 @@
+"""Runs the server until it is told to stop."""
+
+import contextvars
+import signal
+import socket
+import threading
+from collections.abc import Callable
+
+import uvicorn
+
+from bert_tf.predictor import Predictor
+from bert_tf.server.app import create_app
+from bert_tf.server.options import ServerOptions
+from bert_tf.server.service import Service
+from bert_tf.server.versions import Versions
+from data_prep.io.console import InputError, note
+
+_MOST_CONNECTIONS = 1000
+_SECONDS_TO_FINISH = 300  # A client that never sends the rest of its body must not keep the server alive.
+
+
+def _bound(options: ServerOptions) -> socket.socket:
+    """Before the model loads, so that a port in use is refused at once. It does not listen yet."""
+    listener = socket.socket(socket.AF_INET6 if ":" in options.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((options.host, options.port))
+    except OSError as error:
+        listener.close()
+        place = f"{options.host}:{options.port}"
+        raise InputError(f"Cannot listen on {place}: {error.strerror}. Choose another `port` or `host`.") from None
+    return listener
+
+
+def serve(name: str, load: Callable[[str], Predictor], options: ServerOptions) -> None:
+    """`load` opens the model of that name, or a version in its folder."""
+    with _bound(options) as listener:
+        versions = Versions(name, load)
+        config = uvicorn.Config(
+            create_app(Service(versions, options)),
+            lifespan="off",
+            ws="none",
+            log_level="error",
+            access_log=False,
+            limit_concurrency=_MOST_CONNECTIONS,
+            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+        )
+        server, stop = uvicorn.Server(config), threading.Event()
+        # Uvicorn finishes what it has accepted, and then raises the signal again, which would end us as a failure.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, server.handle_exit)
+        watcher = threading.Thread(target=contextvars.copy_context().run, args=(versions.watch, stop))
+        watcher.start()
+        try:
+            listener.listen()
+            host, port = listener.getsockname()[:2]
+            url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            note(f"Serving {name} ({versions.current.model.task}) at {url}. Open that to try it. Ctrl-C stops it.")
+            server.run([listener])
+        finally:
+            stop.set()
+            watcher.join()

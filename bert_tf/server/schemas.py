@@ -1,0 +1,75 @@
+"""The parts of requests and replies that all routes share."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Union
+
+from pydantic import BaseModel, ConfigDict, Field, Tag, create_model
+from pydantic_core import to_json
+from starlette.responses import JSONResponse
+
+from bert_tf.predictor import Predictor
+from bert_tf.server.options import Limits
+
+BRANCH = "|"  # Starts the name of a union's branch in an error's location, which means nothing to a client.
+_READ_IN_FULL = ("entities", "question_answering")
+
+
+class Strict(BaseModel):
+    """A misspelt field would otherwise be ignored, and so change the answer in silence."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Failure(BaseModel):
+    error: str
+    error_type: str
+
+
+class Reply(JSONResponse):
+    """It skips FastAPI's slow walk through the content, and writes NaN as TF Serving does."""
+
+    def render(self, content: Any) -> bytes:
+        return to_json(content)
+
+
+def one_of(*kinds: Any) -> Any:
+    """Where a value fits none, the message is about the first that it comes closest to."""
+    return Union[tuple(Annotated[kind, Tag(f"{BRANCH}{at}")] for at, kind in enumerate(kinds))]  # noqa: UP007
+
+
+def _limit_in_words(schema: dict[str, Any]) -> None:
+    """A request past a limit is valid, and only too large for this server."""
+    if most := schema.pop("maxItems", None) or schema.pop("maxLength", None):
+        schema["description"] = f"A length of over {most:,} gets 413."
+
+
+def list_of(kind: Any, limits: Limits, least: int = 0) -> Any:
+    return Annotated[
+        list[kind],
+        Field(min_length=least, max_length=limits.max_texts, fail_fast=True, json_schema_extra=_limit_in_words),
+    ]
+
+
+def text_for(model: Predictor, limits: Limits) -> Any:
+    """Other tasks read only a text's start."""
+    limited = Annotated[str, Field(max_length=limits.max_text_length, json_schema_extra=_limit_in_words)]
+    return limited if model.task in _READ_IN_FULL else str
+
+
+def input_types(inputs: Mapping[str, type], text: Any, limits: Limits) -> dict[str, Any]:
+    return {name: list_of(text, limits, least=1) if kind is list else text for name, kind in inputs.items()}
+
+
+def object_of(title: str, model: Predictor, types: Mapping[str, Any], keys: Mapping[str, str]) -> Any:
+    """An object with a field for each input, under its key. A user's column may have any name, so those are aliases."""
+    fields: dict[str, Any] = {}
+    for at, (name, kind) in enumerate(types.items()):
+        default: Any = ... if name in model.inputs else None
+        fields[f"input_{at}"] = kind, Field(default, validation_alias=keys.get(name, name), serialization_alias=name)
+    return create_model(title, __base__=Strict, **fields)
+
+
+def inputs_in(example: BaseModel) -> dict[str, Any]:
+    """Of an object from `object_of`, under the inputs' own names."""
+    fields = type(example).model_fields
+    return {str(fields[field].serialization_alias): value for field, value in example if value is not None}

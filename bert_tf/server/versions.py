@@ -1,0 +1,104 @@
+"""Keeps the newest good version of an export loaded."""
+
+import math
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from bert_tf.inference.versions import versions_in
+from bert_tf.predictor import Predictor
+from data_prep.io import files
+from data_prep.io.console import InputError, note, warn
+
+_POLL_SECONDS, _REMOTE_POLL_SECONDS = 1.0, 15.0
+
+
+class Served(NamedTuple):
+    """A model that is not a version of an export is version 1. `sample` is its answer to a short text."""
+
+    model: Predictor
+    version: int
+    sample: dict[str, Any]
+
+
+class _State(NamedTuple):
+    """A version's folder as it is now. `stamps` change whenever one of its files does."""
+
+    version: int
+    stamps: tuple[tuple[str, str], ...]
+
+
+def _is_finite(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)
+
+
+def warmed_up(model: Predictor, version: int) -> Served:
+    text = "[MASK]" if model.task == "fill_mask" else "a"
+    sample = model.predict({name: ["b", "c"] if kind is list else text for name, kind in model.inputs.items()})
+    if not _is_finite(sample):
+        raise InputError("The model's answers are not numbers. Its weights are damaged.")
+    return Served(model, version, sample)
+
+
+def _interface(served: Served) -> tuple[Any, ...]:
+    """What clients rely on. Labels may change, and so may answers that only add to the main one."""
+    main = next(name for name in served.sample if name != "probabilities")
+    return served.model.task, served.model.inputs, main, len(served.sample.get("embedding", ()))
+
+
+class Versions:
+    """`current` is replaced as a whole, so a request that has taken it finishes with that model."""
+
+    current: Served
+
+    def __init__(self, name: str, load: Callable[[str], Predictor]) -> None:
+        self._folder, self._load = name, load
+        self._loaded: _State | None = None
+        self._broken: set[_State] = set()
+        self._last_seen: _State | None = None
+        states = [self._state_of(version) for version in reversed(versions_in(name))]
+        if not states:
+            self.current = warmed_up(load(name), 1)
+        elif not any(map(self._try, states[:-1])):
+            self._use(states[-1])
+
+    def _state_of(self, version: int) -> _State:
+        folder = os.path.join(self._folder, str(version))
+        names = files.names_under(folder)
+        return _State(version, tuple((name, files.version_stamp(os.path.join(folder, name))) for name in names))
+
+    def _wanted(self) -> _State | None:
+        states = map(self._state_of, reversed(versions_in(self._folder)))
+        return next((state for state in states if state not in self._broken), None)
+
+    def _use(self, state: _State) -> None:
+        served = warmed_up(self._load(os.path.join(self._folder, str(state.version))), state.version)
+        if self._loaded and _interface(served) != _interface(self.current):
+            raise InputError("It takes other inputs, or gives another kind of answer. Start a new server for it.")
+        self.current, self._loaded = served, state
+
+    def _try(self, state: _State) -> bool:
+        try:
+            self._use(state)
+        except Exception as error:  # Each runtime has its own.
+            self._broken.add(state)
+            warn(f"Version {state.version} is not served: {error}")
+        return self._loaded == state
+
+    def poll(self) -> None:
+        """A version is loaded once two polls in a row have seen the same files, so not while it is being copied."""
+        try:
+            wanted = self._wanted()
+        except (OSError, InputError):  # A file was moved as it was listed, or the store did not answer.
+            return
+        is_settled, self._last_seen = wanted == self._last_seen, wanted
+        if wanted and is_settled and wanted != self._loaded and self._try(wanted):
+            note(f"Now serving version {wanted.version}.")
+
+    def watch(self, stop: threading.Event) -> None:
+        seconds = _REMOTE_POLL_SECONDS if files.is_remote(self._folder) else _POLL_SECONDS
+        while self._loaded and not stop.wait(seconds):
+            self.poll()

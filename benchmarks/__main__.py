@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import modern, prediction, records, startup, training
+from benchmarks import fastest, modern, prediction, records, serving, soak, startup, training
 from benchmarks.measure import DATA, describe_cpu
 
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
@@ -24,6 +24,9 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "fine-tune-lora": modern.adapters,
     "long-texts": modern.long_texts,
     "predict-int8": partial(prediction.beside_peers, precision="int8"),
+    "fastest": fastest.beside_peers,
+    "serve": serving.beside_peers,
+    "soak": soak.mixed_load,
     "records": records.beside_garden,
     "start-up": startup.first_step,
 }

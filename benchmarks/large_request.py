@@ -1,43 +1,36 @@
-"""What a classifier's export spends on 32 texts of 1 MB each. Run: python -m benchmarks.large_request"""
+"""What a reranker's SavedModel spends on 16 MB of text. Run: python -m benchmarks.large_request"""
 
-import resource
-import sys
 import tempfile
 import time
-from pathlib import Path
 
-from benchmarks.measure import DATA, TINY, bert_tf, run
-from bert_tf import startup
+import bert_tf
+from benchmarks.measure import DATA, describe_cpu
+
+_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
-def measure(export: str) -> None:
-    startup.import_tensorflow()
-    import tensorflow as tf
-    import tensorflow_text  # noqa: F401
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = bert_tf.load(_RERANKER).export(scratch, verbose=False)
+        import tensorflow as tf
 
-    serve = tf.saved_model.load(f"{export}/1").signatures["serving_default"]
-    book = (DATA / "books/2701-0.txt").read_bytes()
-    lines = []
-    for name, size in (("warm-up", 100), ("32 x 100 bytes", 100), ("32 x 1 MB", 10**6)):
-        started = time.process_time()
-        serve(text=tf.constant([book[at : at + size] for at in range(0, 32_000, 1000)]))
-        seconds, peak = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        lines.append(f"{name}: {seconds:.2f} s of CPU, peak {peak:,.0f} MB")
-    Path(export).with_name("report").write_text("\n".join(lines[1:]))
+        serve = tf.saved_model.load(folder).signatures["serving_default"]
+    book, query = (DATA / "books/2701-0.txt").read_bytes() * 14, b"Who is the captain?"
+    # The short texts fill a sequence too, so that the model's own work is the same.
+    requests = {
+        "warm-up": ([query], [book[:3000]]),
+        "1 passage of 3 kB": ([query], [book[:3000]]),
+        "1 passage of 16 MB": ([query], [book[:16_000_000]]),
+        "a query and a passage of 8 MB each": ([book[:8_000_000]], [book[1000:8_000_000]]),
+        "16 passages of 3 kB": ([query] * 16, [book[:3000]] * 16),
+        "16 passages of 1 MB": ([query] * 16, [book[:1_000_000]] * 16),
+    }
+    print(describe_cpu())
+    for name, (queries, passages) in requests.items():
+        started = time.perf_counter()
+        serve(text=tf.constant(queries), text_pair=tf.constant(passages))
+        print(f"{name}: {time.perf_counter() - started:.2f} s")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        measure(sys.argv[1])
-        sys.exit()
-    with tempfile.TemporaryDirectory() as scratch:
-        task = f"--data_dir={DATA}/glue", "--task_name=CoLA", "--do_train", "--num_train_epochs=0.02"
-        bert_tf(
-            "classify",
-            *task,
-            f"--init_checkpoint={TINY}",
-            f"--output_dir={scratch}/run",
-            f"--export_dir={scratch}/export",
-        )
-        run("-m", "benchmarks.large_request", f"{scratch}/export")
-        print(Path(scratch, "report").read_text())
+    main()

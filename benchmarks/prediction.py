@@ -14,7 +14,7 @@ from bert_tf.weights.hub import fetch
 
 _BASE = "google-bert/bert-base-uncased"
 _SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-_ROUNDS, _PER_ROUND, _WARM_UP = 4, 51, 16
+_ROUNDS, _PER_ROUND, _WARM_UP, _CALIBRATED = 4, 51, 16, 200
 _EXPORTS: dict[str, dict[str, Any]] = {
     "saved": {},
     "saved-bfloat16": {"precision": "bfloat16"},
@@ -34,9 +34,9 @@ _FIELDS = {
         ],
         [
             Entry("PyTorch", "pytorch.predict"),
-            Entry("ONNX Runtime", "runtimes.onnx_runtime", ("fused.onnx",)),
-            Entry("OpenVINO", "runtimes.open_vino", ("f32",)),
-            Entry("CTranslate2", "runtimes.c_translate", ("float32",)),
+            Entry("ONNX Runtime", "runtimes.predict", ("onnx_runtime", "fused.onnx")),
+            Entry("OpenVINO", "runtimes.predict", ("open_vino", "f32")),
+            Entry("CTranslate2", "runtimes.predict", ("c_translate", "float32")),
         ],
     ),
     "bfloat16": (
@@ -44,7 +44,10 @@ _FIELDS = {
             Entry("bert-tf SavedModel", "ours.predict", ("saved-bfloat16",)),
             Entry("bert-tf OpenVINO", "ours.predict", ("onnx-bfloat16", "openvino")),
         ],
-        [Entry("PyTorch", "pytorch.predict", ("bfloat16",)), Entry("OpenVINO", "runtimes.open_vino", ("bf16",))],
+        [
+            Entry("PyTorch", "pytorch.predict", ("bfloat16",)),
+            Entry("OpenVINO", "runtimes.predict", ("open_vino", "bf16")),
+        ],
     ),
     "int8": (
         [
@@ -53,8 +56,9 @@ _FIELDS = {
             Entry("bert-tf LiteRT", "ours.predict", ("litert-int8",)),
         ],
         [
-            Entry("ONNX Runtime", "runtimes.onnx_runtime", ("int8.onnx",)),
-            Entry("CTranslate2", "runtimes.c_translate", ("int8",)),
+            Entry("ONNX Runtime", "runtimes.predict", ("onnx_runtime", "int8.onnx")),
+            Entry("OpenVINO, static", "runtimes.predict", ("open_vino", "int8")),
+            Entry("CTranslate2", "runtimes.predict", ("c_translate", "int8")),
         ],
     ),
 }
@@ -62,7 +66,8 @@ _FIELDS = {
 
 def _prepare(folder: Path) -> None:
     if not (folder / "ctranslate2").exists():
-        with Player(Entry("PyTorch", "pytorch.write_models", (_BASE,)), folder) as writer:
+        options = _BASE, "BertForSequenceClassification", [example[:2] for example in mrpc("train")[:_CALIBRATED]]
+        with Player(Entry("PyTorch", "pytorch.write_models", options), folder) as writer:
             writer.play(0)
     missing = {name: options for name, options in _EXPORTS.items() if not (folder / name).exists()}
     if missing:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -92,41 +93,71 @@ def predict(folder: Path, precision: str = "float32") -> Play:
     return workloads.classifying(workloads.read_work(folder), classify)
 
 
-def write_models(folder: Path, name: str) -> Play:
-    """Writes the classifier that all contestants predict with, in each one's own format."""
-
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # So that it reports to nobody.
+def _write_onnx(model: Any, example: dict[str, torch.Tensor], folder: Path) -> None:
+    """As it is exported, with ONNX Runtime's fusions, and in its int8."""
     import onnx
-    import openvino
-    from ctranslate2.converters import TransformersConverter
     from onnxruntime import quantization
     from onnxruntime.transformers import optimizer
 
+    names = [name for name in _INPUTS if name in example]
+    torch.onnx.export(
+        model,
+        tuple(example[name] for name in names),
+        folder / "model.onnx",
+        input_names=names,
+        output_names=["logits"],
+        dynamic_axes={name: {0: "batch", 1: "length"} for name in names},
+        opset_version=17,
+        dynamo=False,
+    )
+    fused = optimizer.optimize_model(str(folder / "model.onnx"), "bert", opt_level=0)
+    fused.save_model_to_file(str(folder / "fused.onnx"))
+    types = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    quantization.quantize_dynamic(folder / "fused.onnx", folder / "int8.onnx", extra_options=types)
+
+
+def write_onnx(folder: Path, name: str) -> Play:
+    """A published classifier, as a folder that servers around ONNX Runtime open."""
+
+    def write(_: int) -> None:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(name, attn_implementation="eager")
+        example = tokenizer(["One.", "And two."], padding=True, return_tensors="pt", return_token_type_ids=False)
+        _write_onnx(model.eval(), example, folder)
+        tokenizer.save_pretrained(folder / "peer")
+        model.config.save_pretrained(folder / "peer")
+        (folder / "peer/onnx").mkdir()
+        (folder / "fused.onnx").rename(folder / "peer/onnx/model.onnx")
+
+    return write
+
+
+def write_models(folder: Path, name: str, kind: str, examples: list[Any]) -> Play:
+    """Writes the model that all contestants predict with, in each one's own format. `examples` calibrate int8."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # So that it reports to nobody.
+    import nncf
+    import openvino
+    from ctranslate2.converters import TransformersConverter
+
     def write(_: int) -> None:
         torch.manual_seed(0)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        model = transformers.BertForSequenceClassification.from_pretrained(name, attn_implementation="eager").eval()
+        tokenizer, model_class = transformers.AutoTokenizer.from_pretrained(name), getattr(transformers, kind)
+        model = model_class.from_pretrained(name, attn_implementation="eager").eval()
         tokenizer.save_pretrained(folder / "model")
         model.save_pretrained(folder / "model")
         example = tokenizer([("One.", "Two."), ("And three.", "Four.")], padding=True, return_tensors="pt")
-        torch.onnx.export(
-            model,
-            tuple(example[name] for name in _INPUTS),
-            folder / "model.onnx",
-            input_names=list(_INPUTS),
-            dynamic_axes={name: {0: "batch", 1: "length"} for name in _INPUTS},
-            opset_version=17,
-            dynamo=False,
+        _write_onnx(model, example, folder)
+        converted = openvino.convert_model(
+            model_class.from_pretrained(folder / "model").eval(), example_input=dict(example)
         )
-        optimizer.optimize_model(str(folder / "model.onnx"), "bert", opt_level=0).save_model_to_file(
-            str(folder / "fused.onnx")
-        )
-        types = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-        quantization.quantize_dynamic(folder / "fused.onnx", folder / "int8.onnx", extra_options=types)
-        usual = transformers.BertForSequenceClassification.from_pretrained(folder / "model").eval()
-        converted = openvino.convert_model(usual, example_input=dict(example))
         openvino.save_model(converted, folder / "openvino.xml", compress_to_fp16=False)
-        TransformersConverter(str(folder / "model")).convert(str(folder / "ctranslate2"))
+        samples = nncf.Dataset([dict(tokenizer(*texts, return_tensors="np")) for texts in examples])
+        static = nncf.quantize(converted, samples, model_type=nncf.ModelType.TRANSFORMER)
+        openvino.save_model(static, folder / "openvino-int8.xml", compress_to_fp16=False)
+        # Its converter knows no tagger, so it gets the encoder alone.
+        transformers.BertModel.from_pretrained(folder / "model").save_pretrained(folder / "encoder")
+        tokenizer.save_pretrained(folder / "encoder")
+        TransformersConverter(str(folder / "encoder")).convert(str(folder / "ctranslate2"))
 
     return write
 

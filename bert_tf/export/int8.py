@@ -15,7 +15,7 @@ from data_prep.io.console import InputError
 _OP = "_QuantizedMatMul"
 # Without VNNI, a CPU sums two products of an input and a weight in 16 bits. Larger weights could overflow there.
 _LARGEST_WEIGHT = 63
-_LARGEST_INPUT, _ZERO = 127, 128  # Inputs are shifted to be unsigned, which the CPU multiplies faster.
+LARGEST_INPUT, ZERO = 127, 128  # Inputs are shifted to be unsigned, which the CPU multiplies faster.
 
 
 def has_kernel() -> bool:
@@ -27,14 +27,19 @@ def check_kernel() -> None:
         raise InputError("An int8 SavedModel needs TensorFlow for Linux on x86-64. Elsewhere, use `format=onnx`.")
 
 
+def levels_and_scales(values: np.ndarray, largest: int = _LARGEST_WEIGHT) -> tuple[np.ndarray, np.ndarray]:
+    """With a scale for each row."""
+    scales = np.abs(values).max(axis=1).clip(1e-12) / largest
+    return np.rint(values / scales[:, None]).astype(np.int8), scales
+
+
 class _Matrix:
     """[outputs, inputs], with a scale for each output."""
 
     def __init__(self, values: np.ndarray) -> None:
-        scales = np.abs(values).max(axis=1).clip(1e-12) / _LARGEST_WEIGHT
-        levels = np.rint(values / scales[:, None]).astype(np.int8)
+        levels, scales = levels_and_scales(values)
         self.levels, self.scales = tf.Variable(levels, trainable=False), tf.Variable(scales, trainable=False)
-        self.unshift = tf.Variable((-_ZERO * levels.sum(axis=1) * scales).astype(np.float32), trainable=False)
+        self.unshift = tf.Variable((-ZERO * levels.sum(axis=1) * scales).astype(np.float32), trainable=False)
 
     def rows(self, indices: tf.Tensor) -> tf.Tensor:
         levels, scales = (tf.gather(tf.convert_to_tensor(each), indices) for each in (self.levels, self.scales))
@@ -43,8 +48,8 @@ class _Matrix:
     def product(self, states: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
         """[tokens, inputs] -> [tokens, outputs]"""
         largest = tf.maximum(tf.reduce_max(states, 1, keepdims=True), -tf.reduce_min(states, 1, keepdims=True))
-        scales = tf.maximum(largest, 1e-12) / _LARGEST_INPUT
-        levels = tf.cast(states * (1 / scales) + (_ZERO + 0.5), tf.uint8)
+        scales = tf.maximum(largest, 1e-12) / LARGEST_INPUT
+        levels = tf.cast(states * (1 / scales) + (ZERO + 0.5), tf.uint8)
         weight_limits = self.scales * 127
         operands = [tf.bitcast(levels, tf.quint8), tf.bitcast(self.levels, tf.qint8), self.unshift.read_value()]
         *_, operation, _ = op_def_library._apply_op_helper(

@@ -48,6 +48,11 @@ def _with_our_names(run: Run, inputs: Collection[str]) -> Run:
     return renamed if "attention_mask" in inputs else run
 
 
+def _batch_size(description: dict[str, Any]) -> int:
+    """Before format version 4, int8 had one scale for a whole batch, so a text is free of its neighbours only alone."""
+    return 1 if description.get("quantize") and description["format_version"] < 4 else 16
+
+
 def _onnx_runtime(path: str, description: dict[str, Any]) -> Runtime:
     require_packages("An ONNX export", "onnx", "onnxruntime")
     import onnxruntime
@@ -67,10 +72,7 @@ def _onnx_runtime(path: str, description: dict[str, Any]) -> Runtime:
     def run(features: Features) -> Features:
         return dict(zip(names, session.run(names, features), strict=True))
 
-    # Its int8 has one scale for a whole batch, so only alone is a text's answer free of its neighbours.
-    return Runtime(
-        _with_our_names(run, [each.name for each in session.get_inputs()]), 1 if description.get("quantize") else 16
-    )
+    return Runtime(_with_our_names(run, [each.name for each in session.get_inputs()]), _batch_size(description))
 
 
 def import_openvino() -> Any:
@@ -91,10 +93,8 @@ def _openvino(path: str, description: dict[str, Any]) -> Runtime:
     def run(features: Features) -> Features:
         return dict(zip(names, model(features).to_tuple(), strict=True))
 
-    has_one_scale_a_batch = description.get("quantize") and description.get("format") != "openvino"
     return Runtime(
-        _with_our_names(_one_at_a_time(run), [each.any_name for each in model.inputs]),
-        1 if has_one_scale_a_batch else 16,
+        _with_our_names(_one_at_a_time(run), [each.any_name for each in model.inputs]), _batch_size(description)
     )
 
 

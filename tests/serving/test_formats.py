@@ -17,10 +17,6 @@ from bert_tf.model.encoder import Mode
 TEXTS = [text for text, _ in ROWS]
 
 
-def size(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "flags"),
@@ -34,6 +30,7 @@ def size(folder):
         ("classes", {"format": "onnx_hf", "precision": "bfloat16"}),
         ("classes", {"format": "litert", "precision": "float16"}),
         ("ner", {"format": "onnx", "quantize": "int8"}),
+        ("squad", {"format": "onnx_hf", "quantize": "int8", "runtime": "openvino"}),
         ("ner", {"format": "litert"}),
         ("classes", {"format": "openvino", "quantize": "int8"}),
         ("ner", {"signatures": "serving_default"}),
@@ -81,10 +78,12 @@ def test_onnx_runtime_fuses_every_layer_norm_and_gelu(tmp_path):
 
 
 @pytest.mark.slow
-def test_int8_is_small_close_and_blind_to_its_batch(tmp_path):
+@pytest.mark.parametrize("options", [{"signatures": "serving_default"}, {"format": "onnx"}])
+def test_int8_is_small_close_and_blind_to_its_batch(tmp_path, options):
     model = bert_tf.load(hub(TINY), task="embedding", pooling="mean", normalize=True)
-    model.export(tmp_path, quantize="int8", signatures="serving_default")
-    assert size(tmp_path / "1/variables") < 0.28 * 4 * model.engine.model.count_params()
+    model.export(tmp_path, quantize="int8", **options)
+    weights = [path for path in (tmp_path / "1").rglob("*") if path.name.startswith(("variables.", "model.onnx"))]
+    assert sum(path.stat().st_size for path in weights) < 0.28 * 4 * model.engine.model.count_params()
     export = bert_tf.load(tmp_path)
     together = export.embed([*TEXTS, " ".join(DOCUMENTS[0])])[:-1]
     assert 0.995 < (together * model.embed(TEXTS)).sum(axis=1).min() < 1 - 1e-6

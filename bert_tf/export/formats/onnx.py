@@ -1,4 +1,4 @@
-"""ONNX, through tf2onnx and ONNX Runtime's own quantizer."""
+"""ONNX, through tf2onnx."""
 
 import copy
 import os
@@ -9,9 +9,8 @@ import ml_dtypes
 import numpy as np
 import onnx
 import tf2onnx
-from onnxruntime import quantization
 
-from bert_tf.export.formats import ids
+from bert_tf.export.formats import ids, onnx_int8
 from bert_tf.export.pipeline import Servable
 from bert_tf.inference.options import Exporting
 from bert_tf.inference.versions import MODEL_FILES
@@ -25,7 +24,7 @@ _FLOAT, _HALVES = onnx.TensorProto.FLOAT, {"bfloat16": ml_dtypes.bfloat16, "floa
 
 def _respell(graph: onnx.GraphProto) -> None:
     """The same arithmetic with a power and with divisions: only so do runtimes fuse LayerNorm and GELU."""
-    makers = {output: node for node in graph.node for output in node.output}
+    inverses = {node.output[0]: node for node in graph.node if node.op_type == "Reciprocal"}
     graph.initializer.append(onnx.numpy_helper.from_array(np.array(2, np.float32), "two"))
     roots = set()
     for each in graph.initializer:
@@ -35,20 +34,17 @@ def _respell(graph: onnx.GraphProto) -> None:
             each.CopyFrom(onnx.numpy_helper.from_array(np.array(2**0.5, np.float32), each.name))
             roots.add(each.name)
 
-    def made_by(name: str, kind: str) -> Any:
-        return makers[name] if name in makers and makers[name].op_type == kind else None
-
     for node in [node for node in graph.node if node.op_type == "Mul"]:
         values, factor = node.input
         if factor == values:
             node.op_type, node.input[1] = "Pow", "two"
         elif factor in roots:
             node.op_type = "Div"
-        elif (scale := made_by(factor, "Mul")) and (inverse := made_by(scale.input[0], "Reciprocal")):
-            # values * (1 / deviation * gamma) -> values / deviation * gamma
-            node.input[:] = factor, scale.input[1]
-            scale.op_type, scale.input[:] = "Div", (values, inverse.input[0])
-            graph.node.remove(inverse)
+        elif factor in inverses:
+            node.op_type, node.input[1] = "Div", inverses[factor].input[0]
+    used = {name for node in graph.node for name in node.input}
+    for name in inverses.keys() - used:
+        graph.node.remove(inverses[name])
 
 
 def _name_axes(graph: onnx.GraphProto) -> None:
@@ -88,16 +84,31 @@ def _multiply_in_float16(graph: onnx.GraphProto) -> None:
     graph.node.extend(nodes)
 
 
+def _converted(function: Any) -> onnx.ModelProto:
+    """By default tf2onnx copies all weights in each of its dozens of passes, and protobuf never frees those copies."""
+    update = tf2onnx.graph.Node.update_proto
+
+    def update_all_but_constants(node: Any, *storage: Any) -> None:
+        if not node.is_const():  # The model's initializers are made without this.
+            update(node, *storage)
+
+    with (
+        mock.patch.object(tf2onnx.graph.Node, "update_proto", update_all_but_constants),
+        mock.patch.object(np, "product", np.prod, create=True),  # For large models, it still calls NumPy's old name.
+    ):
+        model, apart = tf2onnx.convert.from_function(function, function.input_signature, _OPSET, large_model=True)
+    for weight in filter(onnx.external_data_helper.uses_external_data, model.graph.initializer):
+        weight.raw_data = apart.name_to_tensor_data.pop(weight.external_data[0].value)
+        weight.data_location = onnx.TensorProto.DEFAULT
+        del weight.external_data[:]
+    return model
+
+
 def write_function(function: Any, folder: str, options: Exporting, parameters: int) -> None:
     """Weights that one protobuf cannot hold go into a second file."""
     path, is_large = os.path.join(folder, MODEL_FILES["onnx"]), 4 * parameters > _MOST_BYTES
-    # For large models, tf2onnx still calls NumPy's old name.
-    with silenced(), mock.patch.object(np, "product", np.prod, create=True):
-        model, apart = tf2onnx.convert.from_function(function, function.input_signature, _OPSET, large_model=is_large)
-        for weight in filter(onnx.external_data_helper.uses_external_data, model.graph.initializer):
-            weight.raw_data = apart.name_to_tensor_data.pop(weight.external_data[0].value)
-            weight.data_location = onnx.TensorProto.DEFAULT
-            del weight.external_data[:]
+    with silenced():
+        model = _converted(function)
         _respell(model.graph)
         _name_axes(model.graph)
         if options.precision in _HALVES:
@@ -105,12 +116,8 @@ def write_function(function: Any, folder: str, options: Exporting, parameters: i
         if options.precision == "float16":
             _multiply_in_float16(model.graph)
         if options.quantize:
-            kinds = ["MatMul", "Gather"]
-            quantization.quantize_dynamic(
-                model, path, kinds, per_channel=True, reduce_range=True, use_external_data_format=is_large
-            )
-        else:
-            onnx.save(model, path, save_as_external_data=is_large, location="model.onnx_data")
+            onnx_int8.quantize(model)
+        onnx.save(model, path, save_as_external_data=is_large, location="model.onnx_data")
 
 
 def write(servable: Servable, folder: str, options: Exporting) -> str:

@@ -16,7 +16,7 @@ from data_prep.datasets.conll import read_conll
 from data_prep.io.sources import Source
 
 _TAGGER, _MAX_LOSS = "dslim/bert-base-NER", 0.01
-_ROUNDS, _PER_ROUND, _CALIBRATED = 6, 250, 200
+_ROUNDS, _PER_ROUND, _CALIBRATED = 4, 200, 200
 _PEERS = [
     Entry("OpenVINO, float32", "taggers.peer", ("open_vino", "f32")),  # The first gives the score to stay near.
     Entry("OpenVINO, static int8", "taggers.peer", ("open_vino", "int8")),
@@ -30,7 +30,7 @@ def prepare(folder: Path) -> None:
     texts = [" ".join(each.words) for each in sentences]
     random.Random(0).shuffle(texts)
     rounds = [texts[at * _PER_ROUND : (at + 1) * _PER_ROUND] for at in range(1 + _ROUNDS)]
-    scored = [{"words": each.words, "tags": each.tags} for each in sentences]
+    scored = [{"words": each.words, "tags": each.tags} for each in sentences[::3]]
     (folder / "sentences.json").write_text(json.dumps({"rounds": rounds, "scored": scored}))
     if not (folder / "ctranslate2").exists():
         options = fetch(_TAGGER), "BertForTokenClassification", [[text] for text in texts[-_CALIBRATED:]]
@@ -60,7 +60,7 @@ def beside_peers(folder: Path) -> None:
     single = [np.array([np.mean(turn.result["singles"]) for turn in turns]) for turns in results]
     rivals = [at for at in range(1, len(entries)) if scores[at] >= scores[1] - _MAX_LOSS]
     best_bulk, best_single = (min((times[at] for at in rivals), key=np.median) for times in (bulk, single))
-    print(f"\nTag eng.testa with {_TAGGER}. Ratios are to the fastest peer within {_MAX_LOSS} of float32's F1.")
+    print(f"\n{_TAGGER} on a third of eng.testa. Ratios are to the fastest peer within {_MAX_LOSS} of float32's F1.")
     print(f"{'':24}    F1  sentences/s  {'ratio':22}batch  one request, ms  ratio")
     for entry, score, turns, many, one in zip(entries, scores, results, bulk, single, strict=True):
         print(

@@ -49,7 +49,9 @@ def _peers(folder: Path) -> dict[str, tuple[list[object], str]]:
         flags = (
             "--engine optimum --host 127.0.0.1 --port {port} --batch-size {size} --no-model-warmup --log-level error"
         )
-        peers["Infinity"] = [infinity, "v2", "--model-id", model, *flags.split(), "--no-bettertransformer"], "classify"
+        flags += " --no-bettertransformer --onnx-disable-optimize"  # The model is fused already.
+        # It finds a local model's file only by a relative path.
+        peers["Infinity"] = ["env", "-C", model, infinity, "v2", "--model-id", ".", *flags.split()], "classify"
     return peers
 
 

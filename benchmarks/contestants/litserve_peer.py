@@ -13,7 +13,7 @@ class Classifier(litserve.LitAPI):
     def setup(self, device: str) -> None:
         self.tokenizer = tokenizers.Tokenizer.from_file(f"{sys.argv[1]}/tokenizer.json")
         self.tokenizer.enable_padding()
-        self.session = onnxruntime.InferenceSession(f"{sys.argv[1]}/onnx/model.onnx")
+        self.session = onnxruntime.InferenceSession(f"{sys.argv[1]}/model.onnx")
 
     def decode_request(self, request: dict[str, Any]) -> str:
         return request["input"][0]

@@ -126,8 +126,7 @@ def write_onnx(folder: Path, name: str) -> Play:
         _write_onnx(model.eval(), example, folder)
         tokenizer.save_pretrained(folder / "peer")
         model.config.save_pretrained(folder / "peer")
-        (folder / "peer/onnx").mkdir()
-        (folder / "fused.onnx").rename(folder / "peer/onnx/model.onnx")
+        (folder / "fused.onnx").rename(folder / "peer/model.onnx")
 
     return write
 

@@ -6,16 +6,19 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 
 import pytest
-from helpers import FIT, NEW_MODEL, ROOT, TF1, TINY, alike, hub, run_fresh, scores, write
+from helpers import FIT, NEW_MODEL, ROOT, TF1, TINY, alike, hub, lacking, run_fresh, scores, write
 from samples import ROWS, read_csv, write_csv, write_squad_v1, write_task
+from servers import as_process
 
 import bert_tf
 from bert_tf import tasks
 from bert_tf.cli import flags
 from bert_tf.cli.main import main
+from bert_tf.server.options import ServerOptions
 from bert_tf.weights import heads
 
 _COMMAND = re.compile(r"(echo '.*' \| )?(python \w+\.py|bert-tf) ")
@@ -58,6 +61,19 @@ def shell(tmp_path, monkeypatch, capsys):
     os.close(stdin)
 
 
+def readmes_request(serve, folder):
+    """Only the port differs from the README."""
+    curl = re.search(f"{serve}\n(curl .*)", (ROOT / "README.md").read_text())[1]
+    shutil.which("curl") or lacking("there is no curl on PATH")
+    with as_process(shlex.split(serve)[1:], folder / "log", cwd=folder) as client:
+        words = shlex.split(
+            curl.replace(f":{ServerOptions().port}/", f":{client.url.rpartition(':')[2]}/"), comments=True
+        )
+        return subprocess.run(
+            words, capture_output=True, text=True, check=True, env={"PATH": os.environ["PATH"]}
+        ).stdout
+
+
 @pytest.mark.slow
 def test_the_readmes_recipes_run(shell, tmp_path):
     write_csv(tmp_path / "reviews.csv", ["text", "label"], ROWS)
@@ -66,10 +82,13 @@ def test_the_readmes_recipes_run(shell, tmp_path):
     write(tmp_path / "texts/corpus.txt", (TF1 / "corpus.txt").read_text())
     outputs = []
     for line in commands_in(ROOT / "README.md"):
+        if line.startswith("bert-tf serve"):
+            outputs.append(readmes_request(line, tmp_path))
+            continue
         small = " --num_train_steps=2 --train_batch_size=2 --max_eval_steps=1" * ("run_pretraining" in line)
         outputs.append(shell(line.replace("google-bert/bert-base-uncased", str(TF1)) + small))
     label, answer = (json.loads(output) for output in outputs if output)
-    assert label["label"] in {name for _, name in ROWS}
+    assert label["predictions"][0]["label"] in {name for _, name in ROWS}
     assert answer["answer"] and answer["answer"] == "It is in Oslo."[answer["start"] : answer["end"]]
     assert scores(tmp_path / "pretrained")["global_step"] == 2
 
@@ -166,6 +185,7 @@ def test_a_task_of_one_file_and_one_row_trains_scores_predicts_and_exports(tmp_p
     page = ROOT / "docs/architecture.md"
     write(tmp_path / "word_count/reader.py", python_in(page, "## Adding a task"))
     write(tmp_path / "word_count/answerer.py", python_in(page, "so `answerer.py` beside it"))
+    write(tmp_path / "word_count/problem.py", python_in(page, "are in `problem.py`"))
     write(tmp_path / "word_count/task.py", python_in(page, "The rest is `task.py`"))
     row = eval(f"{{{python_in(page, 'one row of `HEADS`')}}}", vars(heads))
     monkeypatch.setattr(tasks, "__path__", [*tasks.__path__, str(tmp_path)])
@@ -177,6 +197,7 @@ def test_a_task_of_one_file_and_one_row_trains_scores_predicts_and_exports(tmp_p
     model.export(tmp_path / "export")
     for each in (model, bert_tf.load(tmp_path / "run"), bert_tf.load(tmp_path / "export")):
         assert (each.task, round(each.predict("dog dog dog")["words"])) == ("word_count", 3)
+        assert each.evaluate(rows)["eval_closeness"] == pytest.approx(model.scores["eval_closeness"], abs=1e-5)
 
 
 def test_every_command_in_the_manual_parses(shell, monkeypatch):

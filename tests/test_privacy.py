@@ -36,6 +36,8 @@ for format, runtimes in (("saved_model", [None]), ("onnx", ["onnxruntime", "open
     folder = model.export(format, format=format)
     for runtime in runtimes:
         assert bert_tf.load(folder, runtime=runtime).predict("the boat")["label"]
+folder = model.export("static", format="openvino", quantize="int8", eval_file=sys.argv[2])
+assert bert_tf.load(folder).predict("the boat")["label"]
 import bert_tf.weights.hub
 assert not faults and sockets() <= before and {*SETTINGS, "openvino"} <= sys.modules.keys(), faults
 """

@@ -158,6 +158,7 @@ def test_the_manual_names_only_flags_that_exist(capsys):
         "zone",
         "runner",
         "enable_batching",
+        "rest_api_timeout_in_ms",
         "enable_per_model_batching_parameters",
     }
     for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:

@@ -19,6 +19,7 @@ HEAD_C = 10.0  # scikit-learn's C, for vectors whose variances add up to 1.
 
 _RATE, _ROWS_AT_FULL_RATE = 0.18, 2500  # That is 1.9e-4 for MiniLM, and 6.8e-5 for BERT-Base.
 _FAMILY_RATES = {"deberta-v2": 0.5, "roberta": 0.6, "xlm-roberta": 0.6}  # Their makers fine-tune more slowly.
+_BASE_WIDTH = 768
 _ADAPTER_RATE = 1e-3  # Adapters start at zero, and need larger steps.
 _LONGEST, _MOST_TOKENS = 1024, 8192  # In one sequence, and in one batch.
 _READ = 512
@@ -89,6 +90,9 @@ def usual_rate(work: Workload, source: StoredModel) -> float:
     """Adam moves every weight alike, so a wider or deeper model's output moves further at the same rate."""
     spec, config = source.spec, source.spec.config
     rate = _RATE / (config.hidden_size * math.sqrt(config.num_hidden_layers)) * _FAMILY_RATES.get(spec.family, 1.0)
+    # A narrow DeBERTa's frozen vectors are a poor start, which it barely leaves at the rate that suits the base size.
+    if spec.family == "deberta-v2" and work.is_single_text and not work.has_trained_head:
+        rate *= max(_BASE_WIDTH / config.hidden_size, 1) ** 3
     rate *= float(np.clip(math.sqrt(_ROWS_AT_FULL_RATE / work.rows), 0.5, 1))  # More updates need smaller ones.
     if work.task == HEADLESS and isinstance(spec.head, SentenceHead) and spec.text.max_seq_length:
         rate /= 4  # A sentence encoder has learned this very task from far more pairs.
@@ -100,7 +104,7 @@ def _batch_and_epochs(work: Workload, tokens: float) -> tuple[int, float]:
     if work.task == HEADLESS:  # The other rows of a batch are the negatives.
         return min(32, work.rows), 3.0
     # A head that starts from random weights needs twice the updates of a fitted or a trained one.
-    updates, most_epochs, most_tokens = (200, 10, 1024) if work.is_single_text else (400, 40, 512)
+    updates, most_epochs, most_tokens = (200, 8, 1024) if work.is_single_text else (400, 40, 512)
     if work.has_trained_head:
         updates, most_epochs = 200, 5
     batch = 32 if work.rows > SMALL_TABLE else min(16, work.rows)

@@ -45,6 +45,17 @@ def test_the_choices_follow_the_data_and_the_model():
     assert chosen(parts=24).options["train_batch_size"] == 24
 
 
+def test_only_a_new_classifier_on_a_narrow_deberta_gets_a_higher_rate():
+    def over_berts(width, **work):
+        spec = ModelSpec(dataclasses.replace(BertConfig.preset("base"), hidden_size=width), PreTrainingHead())
+        sources = (StoredModel(dataclasses.replace(spec, family=name), {}, name) for name in ("deberta-v2", "bert"))
+        deberta, bert = (recipe.usual_rate(Workload("any", 500, np.ones(1), **work), each) for each in sources)
+        return round(2 * deberta / bert) / 2
+
+    assert over_berts(384, is_single_text=True) == 4
+    assert over_berts(768, is_single_text=True) == over_berts(384) == 0.5
+
+
 def test_the_number_of_updates_has_no_cliff():
     def rows_seen(rows):
         return rows * chosen(rows=rows).options["num_train_epochs"]

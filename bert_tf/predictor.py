@@ -86,6 +86,7 @@ class Predictor:
         inputs: The name of each input that `predict` needs, and whether it takes `str` or a `list` of texts.
         optional_inputs: The same for those that it can do without.
         activation: "sigmoid" where an answer's one `score` has passed through that, and else None.
+        reports_truncation: Whether the answer to a text that was cut says so. An older SavedModel's does not.
         scores: The evaluation of the run that it comes from, if any.
         history: The progress reports of the call that trained it.
     """
@@ -98,6 +99,7 @@ class Predictor:
         needed, possible = engine.inputs(wants_pair=False), engine.inputs(wants_pair=True)
         self.inputs: dict[str, type] = {name: list if is_list else str for name, is_list in needed.items()}
         self.optional_inputs: dict[str, type] = dict.fromkeys(possible.keys() - needed.keys(), str)
+        self.reports_truncation = engine.qualifies_answers
         self.activation = None if self.labels else engine.spec.head_as(ClassifierHead).output or None
         self._running: dict[str, Any] = {}  # The options that an export was opened with.
         self._embedders: dict[str | None, Engine] = {None: engine} if engine.task == HEADLESS else {}
@@ -106,10 +108,13 @@ class Predictor:
     def open(cls, name: str, options: LoadOptions, quiet: bool = True) -> Self:
         folder = os.path.expanduser(name)
         if version := find_export(folder):
-            for option in options.given(*ServingOptions.declared()):
-                raise InputError(f"{folder} is an export, whose settings are fixed. Export again with `{option}`.")
-            predictor = cls(open_export(version, options))
-            predictor._running = options.given(*Running.declared())
+            if fixed := options.given(*ServingOptions.declared()).keys() - {"prompt_name"}:
+                raise InputError(f"{folder} is an export, whose settings are fixed. Export again with `{min(fixed)}`.")
+            engine = open_export(version, options)
+            if options.prompt_name is not None and engine.task != HEADLESS:
+                raise InputError(f"{folder} is an export for {engine.task}. Export again with `prompt_name`.")
+            predictor = cls(engine if options.prompt_name is None else engine.with_prompt(options.prompt_name))
+            predictor._running = options.given(*Running.declared(), "prompt_name")
             return predictor
         for option in options.given(*Running.declared()):
             raise InputError(f"`{option}` is for an ONNX or LiteRT export, which {name} is not.")

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import textwrap
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from bert_tf.startup import require_tensorflow_backend
 from bert_tf.tasks.comparison import Measurement, report
 from bert_tf.tasks.lookup import load_reader
 from data_prep.io import atomic
-from data_prep.io.console import InputError, counted, note, progress
+from data_prep.io.console import InputError, counted, note, progress, warn
 from data_prep.text.sequences import Features
 
 _CALIBRATION_ROWS, _CALIBRATION_SHARE = 200, 0.2
@@ -88,10 +89,14 @@ def _export_fastest(engine: KerasEngine, export_dir: str, options: Exporting) ->
             os.mkdir(trial)
             try:
                 write_version(_servable(engine, way, examples), trial, way)
-            except InputError as error:  # Not every format can hold every model.
-                note(f"Leaving out {described(way)}: {error}")
+                found = examples.measure_export(described(way), trial)
+            except (OSError, MemoryError):
+                raise
+            except Exception as error:  # Not every format can hold every model, and each tool has its own errors.
+                cause = error.__cause__ or error
+                warn(f"Leaving out {described(way)}: {textwrap.shorten(str(cause) or repr(cause), 200)}")
                 continue
-            measurements.append(found := examples.measure_export(described(way), trial))
+            measurements.append(found)
             if found.score >= least_score and (not best or found.records_per_second > best[1].records_per_second):
                 best = way, found
                 shutil.rmtree(kept, ignore_errors=True)

@@ -8,8 +8,9 @@ import time
 from importlib import resources
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi import APIRouter, Body, Depends, FastAPI, Request
+from fastapi.security import HTTPBearer
+from fastapi.security.utils import get_authorization_scheme_param
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.datastructures import MutableHeaders
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
@@ -29,6 +30,8 @@ _FAILURES = {
     413: "The body, a list or a text is over its limit.",
     503: "The queue is full.",
 }
+_OPEN_PATHS = ("/", "/health", "/openapi.json")
+_NO_KEY = "Send the API key as Authorization: Bearer KEY."
 _FOREIGN_HOST = (
     "Without a key, this server answers only under localhost. Start it with a key, or allow it to have none."
 )
@@ -45,6 +48,10 @@ class _EveryRequest:
         # A web page can point a name of its own at 127.0.0.1, and would then read the answers.
         if options.is_local_only and not is_loopback(request.url.hostname or ""):
             return errors.failure(request, 400, _FOREIGN_HOST)
+        if options.key and request.scope["path"] not in _OPEN_PATHS:  # Before any of the body is read.
+            _, given = get_authorization_scheme_param(request.headers.get("authorization"))
+            if not secrets.compare_digest(given.encode(), options.key.encode()):
+                return errors.failure(request, 401, _NO_KEY, {"WWW-Authenticate": "Bearer"})
         if int(request.headers.get("content-length", 0)) > options.max_body_bytes:  # Starlette's refusal is not JSON.
             return errors.failure(request, 413, errors.too_large(options.max_body_bytes))
         return None
@@ -66,16 +73,6 @@ class _EveryRequest:
         route = getattr(scope.get("route"), "path", "other")
         self.service.requests.labels(route, status).inc()
         self.service.seconds.labels(route).observe(time.perf_counter() - started)
-
-
-def _key_check(key: str) -> Any:
-    async def check(
-        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-    ) -> None:
-        if not (given and secrets.compare_digest(given.credentials.encode(), key.encode())):
-            raise HTTPException(401, "Send the API key as Authorization: Bearer KEY.", {"WWW-Authenticate": "Bearer"})
-
-    return Depends(check)
 
 
 def _add_own_routes(router: APIRouter, service: Service) -> None:
@@ -137,7 +134,8 @@ def create_app(service: Service) -> FastAPI:
     failures: Any = {status: {"model": Failure, "description": text} for status, text in _FAILURES.items()}
     # FastAPI lists a 422 of its own unless some 4XX is described.
     failures["4XX"] = {"description": "Any other fault of the request."}
-    router = APIRouter(dependencies=[_key_check(options.key)] if options.key else [], responses=failures)
+    # The dependency tells OpenAPI of the key, which has been checked by then.
+    router = APIRouter(dependencies=[Depends(HTTPBearer())] if options.key else [], responses=failures)
     _add_own_routes(router, service)
     tf_serving.add_routes(router, service)
     if "embedding" in served.sample:

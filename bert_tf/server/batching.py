@@ -1,35 +1,44 @@
 """Gathers the rows of concurrent requests into batches.
 
 A worker takes whatever waits as soon as it is free, so an idle server adds no wait. It takes one row from each request
-in turn, so a large request delays a small one by one batch at most. A long row cannot be split, so those have a worker
-of their own.
+in turn, so a large request delays a small one by one batch at most. A row cannot be split, so long rows and
+very long ones each have a worker of their own.
 """
 
 import contextlib
+import math
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, InvalidStateError
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from prometheus_client import Histogram
 
 from bert_tf.predictor import Predictor
+from bert_tf.server.options import Limits
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record
 
-_BYTES_PER_TOKEN = 4
+_BYTES_PER_TOKEN, _SAMPLED = 4, 256
+_SHORT, _LONG = 512, 4096  # The most tokens of such a row.
 
 
 class Overloaded(Exception):
     """The queue has no room for a request."""
 
 
+class TooMuchText(Exception):
+    """A request shares one text among so many rows that it holds more than any body could."""
+
+
 def tokens_in(row: Record) -> int:
     """An estimate, since tokenizing a huge text here would hold up every other request."""
 
     def size(texts: Iterable[str]) -> int:
-        return sum(len(text.encode(errors="replace")) for text in texts) // _BYTES_PER_TOKEN + 2
+        starts = ((len(text), text[:_SAMPLED]) for text in texts if text)
+        return sum(n * len(start.encode(errors="replace")) // len(start) for n, start in starts) // _BYTES_PER_TOKEN + 2
 
     shared = size(value for value in row.values() if isinstance(value, str))
     # Each text of a list makes a sequence of its own.
@@ -83,6 +92,7 @@ class _Worker:
         self._budget, self._batch_size, self._observe = budget, batch_size, observe
         self._waiting: deque[deque[_Row]] = deque()  # The rows of each request.
         self._has_work = threading.Condition()
+        self.busy = threading.Lock()
         threading.Thread(target=self._work, daemon=True).start()
 
     def add(self, rows: list[_Row]) -> None:
@@ -111,7 +121,8 @@ class _Worker:
             by_model[row.request.model].append(row)
         for model, rows in by_model.items():
             self._observe(len(rows))
-            _answer(model, rows, self._batch_size)
+            with self.busy:
+                _answer(model, rows, self._batch_size)
 
     def _work(self) -> None:
         while True:
@@ -119,13 +130,17 @@ class _Worker:
 
 
 class Batcher:
-    """`queued` counts the rows that are not yet answered. A long row counts once for each batch that it would fill."""
+    """`queued` counts the rows that are not yet answered. A long row counts as several short ones."""
 
-    def __init__(self, batch_tokens: int, max_queue: int, batch_sizes: Histogram) -> None:
-        self._batch_tokens, self._max_queue = batch_tokens, max_queue
-        self._short = _Worker(batch_tokens, None, batch_sizes.observe)
-        # One sequence at a time, since some runtimes take no other call until theirs has ended.
-        self._long = _Worker(0, 1, batch_sizes.observe)
+    def __init__(self, limits: Limits, batch_sizes: Histogram) -> None:
+        self._limits, budget = limits, limits.batch_tokens
+        # By the most tokens of their rows. The last reads one sequence at a time, since some runtimes take no other
+        # call until theirs has ended.
+        self._workers = {
+            _SHORT: _Worker(budget, None, batch_sizes.observe),
+            _LONG: _Worker(budget * _LONG // _SHORT, None, batch_sizes.observe),
+            math.inf: _Worker(0, 1, batch_sizes.observe),
+        }
         self._counting = threading.Lock()
         self.queued = 0
 
@@ -135,19 +150,27 @@ class Batcher:
             request.future.set_result([])
             return request.future
         sized = [_Row(request, place, tokens_in(row)) for place, row in enumerate(rows)]
-        weight = min(sum(1 + row.tokens // self._batch_tokens for row in sized), self._max_queue // 2 or 1)
+        if sum(row.tokens for row in sized) * _BYTES_PER_TOKEN > 2 * self._limits.max_body_bytes:
+            raise TooMuchText
+        max_queue = self._limits.max_queue
+        weight = min(sum(1 + row.tokens // _SHORT for row in sized), max_queue // 2 or 1)
         with self._counting:
             # Half of what is free, so that large requests always leave room for small ones.
-            if weight > (self._max_queue - self.queued + 1) // 2:
+            if weight > (max_queue - self.queued + 1) // 2:
                 raise Overloaded
             self.queued += weight
         request.future.add_done_callback(lambda _: self._release(weight))
         # Rows of like length then share a batch.
         sized.sort(key=lambda row: row.tokens)
-        self._short.add([row for row in sized if row.tokens <= self._batch_tokens])
-        self._long.add([row for row in sized if row.tokens > self._batch_tokens])
+        for least, most in pairwise([0, *self._workers]):
+            self._workers[most].add([row for row in sized if least < row.tokens <= most])
         return request.future
 
     def _release(self, weight: int) -> None:
         with self._counting:
             self.queued -= weight
+
+    def close(self) -> None:
+        """Waits for batches whose clients have gone. A runtime may abort the process if Python ends around it."""
+        for worker in self._workers.values():
+            worker.busy.acquire()

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from bert_tf.server import embeddings
-from bert_tf.server.batching import Overloaded
+from bert_tf.server.batching import Overloaded, TooMuchText
 from bert_tf.server.schemas import BRANCH
 from data_prep.io.console import InputError, warn
 
@@ -67,6 +67,13 @@ def add_handlers(app: FastAPI, max_body_bytes: int) -> None:
     @app.exception_handler(InputError)
     async def refused(request: Request, error: InputError) -> Response:
         return failure(request, 400, str(error))
+
+    @app.exception_handler(TooMuchText)
+    async def too_much(request: Request, error: TooMuchText) -> Response:
+        message = (
+            f"With a shared text counted for each use, the request is over {2 * max_body_bytes:,} bytes. Split it."
+        )
+        return failure(request, 413, message)
 
     @app.exception_handler(Overloaded)
     async def overloaded(request: Request, error: Overloaded) -> Response:

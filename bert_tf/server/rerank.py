@@ -4,23 +4,24 @@ from typing import Any, Literal
 
 import numpy as np
 from fastapi import APIRouter, HTTPException, Request
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from bert_tf.predictor import Predictor
-from bert_tf.server.schemas import Reply, Strict, list_of
+from bert_tf.server.schemas import Reply, list_of
 from bert_tf.server.service import Service
 from bert_tf.server.versions import Served
 
 _TINY = 1e-38  # A float32 sigmoid reaches 0 and 1, whose logits would be infinite.
 
 
-class _Settings(Strict):
+class _Settings(BaseModel):
+    model_config = ConfigDict(strict=True)  # Clients send fields such as top_n, which that server ignores.
+
     query: str = Field(pattern=r"\S")
     raw_scores: bool = False
     return_text: bool = False
     truncate: bool | None = Field(None, description="Unless it is false, a pair that is too long is cut.")
     truncation_direction: Literal["right", "Right"] = "right"
-    model: str | None = Field(None, description="Any name. The server has one model.")
 
 
 class Rank(BaseModel):
@@ -44,6 +45,8 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
     async def ranks(request: Request, body: Any) -> list[dict[str, Any]]:
         model = service.versions.current.model
+        if body.truncate is False and not model.reports_truncation:
+            raise HTTPException(400, "This export cannot tell whether it cuts a text. Set truncate to true.")
         answers = await service.answers(
             request, model, [{"text": body.query, "text_pair": each} for each in body.texts]
         )

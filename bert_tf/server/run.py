@@ -36,8 +36,9 @@ def serve(name: str, load: Callable[[str], Predictor], options: ServerOptions) -
     """`load` opens the model of that name, or a version in its folder."""
     with _bound(options) as listener:
         versions = Versions(name, load)
+        service = Service(versions, options)
         config = uvicorn.Config(
-            create_app(Service(versions, options)),
+            create_app(service),
             lifespan="off",
             ws="none",
             log_level="error",
@@ -60,3 +61,4 @@ def serve(name: str, load: Callable[[str], Predictor], options: ServerOptions) -
         finally:
             stop.set()
             watcher.join()
+            service.batcher.close()

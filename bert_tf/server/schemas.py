@@ -1,9 +1,10 @@
 """The parts of requests and replies that all routes share."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Union
 
-from pydantic import BaseModel, ConfigDict, Field, Tag, create_model
+from pydantic import BaseModel, ConfigDict, Field, Tag, create_model, model_validator
 from pydantic_core import to_json
 from starlette.responses import JSONResponse
 
@@ -11,6 +12,7 @@ from bert_tf.predictor import Predictor
 from bert_tf.server.options import Limits
 
 BRANCH = "|"  # Starts the name of a union's branch in an error's location, which means nothing to a client.
+_MOST_UNKNOWN_FIELDS = 50
 _READ_IN_FULL = ("entities", "question_answering")
 
 
@@ -18,6 +20,14 @@ class Strict(BaseModel):
     """A misspelt field would otherwise be ignored, and so change the answer in silence."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_fields(cls, value: Any) -> Any:
+        """An error for each of very many would hold up every other request."""
+        if isinstance(value, dict) and len(value) > len(cls.model_fields) + _MOST_UNKNOWN_FIELDS:
+            raise ValueError("it has too many fields")
+        return value
 
 
 class Failure(BaseModel):
@@ -50,9 +60,10 @@ def list_of(kind: Any, limits: Limits, least: int = 0) -> Any:
     ]
 
 
-def text_for(model: Predictor, limits: Limits) -> Any:
-    """Other tasks read only a text's start."""
-    limited = Annotated[str, Field(max_length=limits.max_text_length, json_schema_extra=_limit_in_words)]
+def text_for(model: Predictor, limits: Limits, growth: float = 1) -> Any:
+    """Other tasks read only a text's start. An encoding may make a text longer by that `growth`."""
+    most = math.ceil(limits.max_text_length * growth)
+    limited = Annotated[str, Field(max_length=most, json_schema_extra=_limit_in_words)]
     return limited if model.task in _READ_IN_FULL else str
 
 

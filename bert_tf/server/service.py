@@ -22,15 +22,15 @@ class Service:
         self.seconds = Histogram("bert_tf_request_seconds", "Time to answer a request.", ["route"], registry=registry)
         sizes = [2**power for power in range(9)]
         batches = Histogram("bert_tf_batch_examples", "Examples in a batch.", buckets=sizes, registry=registry)
-        self._batcher = Batcher(options.batch_tokens, options.max_queue, batches)
+        self.batcher = Batcher(options, batches)
         queue = Gauge("bert_tf_queued_examples", "Examples that wait or are being answered.", registry=registry)
-        queue.set_function(lambda: self._batcher.queued)
+        queue.set_function(lambda: self.batcher.queued)
         version = Gauge("bert_tf_model_version", "The version that is served.", registry=registry)
         version.set_function(lambda: versions.current.version)
 
     async def answers(self, request: Request, model: Predictor, rows: list[Record]) -> list[Record]:
         """If the client hangs up first, its rows leave the queue."""
-        answered = asyncio.wrap_future(self._batcher.submit(model, rows))
+        answered = asyncio.wrap_future(self.batcher.submit(model, rows))
         # The body has been read, so the only message that can follow is the disconnect.
         hung_up: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
         try:

@@ -39,7 +39,8 @@ def tensors_of(answers: list[Record], served: Served) -> dict[str, list[Any]]:
     tensors = {name: [answer[name] for answer in answers] for name in sample if name != "is_truncated"}
     if "entities" in tensors:
         rows = _padded(tensors["entities"], _NO_ENTITY)
-        return {name: [[entity[name] for entity in row] for row in rows] for name in _NO_ENTITY}
+        names = [name for name in _NO_ENTITY if all(name in entity for row in rows for entity in row)]
+        return {name: [[entity[name] for entity in row] for row in rows] for name in names}
     if "tokens" in tensors:
         top = len(sample["tokens"][0])
         return {name: _padded(tensors[name], [blank] * top) for name, blank in (("tokens", ""), ("probabilities", 0.0))}
@@ -48,7 +49,7 @@ def tensors_of(answers: list[Record], served: Served) -> dict[str, list[Any]]:
     for name, nothing in (("label", ""), ("score", math.nan), ("scores", [math.nan] * len(model.labels))):
         if name in tensors:
             tensors[name] = [nothing if value is None else value for value in tensors[name]]
-    if model.task == "classification" and len(tensors) > 1:
+    if model.task == "classification" and model.reports_truncation and len(tensors) > 1:
         tensors["is_truncated"] = ["is_truncated" in answer for answer in answers]
     return tensors
 
@@ -62,7 +63,7 @@ def _plain(value: Any) -> Any:
 def _request_type(service: Service) -> Any:
     model, limits = service.versions.current.model, service.options
     plain = text_for(model, limits)
-    encoded = create_model("Base64Text", __base__=Strict, b64=(plain, Field(pattern=_BASE64)))
+    encoded = create_model("Base64Text", __base__=Strict, b64=(text_for(model, limits, 4 / 3), Field(pattern=_BASE64)))
     types = input_types(model.inputs, one_of(plain, encoded), limits)
     keys = dict(zip(types, graph_names(list(types)), strict=True))
     instance = object_of("Instance", model, types, keys)

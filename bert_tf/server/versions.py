@@ -1,5 +1,6 @@
 """Keeps the newest good version of an export loaded."""
 
+import gc
 import math
 import os
 import threading
@@ -45,8 +46,8 @@ def warmed_up(model: Predictor, version: int) -> Served:
 
 def _interface(served: Served) -> tuple[Any, ...]:
     """What clients rely on. Labels may change, and so may answers that only add to the main one."""
-    main = next(name for name in served.sample if name != "probabilities")
-    return served.model.task, served.model.inputs, main, len(served.sample.get("embedding", ()))
+    outputs = served.sample.keys() & {"label", "labels", "score", "scores"}
+    return served.model.task, served.model.inputs, outputs, len(served.sample.get("embedding", ()))
 
 
 class Versions:
@@ -100,5 +101,9 @@ class Versions:
 
     def watch(self, stop: threading.Event) -> None:
         seconds = _REMOTE_POLL_SECONDS if files.is_remote(self._folder) else _POLL_SECONDS
+        collected = self._loaded
         while self._loaded and not stop.wait(seconds):
+            if collected != self._loaded:  # A replaced model's graphs are circles, which would keep its weights.
+                collected = self._loaded
+                gc.collect()
             self.poll()

@@ -15,6 +15,7 @@ from data_prep.text.sequences import Template
 from data_prep.text.vocab import CONTINUATION, Specials, Vocab
 from data_prep.text.wordpiece import Encoding
 
+_HUGE = 100_000  # Characters.
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -132,7 +133,9 @@ class JsonTokenizer:
         self._library = tokenizers.Tokenizer.from_str(json.dumps(vocab.text_rules))
 
     def _encoded(self, text: str) -> tokenizers.Encoding:
-        return self._library.encode(_LONE_SURROGATE.sub("\ufffd", text))
+        text = _LONE_SURROGATE.sub("\ufffd", text)
+        # Only the call for batches lets Python's other threads run meanwhile.
+        return self._library.encode_batch([text])[0] if len(text) > _HUGE else self._library.encode(text)
 
     def encode(self, text: str) -> list[int]:
         return self._encoded(text).ids

@@ -15,7 +15,9 @@ from random_models import random_model
 from servers import as_process, in_thread, until
 
 import bert_tf
-from bert_tf.server.batching import Batcher, Overloaded
+from bert_tf.server.batching import Batcher, Overloaded, TooMuchText
+from bert_tf.server.options import Limits
+from bert_tf.server.versions import Served, _interface
 
 
 class Echo:
@@ -42,7 +44,7 @@ class Echo:
 @pytest.fixture
 def held():
     """A function that submits texts, to a model that is busy with a first request."""
-    model, batcher = Echo(), Batcher(batch_tokens=20, max_queue=200, batch_sizes=mock.Mock())
+    model, batcher = Echo(), Batcher(Limits(batch_tokens=20, max_queue=200), mock.Mock())
 
     def submit(*texts):
         return batcher.submit(model, [{"text": text} for text in texts])
@@ -67,12 +69,21 @@ def test_waiting_requests_share_a_batch_and_a_large_one_takes_its_turn(held):
     assert set("abc") <= set(model.batches[1]) and max(map(len, model.batches)) == 10
 
 
-def test_a_long_text_holds_up_no_short_one():
-    model, batcher = Echo(), Batcher(batch_tokens=20, max_queue=200, batch_sizes=mock.Mock())
+def test_a_very_long_text_holds_up_no_shorter_one():
+    model, batcher = Echo(), Batcher(Limits(batch_tokens=20, max_queue=200), mock.Mock())
     long = batcher.submit(model, [{"text": "wait " * 10_000}])
-    assert echoes(batcher.submit(model, [{"text": "a"}])) == ["a"] and not long.done()
+    for text in ("a", "a " * 2000):
+        assert echoes(batcher.submit(model, [{"text": text}])) == [text] and not long.done()
     model.gate.set()
     assert echoes(long) == ["wait " * 10_000]
+
+
+def test_a_shared_text_counts_for_each_use(held):
+    model, submit = held
+    with pytest.raises(TooMuchText):
+        submit(*["a" * 10**6] * 9)
+    with pytest.raises(TooMuchText):
+        Batcher(Limits(), mock.Mock()).submit(model, [{"context": "a" * 10**6, "choices": ["b"] * 9}])
 
 
 def test_a_bad_request_fails_alone(held):
@@ -152,6 +163,14 @@ def test_only_a_whole_version_with_the_same_interface_takes_over(versions, tmp_p
         assert served_after(2) == 1
         shutil.rmtree(tmp_path)
         assert served_after(2) == 1
+
+
+def test_a_version_may_gain_is_sure_but_not_change_its_kind_of_answer():
+    def interface(*outputs):
+        return _interface(Served(Echo(), 1, dict.fromkeys(outputs)))
+
+    assert interface("is_sure", "label", "probabilities") == interface("label", "probabilities")
+    assert interface("is_sure", "label", "probabilities") != interface("is_sure", "labels", "probabilities")
 
 
 @pytest.mark.slow

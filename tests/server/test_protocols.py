@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import openai
 import pytest
-from helpers import alike
+from helpers import FIXTURES, alike
 from random_models import MODELS, random_model, requests_for
 from servers import in_thread
 
@@ -86,7 +86,10 @@ def test_rerank_gives_sigmoids_or_logits_best_first(output, monkeypatch):
     monkeypatch.setitem(MODELS, "reranker", (type(head)(output=output), *rest))
     order, body = sorted(range(4), key=lambda at: -logits[at]), {"query": "who?", "texts": texts}
     with in_thread(random_model("reranker")) as client:
-        assert alike(client("/rerank", body), [{"index": at, "score": 1 / (1 + math.exp(-logits[at]))} for at in order])
+        assert alike(
+            client("/rerank", body | {"top_n": 9}),
+            [{"index": at, "score": 1 / (1 + math.exp(-logits[at]))} for at in order],
+        )
         expected = [{"index": at, "score": logits[at], "text": texts[at].replace("\ud800", "?")} for at in order]
         assert alike(client("/rerank", body | {"raw_scores": True, "return_text": True}), expected, 1e-3)
         assert "Text 3" in client("/rerank", body | {"truncate": False}, 413)["error"]
@@ -107,6 +110,7 @@ def test_rerank_gives_sigmoids_or_logits_best_first(output, monkeypatch):
         ({"instances": [5]}, 400, "instances.0: Input should be a valid string"),
         ({"instances": [{"txt": "a"}]}, 400, "instances.0.text: Field required"),
         ({"instances": [{"text": "a", "text_pair": "b"}]}, 400, "instances.0.text_pair: Extra inputs"),
+        ({"instances": [{"text": "a"} | dict.fromkeys(map(str, range(99)))]}, 400, "too many fields"),
         ({"inputs": {"text": "a"}}, 400, "inputs.text: Input should be a valid list"),
         ({"instances": ["a"], "signature_name": "tokens"}, 400, "signature_name: Input should be 'serving_default'"),
         ({"instances": ["a"] * 9}, 413, "at most 8 items"),
@@ -132,7 +136,7 @@ def test_a_key_guards_all_but_health_and_the_page(encoder, monkeypatch):
         paths = client("/openapi.json")["paths"]
         for path, methods in paths.items():
             for header in ({}, {"Authorization": "Bearer secre"}, {"Authorization": "Bearer é"}):
-                status, _ = client.raw(path, {} if "post" in methods else None, **header)
+                status, _ = client.raw(path, b"{" if "post" in methods else None, **header)
                 assert status == (200 if path == "/health" else 401), path
         assert len(paths) == 8 and client.raw("/")[0] == 200
         assert client("/info", Authorization="Bearer secret", Host="example.org")["task"] == "embedding"
@@ -172,3 +176,17 @@ def test_schemathesis_finds_no_failure(name, tmp_path):
             [*command, f"{client.url}/openapi.json"], cwd=tmp_path, capture_output=True, text=True, env=os.environ
         )
     assert done.returncode == 0 and "Tested: " in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_an_older_saved_model_gives_only_its_own_outputs(version):
+    with in_thread(FIXTURES / f"stored_v{version}/export") as client:
+        model = client.versions.current.model
+        example = dict.fromkeys(model.inputs, "the keeper walks " * 300)
+        (answer,), expected = client(PREDICT, {"instances": [example]})["predictions"], model.predict(example)
+    if "entities" in expected:
+        expected = {name: [entity[name] for entity in expected["entities"]] for name in expected["entities"][0]}
+    if "labels" in expected:
+        answer["labels"] = list(filter(None, answer["labels"]))
+    assert alike(answer, expected)

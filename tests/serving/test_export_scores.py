@@ -106,11 +106,13 @@ def test_the_fastest_export_within_the_loss_is_kept_and_remembers_its_runtime(cl
 
     monkeypatch.setattr(exporting, "score_and_speed", judged)
     ways = [way for way in candidates._WAYS if "openvino" in way.values() and "precision" not in way]
-    monkeypatch.setattr(candidates, "_WAYS", [{"format": "litert"}, *ways])
+    monkeypatch.setattr(candidates, "_WAYS", [{"format": "litert"}, {"format": "onnx"}, *ways])
+    monkeypatch.setattr("bert_tf.export.formats.litert.write", mock.Mock(side_effect=RuntimeError("No such op.")))
     with mock.patch.object(exporting, "model_inputs", wraps=exporting.model_inputs) as calibration:
         flags = {"fastest": True, "eval_file": trained("classes") / "data.csv", "max_loss": 0.05}
         log = cli("export", model=trained("classes"), export_dir=tmp_path, **flags)
     assert len(re.findall(r"^  \S.* +[\d.]+ +[\d.]+ +[\d,.]+$", log, re.MULTILINE)) == len(scored) == 4
+    assert "Leaving out litert float32: No such op." in log
     calibrated = calibration.call_args.args[1].examples
     assert calibrated and all(len({*rows, *calibrated}) == len(rows) + len(calibrated) for rows, _ in scored)
     assert [path.name for path in tmp_path.iterdir()] == ["1"]

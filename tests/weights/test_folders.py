@@ -123,6 +123,8 @@ def test_sentence_transformers_modules_prompts_and_length_there_and_back(folder,
     assert np.allclose(encode(tmp_path / "saved"), expected, atol=1e-5)
     assert np.allclose(bert_tf.load(tmp_path / "saved").embed(TEXTS), expected, atol=1e-4)
     exports = [model.export(tmp_path / name, format=name) for name in ("onnx", "saved_model")[: 2 - dense]]
+    as_document = bert_tf.load(exports[0], prompt_name="document")
+    assert np.allclose(as_document.embed(TEXTS), model.embed(TEXTS, "document"), atol=1e-4)
     for each in (model, *map(bert_tf.load, exports)):
         assert np.allclose(each.embed(TEXTS), expected, atol=1e-4)
         assert np.allclose(each.embed(TEXTS, "document"), encode(tmp_path / "st", prompt_name="document"), atol=1e-4)

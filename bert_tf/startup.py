@@ -56,7 +56,9 @@ def disk_faults() -> Iterator[None]:
 def import_tensorflow() -> None:
     with _IMPORTING:
         if "tensorflow" not in sys.modules and not importlib.util.find_spec("tensorflow"):
-            raise InputError("This needs TensorFlow. The light install answers only from ONNX and LiteRT exports.")
+            raise InputError(
+                "This needs TensorFlow. The light install answers only from exports, such as those of `format=onnx`."
+            )
         if not ("tensorflow" in sys.modules and "keras" in sys.modules):
             _import_with_our_settings()
 

@@ -26,6 +26,8 @@ from data_prep.io.console import InputError, counted, note, progress, warn
 from data_prep.text.sequences import Features
 
 _CALIBRATION_ROWS, _CALIBRATION_SHARE = 200, 0.2
+_SECONDS_TO_CHOOSE = 1.0  # A few rows are timed again and again, since one short pass would be mostly noise.
+_FEW_EXAMPLES = 100
 
 
 class _Examples:
@@ -35,6 +37,7 @@ class _Examples:
         group = load_reader(engine.task).options_class
         self.problem = problem = read_problem(engine, options.eval_file, group.of(options, precision=None))
         (self.scored,) = problem.evals
+        self._least_seconds = _SECONDS_TO_CHOOSE if options.fastest else 0
         self.samples: Sequence[Features] = ()
         share = min(_CALIBRATION_SHARE, _CALIBRATION_ROWS / len(self.scored.examples))
         if calibrates and (rows := problem.reader.grouping(self.scored, bars_seen=False).share(share)):
@@ -45,7 +48,7 @@ class _Examples:
         self.of_float_model = self.measure("float32 model", engine, 4 * engine.model.count_params())
 
     def measure(self, name: str, engine: Engine, size: int) -> Measurement:
-        score, speed = score_and_speed(self.problem, self.scored, engine, f"Scoring {name}")
+        score, speed = score_and_speed(self.problem, self.scored, engine, f"Scoring {name}", self._least_seconds)
         return Measurement(name, score, size / 1e6, speed)
 
     def measure_export(self, name: str, folder: str, stand_in: Engine | None = None) -> Measurement:
@@ -80,6 +83,9 @@ def _export_fastest(engine: KerasEngine, export_dir: str, options: Exporting) ->
     max_loss = examples.problem.point if options.max_loss is None else options.max_loss
     # Without the margin, a float32 export could fail a `max_loss` of 0 by its rounding.
     least_score = examples.of_float_model.score - max_loss - 1e-4 * examples.problem.point
+    if (count := len(examples.scored.examples)) < _FEW_EXAMPLES:
+        rows = f"{count} {examples.problem.reader.example_name}"
+        warn(f"{rows} are too few to show a small loss. Use a larger `eval_file` if you can.")
     note(f"Trying {counted(len(ways), 'export')}, which can take a few minutes each for a large model.")
     measurements, best = [], None
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:

@@ -81,8 +81,10 @@ def _around(engine: Engine, run: Callable[[Features], Features], batch_size: int
     return engine.kind(engine.spec, Runtime(run, batch_size or engine.answerer.runtime.batch_size))
 
 
-def score_and_speed(problem: Problem, split: Split, engine: Engine, label: str) -> tuple[float, float]:
-    """The deciding score, and the records that the runtime alone answers in a second."""
+def score_and_speed(
+    problem: Problem, split: Split, engine: Engine, label: str, least_seconds: float = 0
+) -> tuple[float, float]:
+    """The deciding score, and the records that the runtime alone answers in a second, over at least that time."""
     run = engine.answerer.runtime.run
     seconds: list[float] = []
 
@@ -94,8 +96,11 @@ def score_and_speed(problem: Problem, split: Split, engine: Engine, label: str) 
         seconds.append(time.perf_counter() - started)
         return outputs
 
-    outputs = outputs_of(problem, split, _around(engine, timed), label)
-    return problem.score(split, outputs)[problem.deciding_score], len(next(iter(outputs.values()))) / sum(seconds)
+    answerer, records = _around(engine, timed), 0
+    while not records or sum(seconds) < least_seconds:
+        outputs = outputs_of(problem, split, answerer, label)
+        records += len(next(iter(outputs.values())))
+    return problem.score(split, outputs)[problem.deciding_score], records / sum(seconds)
 
 
 def model_inputs(problem: Problem, split: Split, engine: Engine) -> list[Features]:

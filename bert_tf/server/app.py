@@ -9,6 +9,7 @@ from importlib import resources
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, FastAPI, Request
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from fastapi.security.utils import get_authorization_scheme_param
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -20,7 +21,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from bert_tf import __version__
 from bert_tf.server import embeddings, errors, rerank, tf_serving
 from bert_tf.server.options import is_loopback
-from bert_tf.server.schemas import Failure, Reply, input_types, inputs_in, list_of, object_of, one_of, text_for
+from bert_tf.server.schemas import (
+    Failure,
+    Reply,
+    example_for,
+    input_types,
+    inputs_in,
+    list_of,
+    object_of,
+    one_of,
+    showing,
+    text_for,
+)
 from bert_tf.server.service import Service
 
 _FAILURES = {
@@ -31,7 +43,7 @@ _FAILURES = {
     503: "The queue is full.",
 }
 _OPEN_PATHS = ("/", "/health", "/openapi.json")
-_NO_KEY = "Send the API key as Authorization: Bearer KEY."
+_NO_KEY = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
 _FOREIGN_HOST = (
     "Without a key, this server answers only under localhost. Start it with a key, or allow it to have none."
 )
@@ -78,10 +90,14 @@ class _EveryRequest:
 def _add_own_routes(router: APIRouter, service: Service) -> None:
     model, options = service.versions.current.model, service.options
     types = input_types(model.inputs | model.optional_inputs, text_for(model, options), options)
-    example = object_of("Example", model, types, {})
+    example = object_of("Example", model, types, in_graph=False)
     body_type = one_of(example, list_of(example, options))
 
-    @router.post("/predict", response_model=dict[str, Any] | list[dict[str, Any]])
+    @router.post(
+        "/predict",
+        response_model=dict[str, Any] | list[dict[str, Any]],
+        openapi_extra=showing(example_for(model, in_graph=False)),
+    )
     async def predict(request: Request, body: Annotated[body_type, Body()]) -> Reply:  # type: ignore[valid-type]
         """The library's own answers: an object for one example, and a list for a list."""
         rows = list(map(inputs_in, body if isinstance(body, list) else [body]))
@@ -144,7 +160,8 @@ def create_app(service: Service) -> FastAPI:
         rerank.add_routes(router, service)
     app.include_router(router)
     _add_open_routes(app)
-    errors.add_handlers(app, options.max_body_bytes)
+    calls = [route.path for route in router.routes if isinstance(route, APIRoute) and route.methods == {"POST"}]
+    errors.add_handlers(app, options.max_body_bytes, [path for path in calls if "{" not in path])
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=options.max_body_bytes)
     app.add_middleware(_EveryRequest, service=service)
     return app

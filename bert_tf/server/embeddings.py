@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field, create_model
 
 from bert_tf.predictor import Predictor
-from bert_tf.server.schemas import Reply, Strict, list_of, one_of
+from bert_tf.server.schemas import Reply, Strict, list_of, one_of, showing
 from bert_tf.server.service import Service
 
 PATH = "/v1/embeddings"
@@ -66,7 +66,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
     )
     failures: Any = {status: {"model": OpenAIFailure} for status in (400, 401, 413, 503)}
 
-    @router.post(PATH, response_model=Embeddings, responses=failures)
+    @router.post(PATH, response_model=Embeddings, responses=failures, openapi_extra=showing({"input": ["A text."]}))
     async def embeddings(request: Request, body: body_type) -> Reply:  # type: ignore[valid-type]
         """OpenAI's embeddings call, for texts. Token ids are refused, since a client's would be another model's."""
         model, given = service.versions.current.model, body.input  # type: ignore[attr-defined]

@@ -12,8 +12,8 @@ from starlette.responses import Response
 
 from bert_tf.server import embeddings
 from bert_tf.server.batching import Overloaded, TooMuchText
-from bert_tf.server.schemas import BRANCH
-from data_prep.io.console import InputError, warn
+from bert_tf.server.schemas import BRANCH, example_of
+from data_prep.io.console import InputError, listed, warn
 
 _TYPES = {401: "unauthorized", 404: "not_found", 500: "backend", 503: "overloaded"}
 _MOST_FAULTS = 100
@@ -59,10 +59,14 @@ def unexpected(request: Request, error: Exception) -> Response:
     return failure(request, 500, f"The model failed with {type(error).__name__}.")
 
 
-def add_handlers(app: FastAPI, max_body_bytes: int) -> None:
+def add_handlers(app: FastAPI, max_body_bytes: int, calls: list[str]) -> None:
+    """`calls` are the paths that answer."""
+
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
-        return failure(request, *_status_and_cause(error))
+        status, cause = _status_and_cause(error)
+        example = json.dumps(example_of(request.scope["route"]), ensure_ascii=False)
+        return failure(request, status, f"{cause} A body looks like {example}" if status == 400 else cause)
 
     @app.exception_handler(InputError)
     async def refused(request: Request, error: InputError) -> Response:
@@ -86,7 +90,8 @@ def add_handlers(app: FastAPI, max_body_bytes: int) -> None:
     @app.exception_handler(HTTPException)
     async def other(request: Request, error: HTTPException) -> Response:
         messages = {
-            "Not Found": "This model has no such path. /openapi.json lists those that it has.",
+            "Not Found": f"This model has no such path. It answers a POST to {listed(calls)}.",
+            "Method Not Allowed": f"This path takes only {(error.headers or {}).get('Allow')}.",
             "Content Too Large": too_large(max_body_bytes),
         }
         return failure(request, error.status_code, messages.get(error.detail, error.detail), error.headers)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Request
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from bert_tf.predictor import Predictor
-from bert_tf.server.schemas import Reply, list_of
+from bert_tf.server.schemas import Reply, list_of, showing
 from bert_tf.server.service import Service
 from bert_tf.server.versions import Served
 
@@ -15,9 +15,10 @@ _TINY = 1e-38  # A float32 sigmoid reaches 0 and 1, whose logits would be infini
 
 
 class _Settings(BaseModel):
-    model_config = ConfigDict(strict=True)  # Clients send fields such as top_n, which that server ignores.
+    model_config = ConfigDict(strict=True)  # That server ignores unknown fields, and clients send some.
 
     query: str = Field(pattern=r"\S")
+    top_n: float | None = Field(None, ge=1, multiple_of=1, description="Keeps only this many of the best.")
     raw_scores: bool = False
     return_text: bool = False
     truncate: bool | None = Field(None, description="Unless it is false, a pair that is too long is cut.")
@@ -57,9 +58,11 @@ def add_routes(router: APIRouter, service: Service) -> None:
         found: list[dict[str, Any]] = [{"index": at, "score": score} for at, score in enumerate(scores)]
         if body.return_text:  # JSON can spell half of a surrogate pair, which UTF-8 cannot.
             found = [rank | {"text": body.texts[rank["index"]].encode(errors="replace").decode()} for rank in found]
-        return [found[at] for at in np.argsort(-own, kind="stable")]
+        return [found[at] for at in np.argsort(-own, kind="stable")][: int(body.top_n or len(found))]
 
-    @router.post("/rerank", response_model=list[Rank])
+    @router.post(
+        "/rerank", response_model=list[Rank], openapi_extra=showing({"query": "A query.", "texts": ["A text."]})
+    )
     async def rerank(request: Request, body: body_type) -> Reply:  # type: ignore[valid-type]
         """Scores each text against the query, best first. Scores pass through a sigmoid unless raw_scores is set."""
         return Reply(await ranks(request, body))

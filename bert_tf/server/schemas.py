@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Union
 
-from pydantic import BaseModel, ConfigDict, Field, Tag, create_model, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, Tag, create_model, model_validator
 from pydantic_core import to_json
 from starlette.responses import JSONResponse
 
+from bert_tf.inference.inputs import graph_names
 from bert_tf.predictor import Predictor
 from bert_tf.server.options import Limits
 
@@ -71,13 +72,34 @@ def input_types(inputs: Mapping[str, type], text: Any, limits: Limits) -> dict[s
     return {name: list_of(text, limits, least=1) if kind is list else text for name, kind in inputs.items()}
 
 
-def object_of(title: str, model: Predictor, types: Mapping[str, Any], keys: Mapping[str, str]) -> Any:
-    """An object with a field for each input, under its key. A user's column may have any name, so those are aliases."""
+def object_of(title: str, model: Predictor, types: Mapping[str, Any], in_graph: bool) -> Any:
+    """An object with a field for each input. It takes the input's own name and the SavedModel's, and shows one."""
     fields: dict[str, Any] = {}
-    for at, (name, kind) in enumerate(types.items()):
+    plain_names = graph_names(list(types))
+    # Columns such as "text_2" and "?" get names that are each other's.
+    is_clear = all(plain == name or plain not in types for name, plain in zip(types, plain_names, strict=True))
+    for at, (name, plain) in enumerate(zip(types, plain_names, strict=True)):
         default: Any = ... if name in model.inputs else None
-        fields[f"input_{at}"] = kind, Field(default, validation_alias=keys.get(name, name), serialization_alias=name)
+        # A user's column may have any name, so those are aliases.
+        shown, other = (plain, name) if in_graph else (name, plain)
+        keys = AliasChoices(shown, other) if is_clear else shown
+        fields[f"input_{at}"] = types[name], Field(default, validation_alias=keys, serialization_alias=name)
     return create_model(title, __base__=Strict, **fields)
+
+
+def example_for(model: Predictor, in_graph: bool) -> dict[str, Any]:
+    names = graph_names(list(model.inputs)) if in_graph else model.inputs
+    kinds = zip(names, model.inputs.values(), strict=True)
+    return {name: ["A text.", "Another."] if kind is list else "A text." for name, kind in kinds}
+
+
+def showing(body: Any) -> dict[str, Any]:
+    """A route's `openapi_extra`, with an example that its errors show too."""
+    return {"requestBody": {"content": {"application/json": {"example": body}}}}
+
+
+def example_of(route: Any) -> Any:
+    return route.openapi_extra["requestBody"]["content"]["application/json"]["example"]
 
 
 def inputs_in(example: BaseModel) -> dict[str, Any]:

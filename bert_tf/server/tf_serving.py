@@ -7,10 +7,20 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Body, HTTPException, Request
 from pydantic import BaseModel, Field, create_model
 
-from bert_tf.inference.inputs import graph_names
 from bert_tf.inference.options import TEXT_SIGNATURE
 from bert_tf.predictor import Predictor
-from bert_tf.server.schemas import Reply, Strict, input_types, inputs_in, list_of, object_of, one_of, text_for
+from bert_tf.server.schemas import (
+    Reply,
+    Strict,
+    example_for,
+    input_types,
+    inputs_in,
+    list_of,
+    object_of,
+    one_of,
+    showing,
+    text_for,
+)
 from bert_tf.server.service import Service
 from bert_tf.server.versions import Served
 from data_prep.io.console import InputError
@@ -65,9 +75,8 @@ def _request_type(service: Service) -> Any:
     plain = text_for(model, limits)
     encoded = create_model("Base64Text", __base__=Strict, b64=(text_for(model, limits, 4 / 3), Field(pattern=_BASE64)))
     types = input_types(model.inputs, one_of(plain, encoded), limits)
-    keys = dict(zip(types, graph_names(list(types)), strict=True))
-    instance = object_of("Instance", model, types, keys)
-    columns = object_of("Columns", model, {name: list_of(kind, limits) for name, kind in types.items()}, keys)
+    instance = object_of("Instance", model, types, in_graph=True)
+    columns = object_of("Columns", model, {name: list_of(kind, limits) for name, kind in types.items()}, in_graph=True)
     if len(model.inputs) == 1:  # A lone input may come without its name.
         instance = one_of(plain, instance, encoded)
         columns = one_of(columns, list_of(one_of(plain, encoded), limits))
@@ -96,6 +105,7 @@ def _rows(body: Any, model: Predictor) -> list[Record]:
 
 def add_routes(router: APIRouter, service: Service) -> None:
     path, body_type = f"/v1/models/{service.options.model_name}", _request_type(service)
+    example = showing({"instances": [example_for(service.versions.current.model, in_graph=True)]})
 
     async def answer(request: Request, body: Any, served: Served) -> Reply:
         tensors = tensors_of(await service.answers(request, served.model, _rows(body, served.model)), served)
@@ -105,12 +115,12 @@ def add_routes(router: APIRouter, service: Service) -> None:
         rows = [dict(zip(tensors, row, strict=True)) for row in zip(*tensors.values(), strict=True)]
         return Reply({"predictions": rows if lone is None else lone})
 
-    @router.post(f"{path}:predict", response_model=Predictions | Outputs)
+    @router.post(f"{path}:predict", response_model=Predictions | Outputs, openapi_extra=example)
     async def tf_serving_predict(request: Request, body: Annotated[body_type, Body()]) -> Reply:  # type: ignore[valid-type]
         """TF Serving's predict call, in its row form or its column form."""
         return await answer(request, body, service.versions.current)
 
-    @router.post(f"{path}/versions/{{version}}:predict", response_model=Predictions | Outputs)
+    @router.post(f"{path}/versions/{{version}}:predict", response_model=Predictions | Outputs, openapi_extra=example)
     async def tf_serving_predict_version(
         request: Request,
         version: str,

@@ -14,6 +14,12 @@ class Named(Options):
     model: Path = path(f"The model: {SOURCES}.")
 
 
+class NamedOrExported(Named):
+    """Model"""
+
+    model: Path = path(f"The model: an export, {SOURCES}.")
+
+
 class Vocabulary(Options):
     """Vocabulary"""
 

@@ -36,6 +36,9 @@ def test_every_task_answers_as_predict_does(name):
         tensors = tensors_of(expected, client.versions.current)
         rows = client(PREDICT, {"instances": [{keys[key]: row[key] for key in row} for row in requests]})
         columns = client(PREDICT, {"inputs": {keys[key]: [row[key] for row in requests] for key in keys}})
+        # Each call also takes the other's names for the inputs.
+        assert alike(client(PREDICT, {"instances": requests}), rows)
+        assert alike(client("/predict", {keys[key]: requests[3][key] for key in keys}), expected[3])
         assert client(PREDICT, {"instances": []}) == {"predictions": []} and client("/predict", []) == []
     if len(tensors) == 1:
         (lone,) = tensors.values()
@@ -75,7 +78,7 @@ def test_openais_client_gets_embeddings(encoder):
     assert np.allclose(embed(input=texts[0], model="any", dimensions=5).data[0].embedding, start / math.hypot(*start))
     with pytest.raises(openai.BadRequestError) as refusal:
         embed(input=[[1, 2]], model="any")
-    assert refusal.value.body["message"] == "input.0: Input should be a valid string."
+    assert refusal.value.body["message"].startswith("input.0: Input should be a valid string.")
 
 
 @pytest.mark.parametrize("output", ["", "sigmoid"])
@@ -87,14 +90,18 @@ def test_rerank_gives_sigmoids_or_logits_best_first(output, monkeypatch):
     order, body = sorted(range(4), key=lambda at: -logits[at]), {"query": "who?", "texts": texts}
     with in_thread(random_model("reranker")) as client:
         assert alike(
-            client("/rerank", body | {"top_n": 9}),
+            client("/rerank", body | {"unknown": 9}),
             [{"index": at, "score": 1 / (1 + math.exp(-logits[at]))} for at in order],
         )
         expected = [{"index": at, "score": logits[at], "text": texts[at].replace("\ud800", "?")} for at in order]
         assert alike(client("/rerank", body | {"raw_scores": True, "return_text": True}), expected, 1e-3)
+        assert [each["index"] for each in client("/rerank", body | {"top_n": 2})] == order[:2]
+        assert client("/rerank", status=405)["error"] == "This path takes only POST."
         assert "Text 3" in client("/rerank", body | {"truncate": False}, 413)["error"]
         assert client("/rerank", body | {"query": " "}, 400)["error"].startswith("query")
-        assert "no such path" in client("/v1/embeddings", {"input": "a"}, 404)["error"]["message"]
+        assert (
+            "/v1/models/bert:predict and /rerank" in client("/v1/embeddings", {"input": "a"}, 404)["error"]["message"]
+        )
         unequal = {"inputs": {"text": ["a"], "text_pair": []}}
         assert client(PREDICT, unequal, 400)["error"] == "text and text_pair must have the same number of rows."
 
@@ -107,7 +114,11 @@ def test_rerank_gives_sigmoids_or_logits_best_first(output, monkeypatch):
         (b"\xff\xff", 400, "body"),
         (b"[" * 4000, 400, "body"),
         ({}, 400, "instances: Field required"),
-        ({"instances": [5]}, 400, "instances.0: Input should be a valid string"),
+        (
+            {"instances": [5]},
+            400,
+            'instances.0: Input should be a valid string. A body looks like {"instances": [{"text"',
+        ),
         ({"instances": [{"txt": "a"}]}, 400, "instances.0.text: Field required"),
         ({"instances": [{"text": "a", "text_pair": "b"}]}, 400, "instances.0.text_pair: Extra inputs"),
         ({"instances": [{"text": "a"} | dict.fromkeys(map(str, range(99)))]}, 400, "too many fields"),

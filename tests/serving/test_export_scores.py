@@ -98,8 +98,8 @@ def test_the_fastest_export_within_the_loss_is_kept_and_remembers_its_runtime(cl
     verdicts = {"onnx float32 in openvino": (-0.04, 2e9), "openvino int8": (-0.06, 3e9)}
     measure, scored = exporting.score_and_speed, []
 
-    def judged(problem, split, engine, label):
-        score, speed = measure(problem, split, engine, label)
+    def judged(problem, split, engine, label, seconds):
+        score, speed = measure(problem, split, engine, label, seconds / 20)
         scored.append((split.examples, score))
         change, speed = verdicts.get(label.removeprefix("Scoring "), (0, speed))
         return (scored[0][1] + change if change else score), speed

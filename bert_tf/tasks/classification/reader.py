@@ -17,7 +17,7 @@ from bert_tf.tasks.classification.targets import (
 )
 from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from bert_tf.weights.heads import ClassifierHead
-from data_prep.datasets import user_data
+from data_prep.datasets import table_labels, user_data
 from data_prep.datasets.cells import class_key, text_key
 from data_prep.datasets.fields import account_for, annotated, is_free_text, unused_columns
 from data_prep.datasets.texts import Example
@@ -35,7 +35,7 @@ _TELLING_CHARACTERS = 25
 def _has_several_labels(table: Table, columns: ColumnNames, options: ClassificationOptions) -> bool:
     if options.multi_label is not None or not table.source.lists_labels:
         return bool(options.multi_label)
-    return any(labels is not None and len(labels) != 1 for labels in user_data.stated_labels(table, columns))
+    return any(labels is not None and len(labels) != 1 for labels in table_labels.stated_labels(table, columns))
 
 
 def learn_target(table: Table, columns: ColumnNames, options: ClassificationOptions, known: Sequence[str]) -> Target:
@@ -43,36 +43,36 @@ def learn_target(table: Table, columns: ColumnNames, options: ClassificationOpti
     kept = [*known, *comma_list(options.keep_labels)]
     if options.multi_label and options.regression:
         raise InputError("`multi_label` contradicts `regression`. Use one of the two.")
-    if len(several := tuple(user_data.label_columns(table, columns))) > 1:
+    if len(several := tuple(table_labels.label_columns(table, columns))) > 1:
         if not (options.multi_label or options.regression):
             raise InputError("`label_column` names several columns. Add `multi_label` for 0 and 1, or `regression`.")
         return SeveralLabels(several) if options.multi_label else SeveralNumbers(several)
     if _has_several_labels(table, columns, options):
-        cells = [cell for row in user_data.listed_labels(table, columns, options.label_separator) for cell in row]
+        cells = [cell for row in table_labels.listed_labels(table, columns, options.label_separator) for cell in row]
         if not cells:
             raise InputError(f"{table.source.name}: no row has a label. Check `label_column`.")
         lists = [
             cell for _, cell in table.column(table.require(columns.label_column or "label")) if isinstance(cell, list)
         ]
         if options.label_separator is None and not lists:
-            user_data.check_labels_are_parted(cells)
-        user_data.check_no_label_means_none(cells, kept, can_skip=False)
-        return SeveralLabels(user_data.classes_of(cells, table.source.name))
+            table_labels.check_labels_are_parted(cells)
+        table_labels.check_no_label_means_none(cells, kept, can_skip=False)
+        return SeveralLabels(table_labels.classes_of(cells, table.source.name))
     if options.label_separator:
         raise InputError("`label_separator` needs `multi_label`.")
-    cells = user_data.label_cells(table, columns)
+    cells = table_labels.label_cells(table, columns)
     if options.multi_label is None and options.regression is None:
-        user_data.check_labels_are_single(cells)
+        table_labels.check_labels_are_single(cells)
     knows_all = {class_key(cell.text) for cell in cells} <= set(map(class_key, known))
     may_be_numbers = options.regression is None and not knows_all
-    if options.regression or (may_be_numbers and user_data.are_quantities(cells, columns.label_column or "label")):
-        if len(cells) > 1 and len(set(user_data.targets_of(cells))) == 1:
+    if options.regression or (may_be_numbers and table_labels.are_quantities(cells, columns.label_column or "label")):
+        if len(cells) > 1 and len(set(table_labels.targets_of(cells))) == 1:
             raise InputError(f"{table.source.name}: every row has the label {cells[0].text}. Check `label_column`.")
         return Number()
-    user_data.check_no_label_means_none(cells, kept)
+    table_labels.check_no_label_means_none(cells, kept)
     if table.delimiter:
-        user_data.check_no_second_header(cells, kept)
-    return Classes(user_data.classes_of(cells, table.source.name))
+        table_labels.check_no_second_header(cells, kept)
+    return Classes(table_labels.classes_of(cells, table.source.name))
 
 
 class TableReader(Reader):
@@ -117,7 +117,7 @@ class TableReader(Reader):
         if role == "predict":
             return Split(role, self._examples(table, [self.target.blank] * len(table.rows)), table=as_it_came)
         if options.skip_labels:
-            table = user_data.without_labels(table, self.columns, comma_list(options.skip_labels))
+            table = table_labels.without_labels(table, self.columns, comma_list(options.skip_labels))
         table = self._annotated(table)
         table = table.with_class_names() if self._takes_class_names else table
         if role == "train" and self.actions.do_train:
@@ -127,7 +127,7 @@ class TableReader(Reader):
             note(f"Learning {self.columns.label_column!r}, {self.target}, from {texts}.")
         labels = self.target.labels_in(table, self.columns, options.label_separator)
         examples = self._examples(table, labels)
-        names = self.target.names if self._has_label_columns(table) else user_data.label_columns(table, self.columns)
+        names = self.target.names if self._has_label_columns(table) else table_labels.label_columns(table, self.columns)
         used = [table.find([name]) for name in (*self._text_columns, *names)]
         if role == "train" or not self.actions.do_train:
             self._check_no_other_column_is_meant(table, used)
@@ -138,12 +138,12 @@ class TableReader(Reader):
     def _annotated(self, table: Table) -> Table:
         """Among several labels, a row with none may be one that nobody has looked at."""
         options = self.options
-        if len(user_data.label_columns(table, self.columns)) > 1 or self._has_label_columns(table):
+        if len(table_labels.label_columns(table, self.columns)) > 1 or self._has_label_columns(table):
             return table
         has_several = isinstance(self.target, SeveralLabels) or _has_several_labels(table, self.columns, options)
         if not (has_several or PARTIAL in table.followed):
             return table
-        stated = user_data.stated_labels(table, self.columns)
+        stated = table_labels.stated_labels(table, self.columns)
         if PARTIAL in table.followed and has_several and options.unannotated != "keep":
             raise InputError(
                 f"{table.source.name}: some texts were not judged on every label. "

@@ -14,7 +14,7 @@ from bert_tf.tasks.classification.metrics import best_threshold, metric
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.training.objective import Objective, Tensor, Tensors, one_weight_each, softened_divergence
 from bert_tf.weights.heads import ClassifierHead
-from data_prep.datasets import user_data
+from data_prep.datasets import table_labels
 from data_prep.datasets.user_data import ColumnNames
 from data_prep.io.console import some
 from data_prep.io.sources import Record
@@ -176,7 +176,7 @@ class Classes(Categorical):
         return f"{len(self.names)} classes ({some(list(self.names), 6)})"
 
     def labels_in(self, table: Table, columns: ColumnNames, separator: str | None = None) -> Sequence[Any]:
-        return user_data.class_names(user_data.label_cells(table, columns), self.names)
+        return table_labels.class_names(table_labels.label_cells(table, columns), self.names)
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {"loss": tf.nn.sparse_softmax_cross_entropy_with_logits(self.true(batch), outputs["logits"])}
@@ -257,9 +257,9 @@ class SeveralLabels(Categorical):
 
     def labels_in(self, table: Table, columns: ColumnNames, separator: str | None = None) -> Sequence[Any]:
         if all(table.find([name]) is not None for name in self.names):
-            return user_data.column_targets(table, self.names, binary=True)
-        rows = user_data.listed_labels(table, columns, separator)
-        found = user_data.class_names([cell for cells in rows for cell in cells], self.names)
+            return table_labels.column_targets(table, self.names, binary=True)
+        rows = table_labels.listed_labels(table, columns, separator)
+        found = table_labels.class_names([cell for cells in rows for cell in cells], self.names)
         places, grid = {name: at for at, name in enumerate(self.names)}, np.zeros((len(rows), len(self.names)), bool)
         grid[np.repeat(np.arange(len(rows)), list(map(len, rows))), [places[name] for name in found]] = True
         return [tuple(map((0.0, 1.0).__getitem__, row)) for row in grid.tolist()]  # All rows share the two floats.
@@ -367,7 +367,7 @@ class Number(Numeric):
         return "a number"
 
     def labels_in(self, table: Table, columns: ColumnNames, separator: str | None = None) -> Sequence[Any]:
-        return user_data.targets_of(user_data.label_cells(table, columns))
+        return table_labels.targets_of(table_labels.label_cells(table, columns))
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {"loss": self.squared_errors(outputs["logits"][:, 0], self.true(batch))}
@@ -404,7 +404,7 @@ class SeveralNumbers(Numeric):
         return (0.0,) * len(self.names)
 
     def labels_in(self, table: Table, columns: ColumnNames, separator: str | None = None) -> Sequence[Any]:
-        return user_data.column_targets(table, self.names, binary=False)
+        return table_labels.column_targets(table, self.names, binary=False)
 
     def true(self, batch: Tensors) -> Tensor:
         return batch["label_ids"]

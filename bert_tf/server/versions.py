@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from bert_tf.inference.versions import versions_in
 from bert_tf.predictor import Predictor
-from data_prep.io import files
+from data_prep.io import files, memory
 from data_prep.io.console import InputError, note, warn
 
 _POLL_SECONDS, _REMOTE_POLL_SECONDS = 1.0, 15.0
@@ -106,4 +106,5 @@ class Versions:
             if collected != self._loaded:  # A replaced model's graphs are circles, which would keep its weights.
                 collected = self._loaded
                 gc.collect()
+                memory.give_back_freed_memory()
             self.poll()

@@ -37,3 +37,9 @@ def _address_space_is_rationed() -> bool:
     with contextlib.suppress(OSError):
         return limits != {resource.RLIM_INFINITY} or Path("/proc/sys/vm/overcommit_memory").read_text().strip() == "2"
     return True
+
+
+def give_back_freed_memory() -> None:
+    """Once, where much has been freed that will not be needed again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -129,7 +129,7 @@ def test_any_model_embeds_and_tokenizes(served):
     vectors = model.embed(["Snow", "the dog"])
     assert vectors.dtype == np.float32 and np.allclose(vectors[0], EXPECTED["sequence_output"][2][0], atol=1e-5)
     assert model.embed([]).shape == (0, 32) and model.embed("Snow").shape == (32,)
-    with pytest.raises(ValueError, match="Load the model folder"):
+    with pytest.raises(ValueError, match="gives no vectors"):
         served("classes", "export").embed(["a"])
 
 

@@ -75,7 +75,8 @@ def test_imports_point_one_way():
     [
         ("bert_tf/model/names.py", "from bert_tf import api", ["BROKEN", "CIRCLE"]),
         ("bert_tf/weights/depth.py", "def late():\n    import bert_tf.tasks", ["BROKEN"]),
-        ("bert_tf/tasks/entities/problem.py", "from bert_tf.tasks.loading import load_task", ["CIRCLE"]),
+        ("bert_tf/tasks/entities/pipeline.py", "from bert_tf.tasks.loading import load_task", ["CIRCLE"]),
+        ("bert_tf/inference/inputs.py", "import keras", ["BROKEN"]),
         ("data_prep/io/memory.py", "import bert_tf.model", ["BROKEN"]),
     ],
 )
@@ -105,7 +106,7 @@ def test_the_general_layers_name_no_task():
         nodes = list(ast.walk(ast.parse(path.read_text())))
         strings = {node.value for node in nodes if isinstance(node, ast.Constant)}
         outputs = (
-            {"embedding"} if path.name in ("predictor.py", "keras_model.py") else set()
+            {"embedding"} if path.name in ("predictor.py", "keras_model.py", "runtimes.py", "onnx_hf.py") else set()
         )  # The output of that name.
         if strings & {"fill_mask", *HEADS} - outputs:
             naming.add(path.name)

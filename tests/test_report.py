@@ -27,7 +27,7 @@ from bert_tf.report.content import Chart, Confusion, Findings, Mistake, Mistakes
 from bert_tf.report.drawing import tick_values
 from bert_tf.report.excerpts import excerpt
 from bert_tf.report.page import page, short_form
-from bert_tf.tasks.classification import problem as classification
+from bert_tf.tasks.classification import common as classification
 from bert_tf.tasks.classification.findings import findings_of
 from bert_tf.tasks.classification.targets import SeveralLabels, SeveralNumbers
 from bert_tf.tasks.embedding.findings import worst_ranked

@@ -60,8 +60,6 @@ def test_what_an_export_cannot_do_is_refused_by_name(served, trained):
     ):
         with pytest.raises(ValueError, match=cause):
             export.evaluate(data, **options)
-    with pytest.raises(ValueError, match="gives no vectors"):
-        export.embed("a")
 
 
 @pytest.mark.parametrize("seed", range(20))

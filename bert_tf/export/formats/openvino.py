@@ -19,7 +19,7 @@ def _quantized(model: Any, samples: Sequence[Features]) -> Any:
     import nncf  # After OpenVINO, whose import switches off the telemetry of both.
     from rich import get_console
 
-    nncf.set_log_level(logging.ERROR)
+    logging.getLogger("nncf").setLevel(logging.ERROR)  # Its own function would also change the program's handlers.
     with silenced(), without_python_warnings(), get_console().capture():  # It draws its own bars on stdout.
         return nncf.quantize(
             model, nncf.Dataset(samples), subset_size=len(samples), model_type=nncf.ModelType.TRANSFORMER

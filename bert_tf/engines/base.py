@@ -49,10 +49,16 @@ class Engine:
 
     takes_either = False  # A published classifier does not say whether it reads pairs, so each request decides.
     qualifies_answers = True
-    format_version = FORMAT_VERSION
     _last_columns: tuple[tuple[str, ...] | None, dict[str, str]] = None, {}
 
-    def __init__(self, spec: ModelSpec, runtime: Callable[[], Runtime], folder: str | None = None) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        runtime: Callable[[], Runtime],
+        folder: str | None = None,
+        format_version: int = FORMAT_VERSION,
+    ) -> None:
+        self.format_version = format_version
         self.spec, self.folder, self._runtime = spec, folder, runtime
         self.task, self.labels = public_name(stored_name(spec.head.task)), list(spec.head.labels)
         self.kind = load_answerer(spec.head.task)
@@ -70,7 +76,7 @@ class Engine:
         spec = self.kind.with_prompt(self.spec, name)
         if spec.head != self.spec.head and self.format_version < 4:
             raise InputError(f"{self.folder} can pool only past the prompt that it was exported with. Export it again.")
-        return Engine(spec, lambda: self.answerer.runtime, self.folder)
+        return Engine(spec, lambda: self.answerer.runtime, self.folder, self.format_version)
 
     def inputs(self, wants_pair: bool) -> dict[str, bool]:
         """Each input's name, and whether one example has a list of texts there."""

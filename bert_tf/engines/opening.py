@@ -34,6 +34,7 @@ def _with_stated_output(spec: ModelSpec, problem_type: str | None, folder: str) 
 
 def _engine(folder: str, local: str, description: dict[str, Any], options: Running) -> Engine:
     kind = format_in(local) or ""
+    version = description.get("format_version", 1)
     if options.runtime and not kind.startswith("onnx"):
         raise InputError(f"`runtime` is for ONNX exports, but {folder} holds the format {kind}.")
     spec = exported_spec(description, os.path.join(local, EXTRA) if kind == "saved_model" else local)
@@ -43,26 +44,22 @@ def _engine(folder: str, local: str, description: dict[str, Any], options: Runni
         raise InputError(f"{folder} states what its outputs are. Leave out `problem_type`.")
     if kind != "saved_model":
         opened = open_runtime(local, kind, description, options.runtime)
-        return Engine(spec, lambda: opened, folder)
+        return Engine(spec, lambda: opened, folder, version)
     startup.import_tensorflow()
     from bert_tf.engines.saved_model import SavedModelEngine
     from bert_tf.export import int8
 
     if description.get("quantize"):
         int8.check_kernel()
-    return SavedModelEngine(spec, folder, local, description.get("format_version", 1))
+    return SavedModelEngine(spec, folder, local, version)
 
 
 def open_export(folder: str, options: Running) -> Engine:
     description = read_description(folder)
     try:
         with atomic.local_copy(folder) as local:
-            engine = _engine(
-                folder if files.is_remote(folder) else os.path.abspath(folder), local, description, options
-            )
+            return _engine(folder if files.is_remote(folder) else os.path.abspath(folder), local, description, options)
     except Exception as error:  # Each runtime has its own.
         if isinstance(error, InputError | ImportError | MemoryError) or getattr(error, "errno", None):
             raise  # An errno is the disk's or the store's fault, not the export's.
         raise InputError(f"{folder} is truncated or corrupt. Copy it again, or export again.") from error
-    engine.format_version = description.get("format_version", 1)
-    return engine

@@ -40,7 +40,7 @@ class SavedModelEngine(Engine):
     """What the graph does not take, Python answers around the `tokens` signature, if the export has a tokenizer."""
 
     def __init__(self, spec: ModelSpec, folder: str, local: str, version: int) -> None:
-        super().__init__(spec, self._on_tokens, folder)
+        super().__init__(spec, self._on_tokens, folder, version)
         self.qualifies_answers = version >= 4 and spec.vocab is not None  # An older one answers as in TF Serving.
         with silenced():
             self._loaded = tf.saved_model.load(local)

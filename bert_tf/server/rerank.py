@@ -6,6 +6,7 @@ import numpy as np
 from fastapi import APIRouter, HTTPException, Request
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from bert_tf.inference.answerer import sigmoid
 from bert_tf.predictor import Predictor
 from bert_tf.server.schemas import Reply, list_of, showing
 from bert_tf.server.service import Service
@@ -38,7 +39,7 @@ def can_rerank(served: Served) -> bool:
 def _scores(model: Predictor, own: np.ndarray, as_logits: bool) -> np.ndarray:
     if model.activation == "sigmoid":
         return np.log(own.clip(_TINY) / (1 - own).clip(_TINY)) if as_logits else own
-    return own if as_logits else np.exp(-np.logaddexp(0, -own))
+    return own if as_logits else sigmoid(own)
 
 
 def add_routes(router: APIRouter, service: Service) -> None:

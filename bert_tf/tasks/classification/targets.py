@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bert_tf.inference.answerer import cross_entropy, log_sum_exp, softmax
+from bert_tf.inference.answerer import cross_entropy, log_sum_exp, sigmoid, softmax
 from bert_tf.lazy import ops, tf
 from bert_tf.tasks.classification.metrics import best_threshold, metric
 from bert_tf.tasks.classification.settings import ClassifierSettings
@@ -21,10 +21,6 @@ from data_prep.io.sources import Record
 from data_prep.io.tables import Table
 
 Columns = dict[str, Sequence[Any]]
-
-
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits))
 
 
 @dataclass(frozen=True)
@@ -286,7 +282,7 @@ class SeveralLabels(Categorical):
         return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tf.sigmoid(theirs), own), axis=1)
 
     def values(self, logits: np.ndarray) -> np.ndarray:
-        return _sigmoid(logits).astype(np.float64)
+        return sigmoid(logits).astype(np.float64)
 
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         given = self.values(logits) > np.array(self.thresholds or 0.5)
@@ -301,7 +297,7 @@ class SeveralLabels(Categorical):
 
     def log_loss(self, true: np.ndarray, logits: np.ndarray, smoothing: float) -> float:
         wanted = np.abs(true - smoothing / logits.shape[1])
-        return float(np.mean(np.logaddexp(0, logits) - wanted * logits))
+        return float(self.row_losses(wanted, logits).mean())
 
     def tuned(self, true: np.ndarray, logits: np.ndarray, for_each_label: bool) -> Self:
         """With the thresholds of the best F1 on these rows. One for all labels needs far fewer rows."""
@@ -313,7 +309,7 @@ class SeveralLabels(Categorical):
         if not self.thresholds:
             return self
         thresholds = np.clip(self.thresholds, 1e-12, 1 - 1e-12)
-        return replace(self, thresholds=_sigmoid(np.log(thresholds / (1 - thresholds)) / temperature).tolist())
+        return replace(self, thresholds=sigmoid(np.log(thresholds / (1 - thresholds)) / temperature).tolist())
 
     def wrong_confidence(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
         return (np.abs(self.values(logits) - true) * (self.predicted(logits) != true)).max(axis=1)
@@ -349,9 +345,8 @@ class Numeric(Target):
         return tf.square(errors / np.array(self.deviations, np.float32) if self.deviations else errors)
 
     def row_losses(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        return np.square((logits - true.reshape(logits.shape)) / np.array(self.deviations or 1, np.float32)).mean(
-            axis=1
-        )
+        errors = (logits - true.reshape(logits.shape)) / np.array(self.deviations or 1, np.float32)
+        return np.square(errors).mean(axis=1)
 
     def teacher_losses(self, theirs: Tensor, own: Tensor) -> Tensor:
         return tf.reduce_mean(self.squared_errors(own, theirs), axis=1)
@@ -373,7 +368,7 @@ class Number(Numeric):
         return {"loss": self.squared_errors(outputs["logits"][:, 0], self.true(batch))}
 
     def values(self, logits: np.ndarray) -> np.ndarray:
-        return _sigmoid(logits) if self.output else logits
+        return sigmoid(logits) if self.output else logits
 
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         return self.values(logits)[:, 0]
@@ -382,7 +377,7 @@ class Number(Numeric):
         return {"predicted_score": self.predicted(logits).tolist()}
 
     def answer(self, logits: np.ndarray) -> Record:
-        beside = {"probability": float(_sigmoid(logits)[0])} if self.offers_sigmoid else {}
+        beside = {"probability": float(sigmoid(logits)[0])} if self.offers_sigmoid else {}
         return {"score": float(self.values(logits)[0])} | beside
 
     def answers(self, logits: Tensor) -> Tensors:

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from bert_tf.model.config import BertConfig
     from bert_tf.model.encoder import BertEncoder
     from bert_tf.predictor import Predictor
+    from bert_tf.review.auditing import audit
+    from bert_tf.review.comparing import compare
     from data_prep.io.console import InputError
     from data_prep.text.wordpiece import FullTokenizer
 
@@ -26,6 +28,8 @@ __all__ = [
     "InputError",
     "Predictor",
     "TextClassifier",
+    "audit",
+    "compare",
     "create_pretraining_data",
     "fine_tune",
     "load",
@@ -39,6 +43,8 @@ _HOMES = {
     "InputError": "data_prep.io.console",
     "Predictor": "bert_tf.predictor",
     "TextClassifier": "bert_tf.estimator",
+    "audit": "bert_tf.review.auditing",
+    "compare": "bert_tf.review.comparing",
 }
 
 

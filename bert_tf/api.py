@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from bert_tf import launch
 from bert_tf.arguments import (
-    TASK_OPTIONS,
     DataArguments,
     DataOptions,
     FineTuneArguments,
@@ -15,11 +14,12 @@ from bert_tf.arguments import (
     LoadOptions,
     Model,
     PretrainArguments,
+    task_options,
 )
 from bert_tf.keywords import keywords_of
 from bert_tf.predictor import Predictor
-from bert_tf.tasks.lookup import load_reader
-from bert_tf.tasks.options import Actions, FineTuning
+from bert_tf.tasks.grades import Grades
+from bert_tf.tasks.options import Actions, Outputs, Search
 from bert_tf.training.options import Callback, Hardware, ProgressReport
 from bert_tf.weights.options import Named
 from bert_tf.weights.sources import open_vocab, resolve_casing
@@ -46,13 +46,6 @@ def _recording(callbacks: Sequence[Callback] | None) -> tuple[list[ProgressRepor
 def _trained(result: "Result", history: list[ProgressReport]) -> Predictor:
     gc.collect()  # The run's graphs are circles of small objects, so Python would keep their large weights for long.
     return Predictor.trained(result, history)
-
-
-def _task_options(group: type[FineTuning], options: dict[str, Any]) -> FineTuning:
-    for name in options.keys() - group.declared().keys():
-        if owners := [task for task, other in TASK_OPTIONS.items() if name in other.declared()]:
-            raise InputError(f"There is no option {name} for this task. It is for `task={owners[0]}`.")
-    return group(**options)
 
 
 @keywords_of(LoadArguments, init_checkpoint="model", do_train="fine_tune")
@@ -103,8 +96,18 @@ def fine_tune(
     actions = Actions(
         init_checkpoint=_stored(model), train_file=train, eval_file=eval, do_train=True, do_eval=eval is not None
     )
-    settings = _task_options(load_reader(task).options_class, options)
+    settings = task_options(task, options)
     return _trained(launch.run_task(task, actions, settings, callbacks), history)
+
+
+def cross_validate(model: Model, table: Data, task: str, **options: Any) -> Grades:
+    """Each row's answer from a model that was trained on the other folds, with `fine_tune`'s options."""
+    settings = task_options(task, options)
+    unused = "teacher", "eval_fraction", "few_shot", "calibrate", "min_precision", "tune_thresholds"
+    if given := settings.given(*unused, *Search.declared(), *Outputs.declared()):
+        raise InputError(f"Cross-validation keeps no model, so it takes no `{next(iter(given))}`.")
+    actions = Actions(init_checkpoint=_stored(model), train_file=table, do_train=True)
+    return launch.run_cross_validation(task, actions, settings)
 
 
 @keywords_of(PretrainArguments)

@@ -8,12 +8,17 @@ from bert_tf.keywords import Sections
 from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.embedding.options import EmbeddingOptions, Pooling
 from bert_tf.tasks.entities.options import EntityOptions
+from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Distillation, FineTuning, PartTraining, Search, Serving
 from bert_tf.tasks.pretraining.options import MaskedWordOptions, PreTraining
 from bert_tf.tasks.question_answering.options import Answering, SquadOptions
 from bert_tf.training.options import Cadence, Callback, Updates
 from bert_tf.weights.options import Vocabulary
 from bert_tf.weights.stored import StoredModel
+from data_prep.datasets.fields import Selection
+from data_prep.datasets.user_data import ColumnNames
+from data_prep.io.console import InputError
+from data_prep.io.sources import Reading
 from data_prep.options import Accepts, Data, Options, Path, PathLike, Verbosity, count, like
 from data_prep.pretraining.create import RecordOptions
 
@@ -24,6 +29,14 @@ TASK_OPTIONS: dict[str, type[FineTuning]] = {
     "embedding": EmbeddingOptions,
     "fill_mask": MaskedWordOptions,
 }
+
+
+def task_options(task: str, options: dict[str, Any]) -> FineTuning:
+    group = load_reader(task).options_class
+    for name in options.keys() - group.declared().keys():
+        if owners := [owner for owner, other in TASK_OPTIONS.items() if name in other.declared()]:
+            raise InputError(f"There is no option {name} for this task. It is for `task={owners[0]}`.")
+    return group(**options)
 
 
 @runtime_checkable
@@ -48,6 +61,18 @@ class Batching(Options):
     """Speed"""
 
     batch_size: int | None = count(None, "Sequences that the model reads at once. Default: what suits its runtime.")
+
+
+class TableOptions(ColumnNames, Reading, Selection):
+    """Your table's labels"""
+
+    label_separator: str | None = like(ClassificationOptions.label_separator)
+    skip_labels: str | None = like(
+        ClassificationOptions.skip_labels, help="Leaves out the rows or spans with these labels, separated by commas."
+    )
+    keep_labels: str | None = like(ClassificationOptions.keep_labels)
+    word_column: int | None = like(EntityOptions.word_column)
+    tag_column: int | None = like(EntityOptions.tag_column)
 
 
 class DataOptions(RecordOptions, Vocabulary):
@@ -114,6 +139,11 @@ class EvaluateArguments(AnyTask, kw_only=False):
         """Without the groups that only training reads."""
         of_training = {group.__doc__ for group in (Updates, PartTraining, Search, Distillation, Cadence)}
         return {title: options for title, options in super().sections().items() if title not in of_training}
+
+
+class GradeArguments(TableOptions, Verbosity, kw_only=False):
+    self: Any
+    data: Data
 
 
 class ExportArguments(Exporting, Verbosity, kw_only=False):

@@ -6,7 +6,7 @@ import os
 import pathlib
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import Context
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple
@@ -14,9 +14,10 @@ from typing import IO, Any, NamedTuple
 from bert_tf.arguments import Batching
 from bert_tf.engines.base import Engine, is_empty
 from bert_tf.inference.inputs import with_nested_keys
+from bert_tf.review.suggestions import TOOLS, Suggestion, check_can_suggest, label_studio_config, suggestion_lines
 from data_prep.datasets.user_data import ColumnNames, likely_columns, listed_columns
-from data_prep.io import atomic, table_writing
-from data_prep.io.console import InputError, muted_context, note, progress, some
+from data_prep.io import atomic, files, table_writing
+from data_prep.io.console import InputError, muted_context, note, progress, some, warn
 from data_prep.io.sources import Reading, Record, Source
 from data_prep.io.tables import Fields, Stream, Table, json_lines, stream_table
 from data_prep.io.text_files import decode_lines
@@ -27,6 +28,8 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _ROWS_AT_ONCE = 256
 _TABLES = (*_DELIMITERS, ".parquet", ".xlsx")
 
+Choose = Callable[[list[Record], list[Record]], list[int]]  # From the inputs and the answers, to places among them.
+
 
 class Files(Reading, Batching):
     """Input and output"""
@@ -34,6 +37,9 @@ class Files(Reading, Batching):
     input_file: Path = path("Any table that training reads. Default: JSON Lines on standard input.")
     output_file: Path = output(
         "A .csv, .tsv, .xlsx, .parquet or JSON Lines file. Default: JSON Lines on standard output."
+    )
+    output_format: str | None = text(
+        None, "Writes the answers as suggestions that this annotation tool imports.", TOOLS
     )
     text_column: str | None = text(
         None, "A table's text, or its several. Default: the columns that the model trained on."
@@ -48,6 +54,8 @@ class Files(Reading, Batching):
         super().check()
         if self.extension in (".xls", ".xlsm"):
             raise InputError(f"`output_file` cannot be {self.extension}. Name it .xlsx.")
+        if self.output_format and self.extension in _TABLES:
+            raise InputError(f"`output_format={self.output_format}` writes JSON. Name `output_file` .json or .jsonl.")
 
 
 class _Request(NamedTuple):
@@ -57,6 +65,7 @@ class _Request(NamedTuple):
 
 class _Answered(NamedTuple):
     fields: Fields
+    inputs: Record
     answer: Record
 
 
@@ -131,7 +140,7 @@ def _answers(batch: list[_Request], source: Source, engine: Engine, batch_size: 
         for request in batch:  # One by one, to find the row at fault.
             yield from _answers([request], source, engine, batch_size)
         return
-    yield from (_Answered(request.fields, answer) for request, answer in zip(batch, answers, strict=True))
+    yield from (_Answered(*request, answer) for request, answer in zip(batch, answers, strict=True))
 
 
 def _header(names: Sequence[str], answer: Record) -> list[str]:
@@ -146,7 +155,7 @@ def _header(names: Sequence[str], answer: Record) -> list[str]:
 
 
 def _cells(answered: _Answered, names: Sequence[str]) -> list[Any]:
-    (_, own_names, cells), answer = answered
+    (_, own_names, cells), _, answer = answered
     if own_names != names:
         record = dict(zip(own_names, cells, strict=True))
         if extra := record.keys() - set(names):
@@ -158,7 +167,7 @@ def _cells(answered: _Answered, names: Sequence[str]) -> list[Any]:
 def _write(rows: Iterator[_Answered], names: Sequence[str], stream: Stream, extension: str, output: IO[bytes]) -> None:
     lines: Iterable[str] = (
         table_writing.json_line(_header(fields.names, answer), [*fields.cells, *answer.values()])
-        for fields, answer in rows
+        for fields, _, answer in rows
     )
     if extension in _TABLES and (first := next(rows, None)):
         names = names or first.fields.names
@@ -169,6 +178,10 @@ def _write(rows: Iterator[_Answered], names: Sequence[str], stream: Stream, exte
         if extension == ".xlsx":
             return table_writing.write_workbook(output, header, cells)
         lines = table_writing.table_lines(header, cells, _DELIMITERS[extension])
+    _write_lines(lines, output)
+
+
+def _write_lines(lines: Iterable[str], output: IO[bytes]) -> None:
     for line in lines:
         output.write(line.encode(errors="backslashreplace"))
         if output is sys.stdout.buffer:
@@ -178,7 +191,7 @@ def _write(rows: Iterator[_Answered], names: Sequence[str], stream: Stream, exte
 def _check_fits_parquet(stream: Stream, names: Sequence[str]) -> None:
     """Only writing shows whether each column has one type."""
     with tempfile.TemporaryFile() as scratch:
-        _write((_Answered(fields, {}) for fields in stream.records), names, stream, ".parquet", scratch)
+        _write((_Answered(fields, {}, {}) for fields in stream.records), names, stream, ".parquet", scratch)
 
 
 def _full_batches(requests: Iterator[_Request], size: int, context: Context) -> Iterator[list[_Request]]:
@@ -186,7 +199,39 @@ def _full_batches(requests: Iterator[_Request], size: int, context: Context) -> 
         yield batch
 
 
-def predict_file(engine: Engine, given: Files) -> None:
+def _source_and_columns(engine: Engine, given: Files) -> tuple[Source, list[str]]:
+    """The input file, and the columns that it is likely to have."""
+    source = dataclasses.replace(Source.of(given.input_file, "input_file", given), keeps_spaces=True)
+    return source, [*likely_columns(ColumnNames.of(given)), *engine.columns.values(), *engine.inputs(wants_pair=False)]
+
+
+def read_inputs(engine: Engine, given: Files) -> list[Record]:
+    return [request.inputs for request in _requests(stream_table(*_source_and_columns(engine, given)), given, engine)]
+
+
+def _prepare_suggestions(engine: Engine, given: Files) -> None:
+    """Label Studio shows suggestions only in a project whose interface has the same names."""
+    inputs = engine.inputs(wants_pair=False)
+    (sample,) = engine.answer([{name: ["a"] if is_list else "a" for name, is_list in inputs.items()}])
+    check_can_suggest(str(given.output_format), sample)
+    if given.output_format != "label_studio" or not given.output_file:
+        return
+    path = f"{os.path.splitext(given.output_file)[0]}.xml"
+    config = label_studio_config(list(inputs), engine.labels, sample).encode()
+    if files.is_file(path) and files.read_bytes(path) != config:
+        return warn(f"{path} is left as it is, but may lack the model's labels. To get a new one, remove it.")
+    atomic.write_bytes(path, config)
+    note(f"Wrote {path}. In Label Studio, paste it as the code of the project's labelling interface.")
+
+
+def _chosen(rows: list[_Answered], choose: Choose) -> Iterator[_Answered]:
+    places = choose([row.inputs for row in rows], [row.answer for row in rows])
+    note(f"Picked {len(places):,} of the {len(rows):,} rows.")
+    return (rows[at] for at in places)
+
+
+def predict_file(engine: Engine, given: Files, choose: Choose | None = None) -> None:
+    """With `choose`, only the rows that it picks are written, in its order."""
     file = None if given.input_file == "-" else given.input_file
     total, context, may_cut = None, None, given.extension in _TABLES
     names: Sequence[str] = ()
@@ -196,8 +241,7 @@ def predict_file(engine: Engine, given: Files) -> None:
         pipe = open(file or os.dup(0), "rb", buffering=0)  # noqa: SIM115
         stream = Stream(source, json_lines(decode_lines(pipe, source.name, given.encoding), source))
     else:
-        source = dataclasses.replace(Source.of(file, "input_file", given), keeps_spaces=True)
-        expected = [*likely_columns(ColumnNames.of(given)), *engine.columns.values(), *engine.inputs(wants_pair=False)]
+        source, expected = _source_and_columns(engine, given)
         total, names, may_cut = _survey(stream_table(source, expected), given, engine)
         if not total and given.extension in _TABLES:
             raise InputError(f"{file} holds no rows.")
@@ -205,8 +249,10 @@ def predict_file(engine: Engine, given: Files) -> None:
         if given.extension == ".parquet":
             context.run(_check_fits_parquet, context.run(stream_table, source, expected), names)
         stream = context.run(stream_table, source, expected)
+    if given.output_format:
+        _prepare_suggestions(engine, given)
     target = atomic.new_file(given.output_file) if given.output_file else contextlib.nullcontext(sys.stdout.buffer)
-    shows_answers = sys.stdout.isatty() and not given.output_file
+    shows_answers = sys.stdout.isatty() and not (given.output_file or choose)
     with target as output, progress("Predicting", total, " examples", disable=shows_answers) as bar:
 
         def answered() -> Iterator[_Answered]:
@@ -215,9 +261,16 @@ def predict_file(engine: Engine, given: Files) -> None:
             # batches never follow timing, since their rounding would.
             batches = _full_batches(requests, most, context) if context else ready_batches(requests, most)
             for batch in batches:
-                for fields, answer in _answers(batch, stream.source, engine, given.batch_size):
-                    # Every row of a table has the same columns.
-                    yield _Answered(fields, answer | {"is_truncated": "is_truncated" in answer} if may_cut else answer)
+                for row in _answers(batch, stream.source, engine, given.batch_size):
+                    flag = {"is_truncated": "is_truncated" in row.answer}  # Every row of a table has the same columns.
+                    yield row._replace(answer=row.answer | flag) if may_cut else row
                 bar.update(len(batch))
 
-        _write(answered(), names, stream, given.extension, output)
+        rows = _chosen(list(answered()), choose) if choose else answered()
+        if not given.output_format:
+            return _write(rows, names, stream, given.extension, output)
+        suggestions = (
+            Suggestion(dict(zip(fields.names, fields.cells, strict=True)), inputs, answer)
+            for fields, inputs, answer in rows
+        )
+        _write_lines(suggestion_lines(given.output_format, suggestions), output)

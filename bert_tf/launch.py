@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from bert_tf import devices, startup
 from bert_tf.inference.options import Exporting
+from bert_tf.tasks.grades import Grades
 from bert_tf.tasks.lookup import load_problem
 from bert_tf.tasks.options import Actions, FineTuning, Serving
 from bert_tf.tasks.pretraining.options import PreTraining
@@ -109,6 +110,14 @@ def run_task(task: str, actions: Actions, options: FineTuning, callbacks: Sequen
         result = solve(run, load_problem(task)(stored_name(task), open_source(run, actions, options), actions, options))
         export_if_asked(run, result.model, options.export_dir)
         return result
+
+
+def run_cross_validation(task: str, actions: Actions, options: FineTuning) -> Grades:
+    with start_run(options, None) as run:
+        from bert_tf.tasks.cross_validation import cross_validate
+
+        source, options = open_source(run, actions, options), options.changed(eval_fraction=0)
+        return cross_validate(run, load_problem(task)(stored_name(task), source, actions, options))
 
 
 def run_pretraining(options: PreTraining, callbacks: Sequence[Callback] = ()) -> "Result":

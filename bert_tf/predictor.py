@@ -3,13 +3,22 @@
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from bert_tf import devices, launch, startup
-from bert_tf.arguments import Batching, EvaluateArguments, ExportArguments, LoadOptions, ServingOptions
+from bert_tf.arguments import (
+    Batching,
+    EvaluateArguments,
+    ExportArguments,
+    GradeArguments,
+    LoadOptions,
+    ServingOptions,
+    TableOptions,
+    task_options,
+)
 from bert_tf.engines.base import Engine
 from bert_tf.engines.opening import open_export
 from bert_tf.inference.inputs import rows_of_columns, rows_of_inputs
@@ -17,20 +26,21 @@ from bert_tf.inference.options import Exporting, Running
 from bert_tf.inference.versions import find_export
 from bert_tf.keywords import keywords_of
 from bert_tf.model.names import ENCODER, POOLER
-from bert_tf.tasks.embedding.options import Pooling
+from bert_tf.review.explaining import Occlusion, check_can_explain
+from bert_tf.tasks.grades import Grades
 from bert_tf.tasks.lookup import load_reader
-from bert_tf.tasks.options import Actions, FineTuning, Outputs, Serving
+from bert_tf.tasks.options import Actions, Serving
 from bert_tf.tasks.pretraining.options import PreTraining
-from bert_tf.training.options import Hardware, ProgressReport
+from bert_tf.tasks.reader import is_among
+from bert_tf.training.options import ProgressReport
 from bert_tf.training.scores import Scores, read_scores
 from bert_tf.weights.folder import write_folder, write_model_files
 from bert_tf.weights.heads import HEADLESS, ClassifierHead
-from bert_tf.weights.options import ModelChanges
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import StoredModel
 from data_prep.datasets.texts import encode_texts
 from data_prep.io import atomic, files
-from data_prep.io.console import InputError, note, quietly
+from data_prep.io.console import InputError, note, only_progress, progress, quietly
 from data_prep.io.sources import Record
 from data_prep.options import Data, PathLike, unknown_option
 from data_prep.records.reader import holds_records
@@ -41,6 +51,8 @@ if TYPE_CHECKING:
     from bert_tf.engines.keras_model import KerasEngine
     from bert_tf.model.encoder import BertEncoder
     from bert_tf.training.train import Result
+
+_ROWS_AT_ONCE = 256
 
 
 def _keras_engine(source: StoredModel, options: Serving, quiet: bool = True) -> "KerasEngine":
@@ -60,23 +72,6 @@ def _requests(engine: Engine, rows: list[Record], many: bool) -> list[Record]:
     return requests
 
 
-def _export_scores(engine: Engine, data: Data, options: FineTuning) -> Scores:
-    from bert_tf.engines.scoring import outputs_of, read_problem
-
-    fixed = (*Outputs.declared(), *Hardware.declared(), *Pooling.declared(), *ModelChanges.declared(), "teacher")
-    if given := options.given(*fixed):
-        raise InputError(f"`{next(iter(given))}` needs the model folder, not an export.")
-    if isinstance(data, str | os.PathLike) and holds_records(os.fspath(data), "eval_file"):
-        raise InputError("An export is scored on texts, not on pre-training records. Load the model folder instead.")
-    answerer = engine.answerer
-    with quietly():
-        problem = read_problem(engine, data, options)
-    if problem.fits_held_out:
-        raise InputError("An export cannot be calibrated, or get new thresholds. Load the model folder instead.")
-    (split,) = problem.evals
-    return problem.final_scores(split, outputs_of(problem, split, answerer))
-
-
 class Predictor:
     """What `load`, `fine_tune` and `pretrain` return. Threads may share one, and it can be pickled.
 
@@ -87,6 +82,7 @@ class Predictor:
         optional_inputs: The same for those that it can do without.
         activation: "sigmoid" where an answer's one `score` has passed through that, and else None.
         reports_truncation: Whether the answer to a text that was cut says so. An older SavedModel's does not.
+        is_export: Whether it was opened from an export, and so cannot be trained further.
         scores: The evaluation of the run that it comes from, if any.
         history: The progress reports of the call that trained it.
     """
@@ -99,6 +95,7 @@ class Predictor:
         needed, possible = engine.inputs(wants_pair=False), engine.inputs(wants_pair=True)
         self.inputs: dict[str, type] = {name: list if is_list else str for name, is_list in needed.items()}
         self.optional_inputs: dict[str, type] = dict.fromkeys(possible.keys() - needed.keys(), str)
+        self.is_export = bool(engine.folder)
         self.reports_truncation = engine.qualifies_answers
         self.activation = None if self.labels else engine.spec.head_as(ClassifierHead).output or None
         self._running: dict[str, Any] = {}  # The options that an export was opened with.
@@ -244,10 +241,12 @@ class Predictor:
         if "batch_size" in options:
             raise unknown_option("batch_size", ["eval_batch_size"])
         if self.engine.folder:
-            return _export_scores(self.engine, data, load_reader(self.task).options_class(**options))
+            from bert_tf.engines.evaluating import export_scores
+
+            return export_scores(self.engine, data, load_reader(self.task).options_class(**options))
         if (options.get("calibrate") or options.get("min_precision")) and not options.get("output_dir"):
             raise InputError("Calibrating makes a new model. Add an `output_dir` to write it to, and load that.")
-        with quietly():
+        with only_progress():
             model = self.stored()
             if isinstance(data, str | os.PathLike) and holds_records(os.fspath(data), "eval_file"):
                 return launch.run_pretraining(
@@ -255,6 +254,76 @@ class Predictor:
                 ).scores
             actions = Actions(init_checkpoint=model, eval_file=data, do_eval=True)
             return launch.run_task(self.task, actions, load_reader(self.task).options_class(**options)).scores
+
+    @keywords_of(GradeArguments)
+    def grade(self, data: Data, **options: Any) -> Grades:
+        """Each labelled row beside the model's answer. A label that the model lacks counts as a wrong answer.
+
+        Args:
+            data: A path, a data frame or an iterable of dicts.
+
+        Example:
+            wrong = [row for row in model.grade("test.csv").rows if row["credit"] < 1]
+        """
+        from bert_tf.engines.evaluating import grades_of
+
+        given = TableOptions(**options).given(*TableOptions.declared())
+        return grades_of(self.engine, data, task_options(self.task, given))
+
+    @startup.quiet_loggers()
+    def select(self, texts: Any, count: int = 100, *, answers: Sequence[Record] | None = None) -> list[int]:
+        """The places of the texts that are most worth labelling, the best first.
+
+        It leaves out near copies, empty texts, and those that the model is known to have been trained on.
+
+        Args:
+            texts: Many examples, in any form that `predict` takes.
+            count: The most that are wanted.
+            answers: What `predict` says of them, if you have that already.
+
+        Example:
+            to_label = [texts[row] for row in model.select(texts, 100)]
+        """
+        from bert_tf.review.selecting import Count, most_uncertain  # scikit-learn is slow to import.
+
+        count, requests = Count(count=count).count, self._checked(texts, "select", wants_many=True)
+        if answers is None:
+            answers = self._answers_with_progress(requests)
+        known = is_among(self.engine.spec.trained_rows)
+        has_learned = [known([each for each in request.values() if isinstance(each, str)]) for request in requests]
+        return most_uncertain(requests, answers, count, has_learned)
+
+    @startup.quiet_loggers()
+    def explain(self, text: str | Record, label: str | None = None) -> list[Record]:
+        """Each word's part in an answer: its `text`, `start`, `end` and `weight`.
+
+        The weight is how far the answer's log-odds, or its number, would fall without the word.
+
+        Args:
+            text: One example, in any form that `predict` takes. Of several inputs, each word names its `input`.
+            label: The label to explain. Default: the likeliest.
+
+        Example:
+            max(model.explain("A fine film."), key=lambda word: word["weight"])
+        """
+        check_can_explain(self.task, self.labels, label)
+        occlusion = Occlusion(*self._checked(text, "explain", wants_many=False))
+        return occlusion.weighed(self._answers_with_progress(occlusion.variants), self.labels, label)
+
+    def _checked(self, inputs: Any, method: str, wants_many: bool) -> list[Record]:
+        lists = [name for name, kind in self.inputs.items() if kind is list]
+        rows, many = rows_of_inputs(inputs, self.engine.columns_for, lists)
+        if many != wants_many:
+            raise InputError(f"{method} takes {'a list or a data frame of examples' if wants_many else 'one example'}.")
+        return _requests(self.engine, rows, many)
+
+    def _answers_with_progress(self, requests: list[Record]) -> list[Record]:
+        answers: list[Record] = []
+        with progress("Predicting", len(requests), " examples", leave=False) as bar:
+            for at in range(0, len(requests), _ROWS_AT_ONCE):
+                answers += self.engine.answer(requests[at : at + _ROWS_AT_ONCE])
+                bar.update(len(answers) - at)
+        return answers
 
     def encoder(
         self,

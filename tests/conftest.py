@@ -6,9 +6,9 @@ import os
 
 import pytest
 from filelock import FileLock
-from helpers import FIT, NEW_MODEL, TF1, arguments
+from helpers import FIT, NEW_MODEL, QUICK_FIT, TF1, arguments
 from hypothesis import settings
-from samples import write_task
+from samples import planted_rows, write_task
 
 import bert_tf
 from bert_tf import startup
@@ -121,3 +121,17 @@ def trained(cli, tmp_path_factory, pytestconfig):
 def served(trained):
     """The predictor of such a run, or of its export, traced once for all tests."""
     return functools.cache(lambda task, part="": bert_tf.load(trained(task) / part))
+
+
+@pytest.fixture(scope="session")
+def planted_run(tmp_path_factory):
+    """The folder of a classifier for which one word decides."""
+    folder = tmp_path_factory.mktemp("planted") / "run"
+    rows = planted_rows(150, seed=0)
+    bert_tf.fine_tune(None, rows, output_dir=folder, eval_fraction=0.2, min_precision=0.8, **NEW_MODEL, **QUICK_FIT)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def planted(planted_run):
+    return bert_tf.load(planted_run)

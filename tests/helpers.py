@@ -35,6 +35,7 @@ NEW_MODEL = {
 # For tests of the run around the model: half the graph takes half the time to trace.
 SHALLOW = {"init_checkpoint": None, "bert_config_file": TF1 / "bert_config.json", "num_hidden_layers": 1}
 FIT = {"learning_rate": 3e-3, "num_train_epochs": 100, "train_batch_size": 8, "eval_batch_size": 32}
+QUICK_FIT = FIT | {"num_train_epochs": 40, "max_seq_length": 16}
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 
 

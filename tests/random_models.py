@@ -3,6 +3,7 @@
 import dataclasses
 import random
 
+import numpy as np
 import tensorflow as tf
 from helpers import TF1
 
@@ -12,6 +13,7 @@ from bert_tf.export.signatures import text_signature
 from bert_tf.inference.inputs import graph_names
 from bert_tf.tasks.loading import build_model
 from bert_tf.tasks.options import Serving
+from bert_tf.weights.familiarity import Familiarity
 from bert_tf.weights.heads import ClassifierHead, PreTrainingHead, SentenceHead, new_head
 from bert_tf.weights.sources import open_model
 from bert_tf.weights.stored import StoredModel, TextSettings
@@ -27,13 +29,17 @@ CLASSES = ClassifierHead(labels=("a", "b", "c"))
 MODELS = {
     "pairs": (CLASSES, {"text_pair": True}, {}),
     "windows": (
-        dataclasses.replace(CLASSES, output="sigmoid"),
+        dataclasses.replace(CLASSES, output="sigmoid", gives_vector=True),
         {},
         {"long_texts": "windows", "max_windows": 3, "thresholds": [0.2, 0.5, 0.8]},
     ),
     "head_tail": (dataclasses.replace(CLASSES, output="scores"), {}, {"long_texts": "head_tail"}),
     "reranker": (ClassifierHead(), {"text_pair": True, "library_pairs": True}, {}),
-    "columns": (CLASSES, {"text_columns": ["Short title", "class"]}, {"sure_threshold": 0.6}),
+    "columns": (
+        dataclasses.replace(CLASSES, gives_vector=True),
+        {"text_columns": ["Short title", "class"]},
+        {"sure_threshold": 0.6},
+    ),
     "prompt": (SentenceHead(pooling="mean"), {"prompts": {"q": "who: "}, "prompt_name": "q"}, {}),
     "choices": (new_head("multiple_choice"), {}, {}),
     "questions": (new_head("question_answering"), {}, {"doc_stride": 5, "null_score_diff_threshold": -6.0}),
@@ -51,6 +57,9 @@ def random_model(name, seed=0):
     config = dataclasses.replace(spec.config, num_hidden_layers=1, initializer_range=0.4)
     text = TextSettings(16, **{"text_pair": False} | text)
     spec = dataclasses.replace(spec, config=config, head=head, text=text, task_settings=settings)
+    if getattr(head, "gives_vector", False):  # Half of the directions, so that about half of the texts are familiar.
+        directions = np.eye(config.hidden_size, dtype=np.float32)[::2]
+        spec = dataclasses.replace(spec, familiarity=Familiarity(directions, 0.5))
     return bert_tf.Predictor(KerasEngine(StoredModel(spec, tensors_of(build_model(spec, seed=seed)), name), Serving()))
 
 

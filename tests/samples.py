@@ -19,6 +19,19 @@ TAGGED = [
 ]
 
 
+PLANTED = {"bread": "food", "boat": "sea", "dog": "animal"}
+
+
+def planted_rows(count, seed):
+    """Random words, and among them one that decides the label."""
+    rng, rows = random.Random(seed), []
+    for _ in range(count):
+        words = rng.choices("the a keeper baker captain walks reads sleeps snow honey to and".split(), k=6)
+        words[rng.randrange(6)] = word = rng.choice(list(PLANTED))
+        rows.append({"text": " ".join(words), "label": PLANTED[word]})
+    return rows
+
+
 def write_csv(path, header, rows, **options):
     with open(path, "w", newline="", encoding=options.pop("encoding", "utf-8")) as file:
         csv.writer(file, **options).writerows([header, *rows])

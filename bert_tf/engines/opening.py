@@ -7,7 +7,7 @@ from bert_tf import startup
 from bert_tf.engines.base import Engine
 from bert_tf.inference.options import Running
 from bert_tf.inference.runtimes import open_runtime
-from bert_tf.inference.versions import EXTRA, exported_spec, format_in, read_description
+from bert_tf.inference.versions import exported_spec, format_in, read_description
 from bert_tf.weights.heads import ClassifierHead
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io import atomic, files
@@ -37,7 +37,7 @@ def _engine(folder: str, local: str, description: dict[str, Any], options: Runni
     version = description.get("format_version", 1)
     if options.runtime and not kind.startswith("onnx"):
         raise InputError(f"`runtime` is for ONNX exports, but {folder} holds the format {kind}.")
-    spec = exported_spec(description, os.path.join(local, EXTRA) if kind == "saved_model" else local)
+    spec = exported_spec(description, local)
     if kind != "saved_model" and "head" not in description and isinstance(spec.head, ClassifierHead):
         spec = _with_stated_output(spec, options.problem_type, folder)
     elif options.problem_type:

@@ -21,11 +21,13 @@ _RECORDS_AT_ONCE = 32
 _RULED_OUT = -1e4  # The logit of padding.
 
 
-def read_problem(engine: Engine, data: Data, options: FineTuning) -> Problem:
+def read_problem(engine: Engine, data: Data, options: FineTuning, admits_new_labels: bool = False) -> Problem:
     """The engine's task, with the examples as its one split to evaluate."""
     spec = engine.spec.with_text(text_pair=None) if engine.takes_either else engine.spec
     model, actions = StoredModel(spec, {}, engine.folder or IN_MEMORY), Actions(eval_file=data, do_eval=True)
-    return load_problem(spec.head.task)(spec.head.task, model, actions, options).load()
+    problem = load_problem(spec.head.task)(spec.head.task, model, actions, options)
+    problem.admits_new_labels = admits_new_labels
+    return problem.load()
 
 
 def _outputs_of_batch(problem: Problem, answerer: Answerer, batch: Features, batch_size: int) -> Features:
@@ -46,6 +48,8 @@ def _outputs_of_batch(problem: Problem, answerer: Answerer, batch: Features, bat
                 outputs[name][rows, :width] = values
             else:
                 outputs[name][rows] = values
+    if new_labels := len(problem.spec.head.labels) - len(answerer.spec.head.labels):
+        outputs["logits"] = np.insert(outputs["logits"], [outputs["logits"].shape[-1]] * new_labels, _RULED_OUT, -1)
     return problem.of_sequences(
         batch, {name: each.reshape(*leading, *each.shape[1:]) for name, each in outputs.items()}
     )

@@ -46,6 +46,10 @@ def cross_entropy(logits: np.ndarray, true: np.ndarray) -> np.ndarray:
     return np.log(np.exp(logits).sum(axis=-1)) - np.take_along_axis(logits, true[..., None], axis=-1)[..., 0]
 
 
+def stacked(rows: Sequence[Features]) -> Features:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+
 def texts_in(spec: ModelSpec, request: Record) -> tuple[Text, str | None]:
     columns = spec.text.text_columns
     text = tuple(request[name] for name in columns) if columns else request["text"]

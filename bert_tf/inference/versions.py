@@ -7,6 +7,7 @@ from typing import Any
 from bert_tf.inference.options import Exporting
 from bert_tf.model.config import BertConfig
 from bert_tf.weights import own_keys
+from bert_tf.weights.familiarity import FAMILIARITY, read_familiarity, write_familiarity
 from bert_tf.weights.heads import new_head
 from bert_tf.weights.stored import ModelSpec
 from bert_tf.weights.tokenizer_files import read_tokenizer
@@ -25,7 +26,7 @@ MODEL_FILES = {
     "openvino": "openvino_model.xml",
     "litert": "model.tflite",
 }
-_ABOUT_THE_EXPORT = ("format_version", "format", "task", "labels", "head", "quantize", "precision", "runtime")
+_ABOUT_THE_EXPORT = "format_version format task labels head quantize precision runtime has_familiarity".split()
 
 
 def install_command(extra: str) -> str:
@@ -77,8 +78,10 @@ def write_description(folder: str, spec: ModelSpec, options: Exporting) -> None:
         "quantize": options.quantize,
         "precision": options.precision,
         "runtime": options.runtime,
+        "has_familiarity": spec.familiarity is not None,
     }
     atomic.write_json(os.path.join(folder, DESCRIPTION), description)
+    write_familiarity(os.path.join(folder, EXTRA), spec.familiarity)
 
 
 def read_description(folder: str) -> dict[str, Any]:
@@ -90,12 +93,15 @@ def read_description(folder: str) -> dict[str, Any]:
     return description
 
 
-def exported_spec(description: dict[str, Any], tokenizer_folder: str) -> ModelSpec:
+def exported_spec(description: dict[str, Any], folder: str) -> ModelSpec:
     """All that answering needs to know. The encoder's shape is inside the export, so `config` has only a length."""
     head = new_head(description["task"], labels=tuple(description["labels"]))
     if "head" in description:
         head = own_keys.read_head(description["head"])
     text, settings = own_keys.read_text({key: description[key] for key in description.keys() - _ABOUT_THE_EXPORT})
-    vocab, lower = read_tokenizer(tokenizer_folder)
+    vocab, lower = read_tokenizer(os.path.join(folder, EXTRA) if format_in(folder) == "saved_model" else folder)
+    familiarity = read_familiarity(os.path.join(folder, EXTRA))
+    if description.get("has_familiarity") and not familiarity:
+        raise InputError(f"The export lacks {EXTRA}/{FAMILIARITY}. Copy or export it again.")
     config = BertConfig(max_position_embeddings=text.max_seq_length) if text.max_seq_length else BertConfig()
-    return ModelSpec(config, head, vocab, lower is not False, text, task_settings=settings)
+    return ModelSpec(config, head, vocab, lower is not False, text, task_settings=settings, familiarity=familiarity)

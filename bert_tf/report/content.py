@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 MISTAKES_SHOWN = 25
+SHOWN_CHARACTERS = 400  # The most of a text that is shown in one piece.
 
 Point = tuple[float, float]
 Span = tuple[int, int, str]  # A start, an end and a label.
+WeightedSpan = tuple[int, int, float]  # A word's start, its end, and its weight from -1 to 1.
 LabelScores = tuple[str, float, float, float, int]  # A label's precision, recall, F1 and count.
 
 
@@ -35,6 +37,15 @@ class Section(NamedTuple):
     charts: Sequence[Chart]
 
 
+class Listing(NamedTuple):
+    """A table of texts."""
+
+    title: str
+    text: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
 class Mistake(NamedTuple):
     """Where the answers are spans, the `passage` is shown twice: with the true ones, and with the predicted ones."""
 
@@ -46,6 +57,7 @@ class Mistake(NamedTuple):
     passage: str = ""
     true_spans: Sequence[Span] = ()
     predicted_spans: Sequence[Span] = ()
+    weights: Sequence[Sequence[WeightedSpan]] = ()  # For each of the `texts`: its words' parts in the wrong answer.
 
 
 class Mistakes(NamedTuple):
@@ -97,6 +109,7 @@ class Report:
     curves: Sequence[Chart] = ()
     search: Search | None = None
     sections: Sequence[Section] = ()
+    listings: Sequence[Listing] = ()
     findings: Findings = Findings()
     overviews: Sequence[Any] = ()  # Each is an Overview of `tasks/overview.py`, which only the template reads.
     records: Mapping[str, str] = field(default_factory=dict)  # For data that has no overview.

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bert_tf.report.content import Span
+from bert_tf.report.content import SHOWN_CHARACTERS, Span, WeightedSpan
 
-_WHOLE = 400  # The most characters that are shown in one piece.
 _AROUND = 100  # The characters that a longer text keeps on each side of a mark.
 _MOST_MARKS = 12  # In a longer text.
 
@@ -27,10 +26,10 @@ def _shortened(text: str, head: int, tail: int) -> str:
 def excerpt(text: str, spans: Sequence[Span] = (), rivals: Sequence[Span] | None = None) -> list[Piece]:
     """`rivals` are another opinion's spans. Those that it does not share are disputed."""
     if not spans:
-        return [Piece(_shortened(text, _WHOLE, 0))]
+        return [Piece(_shortened(text, SHOWN_CHARACTERS, 0))]
     disputed = set() if rivals is None else set(spans) - set(rivals)
     around = len(text)
-    if len(text) > _WHOLE:
+    if len(text) > SHOWN_CHARACTERS:
         around = _AROUND
         spans = sorted(spans, key=lambda span: span not in disputed)[:_MOST_MARKS]
     pieces: list[Piece] = []
@@ -38,6 +37,15 @@ def excerpt(text: str, spans: Sequence[Span] = (), rivals: Sequence[Span] | None
     for span in sorted(spans):
         start, end, label = span
         pieces.append(Piece(_shortened(text[done:start], around if pieces else 0, around)))
-        pieces.append(Piece(_shortened(text[max(start, done) : end], _WHOLE, 0), label, span in disputed))
+        pieces.append(Piece(_shortened(text[max(start, done) : end], SHOWN_CHARACTERS, 0), label, span in disputed))
         done = max(done, end)
     return [*pieces, Piece(_shortened(text[done:], around, 0))]
+
+
+def shaded(text: str, words: Sequence[WeightedSpan]) -> list[tuple[str, float]]:
+    """The text's start in pieces, each with its weight. What lies between the words has none."""
+    pieces, done = [], 0
+    for start, end, weight in words:
+        pieces += [(text[done:start], 0.0), (text[start:end], weight)]
+        done = end
+    return [*pieces, (_shortened(text, SHOWN_CHARACTERS, 0)[done:], 0.0)]

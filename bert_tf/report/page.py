@@ -11,7 +11,7 @@ import jinja2
 from bert_tf.report.content import Report
 from bert_tf.report.curves import history_charts
 from bert_tf.report.drawing import draw
-from bert_tf.report.excerpts import excerpt
+from bert_tf.report.excerpts import excerpt, shaded
 from bert_tf.report.matrix import matrix_of
 from data_prep.io import atomic
 from data_prep.io.console import note
@@ -35,7 +35,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(number=_number, short="{:,.7g}".format, percent="{:.1%}".format)
-    environment.globals.update(draw=draw, excerpt=excerpt, matrix_of=matrix_of)
+    environment.globals.update(draw=draw, excerpt=excerpt, shaded=shaded, matrix_of=matrix_of)
     return environment
 
 
@@ -43,8 +43,8 @@ def page(report: Report) -> str:
     return _templates().get_template("report.html").render(report=report)
 
 
-def write_page(folder: str, report: Report) -> None:
-    path = os.path.join(folder, FILE)
+def write_page(folder: str, report: Report, name: str = FILE) -> None:
+    path = os.path.join(folder, name)
     atomic.write_text(path, page(report))
     note(f"Wrote {path}.")
 

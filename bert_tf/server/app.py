@@ -19,7 +19,8 @@ from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bert_tf import __version__
-from bert_tf.server import embeddings, errors, rerank, tf_serving
+from bert_tf.review.explaining import EXPLAINED_TASKS
+from bert_tf.server import embeddings, errors, explain, rerank, tf_serving
 from bert_tf.server.options import is_loopback
 from bert_tf.server.schemas import (
     Failure,
@@ -156,6 +157,8 @@ def create_app(service: Service) -> FastAPI:
     tf_serving.add_routes(router, service)
     if "embedding" in served.sample:
         embeddings.add_routes(router, service)
+    if served.model.task in EXPLAINED_TASKS:
+        explain.add_routes(router, service)
     if rerank.can_rerank(served):
         rerank.add_routes(router, service)
     app.include_router(router)

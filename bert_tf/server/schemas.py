@@ -61,11 +61,13 @@ def list_of(kind: Any, limits: Limits, least: int = 0) -> Any:
     ]
 
 
+def limited_text(most: int) -> Any:
+    return Annotated[str, Field(max_length=most, json_schema_extra=_limit_in_words)]
+
+
 def text_for(model: Predictor, limits: Limits, growth: float = 1) -> Any:
     """Other tasks read only a text's start. An encoding may make a text longer by that `growth`."""
-    most = math.ceil(limits.max_text_length * growth)
-    limited = Annotated[str, Field(max_length=most, json_schema_extra=_limit_in_words)]
-    return limited if model.task in _READ_IN_FULL else str
+    return limited_text(math.ceil(limits.max_text_length * growth)) if model.task in _READ_IN_FULL else str
 
 
 def input_types(inputs: Mapping[str, type], text: Any, limits: Limits) -> dict[str, Any]:

@@ -69,7 +69,7 @@ class Evaluator:
 
     def __init__(self, cluster: Cluster, problem: Problem, model: Any, records: Records) -> None:
         self.problem, self.model, self.records = problem, model, records
-        self._inference = Inference(cluster, model, problem.collect, on_host=True)
+        self._inference = Inference(cluster, model, lambda *both: self.problem.collect(*both), on_host=True)
         self._outputs: dict[Split, Features] = {}
 
     def warm_up(self) -> None:

@@ -106,7 +106,7 @@ def _adopted(evaluator: Evaluator, stored: StoredModel) -> StoredModel:
     stated = {name: value for name, value in spec.task_settings.items() if value is not None}
     settings = stored.spec.task_settings | stated
     spec = dataclasses.replace(spec, head=stored.spec.head, task_settings=settings, global_step=stored.spec.global_step)
-    model = StoredModel(spec, stored.tensors, IN_MEMORY)
+    model = StoredModel(dataclasses.replace(spec, familiarity=stored.spec.familiarity), stored.tensors, IN_MEMORY)
     evaluator.adopt(model)
     return model
 
@@ -187,7 +187,7 @@ def _fitted(trained: Trained) -> Trained:
         problem.check_is_fitted(model)
         return trained
     rows = held_out or evaluator.evaluation((problem.choosing or problem.evals)[0])
-    model, outputs = problem.fit_held_out(model, rows)
+    model, outputs = problem.fit_held_out(model, rows, evaluator.evaluation_of)
     evaluator.adopt(model)
     if held_out:
         return Trained(evaluator, model, Evaluation(held_out.split, outputs))
@@ -199,6 +199,8 @@ def _report(run: Run, trained: Trained, scores: Scores, is_current: bool) -> Non
     """Unless `is_current`, the folder's scores and its report are an earlier call's, which could say more."""
     evaluator, problem, scored = trained.evaluator, trained.evaluator.problem, main_evaluation(trained)
     predictions = {split: evaluator.outputs(split) for split in problem.predicts}
+    if problem.evals and scored and is_current and not run.is_temporary:
+        scored = problem.explained(scored, evaluator.evaluation_of)
     has_failed = is_current and bool(problem.train) and learned_nothing(trained)
     if not run.cluster.is_chief:
         return

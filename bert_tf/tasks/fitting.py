@@ -40,7 +40,8 @@ def held_out_evaluation(run: Run, problem: Problem) -> Evaluation | None:
     if not paths or not all(map(files.is_file, paths)):
         return None
     parts = [dict(np.load(io.BytesIO(files.read_bytes(path)))) for path in paths]
-    outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    names = [name for name in parts[0] if all(name in part for part in parts)]
+    outputs = {name: np.concatenate([part[name] for part in parts]) for name in names}
     outputs["fold"] = np.repeat(np.arange(len(parts)), [len(next(iter(part.values()))) for part in parts])
     return Evaluation(problem.train[0].part("eval", [row for rows in problem.folds for row in rows]), outputs)
 
@@ -76,7 +77,7 @@ class Fitting:
         )
 
     @cached_property
-    def _head_without(self) -> Callable[[Sequence[int]], Arrays]:
+    def head_start(self) -> Callable[[Sequence[int]], Arrays]:
         return self.problem.head_start(self.run.cluster, self.model)
 
     def _train(self, run: Run, plan: Plan, held_out: Sequence[int]) -> int:
@@ -84,19 +85,22 @@ class Fitting:
             weight.assign(values)
         resumes = run.cluster.gather(len(checkpoint_steps(run.folder))).all()
         if self.problem.recipe.fits_head and not resumes:
-            assign_tensors(self.model, self._head_without(held_out))
+            assign_tensors(self.model, self.head_start(held_out))
         self._trainer.start_over(run, plan)
         return train(run, self._trainer)
 
     def _outputs_without(self, fold: Run, held_out: list[int]) -> Features:
         problem, teacher = self.problem, self.teacher and self.teacher.without(held_out)
-        examples = muted_context().run(write_split, fold, problem, problem.train[0].without(held_out), teacher)
-        evaluation = cache(lambda: self.evaluator.evaluation_of(problem.train[0].part("eval", held_out)))
+        trained_on, evaluate = problem.train[0].without(held_out), self.evaluator.evaluation_of
+        examples = muted_context().run(write_split, fold, problem, trained_on, teacher)
+        evaluation = cache(lambda: evaluate(problem.train[0].part("eval", held_out)))
         plan = self._plan(examples, lambda: problem.score(*evaluation()))
         self._train(fold, dataclasses.replace(plan, eval_steps=plan.schedule.num_train_steps), held_out)
-        return evaluation().outputs
+        is_reported = not (self.run.is_temporary or problem.evals)
+        scored = problem.explained(evaluation(), evaluate) if is_reported else evaluation()
+        return problem.fold_outputs(scored, trained_on, evaluate)
 
-    def train_folds(self) -> None:
+    def train_folds(self, after_each: Callable[[], object] = lambda: None) -> None:
         cluster = self.run.cluster
         for fold, held_out in _folds(self.run, self.problem):
             if cluster.gather(files.is_file(_outputs_file(fold))).all():
@@ -108,6 +112,7 @@ class Fitting:
                 atomic.write_bytes(_outputs_file(fold), content.getvalue())
                 ownership.remove_ours(fold.folder)
             cluster.barrier()
+            after_each()
 
     def train_final(self) -> int:
         """Returns the step of the weights that it leaves in the model."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from bert_tf.model.names import CLASSIFIER
 from bert_tf.report.content import Findings, Section
+from bert_tf.tasks.grades import Grades
 from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.overview import Overview, evenly, overviews
@@ -19,7 +20,7 @@ from bert_tf.tasks.reader import Reader, Split, Splits
 from bert_tf.tasks.recipe import Recipe, Workload, choose
 from bert_tf.training.objective import Objective, Tensor, Tensors, softened_divergence
 from bert_tf.training.scores import Scores
-from bert_tf.weights.heads import SentenceHead, new_head
+from bert_tf.weights.heads import SentenceHead, new_head, public_name
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel, TextSettings
 from data_prep.io.console import InputError, note, warn
 from data_prep.text.sequences import SEQUENCE_INPUTS, Features
@@ -43,6 +44,9 @@ class Evaluation(NamedTuple):
     outputs: Features
 
 
+Evaluate = Callable[[Split], Evaluation]  # With the model as it is now.
+
+
 class Problem(ABC):
     """A model to build, its data, and how to score it."""
 
@@ -55,6 +59,8 @@ class Problem(ABC):
     scores_start = False  # Whether the model that training starts from has a score worth showing.
     distilled_outputs: tuple[str, ...] = ()  # The outputs that a student learns from a teacher.
     outputs_each_token = False  # Whether the model has an output for each token.
+    keeps_model = True  # False where the run only wants the answers for held-out rows.
+    admits_new_labels = False  # Whether rows to score may have labels that the model lacks.
 
     def __init__(self, task: str, source: StoredModel, actions: Actions, options: FineTuning) -> None:
         self.task, self.source, self.actions, self.options = task, source, actions, options
@@ -68,6 +74,7 @@ class Problem(ABC):
         self.as_original: bool = self._begun_with.get("as_original", self.is_originals_task)
         self.tokenizer, self.reader = own.tokenizer(), self.new_reader()
         self.reader.as_original = self.as_original
+        self.reader.admits_new_labels = self.admits_new_labels
         self.reader.trained_rows = own.trained_rows if own.head.task == self.task else b""
         splits = self.reader.with_choosing_rows(self.reader.read_splits())
         self.train, self.evals, self.predicts, self.choosing, folds = splits
@@ -87,6 +94,10 @@ class Problem(ABC):
         self.folds = folds[: self.recipe.folds]
         trained_rows = self.reader.trained_rows_after([*self.train, *self.choosing])
         spec = dataclasses.replace(self.describe(), trained_rows=trained_rows)
+        if self.train:
+            # A hub model that records training rows of its own could not stand in for a model that has seen none.
+            base_model = own.base_model or (None if own.trained_rows else self.source.hub_name)
+            spec = dataclasses.replace(spec, familiarity=None, base_model=base_model)
         self.length: int = spec.text.max_seq_length or 0
         self.spec = spec.with_text(max_seq_length=self.reading_length(spec))
         return self
@@ -264,9 +275,27 @@ class Problem(ABC):
     def fits_held_out(self) -> bool:
         return False
 
-    def fit_held_out(self, model: StoredModel, held_out: Evaluation) -> tuple[StoredModel, Features]:
+    def fit_held_out(
+        self, model: StoredModel, held_out: Evaluation, evaluate: Evaluate
+    ) -> tuple[StoredModel, Features]:
         """The model with what needs held-out rows, such as a threshold, and the outputs to score those rows by."""
         raise NotImplementedError
+
+    def fold_outputs(self, held_out: Evaluation, trained_on: Split, evaluate: Evaluate) -> Features:
+        """What is kept of a fold, whose model is about to be replaced."""
+        return held_out.outputs
+
+    def with_second_opinions(self, held_out: Evaluation, head_start: Any) -> Evaluation:
+        """The folds' outputs, improved by simpler models. `head_start` is None unless the recipe fits the head."""
+        return held_out
+
+    def explained(self, scored: Evaluation, evaluate: Evaluate) -> Evaluation:
+        """With whatever further outputs `findings` needs to say why the model errs."""
+        return scored
+
+    def grades(self, split: Split, outputs: Features) -> Grades:
+        """Each labelled row beside the model's answer."""
+        raise InputError(f"The answers of a {public_name(self.task)} model cannot be judged row by row.")
 
     def check_is_fitted(self, model: StoredModel) -> None:  # noqa: B027
         """Refuses options that ask for a fit which the model lacks, where no held-out outputs are left to make it."""

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -28,6 +28,12 @@ def _hash(key: tuple[str, ...]) -> bytes:
 
 def _unpacked(hashes: bytes) -> set[bytes]:
     return {hashes[at : at + _HASH_BYTES] for at in range(0, len(hashes), _HASH_BYTES)}
+
+
+def is_among(trained_rows: bytes) -> Callable[[Sequence[str]], bool]:
+    """A test of whether an example with these texts is one of those rows."""
+    known = _unpacked(trained_rows)
+    return lambda texts: bool(known) and _hash(Item(tuple(texts)).key) in known
 
 
 class Item(NamedTuple):
@@ -95,9 +101,11 @@ class Reader(ABC):
     always_evaluates = False  # Whether even such a run is scored without `do_eval`.
     holds_out = False  # Whether the rows that are scored come from the training file.
     trained_rows = b""  # Of the model, if it was trained for this task.
+    admits_new_labels = False  # Whether rows to score may have labels that the model lacks.
 
     def __init__(self, actions: Actions, options: FineTuning, model: StoredModel | None = None) -> None:
         self.actions, self.options, self.model = actions, options, model
+        self.row_places: dict[int, int] = {}  # Of the last table: from a row's number to its place among all rows.
 
     @abstractmethod
     def read(self, source: Source, role: str) -> Split:
@@ -140,6 +148,7 @@ class Reader(ABC):
     def chosen(self, table: Table, role: str, named: Sequence[str] = ()) -> Table:
         if role == "predict":
             return table.flattened()
+        self.row_places = {number: at for at, (number, _) in enumerate(table.rows)}
         return selected(table, self.options, named, strict=role == "train" or not self.actions.do_train)
 
     def parts(self, example: Any) -> Iterable[tuple[str, ...]]:

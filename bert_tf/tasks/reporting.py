@@ -13,7 +13,7 @@ from bert_tf.tasks.search import trial_folder
 from bert_tf.training.batches import Examples
 from bert_tf.training.reports import Plateau
 from bert_tf.training.run import Run
-from bert_tf.training.scores import Scores, signed_score
+from bert_tf.training.scores import Scores, headline_first, signed_score
 from bert_tf.training.settings import Settings, read_settings
 from bert_tf.weights.heads import public_name
 from bert_tf.weights.stored import IN_MEMORY, ModelSpec, StoredModel
@@ -37,12 +37,6 @@ def _trained_with(run: Run) -> Settings:
     with contextlib.suppress(InputError):  # A run that only evaluates does not depend on that file.
         return read_settings(run.folder) or {}
     return {}
-
-
-def _headline_first(scores: Scores, headline: str) -> Scores:
-    names = sorted(scores, key=lambda name: name != headline)
-    # Where there are both, they are one number under two names.
-    return {name: scores[name] for name in names if not (name == "loss" and "eval_loss" in scores)}
 
 
 def _search(run: Run) -> Search | None:
@@ -79,7 +73,7 @@ def report_fine_tuning(
         verdict=list(map(spelled, sentences)),
         findings=findings,
         sections=problem.report_sections(*scored) if scored else (),
-        scores=_headline_first(scores, problem.deciding_score),
+        scores=headline_first(scores, problem.deciding_score),
         curves=training_charts(read_curves(run.folder), problem.deciding_score),
         search=_search(run),
         overviews=[each._replace(source=files.without_folders(each.source)) for each in problem.overviews],
@@ -101,7 +95,7 @@ def report_pretraining(
     report = Report(
         title=_title(run, "pre-training"),
         summary=summary,
-        scores=_headline_first(scores, headline),
+        scores=headline_first(scores, headline),
         curves=training_charts(read_curves(run.folder), headline, plateau and (plateau.name, plateau.loss)),
         records={
             name: f"{each.count:,} records of up to {each.widths['input_ids']} tokens, from "

@@ -23,7 +23,7 @@ _OF_THE_ORIGINAL = (
 )
 _IN_A_MODEL = re.compile(
     r"(.*/)?(model|step-\d+(\.damaged)?)/((\d+_[A-Za-z]+/)?(config\.json|model\.safetensors)|tokenizer(_config)?\.json"
-    r"|(optimizer|trained)\.safetensors|(state|modules|sentence_bert_config|config_sentence_transformers)\.json"
+    r"|(optimizer|trained|familiarity)\.safetensors|(state|modules|sentence_bert_config|config_sentence_transformers)\.json"
     r"|vocab\.txt|trained_rows\.hashes)"
 )
 # What shows that an earlier release ran in a folder: a file, and what it holds.

@@ -29,6 +29,12 @@ def signed_score(scores: Scores, name: str) -> float:
     return -scores[name] if name.endswith(("loss", "rmse", "mae")) else scores[name]
 
 
+def headline_first(scores: Scores, headline: str) -> Scores:
+    names = sorted(scores, key=lambda name: name != headline)
+    # Where there are both, they are one number under two names.
+    return {name: scores[name] for name in names if not (name == "loss" and "eval_loss" in scores)}
+
+
 def summary(scores: Scores) -> str:
     """Where there is an `eval_loss`, `loss` is the same number under the original's other name for it."""
     names = [name for name, value in scores.items() if not isinstance(value, int)]
@@ -36,9 +42,13 @@ def summary(scores: Scores) -> str:
     return ", ".join(f"{name} {scores[name]:.4f}" for name in names[:5])
 
 
+def score_lines(scores: Scores) -> list[str]:
+    return [f"{name} = {_number(value)}" for name, value in sorted(scores.items())]
+
+
 def write_scores(folder: str | None, scores: Scores) -> None:
     """Shows them, and with a folder, writes them there."""
-    lines = [f"{name} = {_number(value)}" for name, value in sorted(scores.items())]
+    lines = score_lines(scores)
     if folder:
         atomic.write_text(os.path.join(folder, _SCORES), "".join(f"{line}\n" for line in lines))
     note("\n  ".join([f"Scores, also in {os.path.join(folder, _SCORES)}:" if folder else "Scores:", *lines]))

@@ -18,8 +18,8 @@ from data_prep.records.manifest import check_format_version
 FORMAT_VERSION = 2
 _FILE = "run.json"
 # Only recorded, and never compared. The same weights may come from elsewhere, a run may go on in another precision,
-# and it takes its choices from this very file.
-_RECORDS = "hub_model", "precision", "choices"
+# it takes its choices from this very file, and a further output does not change its training.
+_RECORDS = "hub_model", "precision", "choices", "gives_vector"
 
 Settings = dict[str, Any]
 
@@ -35,7 +35,7 @@ def model_settings(spec: ModelSpec, source: StoredModel) -> Settings:
     return {
         **spec.config.to_dict(),
         **json.loads(json.dumps(head_keys(spec.head))),  # Tuples become lists, as they are read back.
-        "hub_model": source.revision and f"{source.origin.partition('@')[0]}@{source.revision}",
+        "hub_model": source.hub_name,
         "do_lower_case": spec.do_lower_case,
         "vocab_file": {"content": spec.vocab and spec.vocab.sha256},
         "init_checkpoint": {"content": weights_checksum(source)},

@@ -10,6 +10,7 @@ import numpy as np
 from bert_tf.model import names
 from bert_tf.model.config import BertConfig, Head
 from bert_tf.weights import own_keys, sentence_files
+from bert_tf.weights.familiarity import FAMILIARITY, read_familiarity, write_familiarity
 from bert_tf.weights.families import Bert, family_of
 from bert_tf.weights.heads import HEADS, ClassifierHead, SentenceClassifierHead, SentenceHead, stored_name
 from bert_tf.weights.labels import is_entailment
@@ -72,9 +73,13 @@ def _was_saved_by_transformers(config: dict[str, Any]) -> bool:
     return "transformers_version" in config
 
 
+def _holds_weights(name: str) -> bool:
+    return os.path.basename(name) in (WEIGHTS, FAMILIARITY)
+
+
 def _weight_files(folder: str) -> list[str]:
     """Not a checkpoint's optimizer, which only a resumed run reads."""
-    return [name for name in files.names_under(folder) if os.path.basename(name) == WEIGHTS and name.count("/") < 2]
+    return [name for name in files.names_under(folder) if _holds_weights(name) and name.count("/") < 2]
 
 
 def _checksums(folder: str, vocab: Vocab | None, weight_files: list[str]) -> dict[str, Any]:
@@ -111,6 +116,7 @@ def write_config(folder: str, spec: ModelSpec, named_as: Head | None = None) -> 
         "head": own_keys.head_keys(head),
         "text": own_keys.text_keys(spec),
         "global_step": spec.global_step,
+        "base_model": spec.base_model,
         "checksums": _checksums(folder, spec.vocab, _weight_files(folder)),
     }
     atomic.write_json(os.path.join(folder, CONFIG), config)
@@ -139,6 +145,7 @@ def write_model_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
     write_tensors(os.path.join(folder, WEIGHTS), family.write_tensors(main, family.architecture(spec)))
     if spec.trained_rows:
         atomic.write_bytes(os.path.join(folder, TRAINED_ROWS), spec.trained_rows)
+    write_familiarity(folder, spec.familiarity)
     write_settings_files(folder, spec, tensors)
 
 
@@ -246,7 +253,7 @@ def _verify(folder: str, config: dict[str, Any], vocab: Vocab | None) -> None:
         )
     if _was_saved_by_transformers(config) or not (stated := own.get("checksums")):
         return
-    present = [name for name in stated if name.endswith(WEIGHTS) and files.is_file(os.path.join(folder, name))]
+    present = [name for name in stated if _holds_weights(name) and files.is_file(os.path.join(folder, name))]
     found = _checksums(folder, vocab, present)
     if changed := [name for name in stated if found.get(name) != stated[name]]:
         raise InputError(
@@ -333,5 +340,8 @@ def _read_folder(root: str, origin: str | None) -> StoredModel:
     spec = ModelSpec(config, head, vocab, lower is not False, text, step, family.model_type, task_settings, kept)
     if own and files.is_file(rows_path := os.path.join(folder, TRAINED_ROWS)):
         spec = dataclasses.replace(spec, trained_rows=files.read_bytes(rows_path))
-    doubt = None if own and not _was_saved_by_transformers(content) else _doubt(content, tensors)
+    is_as_we_saved_it = bool(own) and not _was_saved_by_transformers(content)
+    if is_as_we_saved_it:
+        spec = dataclasses.replace(spec, familiarity=read_familiarity(folder), base_model=own.get("base_model"))
+    doubt = None if is_as_we_saved_it else _doubt(content, tensors)
     return StoredModel(spec, tensors, origin or root, casing_is_known=lower is not None, doubt=doubt)

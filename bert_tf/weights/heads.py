@@ -33,6 +33,7 @@ class ClassifierHead(Head):
     means: tuple[float, ...] = ()
     deviations: tuple[float, ...] = ()
     is_standardized: bool = False
+    gives_vector: bool = False  # Whether the model also outputs what the head reads, and its answers a confidence.
 
 
 @dataclass(frozen=True)

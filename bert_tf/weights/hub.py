@@ -11,6 +11,7 @@ import huggingface_hub
 import huggingface_hub.errors
 import huggingface_hub.utils
 
+from bert_tf.weights.familiarity import FAMILIARITY
 from bert_tf.weights.folder import CONFIG, TRAINED_ROWS, WEIGHTS, read_config
 from bert_tf.weights.sentence_files import GENERAL, MODULES, TRANSFORMER_FILES, listed_modules
 from data_prep.io.console import InputError, note
@@ -28,6 +29,7 @@ _BESIDE_THE_CONFIG = (
     "special_tokens_map.json",
     *TRANSFORMER_FILES,
     TRAINED_ROWS,
+    FAMILIARITY,
 )
 # The names that have no owner, which the hub keeps for the first models of our families.
 _WELL_KNOWN = (

@@ -7,6 +7,7 @@ import numpy as np
 
 from bert_tf.model import names
 from bert_tf.model.config import BertConfig, Head
+from bert_tf.weights.familiarity import Familiarity
 from bert_tf.weights.heads import HEADS, PreTrainingHead, SentenceHead, new_head
 from data_prep.io.console import InputError
 from data_prep.text.tokenizer import Tokenizer, tokenizer_for
@@ -45,6 +46,7 @@ class ModelSpec:
 
     `kept` holds, by file name, the settings of a source folder that we do not use. Saving writes them back.
     `trained_rows` has a hash of each text that trained the head or chose a setting. It is empty if that is unknown.
+    `base_model` is the hub model that its training began from, as NAME@REVISION.
     """
 
     config: BertConfig
@@ -57,6 +59,8 @@ class ModelSpec:
     task_settings: dict[str, Any] = field(default_factory=dict)
     kept: dict[str, dict[str, Any]] = field(default_factory=dict)
     trained_rows: bytes = field(default=b"", repr=False)
+    familiarity: Familiarity | None = field(default=None, repr=False)
+    base_model: str | None = None
 
     def head_as(self, kind: type[H]) -> H:
         """The head if it is of that kind, and else that kind's defaults."""
@@ -107,6 +111,10 @@ class StoredModel:
     revision: str | None = None  # The commit of a hub model.
     length_is_known: bool = True  # False where `max_seq_length` is only the usual one for answering.
     doubt: str | None = None  # Why its answers would be wrong. Training may still start from it.
+
+    @property
+    def hub_name(self) -> str | None:
+        return self.revision and f"{self.origin.partition('@')[0]}@{self.revision}"
 
     def check_may_answer(self) -> None:
         if self.doubt:

@@ -4,7 +4,6 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from bert_tf.weights.stored import Arrays
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError
 
@@ -18,7 +17,7 @@ def _as_float32(content: bytes, dtype: str) -> np.ndarray:
     return values.astype(np.float32, copy=False)
 
 
-def read_tensors(path: str) -> Arrays:
+def read_tensors(path: str) -> dict[str, np.ndarray]:
     """The floating-point tensors, as float32."""
     try:
         entries = safetensors.deserialize(files.read_bytes(path))
@@ -31,6 +30,6 @@ def read_tensors(path: str) -> Arrays:
     }
 
 
-def write_tensors(path: str, tensors: Arrays) -> None:
+def write_tensors(path: str, tensors: dict[str, np.ndarray]) -> None:
     contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
     atomic.write_bytes(path, safetensors.numpy.save(contiguous, metadata={"format": "pt"}))

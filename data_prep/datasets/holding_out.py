@@ -6,7 +6,10 @@ The choice ignores `random_seed`, so that every run on a file is scored on the s
 import random
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
+
+import numpy as np
 
 _RANGES = 10
 
@@ -51,3 +54,13 @@ class Grouping(NamedTuple):
             strata = [groups for groups in strata if len(groups) > 1]
         dealt = [rows for groups in strata for rows in rng.sample(groups, len(groups))]
         return [sorted(row for rows in dealt[at::count] for row in rows) for at in range(min(count, len(dealt)))]
+
+
+def from_each_class(examples: Sequence[Any], count: int) -> list[int]:
+    """A sample of the rows. It takes one of each class in turn, so that none is left out."""
+    by_class = defaultdict(list)
+    for row in np.random.default_rng(0).permutation(len(examples)).tolist():
+        label = examples[row].label
+        by_class[label if isinstance(label, str) else None].append(row)
+    in_turn = [row for row in chain.from_iterable(zip_longest(*by_class.values())) if row is not None]
+    return sorted(in_turn[:count])

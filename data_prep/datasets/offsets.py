@@ -69,8 +69,8 @@ def _fits(claim: Claim, start: int, end: int) -> bool:
     return found == found.strip() and not any(edge.isalnum() and not UNSPACED.search(edge) for edge in edges)
 
 
-def find_unit(claims: Sequence[Claim], name: str) -> str:
-    """Characters, unless another unit clearly fits better."""
+def find_unit(claims: Sequence[Claim], name: str, of_tool: str | None = None) -> str:
+    """That of the tool that wrote the file, if no other fits better. Else characters, unless another clearly does."""
     claims = [claim for claim in claims if not _is_plain(claim.text)]
     if all(claim.stated is not None and _fits(claim, *located(claim, "characters")) for claim in claims):
         return "characters"
@@ -79,6 +79,8 @@ def find_unit(claims: Sequence[Claim], name: str) -> str:
         unit: sum(_fits(claim, *place) for claim, place in zip(claims, places[unit], strict=True)) for unit in UNITS
     }
     best = max(UNITS, key=fits.__getitem__)
+    if of_tool and fits[of_tool] == fits[best]:
+        return of_tool
     if best != "characters" and fits[best] >= _CLEAR_SHARE * len(claims):
         note(
             f"{name}: reading with `offset_unit={best}`. Of {len(claims):,} spans where the unit may matter, "

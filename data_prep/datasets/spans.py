@@ -10,7 +10,7 @@ from data_prep.datasets.cells import class_key, text_of, unpacked
 from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, UNJUDGED, Entity, Sentence, entities_of, lacks_its_space
 from data_prep.datasets.fields import Selection, annotated, is_descriptive, warn_of_inner_keys
 from data_prep.datasets.offsets import Claim, find_unit, located, says_the_same
-from data_prep.datasets.tools import VERDICTS
+from data_prep.datasets.tools import VERDICTS, offset_unit_of
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.delimited import column_key
 from data_prep.io.sources import Source
@@ -141,7 +141,8 @@ def marked_texts(table: Table, text_at: int, span_columns: list[int], selection:
             raise InputError(f"{source.place(number)}: a span needs a start, an end and a label ({error}).") from None
         rows.append((number, text, claims))
     warn_of_inner_keys(source.name, "spans", unknown, selection)
-    unit = selection.offset_unit or find_unit([claim for *_, claims in rows for claim, _ in claims], source.name)
+    stated = [claim for *_, claims in rows for claim, _ in claims]
+    unit = selection.offset_unit or find_unit(stated, source.name, offset_unit_of(table))
 
     def placed(number: int, claim: Claim, label: str) -> Span:
         start, end = located(claim, unit)

@@ -227,6 +227,12 @@ def _doccano(table: Table, named: Collection[str]) -> Table:
     return table._replace(columns=columns)
 
 
+def offset_unit_of(table: Table) -> str | None:
+    """doccano signs its exports with a list of comments in each row."""
+    is_doccano = {"id", "Comments"} <= set(table.columns)
+    return "utf16" if is_doccano and isinstance(table.rows[0][1][table.columns.index("Comments")], list) else None
+
+
 def adapted(table: Table, named: Collection[str]) -> Table:
     """A table from any other source stays as it is, and so does a column that the user has `named`."""
     first = dict(zip(table.columns, table.rows[0][1], strict=True))

@@ -21,6 +21,7 @@ OPTION_NAMES: set[str] = set()
 LOGGER = logging.getLogger("bert_tf")
 _spelling = ContextVar[Spelling | None]("spelling", default=None)
 _quiet = ContextVar("quiet", default=False)
+_shows_notes = ContextVar("shows_notes", default=True)
 _muted = ContextVar("muted", default=False)
 
 
@@ -55,7 +56,8 @@ def spelled(message: str) -> str:
 
 @contextlib.contextmanager
 def spelling_options(spelling: Spelling) -> Iterator[None]:
-    token = _spelling.set(spelling)
+    """Where one of our functions calls another, the outer one's caller reads the messages."""
+    token = _spelling.set(_spelling.get() or spelling)
     try:
         yield
     except InputError as error:
@@ -73,6 +75,16 @@ def quietly(quiet: bool = True) -> Iterator[None]:
         yield
     finally:
         _quiet.reset(token)
+
+
+@contextlib.contextmanager
+def only_progress() -> Iterator[None]:
+    """Holds back notes, for work whose result says all. Progress bars and warnings still show."""
+    token = _shows_notes.set(False)
+    try:
+        yield
+    finally:
+        _shows_notes.reset(token)
 
 
 def muted_context() -> Context:
@@ -116,7 +128,7 @@ def is_verbose() -> bool:
 
 
 def note(message: str) -> None:
-    if is_verbose():
+    if is_verbose() and _shows_notes.get():
         LOGGER.info("%s", spelled(message))
 
 

@@ -73,3 +73,15 @@ def test_every_other_kind_of_answer_is_shown(browser, name):
         page = asked(browser, client, [MARKUP] * len(model.inputs))
     assert not {"undefined", "NaN", "null"} & set(page.locator("#answer").inner_text().split())
     assert page.locator("#answer .main").count()
+
+
+@pytest.mark.slow
+def test_a_classifiers_words_are_shaded_by_their_weights(browser):
+    model = random_model("windows")
+    with in_thread(model) as client:
+        page = asked(browser, client, [MARKUP])
+        expect(page.locator("#why .word").first).to_be_visible(timeout=60_000)
+        client("/explain", {"text": "a " * 5000}, status=413)
+    shown = [(each.text_content(), float(each.get_attribute("title"))) for each in page.locator("#why .word").all()]
+    assert shown == [(word["text"], pytest.approx(word["weight"], abs=0.011)) for word in model.explain(MARKUP)]
+    assert page.locator("img").count() == 0

@@ -1,16 +1,17 @@
 from collections.abc import Sequence
 
-import numpy as np
-
-from bert_tf.inference.answerer import Answerer, overflows
+from bert_tf.inference.answerer import Answerer, overflows, stacked
 from bert_tf.tasks.classification.settings import ClassifierSettings
-from bert_tf.tasks.classification.targets import target_of
+from bert_tf.tasks.classification.targets import Target, target_of
 from bert_tf.weights.heads import ClassifierHead
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.texts import text_windows
 from data_prep.io.sources import Record
 from data_prep.options import Options
+from data_prep.text.sequences import Features
 from data_prep.text.tokenizer import Tokenizer
+
+OF_EMPTY_TEXT: Record = {"confidence": 0.0, "is_sure": False, "is_familiar": False}
 
 
 class ClassAnswerer(Answerer):
@@ -42,7 +43,8 @@ class ClassAnswerer(Answerer):
 
     @classmethod
     def for_empty_text(cls, answer: Record) -> Record:
-        nothing: Record = {"label": None, "labels": [], "score": None, "scores": None, "is_sure": False}
+        nothing: Record = {"label": None, "labels": [], "score": None, "scores": None}
+        nothing |= OF_EMPTY_TEXT
         return {name: nothing.get(name, value) for name, value in answer.items()}
 
     def __call__(self, requests: Sequence[Record], batch_size: int) -> list[Record]:
@@ -50,14 +52,22 @@ class ClassAnswerer(Answerer):
         target = target_of(self.spec.head_as(ClassifierHead), settings)
         if settings.long_texts != "windows":
             rows = self.outputs(self.truncated(requests, keeps_tail=settings.long_texts == "head_tail"), batch_size)
-            return [target.answer(row["logits"]) for row in rows]
+            return [self._answer(target, row) for row in rows]
         room, prompt = self.template.room(self.length, 0), self.spec.text.prompt
         windows = [
             text_windows(self.tokenizer.encode(prompt + each["text"]), room)[: settings.max_windows or 1]
             for each in requests
         ]
         found = iter(self.outputs([(ids, None) for own in windows for ids in own], batch_size))
-        return [target.answer(target.pooled(np.stack([next(found)["logits"] for _ in own]))) for own in windows]
+        return [self._answer(target, target.pooled(stacked([next(found) for _ in own]))) for own in windows]
+
+    def _answer(self, target: Target, outputs: Features) -> Record:
+        answer = target.answer(outputs["logits"])
+        if familiarity := self.spec.familiarity:
+            answer["is_familiar"] = bool(familiarity.is_familiar(outputs["vector"]))
+            if "is_sure" in answer:
+                answer["is_sure"] &= answer["is_familiar"]
+        return answer
 
 
 ANSWERER = ClassAnswerer

@@ -41,9 +41,22 @@ def _labels(target: Target, examples: Sequence[Example]) -> np.ndarray:
     return target.encoded([example.label for example in examples])
 
 
-def _tfidf_answers(target: Target, train: Sequence[Example], scored: Sequence[Example]) -> np.ndarray:
+def _affordable(train: Sequence[Example]) -> Sequence[Example]:
     characters = sum(min(len(text), _LONGEST_TEXT) for example in train for text in example.texts)
-    train = evenly(train, len(train) * _MOST_CHARACTERS // max(characters, _MOST_CHARACTERS))
+    return evenly(train, len(train) * _MOST_CHARACTERS // max(characters, _MOST_CHARACTERS))
+
+
+def tfidf_logits(target: Categorical, train: Sequence[Example], scored: Sequence[Example]) -> np.ndarray:
+    """[scored, labels], on no particular scale."""
+    train = _affordable(train)
+    learned, asked = _features(train, scored)
+    with small_fits():
+        fitted = Ridge().fit(learned, target.as_matrix(_labels(target, train), len(target.names)))
+    return fitted.predict(asked).reshape(len(scored), -1)
+
+
+def _tfidf_answers(target: Target, train: Sequence[Example], scored: Sequence[Example]) -> np.ndarray:
+    train = _affordable(train)
     true, (learned, asked) = _labels(target, train), _features(train, scored)
     linear = OneVsRestClassifier(LinearSVC(random_state=0)) if isinstance(target, Categorical) else Ridge(alpha=0.3)
     if isinstance(target, Classes) and len(set(true)) < 2:

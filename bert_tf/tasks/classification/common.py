@@ -17,6 +17,7 @@ from bert_tf.tasks.classification.targets import (
     Target,
     target_of,
 )
+from bert_tf.tasks.grades import Grades, graded_rows
 from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.reader import Split
 from bert_tf.training.figures import new_figure, save_figure
@@ -104,6 +105,23 @@ class Classification(Problem):
             true, predicted = outputs["targets"], self.target.predicted(outputs["logits"])
             matrix = metrics.confusion_matrix(true, predicted, labels=range(len(self.labels)))
             _draw_confusion(os.path.join(folder, "confusion_matrix.png"), matrix, self.labels)
+
+    def grades(self, split: Split, outputs: Features) -> Grades:
+        target, true = self.target, outputs["targets"]
+        predicted = target.predicted(outputs["logits"])
+        answers = [
+            {"label": target.plain(given), "predicted": target.plain(found)}
+            for given, found in zip(true, predicted, strict=True)
+        ]
+        if not isinstance(target, Categorical):
+            return Grades("numbers", "r2", self.labels, graded_rows(self.reader, split, answers))
+        for answer, values in zip(answers, target.values(outputs["logits"].astype(np.float64)), strict=True):
+            answer |= {"credit": float(answer["label"] == answer["predicted"]), "probabilities": values}
+            if not isinstance(target, Classes):
+                given, found = set(answer["label"]), set(answer["predicted"])
+                answer["counts"] = len(given & found), len(found), len(given)
+        kind = "class" if isinstance(target, Classes) else "labels"
+        return Grades(kind, self.metrics[0], self.labels, graded_rows(self.reader, split, answers))
 
     def findings(self, split: Split, outputs: Features) -> Findings:
         return findings_of(self.target, split, outputs)

@@ -6,6 +6,7 @@ import numpy as np
 
 from bert_tf.report.content import Chart, Confusion, Findings, LabelScores, Mistake, Mistakes, Section, Series
 from bert_tf.tasks.classification.targets import Categorical, Classes, Target
+from bert_tf.tasks.classification.word_weights import weighted_spans
 from bert_tf.tasks.mistakes import most_confident, worst_rows
 from bert_tf.tasks.overview import place_of
 from bert_tf.tasks.reader import Split
@@ -43,15 +44,13 @@ def _in_words(target: Target, answer: np.ndarray) -> str:
 
 def findings_of(target: Target, split: Split, outputs: Features) -> Findings:
     true, predicted = outputs["targets"], target.predicted(outputs["logits"])
-    if isinstance(target, Categorical):
-        measures = target.wrong_confidence(true, outputs["logits"])
-    else:
-        measures = np.abs(predicted - true).reshape(len(true), -1).max(axis=1)
+    measures = target.mistake_sizes(true, outputs["logits"])
 
     def describe(row: int) -> Mistake:
         example = split.examples[row]
         answers = _in_words(target, true[row]), _in_words(target, predicted[row])
-        return Mistake(place_of(split, row), list(example.texts), *answers, float(measures[row]))
+        weights = weighted_spans(example, outputs["word_weights"][row]) if "word_weights" in outputs else ()
+        return Mistake(place_of(split, row), list(example.texts), *answers, float(measures[row]), weights=weights)
 
     if not isinstance(target, Categorical):
         summary = f"Half of the {len(true):,} examples are off by no more than {rounded(np.median(measures))}."

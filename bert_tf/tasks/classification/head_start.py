@@ -4,9 +4,8 @@ A random head sends noise into the encoder until it has learned, which a small t
 This is LP-FT (Kumar et al., 2022). It costs one forward pass over the rows.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from bert_tf.training.cluster import Cluster
 from bert_tf.training.inference import Inference, RowsInMemory
 from bert_tf.weights.heads import ClassifierHead
 from bert_tf.weights.stored import Arrays
+from data_prep.datasets.holding_out import from_each_class
 from data_prep.datasets.texts import Example
 from data_prep.text.sequences import SEQUENCE_INPUTS
 
@@ -69,16 +69,6 @@ def fit_head(target: Target, vectors: np.ndarray, true: np.ndarray, row_weights:
     return weight / spread, bias - weight @ centre / spread
 
 
-def _sample(examples: Sequence[Example]) -> list[int]:
-    """Of a large table, rows from each class in turn, so that no class is left out."""
-    by_class = defaultdict(list)
-    for row in np.random.default_rng(0).permutation(len(examples)).tolist():
-        label = examples[row].label
-        by_class[label if isinstance(label, str) else None].append(row)
-    in_turn = [row for row in chain.from_iterable(zip_longest(*by_class.values())) if row is not None]
-    return sorted(in_turn[: recipe.HEAD_ROWS])
-
-
 def _vectors(cluster: Cluster, problem: Classification, model: Any, examples: list[Example]) -> np.ndarray:
     """[examples, size]. A text in windows gets the mean of theirs."""
 
@@ -97,7 +87,7 @@ class HeadStart:
 
     def __init__(self, cluster: Cluster, problem: Classification, model: Any, rarity: float) -> None:
         self.problem, self.rarity, own = problem, rarity, problem.train[0].examples
-        sample, names = _sample(own), name_examples(problem.target)
+        sample, names = from_each_class(own, recipe.HEAD_ROWS), name_examples(problem.target)
         examples = [*(own[row] for row in sample), *names]
         self.rows = np.array([*sample, *[-1] * len(names)])
         self.vectors = _vectors(cluster, problem, model, examples)
@@ -114,3 +104,8 @@ class HeadStart:
             true = (true - head.means) / head.deviations
         weight, bias = fit_head(target, self.vectors[kept], true, row_weights)
         return {f"{CLASSIFIER}weight": weight.astype(np.float32), f"{CLASSIFIER}bias": bias.astype(np.float32)}
+
+    def logits_of(self, held_out: Sequence[int]) -> np.ndarray:
+        """Of those rows, from a head that is fitted without them. The table must be no larger than the sample."""
+        head = self(held_out)
+        return self.vectors[held_out] @ head[f"{CLASSIFIER}weight"].T + head[f"{CLASSIFIER}bias"]

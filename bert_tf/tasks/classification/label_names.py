@@ -51,7 +51,7 @@ def sentence_spec(source: StoredModel) -> ModelSpec:
     if not (is_sentence_encoder(source) and head.has_known_pooling):
         head = SentenceHead(pooling="mean")
     head = dataclasses.replace(head, normalize=True, truncate_dim=0)
-    spec = dataclasses.replace(spec, head=head, task_settings={}, trained_rows=b"")
+    spec = dataclasses.replace(spec, head=head, task_settings={}, trained_rows=b"", familiarity=None)
     return with_prompt_tokens(spec.with_text(text_pair=False, text_columns=None))
 
 

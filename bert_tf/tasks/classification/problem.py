@@ -1,7 +1,6 @@
 """Classification or regression on the user's own table."""
 
 import dataclasses
-import os
 import statistics
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -9,36 +8,39 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from bert_tf.inference.answerer import stacked
 from bert_tf.report.content import Section
 from bert_tf.tasks.classification import calibration
+from bert_tf.tasks.classification.answer_tables import write_answers, write_mistakes
 from bert_tf.tasks.classification.answerer import ClassAnswerer
 from bert_tf.tasks.classification.common import Classification
+from bert_tf.tasks.classification.familiarity import principal_directions, threshold_of
 from bert_tf.tasks.classification.findings import predicted_in
 from bert_tf.tasks.classification.label_names import sentence_spec
 from bert_tf.tasks.classification.metrics import interval
 from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.classification.reader import TableReader
 from bert_tf.tasks.classification.settings import ClassifierSettings
+from bert_tf.tasks.classification.stacking import stacked_logits
 from bert_tf.tasks.classification.targets import (
     Categorical,
     Classes,
-    Columns,
     Numeric,
     SeveralLabels,
 )
-from bert_tf.tasks.problem import Evaluation, in_rows_of
+from bert_tf.tasks.classification.word_weights import word_weights
+from bert_tf.tasks.problem import Evaluate, Evaluation, in_rows_of
 from bert_tf.tasks.reader import Split
-from bert_tf.tasks.recipe import Workload
+from bert_tf.tasks.recipe import HEAD_ROWS, Workload
 from bert_tf.training.objective import Objective
 from bert_tf.training.scores import Scores
+from bert_tf.weights.familiarity import Familiarity, similarity
 from bert_tf.weights.heads import ClassifierHead, SentenceClassifierHead, SentenceHead, classifier_on
 from bert_tf.weights.stored import Arrays, ModelSpec, StoredModel
 from data_prep.datasets.cells import class_key
 from data_prep.datasets.holding_out import rows_of_groups
 from data_prep.datasets.user_data import ColumnNames
 from data_prep.io.console import InputError, note, warn
-from data_prep.io.table_writing import unrounded, write_table
-from data_prep.io.tables import Table
 from data_prep.text.sequences import Features
 
 if TYPE_CHECKING:
@@ -46,27 +48,6 @@ if TYPE_CHECKING:
     from bert_tf.training.cluster import Cluster
 
 _FEW_ROWS, _FEWEST_TO_FIT = 500, 10
-_FEW_LABELS, _LIKELIEST = 10, 3
-_MISTAKES = "mistakes.csv"
-_EXTENSIONS = {None: "jsonl", "\t": "tsv"}
-
-
-def _unused_names(names: list[str], table: Table) -> list[str]:
-    while set(names) & set(table.columns):  # The input may be an earlier run's predictions.
-        names = [f"new_{name}" for name in names]
-    return names
-
-
-def _with_answers(table: Table, answers: Columns) -> tuple[list[str], list[list[Any]]]:
-    """The table's header and rows, with the model's answers as more columns."""
-    header = [*table.columns, *_unused_names(list(answers), table)]
-    rows = zip(table.rows, *answers.values(), strict=True)
-    return header, [[*unrounded(cells), *new] for (_, cells), *new in rows]
-
-
-def _predictions_path(folder: str, split: Split) -> str:
-    assert split.table
-    return os.path.join(folder, f"predictions.{_EXTENSIONS.get(split.table.delimiter, 'csv')}")
 
 
 class TableClassification(Classification):
@@ -111,6 +92,7 @@ class TableClassification(Classification):
         spec = spec.with_settings(ClassifierSettings, columns=self.reader.columns.given(*ColumnNames.declared()))
         if self.as_original:
             return spec
+        spec = spec.with_head(gives_vector=self.keeps_model and isinstance(target, Categorical))
         true = target.as_matrix(self._training_labels, spec.head.num_outputs)
         if isinstance(target, SeveralLabels):
             return spec.with_settings(ClassifierSettings, needs_label=bool(true.any(axis=1).all()))
@@ -142,6 +124,8 @@ class TableClassification(Classification):
         options, target = self.options, self.reader.target
         spec = self.spec_with(target.names, text_pair=self.reads_pairs)
         spec = self._with_reading(self._with_new_head(spec) if self.train else spec).with_head(output=target.output)
+        if isinstance(target, SeveralLabels) and target.thresholds:  # The data may have added labels.
+            spec = spec.with_settings(ClassifierSettings, thresholds=target.thresholds)
         if options.class_weight and not isinstance(target, Categorical):
             raise InputError("`class_weight` is for classes, but these labels are numbers.")
         if options.class_weight and options.teacher is not None:
@@ -239,8 +223,52 @@ class TableClassification(Classification):
     def of_sequences(self, batch: Features, outputs: Features) -> Features:
         if self.settings.long_texts != "windows":
             return outputs
-        texts = zip(outputs["logits"], batch["input_mask"][:, :, 0] != 0, strict=True)
-        return {"logits": np.stack([self.target.pooled(logits[is_real]) for logits, is_real in texts])}
+        is_real = batch["input_mask"][:, :, 0] != 0
+        texts = ({name: each[at][is_real[at]] for name, each in outputs.items()} for at in range(len(is_real)))
+        return stacked(list(map(self.target.pooled, texts)))
+
+    def collect(self, batch: Features, outputs: Features) -> Features:
+        collected = super().collect(batch, outputs)
+        if self.spec.familiarity:
+            return collected | {"is_familiar": self.spec.familiarity.is_familiar(outputs["vector"])}
+        return collected | {"vector": outputs["vector"].astype(np.float16)} if self._fits_familiarity else collected
+
+    @cached_property
+    def _rows_for_familiarity(self) -> list[int]:
+        """Among the rows to fit on. An `eval_file` may repeat training rows, which would lie too near."""
+        if self.folds or not (splits := self.choosing or self.evals):
+            return list(range(self._rows_to_fit))
+        seen = set(self.reader.seen(splits[0], self.reader.trained_rows_after(self.train)))
+        return [row for row in range(len(splits[0].examples)) if row not in seen]
+
+    @property
+    def _fits_familiarity(self) -> bool:
+        is_wanted = self.train and self.spec.head_as(ClassifierHead).gives_vector and not self.spec.familiarity
+        return bool(is_wanted) and len(self._rows_for_familiarity) >= _FEWEST_TO_FIT
+
+    def fold_outputs(self, held_out: Evaluation, trained_on: Split, evaluate: Evaluate) -> Features:
+        """Each fold's model has vectors of its own, so only their similarities can be pooled."""
+        outputs = dict(held_out.outputs)
+        if self._fits_familiarity:
+            directions = principal_directions(trained_on, len(self.labels), evaluate)
+            outputs["similarity"] = similarity(outputs.pop("vector"), directions)
+        return outputs
+
+    def with_second_opinions(self, held_out: Evaluation, head_start: Any) -> Evaluation:
+        """A tuned model is often sure of its own mistakes, which the frozen vectors and TF-IDF seldom share."""
+        if not isinstance(target := self.target, Categorical):
+            return held_out
+        from bert_tf.tasks.classification.baselines import tfidf_logits  # scikit-learn is slow to import.
+
+        (whole,), (split, outputs) = self.train, held_out
+        folds = [(whole.without(rows).examples, whole.part("eval", rows).examples) for rows in self.folds]
+        opinions = [outputs["logits"], np.concatenate([tfidf_logits(target, *fold) for fold in folds])]
+        if head_start and len(whole.examples) <= HEAD_ROWS:
+            opinions.append(np.concatenate([head_start.logits_of(rows) for rows in self.folds]))
+        return Evaluation(split, outputs | {"logits": stacked_logits(target, outputs["targets"], opinions)})
+
+    def explained(self, scored: Evaluation, evaluate: Evaluate) -> Evaluation:
+        return Evaluation(scored.split, scored.outputs | {"word_weights": word_weights(self.target, scored, evaluate)})
 
     @property
     def _wanted(self) -> calibration.Wanted:
@@ -256,9 +284,26 @@ class TableClassification(Classification):
 
     @property
     def fits_held_out(self) -> bool:
-        return any(self._wanted)
+        return any(self._wanted) or self._fits_familiarity or bool(self.folds and self.spec.familiarity)
 
-    def fit_held_out(self, model: StoredModel, held_out: Evaluation) -> tuple[StoredModel, Features]:
+    def fit_held_out(
+        self, model: StoredModel, held_out: Evaluation, evaluate: Evaluate
+    ) -> tuple[StoredModel, Features]:
+        split, outputs = held_out
+        if self._fits_familiarity and outputs.keys() & {
+            "vector",
+            "similarity",
+        }:  # An earlier release's folds lack them.
+            directions = principal_directions(self.train[0], len(self.labels), evaluate)
+            if "similarity" not in outputs:
+                outputs = outputs | {"similarity": similarity(outputs["vector"], directions)}
+            familiarity = Familiarity(directions, threshold_of(outputs["similarity"][self._rows_for_familiarity]))
+            model = dataclasses.replace(model, spec=dataclasses.replace(model.spec, familiarity=familiarity))
+        if model.spec.familiarity and "similarity" in outputs:
+            outputs = outputs | {"is_familiar": outputs["similarity"] > model.spec.familiarity.threshold}
+        return self._calibrated(model, Evaluation(split, outputs)) if any(self._wanted) else (model, outputs)
+
+    def _calibrated(self, model: StoredModel, held_out: Evaluation) -> tuple[StoredModel, Features]:
         (split, outputs), target, wanted = held_out, self.target, self._wanted
         assert isinstance(target, Categorical)
         true, logits = outputs["targets"], outputs["logits"]
@@ -305,11 +350,15 @@ class TableClassification(Classification):
     def _outcomes(self, split: Split, outputs: Features) -> calibration.Outcomes | None:
         """None unless the model is calibrated, and these rows can judge that."""
         if "confidence" in outputs:
-            return calibration.Outcomes(outputs["confidence"], outputs["is_right"], outputs.get("is_sure"))
-        if self.settings.calibrated_on in (None, split.digest):
+            found = calibration.Outcomes(outputs["confidence"], outputs["is_right"], outputs.get("is_sure"))
+        elif self.settings.calibrated_on in (None, split.digest):
             return None
-        assert isinstance(self.target, Categorical)
-        return calibration.outcomes(self.target, outputs["targets"], outputs["logits"])
+        else:
+            assert isinstance(self.target, Categorical)
+            found = calibration.outcomes(self.target, outputs["targets"], outputs["logits"])
+        if found.is_sure is None:
+            return found
+        return found._replace(is_sure=found.is_sure & outputs.get("is_familiar", True))
 
     def final_scores(self, split: Split, outputs: Features) -> Scores:
         scores, name = self.score(split, outputs), self.metrics[0]
@@ -326,6 +375,8 @@ class TableClassification(Classification):
             for main in (each for each in self.metrics if each in (name, "mae")):
                 low, high = interval(main, partial(score_of, main), copies)
                 scores |= {f"eval_{main}_low": low, f"eval_{main}_high": high}
+        if "is_familiar" in outputs:
+            scores["eval_familiar"] = float(outputs["is_familiar"].mean())
         outcomes = self._outcomes(split, outputs)
         return scores | (calibration.scores_of(outcomes) if outcomes else {})
 
@@ -335,35 +386,15 @@ class TableClassification(Classification):
 
     def write_report(self, split: Split, outputs: Features, folder: str) -> None:
         super().write_report(split, outputs, folder)
-        if split.table and isinstance(target := self.target, Categorical):
-            confidence = target.wrong_confidence(outputs["targets"], outputs["logits"])
-            surest_first = np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence)]
-            logits = outputs["logits"][surest_first]
-            answers = target.answer_columns(logits)
-            if len(target.names) > _FEW_LABELS:
-                answers = {name: each for name, each in answers.items() if not name.startswith("probability_")}
-                answers |= target.likeliest_columns(logits, _LIKELIEST)
-            wrong = split.table._replace(rows=[split.table.rows[at] for at in surest_first])
-            write_table(os.path.join(folder, _MISTAKES), *_with_answers(wrong, answers), ",")
-
-    def _qualified(self, split: Split, answers: Columns) -> Columns:
-        """As in `predict`, an empty text gets no answer, and one that was cut is never sure."""
-        names = self.spec.text.text_columns or ["text", "text_pair"]
-        requests = [dict(zip(names, example.texts, strict=False)) for example in split.examples]
-        is_cut = np.array([ClassAnswerer.cuts(self.spec, self.tokenizer, request) for request in requests])
-        is_empty = np.array([not "".join(example.texts).strip() for example in split.examples])
-        for name in [name for name in answers if name.startswith("predicted_")]:
-            answers[name] = [None if blank else cell for cell, blank in zip(answers[name], is_empty, strict=True)]
-        if "is_sure" in answers:
-            answers["is_sure"] = (np.array(answers["is_sure"]) & ~is_cut & ~is_empty).tolist()
-        return answers | ({"is_truncated": is_cut.tolist()} if is_cut.any() else {})
+        if split.table and isinstance(self.target, Categorical):
+            write_mistakes(folder, self.target, split.table, outputs)
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         super().write_predictions(split, outputs, folder)
-        assert split.table
-        header, rows = _with_answers(split.table, self._qualified(split, self.target.answer_columns(outputs["logits"])))
-        write_table(_predictions_path(folder, split), header, rows, split.table.delimiter)
-        note(f"Wrote {_predictions_path(folder, split)}.")
+        names = self.spec.text.text_columns or ["text", "text_pair"]
+        requests = [dict(zip(names, example.texts, strict=False)) for example in split.examples]
+        is_cut = np.array([ClassAnswerer.cuts(self.spec, self.tokenizer, request) for request in requests])
+        write_answers(folder, self.target, split, outputs, is_cut)
 
 
 PROBLEM = TableClassification

@@ -1,6 +1,7 @@
 """Texts or pairs of texts with their labels, from the user's own table."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -18,7 +19,7 @@ from bert_tf.tasks.classification.targets import (
 from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from bert_tf.weights.heads import ClassifierHead
 from data_prep.datasets import table_labels, user_data
-from data_prep.datasets.cells import class_key, text_key
+from data_prep.datasets.cells import class_key, text_key, usual_spellings
 from data_prep.datasets.fields import account_for, annotated, is_free_text, unused_columns
 from data_prep.datasets.texts import Example
 from data_prep.datasets.tools import PARTIAL
@@ -125,6 +126,8 @@ class TableReader(Reader):
             places = [table.require(name, "Check `text_column`.") for name in self._text_columns]
             texts = listed([repr(table.columns[at]) for at in places])
             note(f"Learning {self.columns.label_column!r}, {self.target}, from {texts}.")
+        if self.admits_new_labels and not self._has_label_columns(table):
+            self.target = self._with_new_labels(table)
         labels = self.target.labels_in(table, self.columns, options.label_separator)
         examples = self._examples(table, labels)
         names = self.target.names if self._has_label_columns(table) else table_labels.label_columns(table, self.columns)
@@ -134,6 +137,26 @@ class TableReader(Reader):
         # Beside a gold label, as in MNLI, the single annotators' votes say nothing more.
         votes = [f"label{number}" for number in range(1, 10)] if self.columns.label_column == "gold_label" else []
         return Split(role, examples, table=table, account=account_for(table, used, options, used[-1], votes))
+
+    def _with_new_labels(self, table: Table) -> Target:
+        """Only where the data shares some label with the model, since a wrong column would else score 0 in silence."""
+        target = self.target
+        if isinstance(target, SeveralLabels):
+            rows = table_labels.listed_labels(table, self.columns, self.options.label_separator)
+            cells = [cell for row in rows for cell in row]
+        elif isinstance(target, Classes):
+            cells = table_labels.label_cells(table, self.columns)
+        else:
+            return target
+        known = {class_key(spelling) for name in target.names for spelling in (name, name.removeprefix("LABEL_"))}
+        new = [cell for cell in cells if class_key(cell.text) not in known]
+        if len(new) in (0, len(cells)):
+            return target
+        table_labels.check_no_label_means_none(new, comma_list(self.options.keep_labels), isinstance(target, Classes))
+        added = tuple(usual_spellings(cell.text for cell in new).values())
+        if isinstance(target, SeveralLabels) and target.thresholds:
+            target = replace(target, thresholds=[*target.thresholds, *[0.5] * len(added)])
+        return replace(target, names=target.names + added)
 
     def _annotated(self, table: Table) -> Table:
         """Among several labels, a row with none may be one that nobody has looked at."""

@@ -19,6 +19,7 @@ from data_prep.datasets.user_data import ColumnNames
 from data_prep.io.console import some
 from data_prep.io.sources import Record
 from data_prep.io.tables import Table
+from data_prep.text.sequences import Features
 
 Columns = dict[str, Sequence[Any]]
 
@@ -60,17 +61,15 @@ class Target(ABC):
     @abstractmethod
     def teacher_losses(self, theirs: Tensor, own: Tensor) -> Tensor: ...
 
-    def over_windows(self, logits: Tensor, real: Tensor) -> Tensor:
-        """[texts, windows, outputs] -> [texts, outputs], from the windows that `real` [texts, windows] marks."""
+    def over_windows(self, outputs: Tensors, real: Tensor) -> Tensors:
+        """Each [texts, windows, size] -> [texts, size], from the windows that `real` [texts, windows] marks."""
         weights = ops.cast(real, "float32")[:, :, None]
-        return self._pooled(logits, weights, ops.maximum(ops.sum(weights, axis=1), 1.0))
+        count = ops.maximum(ops.sum(weights, axis=1), 1.0)
+        return {name: ops.sum(values * weights, axis=1) / count for name, values in outputs.items()}
 
-    def _pooled(self, logits: Tensor, weights: Tensor, count: Tensor) -> Tensor:
-        return ops.sum(logits * weights, axis=1) / count
-
-    def pooled(self, logits: np.ndarray) -> np.ndarray:
-        """As `over_windows`, for one text: [windows, outputs] -> [outputs]"""
-        return logits.mean(axis=0)
+    def pooled(self, outputs: Features) -> Features:
+        """As `over_windows`, for one text: each [windows, size] -> [size]"""
+        return {name: values.mean(axis=0) for name, values in outputs.items()}
 
     def values(self, logits: np.ndarray) -> np.ndarray:
         """The probabilities, or the numbers themselves."""
@@ -82,6 +81,14 @@ class Target(ABC):
 
     def measure(self, name: str, true: np.ndarray, predicted: np.ndarray) -> float:
         return metric(name, true, predicted)
+
+    def mistake_sizes(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        """[rows]: how bad each answer is, or 0 where it is right."""
+        return np.abs(self.predicted(logits) - true).reshape(len(true), -1).max(axis=1)
+
+    def plain(self, answer: np.ndarray) -> Any:
+        """One row in the form of `true`, as `predict` would give it."""
+        return answer.tolist()
 
     def encoded(self, labels: Sequence[Any]) -> np.ndarray:
         """The examples' labels, in the form of `true`."""
@@ -109,6 +116,7 @@ class Categorical(Target):
     """The two kinds whose answers are labels. With a `sure_threshold`, answers say whether they are sure."""
 
     sure_threshold: float | None = None
+    gives_confidence: bool = False
 
     @abstractmethod
     def confidence(self, logits: np.ndarray) -> np.ndarray:
@@ -124,23 +132,31 @@ class Categorical(Target):
     def is_sure(self, logits: np.ndarray) -> np.ndarray:
         return self.confidence(logits) > np.float32(self.sure_threshold)
 
-    def _sureness(self, logits: np.ndarray) -> Record:
-        return {} if self.sure_threshold is None else {"is_sure": self.is_sure(logits).tolist()}
+    def _confidence_fields(self, confidence: Any) -> dict[str, Any]:
+        """From a NumPy array, or from a tensor."""
+        fields = {"confidence": confidence} if self.gives_confidence else {}
+        if self.sure_threshold is not None:
+            fields["is_sure"] = confidence > np.float32(self.sure_threshold)
+        return fields
 
-    def _sureness_in_graph(self, confidence: Tensor) -> Tensors:
-        return {} if self.sure_threshold is None else {"is_sure": confidence > self.sure_threshold}
+    def _plain_confidence_fields(self, logits: np.ndarray) -> Record:
+        return {name: each.tolist() for name, each in self._confidence_fields(self.confidence(logits)).items()}
 
-    def _pooled(self, logits: Tensor, weights: Tensor, count: Tensor) -> Tensor:
-        """A soft maximum, so that one sure window decides."""
-        return ops.logsumexp(logits + (weights - 1) * 1e4, axis=1) - ops.log(count)
+    def over_windows(self, outputs: Tensors, real: Tensor) -> Tensors:
+        """The logits get a soft maximum, so that one sure window decides."""
+        weights = ops.cast(real, "float32")[:, :, None]
+        count = ops.maximum(ops.sum(weights, axis=1), 1.0)
+        logits = ops.logsumexp(outputs["logits"] + (weights - 1) * 1e4, axis=1) - ops.log(count)
+        return super().over_windows(outputs, real) | {"logits": logits}
 
-    def pooled(self, logits: np.ndarray) -> np.ndarray:
-        return log_sum_exp(logits, axis=0) - np.log(len(logits), dtype=np.float32)
+    def pooled(self, outputs: Features) -> Features:
+        logits = log_sum_exp(outputs["logits"], axis=0) - np.log(len(outputs["logits"]), dtype=np.float32)
+        return super().pooled(outputs) | {"logits": logits}
 
     def _probability_columns(self, logits: np.ndarray) -> Columns:
         columns = self.values(logits).T.tolist()
         named = {f"probability_{name}": column for name, column in zip(self.names, columns, strict=True)}
-        return self._sureness(logits) | named
+        return self._plain_confidence_fields(logits) | named
 
     def likeliest_columns(self, logits: np.ndarray, count: int) -> Columns:
         """In the place of a probability for each of many labels."""
@@ -157,10 +173,6 @@ class Categorical(Target):
     def at_temperature(self, temperature: float) -> Self:
         """The target that gives the same labels from logits that are divided by it."""
         return self
-
-    @abstractmethod
-    def wrong_confidence(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        """[rows]: the probability of the row's surest wrong answer, or 0 where it is right."""
 
 
 class Classes(Categorical):
@@ -215,8 +227,12 @@ class Classes(Categorical):
         others = (losses.sum(axis=1) - own) / (logits.shape[1] - 1)
         return float(np.mean((1 - smoothing) * own + smoothing * others))
 
-    def wrong_confidence(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    def mistake_sizes(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        """The probability of the wrong class."""
         return self.values(logits).max(axis=1) * (self.predicted(logits) != true)
+
+    def plain(self, answer: np.ndarray) -> Any:
+        return self.names[answer] if self.names else int(answer)
 
     def answer_columns(self, logits: np.ndarray) -> Columns:
         labels = [self.names[index] for index in self.predicted(logits)]
@@ -224,12 +240,12 @@ class Classes(Categorical):
 
     def answer(self, logits: np.ndarray) -> Record:
         answer = {"label": self.names[logits.argmax()], "probabilities": self.values(logits).tolist()}
-        return answer | self._sureness(logits)
+        return answer | self._plain_confidence_fields(logits)
 
     def answers(self, logits: Tensor) -> Tensors:
         probabilities = tf.nn.softmax(logits)
         answers = {"label": tf.gather(self.names, tf.argmax(logits, axis=1)), "probabilities": probabilities}
-        return answers | self._sureness_in_graph(tf.reduce_max(probabilities, axis=1))
+        return answers | self._confidence_fields(tf.reduce_max(probabilities, axis=1))
 
 
 @dataclass(frozen=True)
@@ -311,7 +327,11 @@ class SeveralLabels(Categorical):
         thresholds = np.clip(self.thresholds, 1e-12, 1 - 1e-12)
         return replace(self, thresholds=sigmoid(np.log(thresholds / (1 - thresholds)) / temperature).tolist())
 
-    def wrong_confidence(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    def plain(self, answer: np.ndarray) -> Any:
+        return list(self.shown(answer))
+
+    def mistake_sizes(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        """The probability of the surest wrong decision."""
         return (np.abs(self.values(logits) - true) * (self.predicted(logits) != true)).max(axis=1)
 
     def answer_columns(self, logits: np.ndarray) -> Columns:
@@ -320,7 +340,7 @@ class SeveralLabels(Categorical):
 
     def answer(self, logits: np.ndarray) -> Record:
         answer = {"labels": list(self.shown(self.predicted(logits))), "probabilities": self.values(logits).tolist()}
-        return answer | self._sureness(logits)
+        return answer | self._plain_confidence_fields(logits)
 
     def answers(self, logits: Tensor) -> Tensors:
         probabilities = tf.sigmoid(logits)
@@ -330,7 +350,7 @@ class SeveralLabels(Categorical):
             given |= is_likeliest & ~tf.reduce_any(given, axis=1, keepdims=True)
         confidence = tf.reduce_prod(tf.where(given, probabilities, 1 - probabilities), axis=1)
         answers = {"labels": tf.where(given, self.names, ""), "probabilities": probabilities}
-        return answers | self._sureness_in_graph(confidence)
+        return answers | self._confidence_fields(confidence)
 
 
 @dataclass(frozen=True)
@@ -424,8 +444,8 @@ def target_of(head: ClassifierHead, settings: ClassifierSettings = ClassifierSet
     if not head.labels:
         return Number(output=head.output, deviations=head.deviations, offers_sigmoid=head.offers_sigmoid)
     if head.output == SeveralLabels.output:
-        fitted = settings.sure_threshold, settings.thresholds, bool(settings.needs_label)
+        fitted = settings.sure_threshold, head.gives_vector, settings.thresholds, bool(settings.needs_label)
         return SeveralLabels(head.labels, head.output, *fitted)
     if head.output:
         return SeveralNumbers(head.labels, deviations=head.deviations)
-    return Classes(head.labels, sure_threshold=settings.sure_threshold)
+    return Classes(head.labels, sure_threshold=settings.sure_threshold, gives_confidence=head.gives_vector)

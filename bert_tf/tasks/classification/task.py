@@ -23,7 +23,7 @@ from bert_tf.weights.heads import ClassifierHead, SentenceClassifierHead
 from data_prep.datasets.texts import head_size, window_stride
 
 _BLANK = r"[\s\pZ\x0b\x1c-\x1f\x85]*"  # What Python's `strip` takes.
-_NOTHING = {"label": "", "labels": "", "score": math.nan, "scores": math.nan}
+_NOTHING = {"label": "", "labels": "", "score": math.nan, "scores": math.nan, "confidence": 0.0}
 
 
 class TextClassifier(SequenceClassifier):
@@ -34,18 +34,20 @@ class TextClassifier(SequenceClassifier):
         if self.head.deviations:  # 16 bits would round a year, and overflow with a price.
             self.classifier.dtype_policy = "float32"
 
-    def _logits(self, features: Tensors, mode: Mode) -> Tensor:
-        logits, head = super().call(features, mode=mode)["logits"], self.head
-        return logits * head.deviations + head.means if head.is_standardized else logits
+    def _outputs(self, features: Tensors, mode: Mode) -> Tensors:
+        head, vector = self.head, self.summary_states(features, mode)
+        logits = ops.cast(self.classifier(self.dropped(vector, mode)), "float32")
+        outputs = {"logits": logits * head.deviations + head.means if head.is_standardized else logits}
+        return outputs | {"vector": ops.cast(vector, "float32")} if head.gives_vector else outputs
 
     def call(self, features: Tensors, *, mode: Mode) -> Tensors:
         """Features are [batch, length], or [batch, windows, length]."""
         if len(features["input_ids"].shape) == 2:
-            return {"logits": self._logits(features, mode)}
+            return self._outputs(features, mode)
         real = features["input_mask"][:, :, 0]
-        logits = self._logits(one_by_one(features), mode)
-        logits = ops.reshape(logits, [*ops.shape(real), self.head.num_outputs])
-        return {"logits": target_of(self.head).over_windows(logits, real)}
+        outputs = self._outputs(one_by_one(features), mode)
+        grids = {name: ops.reshape(each, [*ops.shape(real), each.shape[-1]]) for name, each in outputs.items()}
+        return target_of(self.head).over_windows(grids, real)
 
 
 class VectorClassifier(SentenceModel, TextClassifier):
@@ -93,24 +95,25 @@ class Classifier(Pipeline):
         ids = tf.gather(tokens.ids, tf.gather(tokens.firsts, rows) + places + skipped)
         return Segment(ids, tf.cumsum(counts, exclusive=True), counts), tokens.counts
 
-    def _window_logits(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _over_windows(self, text: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
         room = self.template.room(self.length, 0)
         most = room + ((self.settings.max_windows or 1) - 1) * window_stride(room)
         ids, counts = self.tokenize.leading_ids(text, most + 1)
         read = Segment(ids, tf.cumsum(counts, exclusive=True), tf.minimum(counts, most))
         windows = slide(read, tf.fill(tf.shape(counts), room), window_stride(room))
-        logits, each = self.run(self.lay_out(windows.segment))["logits"], count_by(windows.texts, tf.size(text))
+        outputs, each = self.run(self.lay_out(windows.segment)), count_by(windows.texts, tf.size(text))
         columns = tf.range(tf.reduce_max(each))[None]
-        grid = tf.gather(logits, tf.cumsum(each, exclusive=True)[:, None] + tf.minimum(columns, each[:, None] - 1))
-        return self.target.over_windows(grid, columns < each[:, None]), counts > most
+        places = tf.cumsum(each, exclusive=True)[:, None] + tf.minimum(columns, each[:, None] - 1)
+        grids = {name: tf.gather(values, places) for name, values in outputs.items()}
+        return self.target.over_windows(grids, columns < each[:, None]), counts > most
 
-    def _logits(self, text: tf.Tensor, *others: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _outputs(self, text: tf.Tensor, *others: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
         """With whether each text was cut."""
         if self.settings.long_texts == "windows":
-            return self._window_logits(text)
+            return self._over_windows(text)
         if self.settings.long_texts == "head_tail":
             segment, counts = self._head_and_tail(text)
-            return self.run(self.truncated(segment))["logits"], counts > segment.counts
+            return self.run(self.truncated(segment)), counts > segment.counts
         segments = [self.leading(each) for each in (text, *others)]
         counts = sum(each.counts for each in segments)
         if self.spec.text.text_columns:
@@ -119,19 +122,22 @@ class Classifier(Pipeline):
             paired = tf.cast((segments[1].counts > 0) | bool(self.spec.text.library_pairs), tf.int32) if others else 0
             segments = self.compared(segments, (text, *others)) if others else segments
             features, room = self.truncated(*segments), self.template.room(self.length, paired)
-        return self.run(features)["logits"], counts > room
+        return self.run(features), counts > room
 
     def __call__(self, **texts: tf.Tensor) -> Tensors:
         first, *others = (texts[name] for name in self.example)
-        logits, is_cut = self._logits(self.prompted(first), *others)
-        answers = self.target.answers(logits)
+        outputs, is_cut = self._outputs(self.prompted(first), *others)
+        answers = self.target.answers(outputs["logits"])
         is_empty = tf.strings.regex_full_match(tf.strings.join([first, *others]), _BLANK)
         for name, nothing in _NOTHING.items():
             if name in answers:
                 blank = is_empty if answers[name].shape.rank == 1 else is_empty[:, None]
                 answers[name] = tf.where(blank, nothing, answers[name])
+        if familiarity := self.spec.familiarity:
+            along = tf.matmul(tf.math.l2_normalize(outputs["vector"], axis=1), familiarity.directions, transpose_b=True)
+            answers["is_familiar"] = (tf.reduce_sum(tf.square(along), axis=1) > familiarity.threshold) & ~is_empty
         if "is_sure" in answers:
-            answers["is_sure"] &= ~(is_cut | is_empty)
+            answers["is_sure"] &= ~(is_cut | is_empty) & answers.get("is_familiar", True)
         # TF Serving answers a lone output without its name, so one more would break that model's clients.
         return answers | {"is_truncated": is_cut} if len(answers) > 1 else answers
 

@@ -31,7 +31,7 @@ class VectorAnswerer(Answerer):
                 "For the plain vectors of its encoder, pass `pooling=cls` or mean."
             )
         trained_rows = spec.trained_rows if spec.head.task == head.task else b""
-        spec = dataclasses.replace(spec, head=head, trained_rows=trained_rows)
+        spec = dataclasses.replace(spec, head=head, trained_rows=trained_rows, familiarity=None)
         return with_prompt_tokens(spec.with_text(text_columns=None))
 
     @classmethod

@@ -17,6 +17,7 @@ from bert_tf.report.content import Findings
 from bert_tf.tasks.embedding.answerer import with_prompt_tokens
 from bert_tf.tasks.embedding.findings import worst_ranked
 from bert_tf.tasks.embedding.options import EmbeddingOptions
+from bert_tf.tasks.grades import Grades, graded_rows
 from bert_tf.tasks.problem import TEACHER, Evaluation, Problem, in_rows_of
 from bert_tf.tasks.reader import Split
 from bert_tf.tasks.recipe import Workload
@@ -164,6 +165,12 @@ class Retrieval(Problem):
 
     def findings(self, split: Split, outputs: Features) -> Findings:
         return Findings(worst_ranked(split, outputs, self._ranks(outputs)))
+
+    def grades(self, split: Split, outputs: Features) -> Grades:
+        answers = [
+            {"label": "rank 1", "predicted": f"rank {n}", "credit": 1 / n} for n in self._ranks(outputs).tolist()
+        ]
+        return Grades("text", "mrr", (), graded_rows(self.reader, split, answers))
 
     def score(self, split: Split, outputs: Features) -> Scores:
         found = self._ranks(outputs)

@@ -17,6 +17,7 @@ from bert_tf.tasks.entities.findings import confusion_of_types, wrong_sentences
 from bert_tf.tasks.entities.options import EntityOptions
 from bert_tf.tasks.entities.reader import EntityReader, is_table
 from bert_tf.tasks.entities.settings import EntitySettings
+from bert_tf.tasks.grades import Grades, graded_rows
 from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.reader import Split
 from bert_tf.tasks.recipe import Workload
@@ -109,9 +110,11 @@ class Entities(Problem):
 
     def collect(self, batch: Features, outputs: Features) -> Features:
         logits, is_word = outputs["logits"], batch["label_mask"] > 0
+        losses = cross_entropy(logits, batch["label_ids"])
         return {
             "tags": np.where(is_word, logits.argmax(axis=-1), -1).astype(np.int32),
-            "loss": (cross_entropy(logits, batch["label_ids"]) * is_word).sum(axis=1),
+            "loss": (losses * is_word).sum(axis=1),
+            "label_probability": np.exp(-losses),
             "confidence": softmax(logits).max(axis=-1),
         }
 
@@ -148,6 +151,25 @@ class Entities(Problem):
         predicted = self._predicted_tags(split, outputs)
         mistakes = wrong_sentences(self.reader, split, predicted, outputs)
         return Findings(mistakes, self._type_scores(split, outputs), confusion_of_types(split, predicted))
+
+    def grades(self, split: Split, outputs: Features) -> Grades:
+        is_word = outputs["tags"] >= 0
+        ends = np.cumsum([len(sentence.words) for sentence in split.examples])[:-1]
+        of_given, of_found = (np.split(outputs[name][is_word], ends) for name in ("label_probability", "confidence"))
+        answers = []
+        for at, (sentence, tags) in enumerate(zip(split.examples, self._predicted_tags(split, outputs), strict=True)):
+            found, given = set(conll.entities_of(tags)), {*conll.entities_of(sentence.tags), *sentence.nested}
+            answer = {
+                "words": sentence.words,
+                "label": sentence.tags,
+                "predicted": tags,
+                "credit": float(found == given),
+                "counts": (len(found & given), len(found), len(given)),
+                "label_probabilities": np.where(np.array(sentence.tags) == conll.UNJUDGED, 1, of_given[at]),
+                "predicted_probabilities": of_found[at],
+            }
+            answers.append(answer)
+        return Grades("tags", "f1", self.labels, graded_rows(self.reader, split, answers))
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         """The input's lines, with each word's IOB2 tag as one more column. For a table, its words and tags."""

@@ -78,6 +78,9 @@ class EntityReader(Reader):
             if self.reads_documents and not sentences[-1].document:
                 warn(f"{source.name} has no -DOCSTART- lines, so all of it counts as one document.")
         elif role != "predict" and split.table:
+            tags, known = conll.labels_of(sentences)[1:], conll.label_ids(self.labels)
+            if self.admits_new_labels and any(tag in known for tag in tags):
+                self.labels += tuple(tag for tag in tags if tag not in known)
             conll.check_tags(sentences, self.labels, split.table, in_columns)
         return dataclasses.replace(split, examples=sentences)
 

@@ -32,7 +32,7 @@ class MultipleChoice(Classification):
 
     def findings(self, split: Split, outputs: Features) -> Findings:
         predicted = self.target.predicted(outputs["logits"])
-        confidence = self.target.wrong_confidence(outputs["targets"], outputs["logits"])
+        confidence = self.target.mistake_sizes(outputs["targets"], outputs["logits"])
 
         def describe(row: int) -> Mistake:
             example = split.examples[row]

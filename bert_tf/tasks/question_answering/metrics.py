@@ -25,7 +25,7 @@ def _overlap(found: Sequence[str], right: Sequence[str]) -> float:
     return 2 * (Counter(found) & Counter(right)).total() / (len(found) + len(right)) if found or right else 1.0
 
 
-def _exact_and_f1(question: Question, answer: str, is_version_2: bool) -> tuple[float, float]:
+def exact_and_f1(question: Question, answer: str, is_version_2: bool) -> tuple[float, float]:
     """The two versions differ on answers such as "the", which have no word that counts."""
     found, rights = words_of(answer), list(map(words_of, question.answers or ()))
     if is_version_2:
@@ -45,7 +45,7 @@ def _best_threshold(answers: dict[Question, Answers]) -> Scores:
     """Starts with no question answered, and answers them in the order of their odds."""
     ranked = sorted(answers.items(), key=lambda pair: pair[1].null_odds)
     gains = [
-        _exact_and_f1(question, found.best_text, True) if question.answers else (-float(bool(found.best_text)),) * 2
+        exact_and_f1(question, found.best_text, True) if question.answers else (-float(bool(found.best_text)),) * 2
         for question, found in ranked
     ]
     unanswerable = sum(not question.answers for question in answers)
@@ -61,7 +61,7 @@ def _best_threshold(answers: dict[Question, Answers]) -> Scores:
 def squad_scores(answers: dict[Question, Answers], threshold: float | None) -> Scores:
     """Those of version 2.0 where there is a `threshold`, and else those of 1.1."""
     is_version_2 = threshold is not None
-    rows = np.array([_exact_and_f1(asked, found.text(threshold), is_version_2) for asked, found in answers.items()])
+    rows = np.array([exact_and_f1(asked, found.text(threshold), is_version_2) for asked, found in answers.items()])
     if not is_version_2:
         return _means("", rows)
     has_answer = np.array([bool(question.answers) for question in answers])

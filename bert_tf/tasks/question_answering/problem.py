@@ -11,10 +11,12 @@ import scipy.special
 
 from bert_tf.lazy import tf
 from bert_tf.report.content import Findings
-from bert_tf.tasks.problem import Evaluation, Problem
+from bert_tf.tasks.grades import Grades, graded_rows
+from bert_tf.tasks.overview import place_of
+from bert_tf.tasks.problem import Evaluate, Evaluation, Problem
 from bert_tf.tasks.question_answering.answers import Answers, find_answers
 from bert_tf.tasks.question_answering.findings import wrong_answers
-from bert_tf.tasks.question_answering.metrics import character_scores, squad_scores
+from bert_tf.tasks.question_answering.metrics import character_scores, exact_and_f1, squad_scores
 from bert_tf.tasks.question_answering.options import SquadOptions
 from bert_tf.tasks.question_answering.reader import QuestionReader
 from bert_tf.tasks.question_answering.settings import QuestionSettings
@@ -84,7 +86,9 @@ class Squad(Problem):
     def fits_held_out(self) -> bool:
         return self.options.store_best_threshold
 
-    def fit_held_out(self, model: StoredModel, held_out: Evaluation) -> tuple[StoredModel, Features]:
+    def fit_held_out(
+        self, model: StoredModel, held_out: Evaluation, evaluate: Evaluate
+    ) -> tuple[StoredModel, Features]:
         """The rows that choose the threshold are still scored by the one before."""
         threshold = self.score(*held_out)["best_threshold"]
         note(f"Stored the threshold {threshold:.4f} with the model. Exports and later predictions use it.")
@@ -133,6 +137,26 @@ class Squad(Problem):
 
     def findings(self, split: Split, outputs: Features) -> Findings:
         return Findings(wrong_answers(self.reader, split, self._answers(split, outputs), self._threshold_for(outputs)))
+
+    def grades(self, split: Split, outputs: Features) -> Grades:
+        """A row is a question, where an example is a paragraph."""
+        answers, threshold = self._answers(split, outputs), self._threshold_for(outputs)
+        rows: list[dict[str, Any]] = []
+        paragraphs = graded_rows(self.reader, split, [{}] * len(split.examples))
+        for row, (paragraph, shared) in enumerate(zip(split.examples, paragraphs, strict=True)):
+            for at, question in enumerate(paragraph.questions):
+                found = answers[question].text(threshold)
+                own = {
+                    "row": len(rows),
+                    "place": place_of(split, row, at),
+                    "texts": [question.text, paragraph.context],
+                    "cells": {},
+                    "label": list(dict.fromkeys(question.answers)),
+                    "predicted": found,
+                    "credit": exact_and_f1(question, found, threshold is not None)[1],
+                }
+                rows.append(shared | own)
+        return Grades("text", "f1", (), rows)
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         answers = {question.id: found for question, found in self._answers(split, outputs).items()}

@@ -1,0 +1,209 @@
+"""`audit`: which of a table's labels are likely to be wrong."""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bert_tf.api import cross_validate
+from bert_tf.arguments import AnyTask, Model, TableOptions
+from bert_tf.engines.results import results_folder
+from bert_tf.keywords import Sections, keywords_of
+from bert_tf.predictor import Predictor
+from bert_tf.report.content import MISTAKES_SHOWN, Chart, Confusion, Findings, Listing, Report, Section, Series
+from bert_tf.review.label_errors import conflicting_copies, confused_classes, scores_and_suspects
+from bert_tf.review.rows import in_words, opened, rereadable, text_in, write_rows
+from bert_tf.tasks.grades import Grades
+from data_prep.io.console import InputError, counted, note, some, warn
+from data_prep.io.sources import Record
+from data_prep.io.table_writing import write_table
+from data_prep.options import Data, Path, Verbosity, output, text
+
+_TASKS = ("classification", "entities")
+_FILES = _ROWS, _COPIES, _CONFUSED, _PAGE = "audit.csv", "copies.csv", "confused.csv", "audit.html"
+_CURVE_POINTS = 200
+
+
+class AuditOptions(AnyTask):
+    """Audit"""
+
+    task: str | None = text(None, "What the table is for. Default: entities for a tagger, else the other.", _TASKS)
+    output_dir: Path = output(f"The folder that gets {', '.join(_FILES)}.")
+
+    @classmethod
+    def sections(cls) -> Sections:
+        """Of the options of training, which are all taken, only a few are worth showing."""
+        declared = cls.declared()
+        groups = {
+            "Audit": ["task", "output_dir"],
+            "Your table": [*TableOptions.declared(), "multi_label", "regression"],
+            "Cross-validation, which also takes fine-tuning's other options": [
+                "max_seq_length",
+                "num_train_epochs",
+                "learning_rate",
+                "precision",
+            ],
+        }
+        return {title: {name: declared[name] for name in names} for title, names in groups.items()}
+
+
+class AuditArguments(AuditOptions, Verbosity, kw_only=False):
+    model: Model
+    table: Data
+
+
+class Audit(list[Record]):
+    """A dict for each row, with the likeliest wrong label first.
+
+    Attributes:
+        copies: For each text that has different labels in different rows, those rows.
+        confused: The pairs of classes that the data cannot tell apart. Of the `rows` that the `first` and the
+            `second` have, the `swapped` ones were taken for the other.
+    """
+
+    copies: list[list[int]]
+    confused: list[Record]
+
+
+def _as_it_is(model: Predictor, table: Data, options: dict[str, Any]) -> Grades | None:
+    """None unless the model has the table's labels, and was not trained on its rows."""
+    if model.is_export:
+        if of_training := options.keys() - TableOptions.declared().keys():
+            raise InputError(f"`{min(of_training)}` is for cross-validation, which needs a model folder.")
+        warn("An export does not record its training rows. If it has learned these, it vouches for wrong labels too.")
+        return model.grade(table, **options)
+    if options.keys() <= TableOptions.declared().keys():
+        with contextlib.suppress(InputError):  # If the table itself is at fault, training says so too.
+            grades = model.grade(table, **options)
+            if len(grades.labels) == len(model.labels) and not any(row["is_trained_on"] for row in grades.rows):
+                return grades
+    return None
+
+
+def _grades(model: Model, table: Data, task: str | None, options: dict[str, Any]) -> Grades:
+    loaded = opened(model)
+    task = task or (loaded.task if loaded.task in _TASKS else _TASKS[0])
+    if loaded.task == task and (grades := _as_it_is(loaded, table, options)):
+        note("The model has these labels already, so it judges the rows as it is.")
+        return grades
+    if loaded.is_export:
+        raise InputError(f"This export is for {loaded.task}, and cannot be trained for {task}. Name a model folder.")
+    del loaded  # Training needs the memory.
+    return cross_validate(model, table, task, **options)
+
+
+def _sentences(rows: Sequence[Record], found: Audit) -> list[str]:
+    suspects = sum(each["is_suspect"] for each in found)
+    sentences = [f"{suspects:,} of the {len(rows):,} rows {'looks' if suspects == 1 else 'look'} wrongly labelled."]
+    if found.copies:
+        sentences.append(f"The labels of {counted(len(found.copies), 'text')} differ between copies.")
+    if pairs := [f"{pair['first']!r} from {pair['second']!r}" for pair in found.confused]:
+        sentences.append(f"The data can hardly tell {some(pairs)}.")
+    return sentences
+
+
+def _report(grades: Grades, ranked: Sequence[Record], copies: Sequence[Record], found: Audit) -> Report:
+    ranks = np.unique(np.linspace(0, len(found) - 1, _CURVE_POINTS).astype(int)).tolist()
+    curve = Series("rows", [(rank + 1, found[rank]["score"]) for rank in ranks])
+    worst = [
+        [
+            row["place"],
+            text_in(row),
+            in_words(row, row["label"]),
+            in_words(row, row["predicted"]),
+            f"{own['score']:.3f}",
+        ]
+        for row, own in zip(ranked, found, strict=True)
+        if own["is_suspect"]
+    ]
+    versions = [[row["place"], text_in(row), in_words(row, row["label"])] for row in copies]
+    pairs = [list(map(str, pair.values())) for pair in found.confused]
+    counts = Counter((row["label"], row["predicted"]) for row in ranked) if grades.kind == "class" else None
+    return Report(
+        title="Audit of the labels",
+        verdict=_sentences(ranked, found),
+        sections=[
+            Section(
+                "How far to read",
+                f"Read {_ROWS} from its top, until the model is wrong more often than the label is.",
+                [Chart("Doubt about each label", "rank", "score", [curve])],
+            )
+        ],
+        listings=[
+            Listing(
+                "Suspects",
+                f"{_ROWS} has all.",
+                ["Where", "Text", "Label", "Suggested", "Score"],
+                worst[:MISTAKES_SHOWN],
+            ),
+            Listing(
+                "Copies with other labels", f"{_COPIES} has all.", ["Where", "Text", "Label"], versions[:MISTAKES_SHOWN]
+            ),
+            Listing(
+                "Confused classes",
+                "Merge these, or say what parts them.",
+                ["First", "Second", "Swapped", "Rows"],
+                pairs,
+            ),
+        ],
+        findings=Findings(confusion=Confusion(grades.labels, counts) if counts else None),
+    )
+
+
+def _write(folder: str, grades: Grades, ranked: list[Record], copies: list[list[Record]], found: Audit) -> None:
+    from bert_tf.report.page import write_page  # The light install has its library only as an extra.
+
+    added = {
+        "score": [each["score"] for each in found],
+        "is_suspect": [each["is_suspect"] for each in found],
+        "suggested": [in_words(row, row["predicted"]) for row in ranked],
+    }
+    write_rows(os.path.join(folder, _ROWS), ranked, added)
+    versions = [row for own in copies for row in own]
+    numbers = [number for number, own in enumerate(copies, 1) for _ in own]
+    write_rows(os.path.join(folder, _COPIES), versions, {"group": numbers})
+    pairs = (list(pair.values()) for pair in found.confused)
+    write_table(os.path.join(folder, _CONFUSED), ["first", "second", "swapped", "rows"], pairs, ",")
+    note(f"Wrote {_ROWS}, {_COPIES} and {_CONFUSED} in {folder}.")
+    write_page(folder, _report(grades, ranked, versions, found), _PAGE)
+
+
+@keywords_of(AuditArguments, init_checkpoint="model", train_file="table", eval_file="table")
+def audit(model: Model, table: Data, **options: Any) -> Audit:
+    """Ranks a table's rows by how likely their label is wrong.
+
+    Each has its `row`, its `label`, the `suggested` one, a `score` from 0 to 1, and whether it `is_suspect`.
+
+    Args:
+        model: Anything that `load` opens or returns. It is cross-validated, unless it has the table's labels and
+            was not trained on these rows.
+        table: A path, a data frame, or any iterable of dicts.
+
+    Example:
+        suspects = [row for row in bert_tf.audit(model, "tickets.csv") if row["is_suspect"]]
+    """
+    settings = AuditOptions(**options)
+    others = settings.given(*settings.declared().keys() - {"task", "output_dir"})
+    with results_folder(settings.output_dir, _FILES, [table]):
+        grades = _grades(model, rereadable(table), settings.task, others)
+        judged = sorted(zip(scores_and_suspects(grades), grades.rows, strict=True), key=lambda pair: -pair[0][0])
+        found = Audit(
+            {
+                "row": row["row"],
+                "label": row["label"],
+                "suggested": row["predicted"],
+                "score": score,
+                "is_suspect": flag,
+            }
+            for (score, flag), row in judged
+        )
+        copies = conflicting_copies(grades.rows)
+        found.copies = [[row["row"] for row in own] for own in copies]
+        found.confused = confused_classes(grades.rows) if grades.kind == "class" else []
+        if settings.output_dir:
+            _write(settings.output_dir, grades, [row for _, row in judged], copies, found)
+    note("\n".join(_sentences(grades.rows, found)))
+    return found

@@ -1,0 +1,127 @@
+"""A model's answers as suggestions that Label Studio or doccano imports, for people to confirm or mend."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+from bert_tf.inference.inputs import graph_names, with_nested_keys
+from data_prep.datasets.cells import text_of
+from data_prep.datasets.conll import is_outside, split_tag
+from data_prep.io.console import InputError
+from data_prep.io.delimited import column_key
+from data_prep.io.sources import Record
+
+TOOLS = ("label_studio", "doccano")
+_CONTROL = "label"
+_SPAN_OF_ANSWER = "answer"
+# A column with such a name would be read back in the place of what people chose.
+_RESERVED = ("label", "labels", "spans", "entities", "cats", "annotations")
+
+
+class Suggestion(NamedTuple):
+    columns: Record
+    inputs: Record
+    answer: Record
+
+
+def check_can_suggest(tool: str, sample: Record) -> None:
+    """`sample` is any answer of the model."""
+    kinds = {"label", "labels", "entities", "answer"} | ({"score"} if tool == "label_studio" else set())
+    if not kinds & sample.keys():
+        raise InputError(f"`output_format={tool}` has no place for this model's answers: {', '.join(sample)}.")
+
+
+def _input_names(inputs: Sequence[str]) -> list[str]:
+    """Label Studio takes only plain names. The first input is the one that is marked."""
+    names = ["text"] if len(inputs) == 1 else graph_names(inputs)
+    return [f"input_{name}" if name in _RESERVED else name for name in names]
+
+
+def _data(row: Suggestion, names: Sequence[str]) -> Record:
+    """The inputs under these names, and the row's other columns."""
+    others = {name: cell for name, cell in with_nested_keys(row.columns).items() if not isinstance(cell, dict)}
+    for text in row.inputs.values():
+        others.pop(next((name for name, cell in others.items() if text in (cell, text_of(cell))), ""), None)
+    data = dict(zip(names, row.inputs.values(), strict=True))
+    for name, cell in others.items():
+        while column_key(name) in (*map(column_key, data), *_RESERVED):
+            name = f"input_{name}"
+        data[name] = None if isinstance(cell, float) and cell != cell else cell  # JSON has no NaN.
+    return data
+
+
+def _classes(answer: Record) -> list[str]:
+    return answer.get("labels") or ([answer["label"]] if answer.get("label") is not None else [])
+
+
+def _spans(answer: Record) -> list[Record]:
+    if answer.get("answer"):
+        return [answer | {"type": _SPAN_OF_ANSWER, "text": answer["answer"]}]
+    return answer.get("entities", [])
+
+
+def _results(answer: Record) -> Iterator[tuple[str, Record]]:
+    """Each is the type of a control, and its value. Label Studio counts code points, as Python does."""
+    for span in _spans(answer):
+        yield "labels", {"start": span["start"], "end": span["end"], "text": span["text"], "labels": [span["type"]]}
+    if classes := _classes(answer):
+        yield "choices", {"choices": classes}
+    if answer.get("score") is not None and "answer" not in answer:
+        yield "number", {"number": answer["score"]}
+
+
+def _label_studio_task(row: Suggestion) -> Record:
+    names = _input_names(list(row.inputs))
+    results = [
+        {"id": f"r{at}", "from_name": _CONTROL, "to_name": names[0], "type": kind, "value": value}
+        for at, (kind, value) in enumerate(_results(row.answer))
+    ]
+    score = row.answer.get("confidence", min((span.get("score", 1.0) for span in _spans(row.answer)), default=None))
+    prediction = {"model_version": "bert-tf", "result": results} | ({} if score is None else {"score": score})
+    return {"data": _data(row, names), "predictions": [prediction]}
+
+
+def _doccano_example(row: Suggestion) -> Record:
+    """doccano counts UTF-16 units, in which an emoji takes two."""
+    text, *_ = row.inputs.values()
+    spans = [
+        [*(len(text[: span[edge]].encode("utf-16-le")) // 2 for edge in ("start", "end")), span["type"]]
+        for span in _spans(row.answer)
+    ]
+    others = [f"input_{name}" if name == "text" else name for name in _input_names(list(row.inputs))[1:]]
+    return _data(row, ["text", *others]) | {"label": spans or _classes(row.answer)}
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def suggestion_lines(tool: str, rows: Iterable[Suggestion]) -> Iterator[str]:
+    """For doccano JSON Lines, and for Label Studio one JSON array."""
+    if tool == "doccano":
+        yield from (f"{_json(_doccano_example(row))}\n" for row in rows)
+        return
+    yield "["
+    yield from (f"{',' if at else ''}\n{_json(_label_studio_task(row))}" for at, row in enumerate(rows))
+    yield "\n]\n"
+
+
+def label_studio_config(inputs: Sequence[str], labels: Sequence[str], sample: Record) -> str:
+    """The labelling interface of a project that shows these suggestions."""
+    view, names = ElementTree.Element("View"), _input_names(inputs)
+    for name in names:
+        ElementTree.SubElement(view, "Text", name=name, value=f"${name}")
+    control = {"name": _CONTROL, "toName": names[0]}
+    if sample.keys() & {"entities", "answer"}:
+        parent = ElementTree.SubElement(view, "Labels", control)
+        for kind in dict.fromkeys(split_tag(tag)[1] for tag in labels if not is_outside(tag)) or [_SPAN_OF_ANSWER]:
+            ElementTree.SubElement(parent, "Label", value=kind)
+    elif labels:
+        parent = ElementTree.SubElement(view, "Choices", control, choice="multiple" if "labels" in sample else "single")
+        for label in labels:
+            ElementTree.SubElement(parent, "Choice", value=label)
+    else:
+        ElementTree.SubElement(view, "Number", control)
+    ElementTree.indent(view)
+    return ElementTree.tostring(view, encoding="unicode") + "\n"

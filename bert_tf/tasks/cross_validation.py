@@ -1,0 +1,72 @@
+"""An answer for every row of a table, from a model that was trained on the others."""
+
+import copy
+import dataclasses
+
+from bert_tf.tasks import recipe
+from bert_tf.tasks.evaluation import Evaluator, write_splits
+from bert_tf.tasks.fitting import Fitting, held_out_evaluation
+from bert_tf.tasks.grades import Grades
+from bert_tf.tasks.loading import model_to_train
+from bert_tf.tasks.problem import Problem
+from bert_tf.training.run import Run
+from bert_tf.weights.sources import open_model
+from bert_tf.weights.stored import StoredModel
+from data_prep.datasets.holding_out import rows_of_groups
+from data_prep.io.console import InputError, muted_context, note, only_progress, progress
+
+
+def _unspoiled_source(problem: Problem) -> StoredModel:
+    """A model that has learned these rows would vouch for their labels, so its own start takes its place."""
+    source = problem.source
+    if not source.spec.trained_rows:
+        return source
+    probe = muted_context().run(copy.copy(problem).load)
+    if not probe.reader.seen(probe.train[0], probe.reader.trained_rows):
+        return source
+    if not source.spec.base_model:
+        raise InputError(f"{source.origin} has learned from these rows. Name the model that its training began from.")
+    note(f"The model has learned from these rows, so this starts again from {source.spec.base_model.split('@')[0]}.")
+    return open_model(source.spec.base_model)
+
+
+def _folds_of_every_row(problem: Problem) -> list[list[int]]:
+    """Also of a class's only row, which is often a misspelt label."""
+    grouping = problem.reader.grouping(problem.train[0], bars_seen=False)
+    groups = list(rows_of_groups(grouping.groups).values())
+    if len(groups) < 2 * recipe.FOLDS:
+        raise InputError(f"Cross-validation needs {2 * recipe.FOLDS} different texts, and there are {len(groups)}.")
+    folds = grouping.folds(recipe.FOLDS)
+    dealt = {row for rows in folds for row in rows}
+    folds += [[] for _ in range(recipe.FOLDS - len(folds))]
+    for rows in groups:
+        if rows[0] not in dealt:
+            min(folds, key=len).extend(rows)
+    return list(map(sorted, folds))
+
+
+def cross_validate(run: Run, problem: Problem) -> Grades:
+    """The problem's options must hold nothing out."""
+    problem.source, problem.keeps_model = _unspoiled_source(problem), False
+    problem.load(None, run.cluster.replicas)
+    problem.folds = _folds_of_every_row(problem)
+    options = problem.options
+    run.cluster.check_batch_size(options.train_batch_size, "train_batch_size")
+    seconds = recipe.training_seconds(problem.workload, problem.source, options)
+    # That estimate counts a last training on every row, which takes as long as a fold and a quarter.
+    like_a_run = dataclasses.replace(problem.recipe, folds=recipe.FOLDS - 1)
+    duration = recipe.duration_in_words(like_a_run, seconds, options, run.cluster.matmul_rate())
+    note(f"Cross-validation trains {recipe.FOLDS} models, which takes {duration}.")
+    with progress("Cross-validating", recipe.FOLDS, " folds", leave=False) as bar, only_progress():
+        model = model_to_train(run, problem.spec, problem.start, options)
+        evaluator = Evaluator(run.cluster, problem, model, write_splits(run, problem))
+        fitting = Fitting(run, evaluator, options, None)
+        fitting.train_folds(bar.update)
+    held_out = held_out_evaluation(run, problem)
+    assert held_out
+    held_out = problem.with_second_opinions(held_out, fitting.head_start if problem.recipe.fits_head else None)
+    grades = problem.grades(*held_out)
+    places = [row for rows in problem.folds for row in rows]
+    in_order = sorted(zip(places, grades.rows, strict=True), key=lambda pair: pair[0])
+    # A file in CoNLL's columns has no rows to count, so a sentence's place stands for its row.
+    return grades._replace(rows=[row if problem.reader.row_places else row | {"row": at} for at, row in in_order])

@@ -15,7 +15,7 @@ from bert_tf.keywords import Sections, keywords_of
 from bert_tf.predictor import Predictor
 from bert_tf.report.content import MISTAKES_SHOWN, Chart, Confusion, Findings, Listing, Report, Section, Series
 from bert_tf.review.label_errors import conflicting_copies, confused_classes, scores_and_suspects
-from bert_tf.review.rows import in_words, opened, rereadable, text_in, write_rows
+from bert_tf.review.rows import in_words, knows_trained_rows, opened, rereadable, text_in, write_rows
 from bert_tf.tasks.grades import Grades
 from data_prep.io.console import InputError, counted, note, some, warn
 from data_prep.io.sources import Record
@@ -25,6 +25,7 @@ from data_prep.options import Data, Path, Verbosity, output, text
 _TASKS = ("classification", "entities")
 _FILES = _ROWS, _COPIES, _CONFUSED, _PAGE = "audit.csv", "copies.csv", "confused.csv", "audit.html"
 _CURVE_POINTS = 200
+_FEW_LEARNED = 0.05  # Most new tables repeat a few of the training texts.
 
 
 class AuditOptions(AnyTask):
@@ -69,18 +70,22 @@ class Audit(list[Record]):
 
 
 def _as_it_is(model: Predictor, table: Data, options: dict[str, Any]) -> Grades | None:
-    """None unless the model has the table's labels, and was not trained on its rows."""
+    """None unless the model has the table's labels, and was trained on few or none of its rows."""
+    of_training = options.keys() - TableOptions.declared().keys()
     if model.is_export:
-        if of_training := options.keys() - TableOptions.declared().keys():
+        if of_training:
             raise InputError(f"`{min(of_training)}` is for cross-validation, which needs a model folder.")
-        warn("An export does not record its training rows. If it has learned these, it vouches for wrong labels too.")
         return model.grade(table, **options)
-    if options.keys() <= TableOptions.declared().keys():
+    if not of_training:
         with contextlib.suppress(InputError):  # If the table itself is at fault, training says so too.
             grades = model.grade(table, **options)
-            if len(grades.labels) == len(model.labels) and not any(row["is_trained_on"] for row in grades.rows):
+            if len(grades.labels) == len(model.labels) and _learned_rows(grades) <= _FEW_LEARNED * len(grades.rows):
                 return grades
     return None
+
+
+def _learned_rows(grades: Grades) -> int:
+    return sum(bool(row["is_trained_on"]) for row in grades.rows)
 
 
 def _grades(model: Model, table: Data, task: str | None, options: dict[str, Any]) -> Grades:
@@ -88,6 +93,10 @@ def _grades(model: Model, table: Data, task: str | None, options: dict[str, Any]
     task = task or (loaded.task if loaded.task in _TASKS else _TASKS[0])
     if loaded.task == task and (grades := _as_it_is(loaded, table, options)):
         note("The model has these labels already, so it judges the rows as it is.")
+        if not knows_trained_rows(grades):
+            warn("It does not record its training rows. If it has learned these, it vouches for wrong labels too.")
+        elif learned := _learned_rows(grades):
+            note(f"It was trained on {learned:,} of these texts, and may vouch for their labels.")
         return grades
     if loaded.is_export:
         raise InputError(f"This export is for {loaded.task}, and cannot be trained for {task}. Name a model folder.")

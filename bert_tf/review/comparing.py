@@ -10,7 +10,7 @@ from bert_tf.engines.results import results_folder
 from bert_tf.keywords import keywords_of
 from bert_tf.report.content import MISTAKES_SHOWN, Chart, Listing, Report, Section, Series
 from bert_tf.review.paired_tests import PairedTest, paired_test, tallies_of
-from bert_tf.review.rows import in_words, opened, rereadable, text_in, write_rows
+from bert_tf.review.rows import in_words, knows_trained_rows, opened, rereadable, text_in, write_rows
 from bert_tf.tasks.grades import Grades
 from data_prep.io.console import InputError, counted, note, only_progress, warn
 from data_prep.io.sources import Record
@@ -54,6 +54,8 @@ def _read_alike(first: Grades, second: Grades) -> bool:
 
 def _on_new_rows(first: Grades, second: Grades) -> tuple[Grades, Grades]:
     """A row that a model was trained on would flatter it."""
+    if not (knows_trained_rows(first) and knows_trained_rows(second)):
+        warn("A model does not record its training rows. If it has learned from these, they flatter it.")
     pairs = list(zip(first.rows, second.rows, strict=True))
     new = [pair for pair in pairs if not any(row["is_trained_on"] for row in pair)]
     if len(new) < 2:

@@ -7,6 +7,7 @@ from typing import Any
 from bert_tf.api import load
 from bert_tf.arguments import Model
 from bert_tf.predictor import Predictor
+from bert_tf.tasks.grades import Grades
 from data_prep.datasets.conll import entities_of
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record
@@ -22,6 +23,11 @@ def opened(model: Model) -> Predictor:
 
 def rereadable(table: Data) -> Data:
     return list(table) if isinstance(table, Iterator) else table
+
+
+def knows_trained_rows(grades: Grades) -> bool:
+    """Exports, published models and those of earlier releases do not."""
+    return grades.rows[0]["is_trained_on"] is not None
 
 
 def in_words(row: Record, answer: Any) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from typing import Any
 
 from bert_tf.tasks import recipe
 from bert_tf.tasks.evaluation import Evaluator, write_splits
@@ -16,18 +17,26 @@ from data_prep.datasets.holding_out import rows_of_groups
 from data_prep.io.console import InputError, muted_context, note, only_progress, progress
 
 
-def _unspoiled_source(problem: Problem) -> StoredModel:
-    """A model that has learned these rows would vouch for their labels, so its own start takes its place."""
+def _with_options(problem: Problem, source: StoredModel, defaults: dict[str, Any]) -> Problem:
+    options = problem.options
+    added = {name: value for name, value in defaults.items() if not options.given(name)}
+    return type(problem)(problem.task, source, problem.actions, options.changed(**added))
+
+
+def _unspoiled(problem: Problem) -> Problem:
+    """A model that has learned these rows would vouch for their labels, so its base model takes its place."""
     source = problem.source
-    if not source.spec.trained_rows:
-        return source
+    if not source.spec.trained_rows or source.spec.head.task != problem.task:
+        return problem
+    problem = _with_options(problem, source, problem.source_options)
     probe = muted_context().run(copy.copy(problem).load)
-    if not probe.reader.seen(probe.train[0], probe.reader.trained_rows):
-        return source
+    if not (seen := probe.reader.seen(probe.train[0], probe.reader.trained_rows)):
+        return problem
+    learned = f"has learned from {len(seen):,} of these {len(probe.train[0].examples):,} rows"
     if not source.spec.base_model:
-        raise InputError(f"{source.origin} has learned from these rows. Name the model that its training began from.")
-    note(f"The model has learned from these rows, so this starts again from {source.spec.base_model.split('@')[0]}.")
-    return open_model(source.spec.base_model)
+        raise InputError(f"{source.origin} {learned}. Name the model that its training began from.")
+    note(f"The model {learned}, so this starts again from {source.spec.base_model.split('@')[0]}.")
+    return _with_options(problem, open_model(source.spec.base_model), probe.column_options)
 
 
 def _folds_of_every_row(problem: Problem) -> list[list[int]]:
@@ -47,7 +56,8 @@ def _folds_of_every_row(problem: Problem) -> list[list[int]]:
 
 def cross_validate(run: Run, problem: Problem) -> Grades:
     """The problem's options must hold nothing out."""
-    problem.source, problem.keeps_model = _unspoiled_source(problem), False
+    problem = _unspoiled(problem)
+    problem.keeps_model = False
     problem.load(None, run.cluster.replicas)
     problem.folds = _folds_of_every_row(problem)
     options = problem.options

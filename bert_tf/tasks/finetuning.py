@@ -239,7 +239,9 @@ def solve(run: Run, problem: Problem) -> Result:
     trained = _trained(run, problem, teacher) if problem.train else _as_it_is(run, problem)
     fitted = _fitted(trained)
     scores = scores_of(fitted)
-    if not run.is_temporary and (is_new or text_keys(fitted.model.spec) != text_keys(trained.model.spec)):
+    before, after = trained.model.spec, fitted.model.spec
+    has_changed = text_keys(after) != text_keys(before) or after.familiarity is not before.familiarity
+    if not run.is_temporary and (is_new or has_changed):
         save(run, fitted.model, has_new_weights=fitted.model.tensors is not trained.model.tensors)
     has_lost_rows = not (scores or is_new) and bool(problem.folds or problem.actions.do_eval)
     if has_lost_rows:

@@ -285,6 +285,16 @@ class Problem(ABC):
         """What is kept of a fold, whose model is about to be replaced."""
         return held_out.outputs
 
+    @property
+    def source_options(self) -> dict[str, Any]:
+        """Options that say what the source was trained to do, for a run that starts from another model instead."""
+        return {}
+
+    @property
+    def column_options(self) -> dict[str, Any]:
+        """Options that name the columns that were read."""
+        return {}
+
     def with_second_opinions(self, held_out: Evaluation, head_start: Any) -> Evaluation:
         """The folds' outputs, improved by simpler models. `head_start` is None unless the recipe fits the head."""
         return held_out

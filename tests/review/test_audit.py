@@ -46,8 +46,16 @@ def test_the_command_keeps_rows_places_columns_and_a_users_edits(cli, refused, p
 
 
 def test_a_model_that_learned_the_rows_never_judges_them(planted):
-    with pytest.raises(bert_tf.InputError, match="has learned from these rows"):
+    with pytest.raises(bert_tf.InputError, match="has learned from 120 of these 150 rows"):
         bert_tf.audit(planted, planted_rows(150, seed=0))
+
+
+def test_a_few_learned_rows_are_counted_and_the_model_still_judges(planted, capsys):
+    old = planted_rows(150, seed=0)
+    learned = next(old[row["row"]] for row in planted.grade(old).rows if row["is_trained_on"])
+    found = bert_tf.audit(planted, [*with_flips(planted_rows(60, seed=5)), learned])
+    assert sorted(each["row"] for each in found[:3]) == FLIPPED
+    assert "It was trained on 1 of these texts" in capsys.readouterr().err
 
 
 @pytest.fixture(scope="module")
@@ -86,9 +94,12 @@ def test_cross_validation_puts_the_wrong_rows_first(untrained, kind):
 @pytest.mark.slow
 def test_a_trained_model_starts_again_from_the_hub_model_that_it_began_from(capsys):
     hub(TINY)
-    table = ROOT / "docs/examples/tickets.csv"
-    model = bert_tf.fine_tune(TINY, table, max_steps=1, eval_fraction=0)
-    assert bert_tf.audit(model, table, max_steps=1) == bert_tf.audit(TINY, table, max_steps=1)
+    # Whole numbers would be classes, and the columns could not be guessed.
+    texts = [text for text, _ in read_csv(ROOT / "docs/examples/tickets.csv")[1:]]
+    table = [{"label": "x", "message": text, "stars": 1 + at % 4} for at, text in enumerate(texts)]
+    options = {"text_column": "message", "label_column": "stars", "regression": True}
+    model = bert_tf.fine_tune(TINY, table, max_steps=1, eval_fraction=0, **options)
+    assert bert_tf.audit(model, table, max_steps=1) == bert_tf.audit(TINY, table, max_steps=1, **options)
     assert f"starts again from {TINY}." in capsys.readouterr().err
 
 

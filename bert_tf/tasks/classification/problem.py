@@ -27,6 +27,7 @@ from bert_tf.tasks.classification.targets import (
     Classes,
     Numeric,
     SeveralLabels,
+    target_of,
 )
 from bert_tf.tasks.classification.word_weights import word_weights
 from bert_tf.tasks.problem import Evaluate, Evaluation, in_rows_of
@@ -89,7 +90,7 @@ class TableClassification(Classification):
             spec = dataclasses.replace(spec, head=classifier_on(encoder.head_as(SentenceHead), target.names))
             spec = spec.with_text(prompts=encoder.text.prompts, prompt_name=encoder.text.prompt_name)
         spec = spec.with_text(text_columns=self.reader.joined_columns)
-        spec = spec.with_settings(ClassifierSettings, columns=self.reader.columns.given(*ColumnNames.declared()))
+        spec = spec.with_settings(ClassifierSettings, columns=self.column_options)
         if self.as_original:
             return spec
         spec = spec.with_head(gives_vector=self.keeps_model and isinstance(target, Categorical))
@@ -187,10 +188,30 @@ class TableClassification(Classification):
             return {}
         from bert_tf.tasks.classification.baselines import baseline_scores  # scikit-learn is slow to import.
 
-        (whole,) = self.train
-        folds = [(whole.without(rows).examples, whole.part("eval", rows).examples) for rows in self.folds]
-        folds = [(whole.examples, scored.split.examples)] if self.evals else folds
+        folds = [(self.train[0].examples, scored.split.examples)] if self.evals else self._fold_examples
         return baseline_scores(self.target, folds)
+
+    @property
+    def _fold_examples(self) -> list[tuple[Sequence[Any], Sequence[Any]]]:
+        """For each fold, the examples to learn from and those that are held out."""
+        (whole,) = self.train
+        return [(whole.without(rows).examples, whole.part("eval", rows).examples) for rows in self.folds]
+
+    @property
+    def source_options(self) -> dict[str, Any]:
+        own = self.source.spec
+        settings = own.settings(ClassifierSettings)
+        target = target_of(own.head_as(ClassifierHead), settings)
+        options: dict[str, Any] = {}
+        if not self.options.given("regression", "multi_label"):
+            options |= {"regression": isinstance(target, Numeric), "multi_label": isinstance(target, SeveralLabels)}
+        if settings.long_texts == "windows" and not self.options.given("long_texts"):
+            options |= {"long_texts": "windows", "max_windows": settings.max_windows}
+        return options
+
+    @property
+    def column_options(self) -> dict[str, Any]:
+        return self.reader.columns.given(*ColumnNames.declared())
 
     @property
     def loss_settings(self) -> dict[str, Any]:
@@ -261,8 +282,7 @@ class TableClassification(Classification):
         from bert_tf.tasks.classification.baselines import tfidf_logits  # scikit-learn is slow to import.
 
         (whole,), (split, outputs) = self.train, held_out
-        folds = [(whole.without(rows).examples, whole.part("eval", rows).examples) for rows in self.folds]
-        opinions = [outputs["logits"], np.concatenate([tfidf_logits(target, *fold) for fold in folds])]
+        opinions = [outputs["logits"], np.concatenate([tfidf_logits(target, *fold) for fold in self._fold_examples])]
         if head_start and len(whole.examples) <= HEAD_ROWS:
             opinions.append(np.concatenate([head_start.logits_of(rows) for rows in self.folds]))
         return Evaluation(split, outputs | {"logits": stacked_logits(target, outputs["targets"], opinions)})
@@ -272,7 +292,7 @@ class TableClassification(Classification):
 
     @property
     def _wanted(self) -> calibration.Wanted:
-        """Unasked, a run fits only on rows of its own, never on the user's `eval_file`."""
+        """Unasked, a run calibrates only on rows of its own, since that would flatter an `eval_file`'s scores."""
         options = self.options
         calibrates, thresholds = options.must_calibrate, "each" if options.tune_thresholds else None
         has_own_rows = self.train and (self.folds or self.choosing or self.reader.holds_out)
@@ -290,10 +310,8 @@ class TableClassification(Classification):
         self, model: StoredModel, held_out: Evaluation, evaluate: Evaluate
     ) -> tuple[StoredModel, Features]:
         split, outputs = held_out
-        if self._fits_familiarity and outputs.keys() & {
-            "vector",
-            "similarity",
-        }:  # An earlier release's folds lack them.
+        has_vectors = "vector" in outputs or "similarity" in outputs  # An earlier release's folds have neither.
+        if self._fits_familiarity and has_vectors:
             directions = principal_directions(self.train[0], len(self.labels), evaluate)
             if "similarity" not in outputs:
                 outputs = outputs | {"similarity": similarity(outputs["vector"], directions)}
@@ -375,7 +393,7 @@ class TableClassification(Classification):
             for main in (each for each in self.metrics if each in (name, "mae")):
                 low, high = interval(main, partial(score_of, main), copies)
                 scores |= {f"eval_{main}_low": low, f"eval_{main}_high": high}
-        if "is_familiar" in outputs:
+        if "is_familiar" in outputs and not self.train:  # Training fits the threshold to its held-out rows.
             scores["eval_familiar"] = float(outputs["is_familiar"].mean())
         outcomes = self._outcomes(split, outputs)
         return scores | (calibration.scores_of(outcomes) if outcomes else {})

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bert_tf.predictor import Predictor
     from bert_tf.review.auditing import audit
     from bert_tf.review.comparing import compare
+    from bert_tf.search.index import Index
     from data_prep.io.console import InputError
     from data_prep.text.wordpiece import FullTokenizer
 
@@ -25,6 +26,7 @@ __all__ = [
     "BertConfig",
     "BertEncoder",
     "FullTokenizer",
+    "Index",
     "InputError",
     "Predictor",
     "TextClassifier",
@@ -40,6 +42,7 @@ _HOMES = {
     "BertConfig": "bert_tf.model.config",
     "BertEncoder": "bert_tf.model.encoder",
     "FullTokenizer": "data_prep.text.wordpiece",
+    "Index": "bert_tf.search.index",
     "InputError": "data_prep.io.console",
     "Predictor": "bert_tf.predictor",
     "TextClassifier": "bert_tf.estimator",

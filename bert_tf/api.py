@@ -18,6 +18,8 @@ from bert_tf.arguments import (
 )
 from bert_tf.keywords import keywords_of
 from bert_tf.predictor import Predictor
+from bert_tf.search.tuning import tune
+from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.grades import Grades
 from bert_tf.tasks.options import Actions, Outputs, Search
 from bert_tf.training.options import Callback, Hardware, ProgressReport
@@ -97,6 +99,8 @@ def fine_tune(
         init_checkpoint=_stored(model), train_file=train, eval_file=eval, do_train=True, do_eval=eval is not None
     )
     settings = task_options(task, options)
+    if isinstance(settings, EmbeddingOptions) and settings.corpus is not None:
+        return _trained(tune(actions, settings, callbacks), history)
     return _trained(launch.run_task(task, actions, settings, callbacks), history)
 
 

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from bert_tf import devices, startup
 from bert_tf.inference.options import Exporting
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from bert_tf.training.cluster import Cluster
     from bert_tf.training.run import Run
     from bert_tf.training.train import Result
+
+F = TypeVar("F", bound=FineTuning)
 
 
 def start_tensorflow(options: Devices) -> None:
@@ -79,7 +81,7 @@ def export_if_asked(run: "Run", model: StoredModel, export_dir: str | None) -> N
 
         with quietly():
             engine = KerasEngine(model, Serving())
-        export(engine.servable, export_dir, Exporting())
+        export(engine.servable._replace(fingerprint=engine.fingerprint), export_dir, Exporting())
 
 
 def open_source(run: "Run", actions: Actions, options: FineTuning) -> StoredModel:
@@ -91,7 +93,7 @@ def open_source(run: "Run", actions: Actions, options: FineTuning) -> StoredMode
     return source
 
 
-def with_stored_precision(options: FineTuning, actions: Actions) -> FineTuning:
+def with_stored_precision(options: F, actions: Actions) -> F:
     """A run resumes in the precision that it began with, unless another is given."""
     if not (actions.do_train and options.output_dir) or options.given("precision"):
         return options

@@ -1,4 +1,4 @@
-"""TensorFlow and Keras for modules that must also load without them. Each is imported when it is first used."""
+"""Libraries for modules that must also load without them. Each is imported when it is first used."""
 
 import importlib
 from typing import Any
@@ -14,3 +14,6 @@ class _LazyModule:
 
 tf: Any = _LazyModule("tensorflow")
 ops: Any = _LazyModule("keras.ops")
+apsw: Any = _LazyModule("apsw")
+faiss: Any = _LazyModule("faiss")
+pytrec_eval: Any = _LazyModule("pytrec_eval")

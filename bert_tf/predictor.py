@@ -123,6 +123,10 @@ class Predictor:
         return cls(engine, read_scores(folder) if keeps_head else {})
 
     @classmethod
+    def of_stored(cls, model: StoredModel, options: Serving) -> Self:
+        return cls(_keras_engine(model, options))
+
+    @classmethod
     def trained(cls, result: "Result", history: list[ProgressReport]) -> Self:
         predictor = cls(_keras_engine(result.model, Serving()), result.scores)
         predictor.history = history
@@ -203,6 +207,10 @@ class Predictor:
         answers = engine.answer(_requests(engine, rows or [{"text": ""}], many))
         vectors = np.array([answer["embedding"] for answer in answers], np.float32)[: len(rows)]
         return vectors if many else vectors[0]
+
+    def embedder(self) -> "Predictor":
+        """The model whose answers are the vectors of `embed`. For a sentence encoder, that is itself."""
+        return self if self.task == HEADLESS else Predictor(self._embedder(None))
 
     def tokenize(
         self, texts: str | Iterable[str], text_pair: str | Iterable[str] | None = None

@@ -54,11 +54,11 @@ class Client:
 
 
 @contextlib.contextmanager
-def in_thread(model, **options):
+def in_thread(model, searcher=None, **options):
     """`model` is a `Predictor`, or a folder. The client has the server's `versions`, which nothing polls."""
     is_loaded = hasattr(model, "predict")
-    versions = Versions("no folder", lambda _: model) if is_loaded else Versions(str(model), bert_tf.load)
-    app = create_app(Service(versions, ServerOptions(**options)))
+    versions = Versions(None, lambda _: model) if is_loaded else Versions(str(model), bert_tf.load)
+    app = create_app(Service(versions, ServerOptions(**options)), searcher)
     server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         client = Client(f"http://127.0.0.1:{listener.getsockname()[1]}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from bert_tf.inference.answerer import Answerer, Runtime
 from bert_tf.inference.inputs import input_columns, with_nested_keys
-from bert_tf.inference.versions import FORMAT_VERSION
+from bert_tf.inference.versions import FORMAT_VERSION, exported_fingerprint
 from bert_tf.tasks.lookup import load_answerer
 from bert_tf.weights.heads import public_name, stored_name
 from bert_tf.weights.stored import ModelSpec
@@ -71,7 +71,12 @@ class Engine:
         runtime = self._runtime()  # First, since it says what an export lacks.
         return self.kind(self.spec, runtime)
 
-    def with_prompt(self, name: str) -> "Engine":
+    @cached_property
+    def fingerprint(self) -> str | None:
+        """Of a sentence encoder, which shares it with its exports."""
+        return self.folder and exported_fingerprint(self.folder)
+
+    def with_prompt(self, name: str | None) -> "Engine":
         """It shares this one's runtime."""
         spec = self.kind.with_prompt(self.spec, name)
         if spec.head != self.spec.head and self.format_version < 4:

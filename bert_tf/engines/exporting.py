@@ -63,7 +63,7 @@ class _Examples:
 
 def _servable(engine: KerasEngine, options: Exporting, examples: _Examples | None) -> Servable:
     """A SavedModel's weights are narrowed before it is written. Other formats have tools for that."""
-    servable = engine.servable
+    servable = engine.servable._replace(fingerprint=engine.fingerprint)
     if options.calibrates:
         if not (examples and examples.samples):
             raise InputError("`eval_file` has too few rows to calibrate int8 on some, and to score it on others.")

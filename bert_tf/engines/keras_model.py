@@ -1,6 +1,7 @@
 """A model with its Keras layers, which can also be saved, trained further and exported."""
 
 import dataclasses
+from functools import cached_property
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +19,7 @@ from bert_tf.tasks.loading import load_model, load_task
 from bert_tf.tasks.lookup import load_answerer
 from bert_tf.tasks.options import Serving
 from bert_tf.tasks.question_answering.options import Answering
+from bert_tf.weights.fingerprint import fingerprint
 from bert_tf.weights.heads import HEADLESS, PreTrainingHead, stored_name
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from bert_tf.weights.transfer import tensors_of
@@ -79,6 +81,10 @@ class KerasEngine(Engine):
         unused = {name: tensor for name, tensor in source.tensors.items() if name not in used and name.startswith(kept)}
         length_is_known = bool(source.spec.text.max_seq_length or options.max_seq_length)
         self._source = dataclasses.replace(source, tensors=unused, length_is_known=length_is_known)
+
+    @cached_property
+    def fingerprint(self) -> str | None:
+        return fingerprint(self.spec, tensors_of(self.model)) if self.task == HEADLESS else None
 
     def stored(self) -> StoredModel:
         """The weights, with the settings that they are served with."""

@@ -3,19 +3,26 @@
 import contextlib
 import os
 from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager
 
 from bert_tf.inference.versions import require_packages
 from bert_tf.training.run_files import ledger_of
 from data_prep.io import atomic, files, ownership
 
 
+def results_folder(folder: str | None, names: Collection[str], inputs: Collection[object]) -> AbstractContextManager:
+    """As `own_folder`, for files among which is a report."""
+    if folder is not None:
+        require_packages("A report", "review", "jinja2", "matplotlib")
+    return own_folder(folder, names, inputs)
+
+
 @contextlib.contextmanager
-def results_folder(folder: str | None, names: Collection[str], inputs: Collection[object]) -> Iterator[None]:
+def own_folder(folder: str | None, names: Collection[str], inputs: Collection[object]) -> Iterator[None]:
     """Refuses, before any work, to write one of these files over an input, or over any file that is not ours."""
     if folder is None:
         yield
         return
-    require_packages("A report", "review", "jinja2", "matplotlib")
     paths = [os.path.join(folder, name) for name in names]
     files.check_outputs(paths, [os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)])
     atomic.check_writable(folder)

@@ -179,3 +179,4 @@ class Servable(NamedTuple):
     model: TaskModel
     pipeline: type[Pipeline]
     samples: Sequence[Features] = ()  # Inputs from real examples, for a format that calibrates on them.
+    fingerprint: str | None = None  # Of a sentence encoder's float weights.

@@ -50,7 +50,7 @@ def text_signature(servable: Servable) -> Signature:
 
 def tokens_signature(servable: Servable) -> Signature:
     """The head's raw outputs, from features that the caller made."""
-    spec, model, pipeline, _ = servable
+    spec, model, pipeline, *_ = servable
 
     def outputs(**features: tf.Tensor) -> Tensors:
         return pipeline.token_outputs(model, without_server_padding(features, spec.vocab))

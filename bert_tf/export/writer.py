@@ -61,7 +61,7 @@ def write_version(servable: Servable, folder: str, options: Exporting) -> str:
     """Fills a local folder, and returns a summary of the inputs and outputs."""
     with disk_faults():
         summary = format_module(options.format).write(servable, folder, options)
-    write_description(folder, servable.spec, options)
+    write_description(folder, servable.spec, options, servable.fingerprint)
     return summary
 
 

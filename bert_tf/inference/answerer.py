@@ -101,7 +101,7 @@ class Answerer:
         return spec
 
     @classmethod
-    def with_prompt(cls, spec: ModelSpec, name: str) -> ModelSpec:
+    def with_prompt(cls, spec: ModelSpec, name: str | None) -> ModelSpec:
         """The served model, with another of its prompts before each text."""
         spec = spec.with_text(prompt_name=name)
         _ = spec.text.prompt  # Refuses an unknown name now.

@@ -1,5 +1,6 @@
 """An export is a folder of numbered versions, each with a description of itself."""
 
+import hashlib
 import importlib.util
 import os
 from typing import Any
@@ -9,6 +10,7 @@ from bert_tf.model.config import BertConfig
 from bert_tf.weights import own_keys
 from bert_tf.weights.familiarity import FAMILIARITY, read_familiarity, write_familiarity
 from bert_tf.weights.heads import new_head
+from bert_tf.weights.sentence_files import GENERAL, similarity_of
 from bert_tf.weights.stored import ModelSpec
 from bert_tf.weights.tokenizer_files import read_tokenizer
 from data_prep.io import atomic, files
@@ -27,6 +29,7 @@ MODEL_FILES = {
     "litert": "model.tflite",
 }
 _ABOUT_THE_EXPORT = "format_version format task labels head quantize precision runtime has_familiarity".split()
+_ABOUT_THE_EXPORT += ["fingerprint", "similarity"]
 
 
 def install_command(extra: str) -> str:
@@ -66,7 +69,7 @@ def find_export(folder: str) -> str | None:
     return None
 
 
-def write_description(folder: str, spec: ModelSpec, options: Exporting) -> None:
+def write_description(folder: str, spec: ModelSpec, options: Exporting, fingerprint: str | None) -> None:
     description = {
         "format_version": FORMAT_VERSION,
         "format": options.format,
@@ -80,6 +83,8 @@ def write_description(folder: str, spec: ModelSpec, options: Exporting) -> None:
         "runtime": options.runtime,
         "has_familiarity": spec.familiarity is not None,
     }
+    if fingerprint:
+        description |= {"fingerprint": fingerprint, "similarity": similarity_of(spec)}
     atomic.write_json(os.path.join(folder, DESCRIPTION), description)
     write_familiarity(os.path.join(folder, EXTRA), spec.familiarity)
 
@@ -104,4 +109,15 @@ def exported_spec(description: dict[str, Any], folder: str) -> ModelSpec:
     if description.get("has_familiarity") and not familiarity:
         raise InputError(f"The export lacks {EXTRA}/{FAMILIARITY}. Copy or export it again.")
     config = BertConfig(max_position_embeddings=text.max_seq_length) if text.max_seq_length else BertConfig()
-    return ModelSpec(config, head, vocab, lower is not False, text, task_settings=settings, familiarity=familiarity)
+    kept = {GENERAL: {"similarity_fn_name": description.get("similarity")}}
+    return ModelSpec(
+        config, head, vocab, lower is not False, text, task_settings=settings, kept=kept, familiarity=familiarity
+    )
+
+
+def exported_fingerprint(folder: str) -> str:
+    """An export that does not state its model's has one of its own, from its files."""
+    if stated := read_description(folder).get("fingerprint"):
+        return stated
+    checksums = [files.crc32c(os.path.join(folder, name)) for name in files.names_under(folder)]
+    return hashlib.sha256(ascii(checksums).encode()).hexdigest()[:32]

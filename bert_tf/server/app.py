@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bert_tf import __version__
 from bert_tf.review.explaining import EXPLAINED_TASKS
-from bert_tf.server import embeddings, errors, explain, rerank, tf_serving
+from bert_tf.server import embeddings, errors, explain, rerank, search, tf_serving
 from bert_tf.server.options import is_loopback
 from bert_tf.server.schemas import (
     Failure,
@@ -88,7 +88,7 @@ class _EveryRequest:
         self.service.seconds.labels(route).observe(time.perf_counter() - started)
 
 
-def _add_own_routes(router: APIRouter, service: Service) -> None:
+def _add_own_routes(router: APIRouter, service: Service, searcher: search.Searcher | None) -> None:
     model, options = service.versions.current.model, service.options
     types = input_types(model.inputs | model.optional_inputs, text_for(model, options), options)
     example = object_of("Example", model, types, in_graph=False)
@@ -107,13 +107,16 @@ def _add_own_routes(router: APIRouter, service: Service) -> None:
 
     @router.get("/info")
     async def info() -> dict[str, Any]:
-        """The model's task, its inputs, its labels in the order of the probabilities, and its version."""
+        """The model's task, its inputs, its labels in the order of the probabilities, its version, and its index."""
         model, version, _ = service.versions.current
         inputs = [
             {"name": name, "is_list": kind is list, "is_required": name in model.inputs}
             for name, kind in (model.inputs | model.optional_inputs).items()
         ]
-        return {"task": model.task, "inputs": inputs, "labels": model.labels, "version": version}
+        about = {"task": model.task, "inputs": inputs, "labels": model.labels, "version": version}
+        if searcher:
+            about["index"] = {"documents": searcher.documents, "has_reader": bool(searcher.reader)}
+        return about
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     async def metrics() -> Response:
@@ -138,7 +141,7 @@ def _add_open_routes(app: FastAPI) -> None:
         return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, searcher: search.Searcher | None = None) -> FastAPI:
     options, served = service.options, service.versions.current
     app = FastAPI(
         title="bert-tf",
@@ -153,7 +156,9 @@ def create_app(service: Service) -> FastAPI:
     failures["4XX"] = {"description": "Any other fault of the request."}
     # The dependency tells OpenAPI of the key, which has been checked by then.
     router = APIRouter(dependencies=[Depends(HTTPBearer())] if options.key else [], responses=failures)
-    _add_own_routes(router, service)
+    if searcher:
+        search.add_routes(router, searcher)
+    _add_own_routes(router, service, searcher)
     tf_serving.add_routes(router, service)
     if "embedding" in served.sample:
         embeddings.add_routes(router, service)

@@ -4,7 +4,7 @@ import ipaddress
 import os
 
 from data_prep.io.console import InputError
-from data_prep.options import Options, count, switch, text
+from data_prep.options import Options, Path, count, path, switch, text
 
 KEY_VARIABLE = "BERT_TF_API_KEY"
 
@@ -54,6 +54,19 @@ class Limits(Options):
         8192, "The most examples that wait. A request that needs over half of the room that is left gets 503."
     )
     batch_tokens: int = count(512, "About how many tokens the model reads in one turn. On a GPU, raise it.")
+
+
+class SearchServing(Options):
+    """Search"""
+
+    index: Path = path("Serves search of this index. `model` then only says where the index's model has moved.")
+    reader: Path = path("A model that answers questions from the index's passages.")
+    reranker: Path = path("A cross-encoder, which orders the best results again.")
+
+    def check(self) -> None:
+        super().check()
+        if not self.index and (given := self.given("reader", "reranker")):
+            raise InputError(f"`{next(iter(given))}` needs an `index`.")
 
 
 class ServerOptions(Address, Limits):

@@ -10,10 +10,11 @@ import uvicorn
 
 from bert_tf.predictor import Predictor
 from bert_tf.server.app import create_app
-from bert_tf.server.options import ServerOptions
+from bert_tf.server.options import SearchServing, ServerOptions
+from bert_tf.server.search import Searcher
 from bert_tf.server.service import Service
 from bert_tf.server.versions import Versions
-from data_prep.io.console import InputError, note
+from data_prep.io.console import InputError, counted, note
 
 _MOST_CONNECTIONS = 1000
 _SECONDS_TO_FINISH = 300  # A client that never sends the rest of its body must not keep the server alive.
@@ -32,33 +33,49 @@ def _bound(options: ServerOptions) -> socket.socket:
     return listener
 
 
-def serve(name: str, load: Callable[[str], Predictor], options: ServerOptions) -> None:
+def serve_model(name: str, load: Callable[[str], Predictor], options: ServerOptions) -> None:
     """`load` opens the model of that name, or a version in its folder."""
     with _bound(options) as listener:
         versions = Versions(name, load)
-        service = Service(versions, options)
-        config = uvicorn.Config(
-            create_app(service),
-            lifespan="off",
-            ws="none",
-            log_level="error",
-            access_log=False,
-            limit_concurrency=_MOST_CONNECTIONS,
-            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+        _run(listener, Service(versions, options), None, f"{name} ({versions.current.model.task})")
+
+
+def serve_index(search: SearchServing, model: str | None, options: ServerOptions) -> None:
+    """Its model is served too, and stays the same, since the index's vectors are from that one."""
+    with _bound(options) as listener:
+        searcher = Searcher(search, model)
+        versions = Versions(None, lambda _: searcher.index.model)
+        _run(
+            listener,
+            Service(versions, options),
+            searcher,
+            f"{search.index} ({counted(searcher.documents, 'document')})",
         )
-        server, stop = uvicorn.Server(config), threading.Event()
-        # Uvicorn finishes what it has accepted, and then raises the signal again, which would end us as a failure.
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, server.handle_exit)
-        watcher = threading.Thread(target=contextvars.copy_context().run, args=(versions.watch, stop))
-        watcher.start()
-        try:
-            listener.listen()
-            host, port = listener.getsockname()[:2]
-            url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-            note(f"Serving {name} ({versions.current.model.task}) at {url}. Open that to try it. Ctrl-C stops it.")
-            server.run([listener])
-        finally:
-            stop.set()
-            watcher.join()
-            service.batcher.close()
+
+
+def _run(listener: socket.socket, service: Service, searcher: Searcher | None, title: str) -> None:
+    config = uvicorn.Config(
+        create_app(service, searcher),
+        lifespan="off",
+        ws="none",
+        log_level="error",
+        access_log=False,
+        limit_concurrency=_MOST_CONNECTIONS,
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+    )
+    server, stop = uvicorn.Server(config), threading.Event()
+    # Uvicorn finishes what it has accepted, and then raises the signal again, which would end us as a failure.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, server.handle_exit)
+    watcher = threading.Thread(target=contextvars.copy_context().run, args=((searcher or service.versions).watch, stop))
+    watcher.start()
+    try:
+        listener.listen()
+        host, port = listener.getsockname()[:2]
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        note(f"Serving {title} at {url}. Open that to try it. Ctrl-C stops it.")
+        server.run([listener])
+    finally:
+        stop.set()
+        watcher.join()
+        service.batcher.close()

@@ -1,7 +1,8 @@
 """What every route needs: the current model, and a way to have it answer."""
 
 import asyncio
-from typing import Any
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.requests import ClientDisconnect, Request
@@ -11,6 +12,23 @@ from bert_tf.server.batching import Batcher
 from bert_tf.server.options import ServerOptions
 from bert_tf.server.versions import Versions
 from data_prep.io.sources import Record
+
+T = TypeVar("T")
+
+
+async def outcome(request: Request, work: Future[T]) -> T:
+    """If the client hangs up first, its work leaves the queue."""
+    answered = asyncio.wrap_future(work)
+    # The body has been read, so the only message that can follow is the disconnect.
+    hung_up: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([answered, hung_up], return_when=asyncio.FIRST_COMPLETED)
+        if not answered.done():
+            raise ClientDisconnect
+        return answered.result()
+    finally:
+        answered.cancel()
+        hung_up.cancel()
 
 
 class Service:
@@ -29,15 +47,4 @@ class Service:
         version.set_function(lambda: versions.current.version)
 
     async def answers(self, request: Request, model: Predictor, rows: list[Record]) -> list[Record]:
-        """If the client hangs up first, its rows leave the queue."""
-        answered = asyncio.wrap_future(self.batcher.submit(model, rows))
-        # The body has been read, so the only message that can follow is the disconnect.
-        hung_up: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
-        try:
-            await asyncio.wait([answered, hung_up], return_when=asyncio.FIRST_COMPLETED)
-            if not answered.done():
-                raise ClientDisconnect
-            return answered.result()
-        finally:
-            answered.cancel()
-            hung_up.cancel()
+        return await outcome(request, self.batcher.submit(model, rows))

@@ -55,14 +55,15 @@ class Versions:
 
     current: Served
 
-    def __init__(self, name: str, load: Callable[[str], Predictor]) -> None:
-        self._folder, self._load = name, load
+    def __init__(self, name: str | None, load: Callable[[str], Predictor]) -> None:
+        """With no `name`, there is only the one model that `load` gives."""
+        self._folder, self._load = name or "", load
         self._loaded: _State | None = None
         self._broken: set[_State] = set()
         self._last_seen: _State | None = None
-        states = [self._state_of(version) for version in reversed(versions_in(name))]
+        states = [self._state_of(version) for version in reversed(versions_in(name))] if name else []
         if not states:
-            self.current = warmed_up(load(name), 1)
+            self.current = warmed_up(load(self._folder), 1)
         elif not any(map(self._try, states[:-1])):
             self._use(states[-1])
 

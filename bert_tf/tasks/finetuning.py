@@ -1,6 +1,7 @@
 """Fine-tuning, for every task: read, choose the recipe, train, fit what needs held-out rows, score, and save once."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 
 from bert_tf.export.writer import check_raw_text_export
 from bert_tf.report.content import Findings
@@ -12,7 +13,7 @@ from bert_tf.tasks.fitting import Fitting, held_out_evaluation
 from bert_tf.tasks.loading import initial_model, model_to_train
 from bert_tf.tasks.options import FineTuning
 from bert_tf.tasks.overview import warn_of_repeats
-from bert_tf.tasks.problem import Evaluation, Problem
+from bert_tf.tasks.problem import Choice, Evaluation, Problem
 from bert_tf.tasks.reporting import report_fine_tuning
 from bert_tf.tasks.scoring import Trained, earlier_scores, learned_nothing, main_evaluation, scores_of
 from bert_tf.tasks.search import search
@@ -195,7 +196,7 @@ def _fitted(trained: Trained) -> Trained:
     return Trained(evaluator, model)
 
 
-def _report(run: Run, trained: Trained, scores: Scores, is_current: bool) -> None:
+def _report(run: Run, trained: Trained, scores: Scores, is_current: bool, verdict: Sequence[str]) -> None:
     """Unless `is_current`, the folder's scores and its report are an earlier call's, which could say more."""
     evaluator, problem, scored = trained.evaluator, trained.evaluator.problem, main_evaluation(trained)
     predictions = {split: evaluator.outputs(split) for split in problem.predicts}
@@ -210,7 +211,7 @@ def _report(run: Run, trained: Trained, scores: Scores, is_current: bool) -> Non
         with quietly():
             write_scores(run.folds_folder, scores)
     findings = problem.findings(*scored) if scored else Findings()
-    sentences = summary_of(problem, scored, scores, findings, has_failed) if is_current else []
+    sentences = list(verdict) or (summary_of(problem, scored, scores, findings, has_failed) if is_current else [])
     if run.writes_reports:
         if scored:
             problem.write_report(*scored, run.folder)
@@ -226,8 +227,11 @@ def _report(run: Run, trained: Trained, scores: Scores, is_current: bool) -> Non
         note(why_unscored(problem))
 
 
-def solve(run: Run, problem: Problem) -> Result:
-    """Reads the data, trains if there is any to train on, and then evaluates and predicts."""
+def solve(run: Run, problem: Problem, choose: Callable[[StoredModel], Choice] | None = None) -> Result:
+    """Reads the data, trains if there is any to train on, and then evaluates and predicts.
+
+    `choose` sees the trained model before it is saved, and may put another of the same shape in its place.
+    """
     run.check_outputs(problem.actions, problem.options)
     if problem.options.export_dir:
         check_raw_text_export(problem.source.spec)
@@ -238,7 +242,11 @@ def solve(run: Run, problem: Problem) -> Result:
     teacher = Teacher(run, problem) if problem.train and problem.options.teacher is not None else None
     trained = _trained(run, problem, teacher) if problem.train else _as_it_is(run, problem)
     fitted = _fitted(trained)
-    scores = scores_of(fitted)
+    choice = choose(fitted.model) if choose else Choice(fitted.model, {}, [])
+    if choice.model is not fitted.model:
+        fitted.evaluator.adopt(choice.model)
+        fitted = fitted._replace(model=choice.model)
+    scores = choice.scores | scores_of(fitted)
     before, after = trained.model.spec, fitted.model.spec
     has_changed = text_keys(after) != text_keys(before) or after.familiarity is not before.familiarity
     if not run.is_temporary and (is_new or has_changed):
@@ -246,7 +254,7 @@ def solve(run: Run, problem: Problem) -> Result:
     has_lost_rows = not (scores or is_new) and bool(problem.folds or problem.actions.do_eval)
     if has_lost_rows:
         scores = earlier_scores(run, problem)
-    _report(run, fitted, scores, is_current=not has_lost_rows)
+    _report(run, fitted, scores, not has_lost_rows, choice.sentences)
     if teacher and problem.evals:
         _compare(run, teacher, fitted.evaluator)
     return Result(fitted.model, scores)

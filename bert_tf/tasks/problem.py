@@ -44,6 +44,14 @@ class Evaluation(NamedTuple):
     outputs: Features
 
 
+class Choice(NamedTuple):
+    """The model that a run saves, as a judge outside the task chose it, with the scores and the words that say why."""
+
+    model: StoredModel
+    scores: Scores
+    sentences: list[str]
+
+
 Evaluate = Callable[[Split], Evaluation]  # With the model as it is now.
 
 

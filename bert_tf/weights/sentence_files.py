@@ -9,7 +9,7 @@ import numpy as np
 from bert_tf.model.names import CLASSIFIER, PROJECTION
 from bert_tf.weights.heads import LAYER_NORM, SentenceClassifierHead, SentenceHead, classifier_on
 from bert_tf.weights.settings_files import optional_json, unused_settings, warn_of_unknown
-from bert_tf.weights.stored import Arrays, ModelSpec, unnamed_labels
+from bert_tf.weights.stored import Arrays, ModelSpec, TextSettings, unnamed_labels
 from bert_tf.weights.tensor_files import read_tensors, write_tensors
 from data_prep.io import atomic, files
 from data_prep.io.console import InputError, warn
@@ -34,6 +34,7 @@ ACTIVATIONS = {
     "gelu": "torch.nn.modules.activation.GELU",
     "sigmoid": "torch.nn.modules.activation.Sigmoid",
 }
+SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 _VECTOR = "sentence_embedding"
 _WIRING = ("module_input_name", "module_output_name")
 _KNOWN = {
@@ -50,6 +51,20 @@ _KNOWN = {
     "LayerNorm": ("dimension",),
     "Normalize": _WIRING,
 }
+
+
+def similarity_of(spec: ModelSpec) -> str:
+    """How the model's vectors are meant to be compared."""
+    name = spec.kept.get(GENERAL, {}).get("similarity_fn_name") or "cosine"
+    return "dot" if name == "dot_product" else name
+
+
+def prompt_names_by_role(text: TextSettings) -> tuple[str | None, str | None]:
+    """For queries and for documents, under the names that sentence-transformers gives them."""
+    names = [name for name, prompt in (text.prompts or {}).items() if prompt]
+    of_queries = "query" if "query" in names else None
+    of_documents = next((name for name in ("document", "passage", "corpus") if name in names), None)
+    return (of_queries, of_documents) if of_queries or of_documents else (text.prompt_name, text.prompt_name)
 
 
 def encoder_folder(folder: str) -> str:

@@ -63,7 +63,7 @@ class Account(NamedTuple):
     unused: list[str]
 
 
-def _meeting(table: Table, at: int, comparison: str, values: Sequence[str]) -> list[bool]:
+def meeting(table: Table, at: int, comparison: str, values: Sequence[str]) -> list[bool]:
     """For each row. Where the column and the values are numbers, those are compared."""
     cells = [cell if isinstance(cell, list) else [cell] for _, cell in table.column(at)]
     texts = [text_of(cell[0]) if len(cell) == 1 else "" for cell in cells]
@@ -131,7 +131,7 @@ def selected(table: Table, selection: Selection, named: Collection[str] = (), st
             continue
         at = table.require(name, "Check `where`.")
         wanted = table.with_class_numbers(at, value.split("|"))
-        if not (rows := list(compress(table.rows, _meeting(table, at, comparison, wanted)))):
+        if not (rows := list(compress(table.rows, meeting(table, at, comparison, wanted)))):
             values = some(list(dict.fromkeys(repr(text_of(cell)) for _, cell in table.column(at))), 6)
             raise InputError(f"`where` leaves no row of {table.source.name}, whose {name} is {values}.")
         note(f"{table.source.name}: keeping {len(rows):,} of {len(table.rows):,} rows, with {name}{comparison}{value}.")

@@ -4,10 +4,14 @@ import os
 import shutil
 
 import pytest
+from corpora import DOCUMENTS, index_of
 from helpers import lacking
 from playwright.sync_api import expect, sync_playwright
 from random_models import random_model
 from servers import in_thread
+
+from bert_tf.server.options import SearchServing
+from bert_tf.server.search import Searcher
 
 MARKUP = '🙂 <img src=x onerror="document.title=1"> the dog &amp; the keeper'
 
@@ -29,7 +33,7 @@ def asked(browser, client, texts, key=None):
         page.get_by_label("API key").fill(key)
         page.get_by_role("button").click()
     for at, text in enumerate(texts):
-        page.locator("textarea").nth(at).fill(text)
+        page.locator("#fields :is(textarea, input)").nth(at).fill(text)
     page.get_by_role("button").click()
     expect(page.locator("#raw")).to_be_visible(timeout=60_000)
     assert not errors and all(url.startswith(client.url) for url in urls)
@@ -85,3 +89,18 @@ def test_a_classifiers_words_are_shaded_by_their_weights(browser):
     shown = [(each.text_content(), float(each.get_attribute("title"))) for each in page.locator("#why .word").all()]
     assert shown == [(word["text"], pytest.approx(word["weight"], abs=0.011)) for word in model.explain(MARKUP)]
     assert page.locator("img").count() == 0
+
+
+@pytest.mark.slow
+def test_the_search_box_shows_passages_and_an_answer(browser, tmp_path):
+    index, reader = (
+        index_of([{"id": "<b>", "title": "<img>", "text": MARKUP}, *DOCUMENTS], index=tmp_path / "index"),
+        random_model("questions"),
+    )
+    reader.save(tmp_path / "reader")
+    searcher = Searcher(SearchServing(index=tmp_path / "index", reader=tmp_path / "reader"), None)
+    with in_thread(searcher.index.model, searcher=searcher) as client:
+        page = asked(browser, client, ["onerror"])
+    assert page.locator("li p").all_text_contents() == [hit["text"] for hit in index.search("onerror")]
+    assert page.locator("li strong").first.text_content() == "<img>"
+    assert page.locator("#answer p").first.text_content() == (index.ask("onerror", reader)["answer"] or "No answer.")

@@ -39,7 +39,7 @@ class VectorAnswerer(Answerer):
         return overflows(spec, tokenizer, request)
 
     @classmethod
-    def with_prompt(cls, spec: ModelSpec, name: str) -> ModelSpec:
+    def with_prompt(cls, spec: ModelSpec, name: str | None) -> ModelSpec:
         return with_prompt_tokens(super().with_prompt(spec, name))
 
     def run(self, features: Features) -> Features:

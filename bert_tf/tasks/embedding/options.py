@@ -1,6 +1,10 @@
+from typing import Any
+
 from bert_tf.tasks.options import FineTuning
 from bert_tf.weights.heads import POOLINGS
-from data_prep.options import Options, switch, text
+from data_prep.io.console import InputError
+from data_prep.io.sources import Reading
+from data_prep.options import Accepts, Data, Options, data, switch, text
 
 
 class Pooling(Options):
@@ -10,5 +14,24 @@ class Pooling(Options):
     normalize: bool | None = switch(None, "Scale them to length 1.")
 
 
-class EmbeddingOptions(Pooling, FineTuning):
-    """Sentence vectors"""
+class CorpusColumns(Reading):
+    """The corpus's columns"""
+
+    text_column: str | None = text(
+        None, "A document's text, or several, separated by commas. Default: text, or all columns of running text."
+    )
+    id_column: str | None = text(None, "A document's id. Default: a column such as id or _id, or else its row.")
+
+
+class EmbeddingOptions(Pooling, CorpusColumns, FineTuning):
+    """Tuning for a corpus"""
+
+    corpus: Accepts[Data] = data(
+        "The documents that will be searched. They give hard negatives, and score the model before and after."
+    )
+    qrels: Accepts[Any] = data("BEIR's or TREC's judgements. `train_file` then holds queries with their ids.")
+
+    def check(self) -> None:
+        super().check()
+        if self.corpus is None and (given := self.given("qrels", "text_column", "id_column")):
+            raise InputError(f"`{next(iter(given))}` describes a `corpus`. Pairs have the columns anchor and positive.")

@@ -24,7 +24,7 @@ from bert_tf.tasks.recipe import Workload
 from bert_tf.training.objective import Objective, Tensor, Tensors, one_weight_each
 from bert_tf.training.scores import Scores
 from bert_tf.weights.heads import SentenceHead
-from bert_tf.weights.sentence_files import GENERAL
+from bert_tf.weights.sentence_files import prompt_names_by_role, similarity_of
 from bert_tf.weights.stored import ModelSpec, StoredModel, TextSettings
 from data_prep.datasets.texts import encode_texts
 from data_prep.io.console import InputError, warn
@@ -72,12 +72,9 @@ def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
 
 
 def _prompts_by_role(text: TextSettings) -> tuple[str, str]:
-    """For anchors and for candidates, under the names that sentence-transformers gives them."""
-    prompts = {name: prompt for name, prompt in (text.prompts or {}).items() if prompt}
-    of_documents = next((prompts[name] for name in ("document", "passage", "corpus") if name in prompts), None)
-    if "query" not in prompts and of_documents is None:
-        return text.prompt, text.prompt
-    return prompts.get("query", ""), of_documents or ""
+    """For anchors and for candidates."""
+    query, document = (dataclasses.replace(text, prompt_name=name).prompt for name in prompt_names_by_role(text))
+    return query, document
 
 
 class Retrieval(Problem):
@@ -89,6 +86,8 @@ class Retrieval(Problem):
 
     def describe(self) -> ModelSpec:
         """A sentence encoder keeps its pooling, its length and its prompts. Any other model pools by the mean."""
+        if self.options.corpus is not None:
+            raise InputError("`corpus` is for training. To score a model against one, build an index with it.")
         own, spec = self.source.spec, self.spec_with()
         if own.head.task == self.task and (own.text.max_seq_length or not self.actions.do_train):
             spec = own.with_text(max_seq_length=own.text.max_seq_length or spec.text.max_seq_length)
@@ -105,8 +104,7 @@ class Retrieval(Problem):
         if head.skips_prompt and set(self.prompts) != {spec.text.prompt}:
             warn("The model pools without its prompts, so every text here gets the default prompt, not its role's.")
             self.prompts = spec.text.prompt, spec.text.prompt
-        similarity = spec.kept.get(GENERAL, {}).get("similarity_fn_name") or "cosine"
-        if similarity != "cosine" and not head.normalize:
+        if (similarity := similarity_of(spec)) != "cosine" and not head.normalize:
             warn(f"The model's similarity_fn_name is {similarity}, but bert-tf trains and scores by the cosine.")
         return with_prompt_tokens(spec)
 

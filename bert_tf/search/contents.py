@@ -1,0 +1,140 @@
+"""What an index holds, and how that is opened, changed and saved."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterable
+from typing import Any, Self
+
+from bert_tf.inference.versions import require_packages
+from bert_tf.search import folder as folders
+from bert_tf.search.documents import Corpus, id_of
+from bert_tf.search.encoder import Encoder
+from bert_tf.search.folder import Settings
+from bert_tf.search.neighbours import MOST_EXACT, Neighbours
+from bert_tf.search.options import Building, Splitting
+from bert_tf.search.ranking import Ranker
+from bert_tf.search.store import Store
+from bert_tf.search.updating import Survey, put_corpus, survey
+from data_prep.io import atomic
+from data_prep.io.console import InputError, counted, note, some
+from data_prep.options import Data
+
+_PASSAGE_LENGTH = 256
+
+
+def require_search_packages() -> None:
+    require_packages("Search", "search", "apsw", "faiss", "pytrec_eval")
+
+
+def _encoder_of(folder: str, settings: Settings, model: Any) -> Encoder:
+    """`model` is None for the one that the index names."""
+    own = settings.model or os.path.join(folder, folders.MODEL)
+    try:
+        encoder = Encoder(own if model is None else model)
+    except InputError as error:
+        if model is not None:
+            raise
+        raise InputError(f"Cannot open the index's model. {error} If it has moved, say where with `model`.") from None
+    if encoder.fingerprint != settings.fingerprint:
+        cause = f"{own} has changed since" if model is None else f"this one is neither {own} nor an export of it"
+        raise InputError(
+            f"The vectors in {folder} are from another model: {cause}. Name theirs as `model`, or build a new index."
+        )
+    if encoder.origin == os.path.abspath(os.path.join(folder, folders.MODEL)):
+        encoder.origin = None
+    return encoder
+
+
+class Contents:
+    """`revisions` are those of the folders that it came from or went to, which saving may replace."""
+
+    def __init__(self, encoder: Encoder, settings: Settings, store: Store, clusters: Neighbours | None = None) -> None:
+        self.encoder, self.settings = encoder, dataclasses.replace(settings, model=encoder.origin)
+        self.revisions = {settings.revision}
+        self._use(store, clusters)
+
+    def _use(self, store: Store, clusters: Neighbours | None = None) -> None:
+        size, similarity = self.settings.size, self.settings.similarity
+        self.store = store
+        self.ranker = Ranker(
+            store, lambda: clusters or Neighbours.build(store.vectors, store.passages, size, similarity)
+        )
+
+    @classmethod
+    def empty(cls, model: Any, options: Splitting) -> Self:
+        if model is None:
+            raise InputError("A new index needs a `model`, such as sentence-transformers/all-MiniLM-L6-v2.")
+        encoder = Encoder(model)
+        length = options.passage_length or min(_PASSAGE_LENGTH, encoder.length)
+        if length > encoder.length:
+            raise InputError(f"`passage_length` is {length}, but the model reads only {encoder.length} tokens.")
+        size, splits = encoder.query_vectors(["a"]).shape[1], options.split_documents is not False
+        return cls(encoder, Settings(None, encoder.fingerprint, encoder.similarity, size, length, splits), Store(""))
+
+    @classmethod
+    def open(cls, folder: str, model: Any = None) -> Self:
+        settings, store, clusters = folders.read_index(folder)
+        return cls(_encoder_of(folder, settings, model), settings, store, clusters)
+
+    def _begin_change(self) -> None:
+        self._use(self.store.copy("") if self.store.is_read_only else self.store)
+
+    def put(self, corpus: Corpus, found: Survey, sync: bool) -> None:
+        self._begin_change()
+        self.settings = dataclasses.replace(self.settings, columns=corpus.columns)
+        put_corpus(corpus, found.ids, self.store, self.encoder, self.settings)
+        kept = set(map(str, found.ids))
+        if sync and (gone := [id for id in self.store.ids() if str(id) not in kept]):
+            self.remove(gone)
+
+    def remove(self, ids: Iterable[Any]) -> None:
+        numbers = {id: self.store.number_of(id) for id in (id_of(each, "An id to remove") for each in ids)}
+        if unknown := [repr(id) for id, number in numbers.items() if number is None]:
+            raise InputError(f"The index has no document {some(unknown)}. Nothing was removed.")
+        self._begin_change()
+        with self.store.connection:
+            for number in filter(None, numbers.values()):
+                self.store.remove(number)
+        note(f"Removed {counted(len(numbers), 'document')}.")
+
+    def _write(self, folder: str) -> None:
+        clusters = self.ranker.neighbours if self.store.passages > MOST_EXACT else None
+        self.revisions.add(folders.write_index(folder, self.settings, self.store, clusters, self.encoder.model))
+        note(
+            f"Wrote {folder}: {counted(self.store.documents, 'document')} in {counted(self.store.passages, 'passage')}."
+        )
+
+    def save(self, folder: str) -> None:
+        with folders.writing(folder, self.revisions):
+            self._write(folder)
+
+    def put_and_save(self, folder: str, corpus: Corpus, found: Survey, sync: bool) -> None:
+        """It works on a copy in that folder, so that the same call goes on after a kill."""
+        job = hashlib.sha256(ascii((found.digest, sync, dataclasses.replace(self.settings, model=None))).encode())
+        with folders.writing(folder, self.revisions):
+            self._use(folders.unfinished_copy(folder, self.store, job.hexdigest()[:16]))
+            self.put(corpus, found, sync)
+            self._write(folder)
+            self._use(*folders.read_index(folder)[1:])
+            folders.remove_unfinished(folder)
+
+
+def build(model: Any, data: Data, options: Building, folder: str | None = None) -> Contents:
+    """With a folder it is built there, or added to the index that is there."""
+    old = Contents.open(folder, model) if folder and folders.has_index(folder) else None
+    if old:
+        for name, value in options.given(*Splitting.declared()).items():
+            if value != getattr(old.settings, name):
+                raise InputError(f"The index in {folder} has another `{name}`. Leave that out, or build a new index.")
+    elif folder:
+        folders.check_can_write(folder, ())
+        atomic.check_writable(folder)
+    corpus = Corpus(data, options, old.settings.columns if old else {}, folder)
+    found = survey(corpus, old.store if old else Store(""))
+    contents = old or Contents.empty(model, options)
+    if folder:
+        contents.put_and_save(folder, corpus, found, options.sync)
+    else:
+        contents.put(corpus, found, options.sync)
+    return contents

@@ -1,0 +1,77 @@
+"""A model as an index uses it: with its prompts for queries and for documents, and its own similarity."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bert_tf.arguments import LoadOptions
+from bert_tf.engines.base import Engine
+from bert_tf.inference.versions import find_export
+from bert_tf.predictor import Predictor
+from bert_tf.search.passages import passages_of
+from bert_tf.search.store import with_title
+from bert_tf.weights.heads import HEADLESS
+from bert_tf.weights.sentence_files import SIMILARITIES, prompt_names_by_role, similarity_of
+from data_prep.io import files
+from data_prep.io.console import InputError
+
+_SPARE_TOKENS = 2  # A passage alone may take a token or two more than it did within its document.
+
+
+def opened(model: Any, option: str, **options: Any) -> Predictor:
+    """The `options` apply only to a model that is no export."""
+    if isinstance(model, Predictor):
+        return model
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"`{option}` must be a name, a folder or what `load` returns, not {type(model).__name__}.")
+    name = os.path.expanduser(model)
+    return Predictor.open(name, LoadOptions() if find_export(name) else LoadOptions(**options))
+
+
+class Encoder:
+    """`origin` opens the model again. It is None for one that came from memory, which may be stored nowhere."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = opened(model, "model", task=HEADLESS).embedder()
+        engine = self.model.engine
+        self.fingerprint, self.similarity = engine.fingerprint or "", similarity_of(engine.spec)
+        if self.similarity not in SIMILARITIES:
+            raise InputError(f"The model's similarity is {self.similarity}, but must be {', '.join(SIMILARITIES)}.")
+        self.length = engine.spec.text.max_seq_length or engine.spec.config.max_length
+        self.origin = engine.folder
+        if not (self.origin or isinstance(model, Predictor)):
+            name = os.path.expanduser(model)
+            self.origin = self.model.stored().hub_name or (name if files.is_remote(name) else os.path.abspath(name))
+        self._of_queries, self._of_documents = (
+            engine if name == engine.spec.text.prompt_name else engine.with_prompt(name)
+            for name in prompt_names_by_role(engine.spec.text)
+        )
+
+    def _vectors(self, engine: Engine, texts: Sequence[str]) -> np.ndarray:
+        answers = engine.model_answers([engine.checked({"text": text}) for text in texts], None)
+        vectors = np.array([answer["embedding"] for answer in answers], np.float32)
+        if not np.isfinite(vectors).all():
+            raise InputError("The model's vectors are not numbers. Its weights are damaged.")
+        if self.similarity == "cosine" and len(vectors):
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+        return vectors
+
+    def query_vectors(self, texts: Sequence[str]) -> np.ndarray:
+        return self._vectors(self._of_queries, texts)
+
+    def passage_vectors(self, passages: Sequence[tuple[str, str]], length: int) -> np.ndarray:
+        """Each is a title and a text, of a passage of up to `length` tokens."""
+        titles = {title: self._short(title, length) for title, _ in passages}
+        return self._vectors(self._of_documents, [with_title(titles[title], text) for title, text in passages])
+
+    def _short(self, title: str, length: int) -> str:
+        """A title goes before each passage, and takes at most half of it."""
+        return passages_of(title, self._of_documents.tokenizer, length // 2)[0].strip()
+
+    def split(self, title: str, text: str, length: int) -> list[str]:
+        tokenizer, spec = self._of_documents.tokenizer, self._of_documents.spec
+        taken = len(tokenizer.encode(spec.text.prompt + self._short(title, length)))
+        room = tokenizer.vocabulary.template.room(length, 0) - taken - _SPARE_TOKENS
+        return passages_of(text, tokenizer, max(room, 2))

@@ -1,0 +1,94 @@
+"""From ranked passages to what a user gets: documents, in a reranker's order if there is one, or an answer."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from bert_tf.predictor import Predictor
+from bert_tf.search.contents import Contents
+from bert_tf.search.documents import whole_characters
+from bert_tf.search.options import Searching
+from bert_tf.search.ranking import Ranked
+from bert_tf.search.store import Passage, Store, with_title
+from data_prep.io.console import InputError
+from data_prep.io.sources import Record
+
+MOST_CHARACTERS = 10_000
+_NO_ANSWER = {"answer": "", "id": None, "start": 0, "end": 0, "score": 0.0}
+_RANK_DECAY = 1.0  # An answer's score is divided by its passage's rank to this power.
+
+
+def checked_query(query: Any, what: str = "query") -> str:
+    if not isinstance(query, str):
+        raise InputError(f"The {what} must be one text, not {type(query).__name__}.")
+    if not query.strip():
+        raise InputError(f"The {what} is empty.")
+    if len(query) > MOST_CHARACTERS:
+        raise InputError(f"The {what} is longer than the limit of {MOST_CHARACTERS:,} characters.")
+    return whole_characters(query)
+
+
+def check_reranker(model: Predictor) -> None:
+    has_one_score = not model.labels or [label.removeprefix("LABEL_") for label in model.labels] == ["0", "1"]
+    if not (model.task == "classification" and "text_pair" in model.inputs | model.optional_inputs and has_one_score):
+        raise InputError(
+            "`reranker` must give one score for a pair of texts, as cross-encoder/ms-marco-MiniLM-L6-v2 does."
+        )
+
+
+def check_reader(model: Predictor) -> None:
+    if model.task != "question_answering":
+        raise InputError(f"`reader` must be a model that answers questions, but this one is for {model.task}.")
+
+
+def reranked(store: Store, query: str, found: Sequence[Ranked], reranker: Predictor) -> list[Ranked]:
+    passages = [store.passage(each.passage) for each in found]
+    answers = reranker.predict([{"text": query, "text_pair": with_title(each.title, each.text)} for each in passages])
+    scores = [answer["probabilities"][1] if reranker.labels else answer["score"] for answer in answers]
+    return sorted(
+        (Ranked(each.passage, score) for each, score in zip(found, scores, strict=True)), key=lambda each: -each.score
+    )
+
+
+def _best(contents: Contents, query: str, options: Searching, by_document: bool) -> list[Ranked]:
+    vector = None if options.method == "bm25" else contents.encoder.query_vectors([query])[0]
+    count = max(options.top_k, options.rerank_depth) if options.reranker else options.top_k
+    found = contents.ranker.ranked(query, vector, options, count, by_document)
+    return reranked(contents.store, query, found, options.reranker)[: options.top_k] if options.reranker else found
+
+
+def located(passage: Passage) -> Record:
+    return {"id": passage.id, "text": passage.text, "start": passage.start, "end": passage.start + len(passage.text)}
+
+
+def with_fields(own: Record, fields: Record) -> Record:
+    """A column of the same name as one of ours becomes input_NAME."""
+    record = dict(own)
+    for name, value in fields.items():
+        while name in record:
+            name = f"input_{name}"
+        record[name] = value
+    return record
+
+
+def search(contents: Contents, query: str, options: Searching) -> list[Record]:
+    hits = []
+    for each in _best(contents, checked_query(query), options, by_document=True):
+        own = located(contents.store.passage(each.passage)) | {"score": each.score}
+        hits.append(with_fields(own, contents.store.fields(each.document)))
+    return hits
+
+
+def ask(contents: Contents, question: str, reader: Predictor, options: Searching) -> Record:
+    """A reader's probabilities hold only within one passage, so each is weighed by its passage's rank."""
+    question = checked_query(question, "question")
+    found = _best(contents, question, options, by_document=False)
+    passages = [passage for each in found if (passage := contents.store.passage(each.passage)).text]
+    answers = reader.predict([{"question": question, "context": passage.text} for passage in passages])
+    best, best_weight = _NO_ANSWER, -math.inf
+    for rank, (passage, answer) in enumerate(zip(passages, answers, strict=True), 1):
+        weight = answer["score"] / rank**_RANK_DECAY
+        if answer["answer"] and weight > best_weight:
+            span = {name: passage.start + answer[name] for name in ("start", "end")}
+            best, best_weight = {"answer": answer["answer"], "id": passage.id, **span, "score": answer["score"]}, weight
+    return dict(best)

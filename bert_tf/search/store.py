@@ -1,0 +1,191 @@
+"""The documents of an index, with their passages, vectors and words, in one SQLite database.
+
+APSW brings its own SQLite. Python's module would get TensorFlow's, which has no full-text search, if that came first.
+"""
+
+import hashlib
+import json
+import pathlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bert_tf.lazy import apsw
+from bert_tf.search.documents import Document, Id
+from bert_tf.search.words import TOKENIZER, words_of
+from data_prep.io.sources import Record
+
+PASSAGE_BITS = 20  # A passage's number is its document's, shifted by these, plus its place in that.
+_VECTORS_AT_ONCE = 20_000
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS documents(number INTEGER PRIMARY KEY, key TEXT UNIQUE, id, title TEXT, digest BLOB);
+CREATE TABLE IF NOT EXISTS fields(document INTEGER, name TEXT, value TEXT);
+CREATE INDEX IF NOT EXISTS fields_by_document ON fields(document);
+CREATE INDEX IF NOT EXISTS fields_by_value ON fields(name, value, document);
+CREATE TABLE IF NOT EXISTS passages(number INTEGER PRIMARY KEY, start INTEGER, text TEXT);
+CREATE TABLE IF NOT EXISTS vectors(number INTEGER PRIMARY KEY, vector BLOB);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, tokenize="{TOKENIZER}");
+"""
+
+
+class Passage(NamedTuple):
+    """`start` is its offset in its document's text."""
+
+    id: Id
+    title: str
+    start: int
+    text: str
+
+
+def digest_of(document: Document) -> bytes:
+    """Of what decides its passages and their vectors."""
+    return hashlib.blake2b(json.dumps([document.title, document.text]).encode(), digest_size=16).digest()
+
+
+def with_title(title: str, text: str) -> str:
+    return f"{title} {text}".strip()
+
+
+def _encoded(fields: Record) -> list[tuple[str, str]]:
+    """As JSON, in which dates become text."""
+    return [
+        (json.dumps(name), json.dumps(None if cell != cell else cell, default=str)) for name, cell in fields.items()
+    ]
+
+
+def _passages_of(number: int) -> tuple[int, int]:
+    return number << PASSAGE_BITS, ((number + 1) << PASSAGE_BITS) - 1
+
+
+class Store:
+    """Its user must keep threads apart. A read-only one stays as it is when its file is replaced."""
+
+    def __init__(self, path: str, is_read_only: bool = False) -> None:
+        self.is_read_only = is_read_only
+        # With no path, SQLite keeps a temporary file of its own.
+        uri = pathlib.Path(path).absolute().as_uri() + "?immutable=1" * is_read_only if path else ""
+        access = apsw.SQLITE_OPEN_READONLY if is_read_only else apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
+        self.connection = apsw.Connection(uri, access | apsw.SQLITE_OPEN_URI)
+        self.connection.execute("PRAGMA trusted_schema = off")
+        if not is_read_only:
+            self.connection.execute(_SCHEMA)
+
+    def _column(self, sql: str, *values: Any) -> list[Any]:
+        return [row[0] for row in self.connection.execute(sql, values)]
+
+    def copy(self, path: str) -> "Store":
+        other = Store(path)
+        with other.connection.backup("main", self.connection, "main") as backup:
+            backup.step()
+        return other
+
+    def write_file(self, path: str) -> None:
+        """Merging and vacuuming leave no trace of a document that was removed."""
+        if not self.is_read_only:
+            self.connection.execute("INSERT INTO words(words) VALUES('optimize')")
+        self.connection.execute("VACUUM INTO ?", [path])
+
+    @property
+    def documents(self) -> int:
+        return self._column("SELECT count(*) FROM documents")[0]
+
+    @property
+    def passages(self) -> int:
+        return self._column("SELECT count(*) FROM passages")[0]
+
+    def ids(self) -> list[Id]:
+        return self._column("SELECT id FROM documents ORDER BY number")
+
+    def number_of(self, id: Id) -> int | None:
+        return next(iter(self._column("SELECT number FROM documents WHERE key = ?", str(id))), None)
+
+    def ids_by_content(self) -> dict[tuple[Any, ...], list[Id]]:
+        """Under the keys of `content_key`."""
+        found: dict[tuple[Any, ...], list[Id]] = {}
+        for number, id, digest in self.connection.execute("SELECT number, id, digest FROM documents ORDER BY number"):
+            found.setdefault((digest, *self._stored_fields(number)), []).append(id)
+        return found
+
+    @staticmethod
+    def content_key(document: Document) -> tuple[Any, ...]:
+        return digest_of(document), *_encoded(document.fields)
+
+    def has_text_of(self, document: Document) -> bool:
+        return self._column("SELECT digest FROM documents WHERE key = ?", str(document.id)) == [digest_of(document)]
+
+    def put(self, document: Document) -> int:
+        """Adds or replaces it, and returns its number. It keeps its passages unless its text has changed."""
+        execute, number = self.connection.execute, self.number_of(str(document.id))
+        if number is not None and not self.has_text_of(document):
+            self._remove_passages(number)
+        row = number, str(document.id), document.id, document.title, digest_of(document)
+        execute("INSERT OR REPLACE INTO documents VALUES(?, ?, ?, ?, ?)", row)
+        number = self.connection.last_insert_rowid()
+        execute("DELETE FROM fields WHERE document = ?", [number])
+        fields = [(number, *each) for each in _encoded(document.fields)]
+        self.connection.executemany("INSERT INTO fields VALUES(?, ?, ?)", fields)
+        return number
+
+    def put_passages(self, document: int, title: str, texts: Sequence[str], vectors: Iterable[np.ndarray]) -> None:
+        execute, start = self.connection.execute, 0
+        for number, (text, vector) in enumerate(zip(texts, vectors, strict=True), document << PASSAGE_BITS):
+            execute("INSERT INTO passages VALUES(?, ?, ?)", (number, start, text))
+            execute("INSERT INTO vectors VALUES(?, ?)", (number, vector.astype("<f4").tobytes()))
+            execute("INSERT INTO words(rowid, text) VALUES(?, ?)", (number, words_of(with_title(title, text))))
+            start += len(text)
+
+    def _remove_passages(self, document: int) -> None:
+        for table in ("passages", "vectors", "words"):
+            self.connection.execute(f"DELETE FROM {table} WHERE rowid BETWEEN ? AND ?", _passages_of(document))
+
+    def remove(self, document: int) -> None:
+        self._remove_passages(document)
+        self.connection.execute("DELETE FROM fields WHERE document = ?", [document])
+        self.connection.execute("DELETE FROM documents WHERE number = ?", [document])
+
+    def _stored_fields(self, document: int) -> list[tuple[str, str]]:
+        sql = "SELECT name, value FROM fields WHERE document = ? ORDER BY rowid"
+        return self.connection.execute(sql, [document]).fetchall()
+
+    def fields(self, document: int) -> Record:
+        return {json.loads(name): json.loads(value) for name, value in self._stored_fields(document)}
+
+    def heading(self, document: int) -> tuple[Id, str]:
+        """Its id and its title."""
+        return self.connection.execute("SELECT id, title FROM documents WHERE number = ?", [document]).fetchone()
+
+    def text(self, document: int) -> str:
+        return "".join(self._column("SELECT text FROM passages WHERE number BETWEEN ? AND ?", *_passages_of(document)))
+
+    def passage(self, number: int) -> Passage:
+        """Without the white space around it."""
+        start, text = self.connection.execute("SELECT start, text FROM passages WHERE number = ?", [number]).fetchone()
+        return Passage(*self.heading(number >> PASSAGE_BITS), start + len(text) - len(text.lstrip()), text.strip())
+
+    def vectors(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """In blocks: the passages' numbers [passages], and their vectors [passages, size]."""
+        after = -1
+        sql = "SELECT number, vector FROM vectors WHERE number > ? ORDER BY number LIMIT ?"
+        while rows := self.connection.execute(sql, (after, _VECTORS_AT_ONCE)).fetchall():
+            numbers, blobs = zip(*rows, strict=True)
+            yield np.array(numbers), np.frombuffer(b"".join(blobs), "<f4").reshape(len(rows), -1)
+            after = numbers[-1]
+
+    def field_names(self) -> list[str]:
+        return list(map(json.loads, self._column("SELECT DISTINCT name FROM fields")))
+
+    def documents_by_value(self, name: str) -> list[tuple[Any, list[int]]]:
+        """Each value of a field, with its documents' numbers. Those that lack the field have None."""
+        sql = """SELECT value, json_group_array(number) FROM documents
+            LEFT JOIN fields INDEXED BY fields_by_document ON document = number AND name = ? GROUP BY value"""
+        rows = self.connection.execute(sql, [json.dumps(name)])
+        return [(json.loads(value or "null"), json.loads(numbers)) for value, numbers in rows]
+
+    def matches(self, query: str, count: int, documents: Collection[int] | None = None) -> dict[int, float]:
+        """The BM25 scores of the best passages for an FTS5 query, the best first, among those `documents`."""
+        if documents is not None:
+            self.connection.create_scalar_function("is_allowed", documents.__contains__, 1)
+        only = "" if documents is None else f"AND is_allowed(rowid >> {PASSAGE_BITS})"
+        sql = f"SELECT rowid, -bm25(words) AS score FROM words(?) WHERE true {only} ORDER BY score DESC, rowid LIMIT ?"
+        return dict(self.connection.execute(sql, (query, count))) if query else {}

@@ -1,0 +1,170 @@
+"""Tunes an encoder for one corpus, and keeps the result only if search gets no worse.
+
+1. Some queries are held out, and scored against the whole corpus with the model as it is.
+2. The other queries get hard negatives from the corpus, and the usual run trains on them.
+3. The corpus is embedded again, the held-out queries are scored again, and the run saves the better model.
+
+Beside the training, that costs two passes over the corpus.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from bert_tf import launch
+from bert_tf.arguments import ServingOptions
+from bert_tf.predictor import Predictor
+from bert_tf.search.contents import Contents, build, require_search_packages
+from bert_tf.search.documents import Corpus
+from bert_tf.search.judgements import Judgements, check_documents, read_judgements
+from bert_tf.search.mining import mined_rows
+from bert_tf.search.options import Building, Mixing
+from bert_tf.search.scoring import Figures, figures_of, runs_of
+from bert_tf.search.store import Store
+from bert_tf.search.updating import put_words_only, survey
+from bert_tf.tasks.embedding.options import CorpusColumns, EmbeddingOptions, Pooling
+from bert_tf.tasks.lookup import load_problem
+from bert_tf.tasks.options import Actions
+from bert_tf.tasks.problem import Choice
+from bert_tf.training.options import Callback
+from bert_tf.training.scores import Scores, read_scores
+from bert_tf.weights.heads import HEADLESS
+from bert_tf.weights.stored import StoredModel
+from data_prep.datasets.cells import text_key
+from data_prep.datasets.holding_out import Grouping
+from data_prep.io.console import InputError, note, only_progress
+
+if TYPE_CHECKING:
+    from bert_tf.training.train import Result
+
+_COMPARED = ("dense", "hybrid")
+_HELD_OUT, _MOST_HELD_OUT = 50, 0.3  # Few queries cannot tell two models apart, so a small table gives up more.
+_USUAL_LENGTH = 256
+
+
+def _held_out(judgements: Judgements, options: EmbeddingOptions) -> tuple[Judgements, Judgements]:
+    """Those to train on, and those to score. Copies of a query stay on one side."""
+    ids, share = list(judgements.queries), options.eval_fraction
+    if not options.given("eval_fraction"):
+        share = max(share, min(_HELD_OUT / len(ids), _MOST_HELD_OUT))
+    held = {
+        ids[row] for row in Grouping(list(map(text_key, judgements.queries.values())), [""] * len(ids)).share(share)
+    }
+    if not held:
+        raise InputError("With a `corpus`, some queries must be held out. Add more, or raise `eval_fraction`.")
+    note(f"Holding out {len(held):,} of the {len(ids):,} queries, to score search before and after.")
+    return judgements.only(id for id in ids if id not in held), judgements.only(id for id in ids if id in held)
+
+
+def _read(actions: Actions, options: EmbeddingOptions) -> tuple[Judgements, Judgements, list[dict[str, str]]]:
+    """The queries to train on and to score, and as documents, any positives of a table that the corpus lacks."""
+    corpus, store = Corpus(options.corpus, options, {}), Store("")
+    put_words_only(corpus, survey(corpus, store).ids, store)
+    given = [(actions.train_file, "train"), *[(actions.eval_file, "dev")] * (actions.eval_file is not None)]
+    read = [read_judgements(queries, options.qrels, options, store, split) for queries, split in given]
+    lacking = {id: text for each in read for (_, id), text in each.positives.items() if store.number_of(id) is None}
+    added = [{"id": id, "text": text} for id, text in lacking.items()]
+    if added:
+        note(f"The corpus lacks {len(added):,} of the positives. They are searched along with it.")
+        with only_progress():
+            put_words_only(Corpus(added, CorpusColumns(), {}), list(lacking), store)
+    for each in read:
+        check_documents(each, store)
+    if len(read) == 1:
+        return *_held_out(read[0], options), added
+    (train, scored), keys = read, set(map(text_key, read[1].queries.values()))
+    if not (own := [id for id, query in train.queries.items() if text_key(query) not in keys]):
+        raise InputError("Every query of `train_file` is in `eval_file` too. Leave that out, and some are held out.")
+    return train.only(own), scored, added
+
+
+def _predictor(model: StoredModel, **serving: Any) -> Predictor:
+    return Predictor.of_stored(model, ServingOptions(task=HEADLESS, **serving))
+
+
+def _start(source: StoredModel, options: EmbeddingOptions) -> Predictor:
+    """The model as training will read with it. One that is no sentence encoder yet pools by the mean."""
+    if not source.tensors:
+        raise InputError("`corpus` needs a trained model to start from. Name one as `init_checkpoint`.")
+    is_encoder = source.spec.head.task == HEADLESS and source.spec.text.max_seq_length
+    usual = (
+        {} if is_encoder else {"pooling": "mean", "max_seq_length": min(_USUAL_LENGTH, source.spec.config.max_length)}
+    )
+    return _predictor(source, **usual | options.given("max_seq_length", *Pooling.declared()))
+
+
+def _indexed(model: Predictor, options: EmbeddingOptions, added: list[dict[str, str]]) -> Contents:
+    with only_progress():
+        contents = build(model, options.corpus, Building.of(options))
+        if added:
+            corpus = Corpus(added, CorpusColumns(), {})
+            contents.put(corpus, survey(corpus, contents.store), sync=False)
+    return contents
+
+
+def _figures(contents: Contents, scored: Judgements) -> Figures:
+    return figures_of(runs_of(contents, scored.queries, Mixing()), scored)
+
+
+def _is_worse(scores: Scores) -> bool:
+    return sum(scores[f"tuned_{each}_ndcg_at_10"] - scores[f"start_{each}_ndcg_at_10"] for each in _COMPARED) < 0
+
+
+def _sentences(scores: Scores, queries: int) -> list[str]:
+    dense, hybrid = (
+        f"from {scores[f'start_{each}_ndcg_at_10']:.3f} to {scores[f'tuned_{each}_ndcg_at_10']:.3f}"
+        for each in _COMPARED
+    )
+    return [
+        f"On {queries:,} held-out queries against the whole corpus, tuning takes the vectors' nDCG@10 {dense}.",
+        f"Mixed with BM25, it goes {hybrid}. BM25 alone has {scores['eval_bm25_ndcg_at_10']:.3f}.",
+        "Tuning made search worse, so the result is the model that it started from."
+        if _is_worse(scores)
+        else "The result is the tuned model. Index the corpus anew with it.",
+    ]
+
+
+def _choice(start: StoredModel, before: Figures, tuned: StoredModel, after: Figures, queries: int) -> Choice:
+    both = {"start": before, "tuned": after}
+    scores = {f"{name}_{each}_ndcg_at_10": own[each]["ndcg_at_10"] for name, own in both.items() for each in _COMPARED}
+    model, kept = (start, before) if _is_worse(scores) else (tuned, after)
+    scores |= {f"eval_{method}_{name}": value for method, own in kept.items() for name, value in own.items()}
+    return Choice(model, scores, _sentences(scores, queries))
+
+
+def tune(actions: Actions, options: EmbeddingOptions, callbacks: Sequence[Callback] = ()) -> "Result":
+    if not actions.do_train or actions.train_file is None:
+        raise InputError("`corpus` needs `do_train` and a `train_file`. To only score a model, build an index with it.")
+    require_search_packages()
+    if not isinstance(options.corpus, str | os.PathLike) and iter(options.corpus) is options.corpus:
+        options = options.changed(corpus=list(options.corpus))  # It is read several times.
+    train, scored, added = _read(actions, options)
+    options = launch.with_stored_precision(options, actions)
+    with launch.start_run(options, options.output_dir, options.export_dir, callbacks=callbacks) as run:
+        from bert_tf.tasks.finetuning import solve
+
+        source = launch.open_source(run, actions, options)
+        start = _start(source, options)
+        contents = _indexed(start, options, added)
+        before = _figures(contents, scored)
+        rows, eval_rows = mined_rows(contents, train), mined_rows(contents, scored)
+        with_negatives = sum(bool(row["negatives"]) for row in rows)
+        note(f"Of the {len(rows):,} training pairs, {with_negatives:,} have a hard negative.")
+        length, stored = contents.encoder.length, start.stored()
+        del contents, start  # Training needs the memory.
+
+        def choose(tuned: StoredModel) -> Choice:
+            if run.finished:  # It has made its choice, and may have kept the model that it started from.
+                scores = read_scores(run.folder)
+                is_whole = "start_dense_ndcg_at_10" in scores
+                return Choice(tuned, scores, _sentences(scores, len(scored.queries)) if is_whole else [])
+            after = _figures(_indexed(_predictor(tuned), options, added), scored)
+            return _choice(stored, before, tuned, after, len(scored.queries))
+
+        pairs = [{name: row[name] for name in ("anchor", "positive")} for row in eval_rows]
+        actions = actions.changed(train_file=rows, eval_file=pairs, do_eval=True)
+        used = dict.fromkeys(["corpus", "qrels", "text_column", "id_column", "where", "ignore_columns"])
+        problem = load_problem(HEADLESS)(HEADLESS, source, actions, options.changed(max_seq_length=length, **used))
+        result = solve(run, problem, choose)
+        launch.export_if_asked(run, result.model, options.export_dir)
+        return result

@@ -1,0 +1,99 @@
+"""Brings a corpus into a store, and embeds only the texts that the store lacks."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from itertools import chain, count, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from bert_tf.search.documents import Corpus, Document, Id
+from bert_tf.search.encoder import Encoder
+from bert_tf.search.folder import Settings
+from bert_tf.search.store import Store
+from data_prep.io.console import InputError, counted, muted_context, note, progress, some
+
+_DOCUMENTS_AT_ONCE, _CHARACTERS_AT_ONCE = 512, 400_000
+
+
+class Survey(NamedTuple):
+    """`ids` has one for each document of the corpus. `digest` changes with anything in it."""
+
+    ids: list[Id]
+    digest: str
+
+
+def survey(corpus: Corpus, store: Store) -> Survey:
+    """Reads the whole corpus, so that any fault in it is found before the long work.
+
+    A row with no id keeps that of an equal document in the store. Else its id is its row, past the store's own numbers.
+    """
+    ids: dict[str, Id] = {}
+    digest, empty, known, first_free = hashlib.sha256(), [], None, 0
+    for row, document in enumerate(progress("Reading", unit=" documents", iterable=corpus, leave=False)):
+        id, content = document.id, store.content_key(document)
+        if id is None:
+            if known is None:
+                known = store.ids_by_content()
+                first_free = 1 + max((int(each) for each in store.ids() if str(each).isdecimal()), default=-1)
+            id = known[content].pop(0) if known.get(content) else first_free + row
+        if str(id) in ids:
+            raise InputError(
+                f"{document.place}: the id {id!r} is repeated. Give each document its own, or name another `id_column`."
+            )
+        ids[str(id)] = id
+        digest.update(ascii((id, content)).encode())
+        if not (document.title or document.text.strip()):
+            empty.append(json.dumps(id, ensure_ascii=False))
+    corpus.announce()
+    if empty:
+        note(f"No search will find {counted(len(empty), 'empty document')}: {some(empty)}.")
+    return Survey(list(ids.values()), digest.hexdigest())
+
+
+def _chunks(corpus: Corpus, ids: list[Id]) -> Iterator[list[Document]]:
+    """They depend on the corpus alone, so a run that goes on has the batches, and so the rounding, of a whole one."""
+    documents, context = iter(corpus), muted_context()
+    chunk, characters = [], 0
+    for row in count():
+        document = context.run(next, documents, None)
+        if (document is None) != (row == len(ids)) or (document and document.id not in (None, ids[row])):
+            raise InputError("The corpus changed while it was being indexed. Run this again.")
+        if document is None:
+            break
+        chunk.append(document._replace(id=ids[row]))
+        characters += len(document.text)
+        if len(chunk) == _DOCUMENTS_AT_ONCE or characters >= _CHARACTERS_AT_ONCE:
+            yield chunk
+            chunk, characters = [], 0
+    yield chunk
+
+
+def _passages(document: Document, encoder: Encoder, settings: Settings) -> list[str]:
+    if not (document.title or document.text.strip()):
+        return []
+    if not settings.split_documents:
+        return [document.text]
+    return encoder.split(document.title, document.text, settings.passage_length)
+
+
+def put_corpus(corpus: Corpus, ids: list[Id], store: Store, encoder: Encoder, settings: Settings) -> None:
+    """Each chunk of documents is one transaction."""
+    with progress("Indexing", len(ids), " documents") as bar:
+        for chunk in _chunks(corpus, ids):
+            texts = {each.id: _passages(each, encoder, settings) for each in chunk if not store.has_text_of(each)}
+            passages = [(each.title, text) for each in chunk for text in texts.get(each.id, ())]
+            vectors = iter(encoder.passage_vectors(passages, settings.passage_length))
+            with store.connection:
+                for document in chunk:
+                    own = texts.get(document.id, [])
+                    store.put_passages(store.put(document), document.title, own, islice(vectors, len(own)))
+            bar.update(len(chunk))
+
+
+def put_words_only(corpus: Corpus, ids: list[Id], store: Store) -> None:
+    """For a store that only looks documents up, which needs no model."""
+    with store.connection:
+        for document in chain.from_iterable(_chunks(corpus, ids)):
+            store.put_passages(store.put(document), document.title, [document.text], [np.zeros(0)])

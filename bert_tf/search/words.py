@@ -1,0 +1,48 @@
+"""Prepares texts and queries for SQLite's full-text search, which stems English words and ranks by BM25."""
+
+import re
+import unicodedata
+from itertools import groupby
+
+from data_prep.text.wordpiece import UNSPACED
+
+# Marks count as letters, since many scripts write their vowels with them.
+TOKENIZER = "porter unicode61 remove_diacritics 2 categories 'L* N* M* Co'"
+# Korean has spaces, but joins particles to its words.
+_UNSPACED_RUN = re.compile(f"(?:{UNSPACED.pattern}|[가-힣])+")
+_MOST_TERMS, _PHRASE_TERMS = 256, 12
+# These have next to no weight in BM25, and nearly every passage would have to be scored for them.
+_STOP_WORDS = frozenset(
+    "a am an and are as at be but by can could did do does for from had has have he her his how i if in into is it its "
+    "me my no not of on or our s she should such t that the their then there these they this to us was we were what "
+    "when where which who why will with would you your".split()
+)
+
+
+def _letters_and_pairs(match: re.Match[str]) -> str:
+    """Where no space marks a word, a text is found by its letters and by each two in a row."""
+    run = match[0]
+    return f" {' '.join(run[at : at + size] for at in range(len(run)) for size in (1, 2) if at + size <= len(run))} "
+
+
+def words_of(text: str) -> str:
+    if text.isascii():
+        return text
+    return _UNSPACED_RUN.sub(_letters_and_pairs, unicodedata.normalize("NFKC", text).casefold())
+
+
+def _terms(text: str) -> list[str]:
+    runs = groupby(words_of(text).lower(), lambda letter: unicodedata.category(letter)[0] in "LNM")
+    return ["".join(run) for is_word, run in runs if is_word]
+
+
+def any_word(query: str) -> str:
+    """An FTS5 query. Each term is quoted, so that nothing in a user's text is an operator."""
+    terms = list(dict.fromkeys(_terms(query)))
+    telling = [term for term in terms if term not in _STOP_WORDS] or terms
+    return " OR ".join(f'"{term}"' for term in telling[:_MOST_TERMS])
+
+
+def opening_phrase(text: str) -> str:
+    """An FTS5 query for passages that hold the start of this text."""
+    return f'"{" ".join(_terms(text[:500])[:_PHRASE_TERMS])}"'

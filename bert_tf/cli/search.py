@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from bert_tf.cli.flags import command
+from bert_tf.search.documents import title_column
 from bert_tf.search.finding import checked_query, with_fields
 from bert_tf.search.index import Index
 from bert_tf.search.judgements import read_queries
@@ -41,7 +42,7 @@ def _lines(hits: list[Record]) -> Iterator[str]:
     if not hits:
         yield "Nothing was found."
     for rank, hit in enumerate(hits, 1):
-        yield f"{rank}. {hit['id']} ({hit['score']:.3f}) {' '.join(str(hit.get('title') or '').split())}".rstrip()
+        yield f"{rank}. {hit['id']} ({hit['score']:.3f}) {' '.join(str(hit.get(title_column(hit) or '') or '').split())}".rstrip()
         passage = " ".join(hit["text"].split())
         shown = passage if len(passage) <= _SHOWN_CHARACTERS else f"{passage[:_SHOWN_CHARACTERS]}…"
         yield from textwrap.wrap(shown, _WIDTH, initial_indent="   ", subsequent_indent="   ")

@@ -1,6 +1,5 @@
 """Checks requests, and hands them to a task's `Answerer`."""
 
-import re
 from collections.abc import Callable
 from functools import cached_property
 from numbers import Real
@@ -14,12 +13,11 @@ from bert_tf.inference.versions import FORMAT_VERSION, exported_fingerprint
 from bert_tf.tasks.lookup import load_answerer
 from bert_tf.weights.heads import public_name, stored_name
 from bert_tf.weights.stored import ModelSpec
-from data_prep.datasets.cells import text_of, unpacked
+from data_prep.datasets.cells import text_of, unpacked, whole_characters
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record
 from data_prep.text.tokenizer import Tokenizer
 
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _REQUESTS_AT_ONCE = 1024
 
 
@@ -30,7 +28,7 @@ def _text(text: Any, name: str) -> str:
         return text_of(text)
     if not isinstance(text, str):
         raise InputError(f'"{name}" must be text, not {type(text).__name__}.')
-    return _LONE_SURROGATE.sub("\ufffd", text)  # One character for one, so offsets still hold.
+    return whole_characters(text)
 
 
 def _texts(texts: Any, name: str) -> list[str]:

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Self
 
 from bert_tf.inference.versions import require_packages
@@ -18,6 +19,7 @@ from bert_tf.search.store import Store
 from bert_tf.search.updating import Survey, put_corpus, survey
 from data_prep.io import atomic
 from data_prep.io.console import InputError, counted, note, some
+from data_prep.io.delimited import column_key
 from data_prep.options import Data
 
 _PASSAGE_LENGTH = 256
@@ -81,11 +83,18 @@ class Contents:
         self._use(self.store.copy("") if self.store.is_read_only else self.store)
 
     def put(self, corpus: Corpus, found: Survey, sync: bool) -> None:
+        if self.encoder.length < self.settings.passage_length:
+            raise InputError(
+                f"The index has passages of {self.settings.passage_length} tokens, but this model reads only "
+                f"{self.encoder.length}. It can search the index, but not add to it."
+            )
         self._begin_change()
-        self.settings = dataclasses.replace(self.settings, columns=corpus.columns)
+        self.settings = dataclasses.replace(self.settings, layout=corpus.layout)
         put_corpus(corpus, found.ids, self.store, self.encoder, self.settings)
         kept = set(map(str, found.ids))
-        if sync and (gone := [id for id in self.store.ids() if str(id) not in kept]):
+        if sync and (
+            gone := [id for id in self.store.ids() if str(id) not in kept and str(id).startswith(corpus.scope)]
+        ):
             self.remove(gone)
 
     def remove(self, ids: Iterable[Any]) -> None:
@@ -108,6 +117,7 @@ class Contents:
     def save(self, folder: str) -> None:
         with folders.writing(folder, self.revisions):
             self._write(folder)
+            folders.remove_unfinished(folder)  # It was for the old revision, and may hold documents that are gone.
 
     def put_and_save(self, folder: str, corpus: Corpus, found: Survey, sync: bool) -> None:
         """It works on a copy in that folder, so that the same call goes on after a kill."""
@@ -127,10 +137,18 @@ def build(model: Any, data: Data, options: Building, folder: str | None = None) 
         for name, value in options.given(*Splitting.declared()).items():
             if value != getattr(old.settings, name):
                 raise InputError(f"The index in {folder} has another `{name}`. Leave that out, or build a new index.")
+        if (
+            options.id_column
+            and not options.sync
+            and column_key(options.id_column) != column_key(old.settings.layout.get("id") or "")
+        ):
+            raise InputError(
+                f"The documents in {folder} have other ids, and would be there twice. To replace them all, add `sync`."
+            )
     elif folder:
         folders.check_can_write(folder, ())
         atomic.check_writable(folder)
-    corpus = Corpus(data, options, old.settings.columns if old else {}, folder)
+    corpus = Corpus(data, options, old.settings.layout if old else {}, partial(folders.is_own_file, folder))
     found = survey(corpus, old.store if old else Store(""))
     contents = old or Contents.empty(model, options)
     if folder:

@@ -1,16 +1,15 @@
 """Reads a corpus as it streams by: tables, BEIR's layout, or folders of texts."""
 
-import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from bert_tf.inference.inputs import with_nested_keys
 from bert_tf.tasks.embedding.options import CorpusColumns
-from data_prep.datasets.cells import text_of
+from data_prep.datasets.cells import text_of, whole_characters
 from data_prep.datasets.fields import Selection, is_free_text, unused_columns
 from data_prep.datasets.user_data import ColumnNames, find_columns, likely_columns, listed_columns
 from data_prep.io import files
@@ -20,11 +19,13 @@ from data_prep.io.sources import Record, Source
 from data_prep.io.tables import Table, stream_table
 from data_prep.options import Data
 
-ID_NAMES = ("id", "doc_id", "document_id", "corpus_id", "pid", "uid")
-_TEXT_FILES = (".txt", ".text", ".md", ".markdown", ".rst")
+ID_NAMES = ("id", "doc_id", "document_id", "corpus_id", "pid", "uid", "sku")
+_TITLE_NAMES = ("title", "headline", "heading", "subject", "name", "product_name", "product_title")
+_TITLE_KEYS = list(map(column_key, _TITLE_NAMES))
+_MARKUP_FILES = (".md", ".markdown", ".rst")
+_TEXT_FILES = (".txt", ".text", *_MARKUP_FILES)
 _TABLE_FILE = re.compile(r".*\.(csv|tsv|jsonl?|parquet|xls[xm])(\.\w+)?", re.IGNORECASE)
 _SAMPLED_ROWS = 200
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 Id = str | int
 
@@ -49,9 +50,9 @@ def id_of(cell: Any, place: str) -> Id:
     return whole_characters(text_of(cell))
 
 
-def whole_characters(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
-    return _LONE_SURROGATE.sub("\ufffd", text)
+def title_column(names: Iterable[str]) -> str | None:
+    by_key = {column_key(name): name for name in names}
+    return next((by_key[key] for key in _TITLE_KEYS if key in by_key), None)
 
 
 def _text(cell: Any) -> str:
@@ -59,16 +60,14 @@ def _text(cell: Any) -> str:
     return whole_characters("\n".join(str(part) if isinstance(part, str) else text_of(part) for part in parts))
 
 
-def _text_columns(sample: Table, named: str | None, taken: Sequence[int | None]) -> list[str]:
+def _text_columns(sample: Table, known: list[str], taken: Sequence[int | None]) -> list[str]:
     """The column that is called text, or else all that hold running text, such as a question and its answer."""
-    if named:
-        return [sample.columns[sample.require(name, "Check `text_column`.")] for name in listed_columns(sample, named)]
     if (at := sample.find(["text"])) is not None:
         return [sample.columns[at]]
     unused = unused_columns(sample, taken, Selection())
     if sample.columns == positions(len(sample.columns)):
         unused = {name: [text_of(cell) for _, cell in sample.column(at)] for at, name in enumerate(sample.columns)}
-    free = [name for name, cells in unused.items() if is_free_text(cells)]
+    free = [name for name in sample.columns if name in known or is_free_text(unused.get(name, []))]
     others = [name for at, name in enumerate(sample.columns) if at not in taken]
     if free or len(others) == 1:
         return free or others
@@ -76,20 +75,20 @@ def _text_columns(sample: Table, named: str | None, taken: Sequence[int | None])
 
 
 def _find_columns(sample: Table, given: CorpusColumns, known: Record) -> Record:
-    """The names of the `id`, the `title` and the `texts`. Those that the index is `known` to have come first."""
-
-    def name_at(at: int | None) -> str | None:
-        return None if at is None else sample.columns[at]
-
+    """The names of the `id` and the `texts`, and what the user `named`. The index has `known` ones from before."""
     id_at = sample.find([*filter(None, [known.get("id")]), *ID_NAMES])
     if given.id_column:
         id_at = sample.require(given.id_column, "Check `id_column`.")
-    title_at, texts = sample.find(["title"]), known.get("texts", [])
-    if given.text_column or not texts or not set(texts) <= set(sample.columns):
-        texts = _text_columns(sample, given.text_column, [id_at, title_at])
+    named = given.text_column
+    if not named and known.get("named") and set(known["texts"]) <= set(sample.columns):
+        named = known["named"]
+    if named:
+        texts = [sample.columns[sample.require(name, "Check `text_column`.")] for name in listed_columns(sample, named)]
+    else:
+        texts = _text_columns(sample, known.get("texts", []), [id_at, sample.find(_TITLE_NAMES)])
     if id_at is None and sample.columns == positions(2) and texts == ["2"]:  # As in MS MARCO and TREC.
         id_at = 0
-    return {"id": name_at(id_at), "title": None if name_at(title_at) in texts else name_at(title_at), "texts": texts}
+    return {"id": None if id_at is None else sample.columns[id_at], "texts": texts, "named": named}
 
 
 def _plain_record(names: Sequence[str], cells: Sequence[Any]) -> Record:
@@ -104,7 +103,8 @@ def _document(record: Record, columns: Record, place: str) -> Document:
     def own(name: str | None) -> str | None:
         return name if name is None or name in record else spellings.get(column_key(name))
 
-    texts, title, id_name = list(filter(None, map(own, columns["texts"]))), own(columns["title"]), own(columns["id"])
+    texts, id_name = list(filter(None, map(own, columns["texts"]))), own(columns["id"])
+    title = title_column(name for name in record if name not in (*texts, id_name))
     if not (texts or title):
         raise InputError(f"{place}: the row has no {columns['texts'][0]}. It has: {some(list(record), 12)}.")
     return Document(
@@ -123,40 +123,77 @@ def beir_file(data: Data, name: str) -> Data:
     return data
 
 
-class Corpus:
-    """It can be read many times. `columns` are those of its last table, once that has been read."""
+def _texts_or_tables(name: str, paths: list[str]) -> tuple[list[str], list[str]]:
+    """A folder's documents are one or the other. Either may have a few of the other kind beside it."""
+    texts = [path for path in paths if path.lower().endswith(_TEXT_FILES)]
+    tables = list(filter(_TABLE_FILE.fullmatch, paths))
+    telling = [path for path in texts if not os.path.basename(path).lower().startswith(("readme", "licen"))]
+    if tables and telling and len(telling) < 2 * len(tables):
+        raise InputError(f"{name} holds both texts and tables. Name one kind, as in {os.path.join(name, '*.csv')}.")
+    texts, tables = ([], tables) if tables and not telling else (texts, [])
+    others = Counter(os.path.splitext(path)[1] or "no ending" for path in set(paths) - {*texts, *tables})
+    kinds = f"{counted(others.total(), 'file')} ({some(sorted(others), 6)})"
+    if not (texts or tables):
+        raise InputError(f"{name} holds no texts or tables, only {kinds}. Convert them to .txt or .md.")
+    if others:
+        warn(f"{name}: leaving out {kinds}, and indexing only its {'.txt, .md and .rst files' if texts else 'tables'}.")
+    return texts, tables
 
-    def __init__(self, data: Data, options: CorpusColumns, known: Record, index_folder: str | None = None) -> None:
-        self.options, self.columns = options, known
+
+def _absolute(path: str) -> str:
+    return path.rstrip("/") if files.is_remote(path) else os.path.abspath(path)
+
+
+def _folder_of(name: str, paths: list[str]) -> str:
+    """The folder that the user's name for these files starts from."""
+    if "," in name and not files.is_folder(name):
+        return os.path.commonpath([os.path.dirname(_absolute(path)) for path in paths])
+    while not files.is_folder(name):
+        name = os.path.dirname(name) or "."
+    return _absolute(name)
+
+
+class Corpus:
+    """It can be read many times. `layout` is what the index remembers of it: its columns, or its folder as `root`.
+
+    `is_own` tells the files of the index, which may lie in the corpus's folder.
+    """
+
+    def __init__(
+        self, data: Data, options: CorpusColumns, layout: Record, is_own: Callable[[str], bool] | None = None
+    ) -> None:
+        self.options, self.layout, self._known = options, dict(layout), layout
         self._tables: list[Source] = []
         self._texts: dict[str, str] = {}  # The path of each id.
+        self.scope = ""  # Starts the id of every document that it could have.
+        self._descriptions: dict[str, None] = {}
         data = beir_file(data, "corpus.jsonl")
         if isinstance(data, str | os.PathLike):
-            self._find_files(os.path.expanduser(data), index_folder)
+            name = os.path.expanduser(data)
+            self._find_files(name, [path for path in files.expand(name, "corpus") if not (is_own and is_own(path))])
         else:
             self._tables = [Source.of(data, "corpus", options)]
 
-    def _find_files(self, name: str, index_folder: str | None) -> None:
-        paths = files.expand(name, "corpus")
-        if index_folder:  # It may lie in the corpus's own folder.
-            paths = [
-                path for path in paths if not os.path.abspath(path).startswith(os.path.abspath(index_folder) + "/")
-            ]
-        texts = [path for path in paths if path.lower().endswith(_TEXT_FILES)]
-        if files.is_file(name) and not name.lower().endswith((".md", ".markdown", ".rst")):
-            tables, texts = paths, []
-        else:
-            tables = [] if texts else list(filter(_TABLE_FILE.fullmatch, paths))
-        if others := Counter(os.path.splitext(path)[1] or "no ending" for path in set(paths) - {*texts, *tables}):
-            kinds = f"{counted(others.total(), 'file')} ({some(sorted(others), 6)})"
-            if not (texts or tables):
-                raise InputError(f"{name} holds no texts or tables, only {kinds}. Convert them to .txt or .md.")
-            warn(f"{name}: leaving out {kinds}. A folder's documents are its {listed(list(_TEXT_FILES))} files.")
-        root = name if files.is_folder(name) else None
-        while glob.has_magic(root or name) and "," not in name:
-            root = os.path.dirname(root or name) or "."
-        self._texts = {whole_characters(os.path.relpath(path, root) if root else path): path for path in texts}
+    def _is_in_root(self, path: str) -> bool:
+        return "root" in self.layout and _absolute(path).startswith(self.layout["root"].rstrip("/") + "/")
+
+    def _find_files(self, name: str, paths: list[str]) -> None:
+        """A .txt file that is named alone is a table of lines, unless it is one of the folder that was indexed."""
+        may_be_document = name.lower().endswith(_TEXT_FILES if self._is_in_root(name) else _MARKUP_FILES)
+        texts, tables = ([], paths) if paths == [name] and not may_be_document else _texts_or_tables(name, paths)
         self._tables = [Source.of(path, "corpus", self.options) for path in tables]
+        if not texts:
+            return
+        own = _folder_of(name, texts)
+        if not files.is_folder(self.layout.get("root", "")):  # It is the first, or has moved.
+            self.layout["root"] = own
+        if own != self.layout["root"]:
+            self.scope = (
+                os.path.relpath(own, self.layout["root"] if self._is_in_root(own) else os.path.dirname(own)) + "/"
+            )
+        for path in texts:  # Another folder's ids start with its name, so that they replace none of the first's.
+            root = self.layout["root"] if self._is_in_root(path) else os.path.dirname(own)
+            self._texts[whole_characters(os.path.relpath(_absolute(path), root))] = path
 
     def _rows(self, source: Source) -> Iterator[Document]:
         names = [*likely_columns(ColumnNames(text_column=self.options.text_column)), "title", *ID_NAMES]
@@ -166,17 +203,23 @@ class Corpus:
         if repeated := [name for name, count in Counter(first[0].names).items() if name and count > 1]:
             raise InputError(f"{source.name} has several columns named {repeated[0]}. Rename all but one.")
         sample = Table.of(source, [(number, _plain_record(*row)) for number, *row in first])
-        self.columns = columns = _find_columns(sample._replace(delimiter=delimiter), self.options, self.columns)
+        columns = _find_columns(sample._replace(delimiter=delimiter), self.options, self._known)
+        self.layout |= columns
+        title = title_column(name for name in sample.columns if name not in (*columns["texts"], columns["id"]))
+        searched = listed([repr(name) for name in (title, *columns["texts"]) if name])
+        ids = (
+            f"with the ids of {columns['id']!r}"
+            if columns["id"]
+            else "and numbering the rows, as no `id_column` is named"
+        )
+        self._descriptions[f"Indexing {searched}, {ids}."] = None
         for number, *row in chain(first, rows):
             yield _document(_plain_record(*row), columns, source.place(number))
 
     def announce(self) -> None:
         """Says which columns were read."""
-        if self._tables:
-            columns = self.columns
-            searched = listed([repr(name) for name in (columns["title"], *columns["texts"]) if name])
-            ids = f"with the ids of {columns['id']!r}" if columns["id"] else "and numbering the rows, which have no id"
-            note(f"Indexing {searched}, {ids}.")
+        for description in self._descriptions:
+            note(description)
 
     def __iter__(self) -> Iterator[Document]:
         for name, path in self._texts.items():

@@ -6,16 +6,16 @@ from typing import Any
 
 from bert_tf.predictor import Predictor
 from bert_tf.search.contents import Contents
-from bert_tf.search.documents import whole_characters
 from bert_tf.search.options import Searching
 from bert_tf.search.ranking import Ranked
-from bert_tf.search.store import Passage, Store, with_title
+from bert_tf.search.store import PASSAGE_BITS, Store, with_title
+from data_prep.datasets.cells import whole_characters
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record
 
 MOST_CHARACTERS = 10_000
 _NO_ANSWER = {"answer": "", "id": None, "start": 0, "end": 0, "score": 0.0}
-_RANK_DECAY = 1.0  # An answer's score is divided by its passage's rank to this power.
+_RANK_DECAY = 2  # An answer's score is divided by its passage's rank to this power, chosen on SQuAD's training set.
 
 
 def checked_query(query: Any, what: str = "query") -> str:
@@ -57,10 +57,6 @@ def _best(contents: Contents, query: str, options: Searching, by_document: bool)
     return reranked(contents.store, query, found, options.reranker)[: options.top_k] if options.reranker else found
 
 
-def located(passage: Passage) -> Record:
-    return {"id": passage.id, "text": passage.text, "start": passage.start, "end": passage.start + len(passage.text)}
-
-
 def with_fields(own: Record, fields: Record) -> Record:
     """A column of the same name as one of ours becomes input_NAME."""
     record = dict(own)
@@ -71,12 +67,15 @@ def with_fields(own: Record, fields: Record) -> Record:
     return record
 
 
+def result(store: Store, passage: int, **more: Any) -> Record:
+    id, _, start, text = store.passage(passage)
+    own = {"id": id, "text": text, "start": start, "end": start + len(text), **more}
+    return with_fields(own, store.fields(passage >> PASSAGE_BITS))
+
+
 def search(contents: Contents, query: str, options: Searching) -> list[Record]:
-    hits = []
-    for each in _best(contents, checked_query(query), options, by_document=True):
-        own = located(contents.store.passage(each.passage)) | {"score": each.score}
-        hits.append(with_fields(own, contents.store.fields(each.document)))
-    return hits
+    best = _best(contents, checked_query(query), options, by_document=True)
+    return [result(contents.store, passage, score=score) for passage, score in best]
 
 
 def ask(contents: Contents, question: str, reader: Predictor, options: Searching) -> Record:

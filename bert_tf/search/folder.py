@@ -20,7 +20,7 @@ from data_prep.records.manifest import check_format_version
 
 FORMAT_VERSION = 1
 SETTINGS, DATABASE, MODEL = "index.json", "index.sqlite", "encoder"
-CLUSTERS = "clusters.faiss", "passages.npy"
+CLUSTERS = "clusters.faiss", "clusters.passages"
 _UNFINISHED = ".unfinished-"
 
 
@@ -34,12 +34,16 @@ class Settings:
     size: int
     passage_length: int
     split_documents: bool
-    columns: dict[str, Any] = field(default_factory=dict)
+    layout: dict[str, Any] = field(default_factory=dict)
     revision: str = ""
 
 
 def has_index(folder: str) -> bool:
     return files.is_file(os.path.join(atomic.surviving(folder, SETTINGS), SETTINGS))
+
+
+def is_own_file(folder: str | None, path: str) -> bool:
+    return bool(folder) and os.path.relpath(path, folder).split(os.sep)[0] in (SETTINGS, DATABASE, *CLUSTERS, MODEL)
 
 
 def read_settings(folder: str) -> Settings:
@@ -78,6 +82,7 @@ def check_can_write(folder: str, revisions: Collection[str]) -> None:
             raise InputError(f"{folder} holds another index, or has changed since it was loaded. Choose a new folder.")
         return
     names = [name for name in files.names_in(folder) if not name.startswith((_UNFINISHED, ownership.LEDGER))]
+    names = [name for name in names if not ownership.meant_name(name)]
     if files.is_file(folder) or (names and atomic.is_taken(folder)):
         raise InputError(f"{folder} already exists and is not empty. Choose a new folder.")
 
@@ -108,9 +113,7 @@ def write_index(folder: str, settings: Settings, store: Store, clusters: Neighbo
     """Replaces only the files of an index, all at once, and returns the new revision."""
     settings, ledger = dataclasses.replace(settings, revision=uuid.uuid4().hex), ownership.Ledger(folder)
     if ledger.is_new and has_index(folder):  # A copy may lack the hidden ledger.
-        ledger.adopt(
-            name for name in files.names_under(folder) if name.split("/")[0] in (SETTINGS, DATABASE, *CLUSTERS, MODEL)
-        )
+        ledger.adopt(name for name in files.names_under(folder) if is_own_file(folder, os.path.join(folder, name)))
     atomic.remove_partials(os.path.dirname(folder.rstrip("/")))
     with ownership.following(ledger), atomic.new_folder(folder, marker=SETTINGS) as staged:
         store.write_file(os.path.join(staged, DATABASE))
@@ -121,6 +124,9 @@ def write_index(folder: str, settings: Settings, store: Store, clusters: Neighbo
         if settings.model is None:
             stored = model.stored()
             write_model_files(os.path.join(staged, MODEL), stored.spec, stored.tensors)
+        else:  # A copy that the folder has may be the only one.
+            own = [os.path.join(MODEL, name) for name in ownership.our_names(os.path.join(folder, MODEL))]
+            atomic.copy_files(folder, staged, own)
         atomic.write_json(os.path.join(staged, SETTINGS), {"format_version": FORMAT_VERSION, **vars(settings)})
     return settings.revision
 

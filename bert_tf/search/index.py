@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from bert_tf.search import finding, scoring
 from bert_tf.search.contents import Contents, build, require_search_packages
 from bert_tf.search.documents import Corpus, id_of
 from bert_tf.search.encoder import opened
-from bert_tf.search.folder import explaining_faults
+from bert_tf.search.folder import explaining_faults, is_own_file
 from bert_tf.search.judgements import check_documents, read_judgements
 from bert_tf.search.options import (
     AddArguments,
@@ -30,9 +31,9 @@ from bert_tf.search.options import (
     Searching,
     Updating,
 )
-from bert_tf.search.store import PASSAGE_BITS
 from bert_tf.search.updating import survey
-from data_prep.io.console import InputError
+from bert_tf.tasks.reader import is_among
+from data_prep.io.console import InputError, warn
 from data_prep.io.sources import Reading, Record
 from data_prep.options import Data, PathLike
 
@@ -115,7 +116,7 @@ class Index:
         if isinstance(documents, dict) and any(isinstance(value, str) for value in documents.values()):
             documents = [documents]
         with self._open() as contents:
-            corpus = Corpus(documents, settings, contents.settings.columns, self._folder)
+            corpus = Corpus(documents, settings, contents.settings.layout, partial(is_own_file, self._folder))
             contents.put(corpus, survey(corpus, contents.store), settings.sync)
 
     def remove(self, ids: str | int | Iterable[str | int]) -> None:
@@ -154,12 +155,15 @@ class Index:
 
     def passages(self) -> Iterator[Record]:
         """Each passage, for another database: as a result of `search`, with its `vector` in the place of a score."""
-        with self._open() as contents:
-            store = contents.store
-            for numbers, vectors in store.vectors():
-                for number, vector in zip(numbers.tolist(), vectors, strict=True):
-                    own = finding.located(store.passage(number)) | {"vector": vector}
-                    yield finding.with_fields(own, store.fields(number >> PASSAGE_BITS))
+        blocks = self._contents.store.vectors()
+        while True:
+            with self._open() as contents:  # Others get their turns between the blocks.
+                numbers, vectors = next(blocks, (np.zeros(0, int), ()))
+                rows = zip(numbers.tolist(), vectors, strict=True)
+                block = [finding.result(contents.store, number, vector=vector) for number, vector in rows]
+            if not block:
+                return
+            yield from block
 
     def embed_query(self, query: str) -> np.ndarray:
         """The vector that `search` compares with the passages', with the model's prompt for queries."""
@@ -230,6 +234,11 @@ class Index:
                 raise InputError("The index holds no documents.")
             judgements = read_judgements(queries, qrels, Reading.of(settings), contents.store, "test")
             check_documents(judgements, contents.store)
+            was_learned = is_among(self.model.engine.spec.trained_rows)
+            if learned := sum(was_learned([query]) for query in judgements.queries.values()):
+                warn(
+                    f"The model was tuned on {learned:,} of these {len(judgements.queries):,} queries, which flatters it."
+                )
             runs = scoring.runs_of(contents, judgements.queries, self._with_reranker(settings))
             if settings.output_dir:
                 scoring.write_runs(settings.output_dir, runs)

@@ -14,8 +14,8 @@ from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.embedding.reader import PairReader
 from bert_tf.tasks.options import Actions
 from data_prep.datasets.cells import text_key, text_of, unpacked
-from data_prep.datasets.fields import Selection, selected
-from data_prep.datasets.pairs import ANCHORS, POSITIVES
+from data_prep.datasets.fields import Selection, selected, unused_columns
+from data_prep.datasets.pairs import ANCHORS, POSITIVES, may_grade
 from data_prep.io.console import InputError, counted, some, warn
 from data_prep.io.delimited import positions
 from data_prep.io.sources import Reading, Source
@@ -23,7 +23,7 @@ from data_prep.io.tables import Table, has_records, read_table
 from data_prep.options import Data
 
 _QUERY_IDS, _QUERY_TEXTS = ("query_id", "qid", "id"), ("text", *ANCHORS)
-_DOCUMENT_IDS = (*ID_NAMES[1:], "document", "id")
+_DOCUMENT_IDS = (*ID_NAMES[1:], "doc_ids", "document", "doc")  # A bare id would more likely be the query's.
 _GRADES = ("score", "relevance", "grade", "rel", "label")
 _TREC_LINE = re.compile(r"\s*(\S+)\s+\S+\s+(\S+)\s+(-?\d+)\s*")
 _CANDIDATES = 50
@@ -79,11 +79,17 @@ def read_queries(data: Data, reading: Reading) -> dict[str, str]:
 
 
 def _grade(cell: Any, place: str) -> int:
-    if isinstance(cell, bool):
-        return int(cell)
+    if text_of(cell).lower() in ("true", "yes", "false", "no"):
+        return int(text_of(cell).lower() in ("true", "yes"))
     if not re.fullmatch(r"-?\d{1,6}([.,]0*)?", text_of(cell)):
         raise InputError(f"{place}: a grade must be a whole number, and this is {text_of(cell)!r}.")
     return int(re.split("[.,]", text_of(cell))[0])
+
+
+def _grade_column(table: Table, used: list[int | None]) -> int | None:
+    """With none, every row says that its document answers its query."""
+    others = [name for name, cells in unused_columns(table, used, Selection()).items() if may_grade(name, cells)]
+    return table.find([*_GRADES, *others])
 
 
 def _grades_in(table: Table, queries: list[str], document_at: int, grade_at: int | None) -> list[Grade]:
@@ -111,13 +117,14 @@ def _read_qrels(qrels: Any, reading: Reading) -> list[Grade]:
     if is_by_query and Table(Source("qrels"), list(map(str, qrels)), []).find(_QUERY_IDS) is None:  # Else columns.
         by_query = {query: own if isinstance(own, Mapping) else dict.fromkeys(own, 1) for query, own in qrels.items()}
         qrels = [
-            {"qid": query, "id": id, "grade": grade} for query, own in by_query.items() for id, grade in own.items()
+            {"qid": query, "doc_id": id, "grade": grade} for query, own in by_query.items() for id, grade in own.items()
         ]
     source = Source.of(qrels, "qrels", reading)
     if grades := _trec_grades(source):
         return grades
     table = read_table(source, [*_QUERY_IDS, *_DOCUMENT_IDS, *_GRADES])
-    query_at, document_at, grade_at = map(table.find, ((*_QUERY_IDS[:2], "query"), _DOCUMENT_IDS, _GRADES))
+    query_at, document_at = table.find([*_QUERY_IDS[:2], "query"]), table.find([*_DOCUMENT_IDS, "id"])
+    grade_at = _grade_column(table, [query_at, document_at])
     if table.columns in (positions(2), positions(3)):
         query_at, document_at, grade_at = 0, 1, 2 if len(table.columns) == 3 else None
     if query_at is None or document_at is None:
@@ -178,7 +185,7 @@ def _of_pairs(source: Source, reading: Reading, store: Store) -> Judgements:
 def _of_table(source: Source, reading: Reading, store: Store) -> Judgements:
     """Each row has a query, and the text or the id of a document."""
     table = read_table(source, [*ANCHORS, *POSITIVES, *_DOCUMENT_IDS])
-    if table.find(_DOCUMENT_IDS[:-1]) is None and table.find(POSITIVES) is not None:
+    if table.find(_DOCUMENT_IDS) is None and table.find(POSITIVES) is not None:
         return _of_pairs(source, reading, store)
     table = selected(table, Selection.of(reading))
     query_at, document_at = table.find(ANCHORS), table.find(_DOCUMENT_IDS)
@@ -190,7 +197,10 @@ def _of_table(source: Source, reading: Reading, store: Store) -> Judgements:
     texts = [_query(cell, table.source.place(number)) for number, cell in table.column(query_at)]
     ids = {key: str(number) for number, key in enumerate(dict.fromkeys(map(text_key, texts)))}
     queries = [ids[text_key(text)] for text in texts]
-    return _judged(dict(zip(queries, texts, strict=True)), _grades_in(table, queries, document_at, table.find(_GRADES)))
+    return _judged(
+        dict(zip(queries, texts, strict=True)),
+        _grades_in(table, queries, document_at, _grade_column(table, [query_at, document_at])),
+    )
 
 
 def read_judgements(queries: Data, qrels: Any, reading: Reading, store: Store, split: str) -> Judgements:

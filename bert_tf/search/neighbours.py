@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_tf.lazy import faiss
 from bert_tf.search.store import PASSAGE_BITS
-from data_prep.io.console import progress
+from data_prep.io.console import InputError, progress
 
 MOST_EXACT = 200_000  # Of width 384, these take about 20 ms to compare.
 _SCANNED = 100_000  # Of a larger index, a query reads about so many vectors.
@@ -51,11 +51,14 @@ class Neighbours:
 
     @classmethod
     def read(cls, index_path: str, numbers_path: str) -> Self:
-        return cls(faiss.read_index(index_path), np.load(numbers_path))
+        index, numbers = faiss.read_index(index_path), np.fromfile(numbers_path, "<i8")
+        if len(numbers) != index.ntotal:
+            raise InputError(f"{numbers_path} is truncated. Copy the index again.")
+        return cls(index, numbers)
 
     def write(self, index_path: str, numbers_path: str) -> None:
         faiss.write_index(self._index, index_path)
-        np.save(numbers_path, self._numbers)
+        self._numbers.astype("<i8").tofile(numbers_path)
 
     def rows_of(self, documents: Collection[int]) -> np.ndarray:
         """[passages] bool"""

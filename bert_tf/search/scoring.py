@@ -12,7 +12,7 @@ from bert_tf.search.finding import reranked
 from bert_tf.search.judgements import Judgements
 from bert_tf.search.options import METHODS, Mixing, Searching
 from bert_tf.search.ranking import Ranked
-from data_prep.io import atomic
+from data_prep.io import atomic, files
 from data_prep.io.console import note, progress
 
 RUN_FILES = [f"{method}.trec" for method in (*METHODS, "reranked")]
@@ -63,6 +63,8 @@ def _without_spaces(id: str) -> str:
 
 
 def write_runs(folder: str, runs: dict[str, Run]) -> None:
+    if "reranked" not in runs:  # An earlier one would pass for a run of this index.
+        files.remove(os.path.join(folder, RUN_FILES[-1]))
     for method, run in runs.items():
         lines = (
             f"{_without_spaces(query)} Q0 {_without_spaces(document)} {rank} {score!r} {method}\n"

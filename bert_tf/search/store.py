@@ -14,6 +14,7 @@ import numpy as np
 from bert_tf.lazy import apsw
 from bert_tf.search.documents import Document, Id
 from bert_tf.search.words import TOKENIZER, words_of
+from data_prep.io.delimited import column_key
 from data_prep.io.sources import Record
 
 PASSAGE_BITS = 20  # A passage's number is its document's, shifted by these, plus its place in that.
@@ -173,10 +174,13 @@ class Store:
             after = numbers[-1]
 
     def field_names(self) -> list[str]:
-        return list(map(json.loads, self._column("SELECT DISTINCT name FROM fields")))
+        names = list(map(json.loads, self._column("SELECT DISTINCT name FROM fields")))
+        return names if "id" in map(column_key, names) else ["id", *names]
 
     def documents_by_value(self, name: str) -> list[tuple[Any, list[int]]]:
         """Each value of a field, with its documents' numbers. Those that lack the field have None."""
+        if name == "id" and not self._column("SELECT 1 FROM fields WHERE name = ? LIMIT 1", json.dumps(name)):
+            return [(id, [number]) for id, number in self.connection.execute("SELECT id, number FROM documents")]
         sql = """SELECT value, json_group_array(number) FROM documents
             LEFT JOIN fields INDEXED BY fields_by_document ON document = number AND name = ? GROUP BY value"""
         rows = self.connection.execute(sql, [json.dumps(name)])

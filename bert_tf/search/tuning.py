@@ -7,21 +7,20 @@
 Beside the training, that costs two passes over the corpus.
 """
 
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from bert_tf import launch
 from bert_tf.arguments import ServingOptions
 from bert_tf.predictor import Predictor
-from bert_tf.search.contents import Contents, build, require_search_packages
+from bert_tf.search.contents import Contents, require_search_packages
 from bert_tf.search.documents import Corpus
 from bert_tf.search.judgements import Judgements, check_documents, read_judgements
 from bert_tf.search.mining import mined_rows
-from bert_tf.search.options import Building, Mixing
+from bert_tf.search.options import Mixing, Splitting
 from bert_tf.search.scoring import Figures, figures_of, runs_of
 from bert_tf.search.store import Store
-from bert_tf.search.updating import put_words_only, survey
+from bert_tf.search.updating import Survey, put_words_only, survey
 from bert_tf.tasks.embedding.options import CorpusColumns, EmbeddingOptions, Pooling
 from bert_tf.tasks.lookup import load_problem
 from bert_tf.tasks.options import Actions
@@ -56,26 +55,45 @@ def _held_out(judgements: Judgements, options: EmbeddingOptions) -> tuple[Judgem
     return judgements.only(id for id in ids if id not in held), judgements.only(id for id in ids if id in held)
 
 
-def _read(actions: Actions, options: EmbeddingOptions) -> tuple[Judgements, Judgements, list[dict[str, str]]]:
-    """The queries to train on and to score, and as documents, any positives of a table that the corpus lacks."""
-    corpus, store = Corpus(options.corpus, options, {}), Store("")
-    put_words_only(corpus, survey(corpus, store).ids, store)
-    given = [(actions.train_file, "train"), *[(actions.eval_file, "dev")] * (actions.eval_file is not None)]
-    read = [read_judgements(queries, options.qrels, options, store, split) for queries, split in given]
-    lacking = {id: text for each in read for (_, id), text in each.positives.items() if store.number_of(id) is None}
-    added = [{"id": id, "text": text} for id, text in lacking.items()]
-    if added:
-        note(f"The corpus lacks {len(added):,} of the positives. They are searched along with it.")
+class _Documents:
+    """The corpus, and after it any positives of a table that the corpus lacks. `lookup` has their words alone."""
+
+    def __init__(self, options: EmbeddingOptions) -> None:
+        self.lookup = Store("")
+        self._parts: list[tuple[Corpus, Survey]] = []
+        self.add(Corpus(options.corpus, options, {}))
+
+    def add(self, corpus: Corpus) -> None:
+        self._parts.append((corpus, found := survey(corpus, self.lookup)))
+        put_words_only(corpus, found.ids, self.lookup)
+
+    def indexed_by(self, model: Predictor) -> Contents:
+        contents = Contents.empty(model, Splitting())
+        for corpus, found in self._parts:
+            contents.put(corpus, found, sync=False)
+        return contents
+
+
+def _queries(actions: Actions, options: EmbeddingOptions, documents: _Documents) -> tuple[Judgements, Judgements]:
+    """Those to train on, and those to score."""
+    store, given = documents.lookup, {"train": actions.train_file, "dev": actions.eval_file}
+    read = [
+        read_judgements(data, options.qrels, options, store, split) for split, data in given.items() if data is not None
+    ]
+    if lacking := {
+        id: text for each in read for (_, id), text in each.positives.items() if store.number_of(id) is None
+    }:
+        note(f"The corpus lacks {len(lacking):,} of the positives. They are searched along with it.")
         with only_progress():
-            put_words_only(Corpus(added, CorpusColumns(), {}), list(lacking), store)
+            documents.add(Corpus({"id": list(lacking), "text": list(lacking.values())}, CorpusColumns(), {}))
     for each in read:
         check_documents(each, store)
     if len(read) == 1:
-        return *_held_out(read[0], options), added
+        return _held_out(read[0], options)
     (train, scored), keys = read, set(map(text_key, read[1].queries.values()))
     if not (own := [id for id, query in train.queries.items() if text_key(query) not in keys]):
         raise InputError("Every query of `train_file` is in `eval_file` too. Leave that out, and some are held out.")
-    return train.only(own), scored, added
+    return train.only(own), scored
 
 
 def _predictor(model: StoredModel, **serving: Any) -> Predictor:
@@ -91,15 +109,6 @@ def _start(source: StoredModel, options: EmbeddingOptions) -> Predictor:
         {} if is_encoder else {"pooling": "mean", "max_seq_length": min(_USUAL_LENGTH, source.spec.config.max_length)}
     )
     return _predictor(source, **usual | options.given("max_seq_length", *Pooling.declared()))
-
-
-def _indexed(model: Predictor, options: EmbeddingOptions, added: list[dict[str, str]]) -> Contents:
-    with only_progress():
-        contents = build(model, options.corpus, Building.of(options))
-        if added:
-            corpus = Corpus(added, CorpusColumns(), {})
-            contents.put(corpus, survey(corpus, contents.store), sync=False)
-    return contents
 
 
 def _figures(contents: Contents, scored: Judgements) -> Figures:
@@ -136,16 +145,15 @@ def tune(actions: Actions, options: EmbeddingOptions, callbacks: Sequence[Callba
     if not actions.do_train or actions.train_file is None:
         raise InputError("`corpus` needs `do_train` and a `train_file`. To only score a model, build an index with it.")
     require_search_packages()
-    if not isinstance(options.corpus, str | os.PathLike) and iter(options.corpus) is options.corpus:
-        options = options.changed(corpus=list(options.corpus))  # It is read several times.
-    train, scored, added = _read(actions, options)
+    documents = _Documents(options)
+    train, scored = _queries(actions, options, documents)
     options = launch.with_stored_precision(options, actions)
     with launch.start_run(options, options.output_dir, options.export_dir, callbacks=callbacks) as run:
         from bert_tf.tasks.finetuning import solve
 
         source = launch.open_source(run, actions, options)
         start = _start(source, options)
-        contents = _indexed(start, options, added)
+        contents = documents.indexed_by(start)
         before = _figures(contents, scored)
         rows, eval_rows = mined_rows(contents, train), mined_rows(contents, scored)
         with_negatives = sum(bool(row["negatives"]) for row in rows)
@@ -158,7 +166,7 @@ def tune(actions: Actions, options: EmbeddingOptions, callbacks: Sequence[Callba
                 scores = read_scores(run.folder)
                 is_whole = "start_dense_ndcg_at_10" in scores
                 return Choice(tuned, scores, _sentences(scores, len(scored.queries)) if is_whole else [])
-            after = _figures(_indexed(_predictor(tuned), options, added), scored)
+            after = _figures(documents.indexed_by(_predictor(tuned)), scored)
             return _choice(stored, before, tuned, after, len(scored.queries))
 
         pairs = [{name: row[name] for name in ("anchor", "positive")} for row in eval_rows]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, count, islice
 from typing import NamedTuple
@@ -30,6 +31,7 @@ def survey(corpus: Corpus, store: Store) -> Survey:
     A row with no id keeps that of an equal document in the store. Else its id is its row, past the store's own numbers.
     """
     ids: dict[str, Id] = {}
+    kinds: Counter[str] = Counter()
     digest, empty, known, first_free = hashlib.sha256(), [], None, 0
     for row, document in enumerate(progress("Reading", unit=" documents", iterable=corpus, leave=False)):
         id, content = document.id, store.content_key(document)
@@ -43,10 +45,14 @@ def survey(corpus: Corpus, store: Store) -> Survey:
                 f"{document.place}: the id {id!r} is repeated. Give each document its own, or name another `id_column`."
             )
         ids[str(id)] = id
+        if not store.has_text_of(document._replace(id=id)):
+            kinds["new" if store.number_of(id) is None else "changed"] += 1
         digest.update(ascii((id, content)).encode())
         if not (document.title or document.text.strip()):
             empty.append(json.dumps(id, ensure_ascii=False))
     corpus.announce()
+    if store.documents:
+        note(f"Adding {counted(kinds['new'], 'document')}, and replacing the text of {kinds['changed']:,}.")
     if empty:
         note(f"No search will find {counted(len(empty), 'empty document')}: {some(empty)}.")
     return Survey(list(ids.values()), digest.hexdigest())

@@ -39,7 +39,8 @@ def _terms(text: str) -> list[str]:
 def any_word(query: str) -> str:
     """An FTS5 query. Each term is quoted, so that nothing in a user's text is an operator."""
     terms = list(dict.fromkeys(_terms(query)))
-    telling = [term for term in terms if term not in _STOP_WORDS] or terms
+    acronyms = {word.lower() for word in re.findall(r"\b[A-Z]{2,}\b", query)}  # Such as IT and WHO.
+    telling = [term for term in terms if term not in _STOP_WORDS or term in acronyms] or terms
     return " OR ".join(f'"{term}"' for term in telling[:_MOST_TERMS])
 
 

@@ -79,11 +79,14 @@ class Searcher:
             return
         if revision == self._revision:
             return
-        self._revision = revision
         try:
             self._warm_up(index := Index.load(self._folder, self.index.model))
-        except (OSError, InputError) as error:
+        except OSError:
+            return
+        except InputError as error:
+            self._revision = revision
             return warn(f"The changed index is not served: {error}")
+        self._revision = revision
         self.index, self.documents = index, len(index)
         note(f"Now serving the changed index, of {self.documents:,} documents.")
 

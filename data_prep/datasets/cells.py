@@ -23,6 +23,11 @@ def text_of(cell: Any) -> str:
     return "" if cell is None or cell != cell else str(cell).strip()
 
 
+def whole_characters(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which UTF-8 cannot. It is replaced one for one, so offsets hold."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
 def unpacked(cell: Any) -> Any:
     """A list or an object that a table holds as JSON, or as Python prints it. Any other cell stays as it is."""
     if isinstance(cell, str) and cell.strip()[:1] + cell.strip()[-1:] in ("[]", "{}"):

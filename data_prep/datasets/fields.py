@@ -16,6 +16,7 @@ from data_prep.options import Options, text
 from data_prep.text.wordpiece import UNSPACED
 
 _CONDITION = re.compile(r"\s*([^<>=!]+?)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*")
+_BETWEEN_CONDITIONS = re.compile(r",(?! [^,<>=!]*(?:,|$))")  # Not the comma of a value such as "Coats, jackets".
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 # A field with such a name says which row it is, or where it came from, or what someone remarked.
 _DESCRIPTIVE = """
@@ -44,7 +45,8 @@ class Selection(Options):
     @property
     def conditions(self) -> list[tuple[str, ...]]:
         """Each is a column, a comparison and a value."""
-        matches = [_CONDITION.fullmatch(part) for part in self.where.split(",")] if self.where else []
+        parts = _BETWEEN_CONDITIONS.split(self.where) if self.where else []
+        matches = list(map(_CONDITION.fullmatch, parts))
         if not all(match and (match[2] not in _ORDERS or _is_plain_number(match[3])) for match in matches):
             raise InputError(f"`where` is {self.where}, but must be like relevance=1, or lang=en|de,votes>=3.")
         return [match.groups() for match in matches if match]

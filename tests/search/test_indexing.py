@@ -239,3 +239,52 @@ for line in sys.argv[1:]:
     ]
     shown = run_fresh(code, *lines, cwd=tmp_path).stdout
     assert shown.startswith("1. new") and '{"answer": ' in shown and "BM25 1.000 1.000 1.000" in " ".join(shown.split())
+
+
+def test_a_file_of_an_indexed_folder_replaces_itself_and_another_folders_does_not(tmp_path):
+    for name in ("help/a.md", "help/in/b.txt", "other/a.md"):
+        write(tmp_path / name, f"{name}\nsecond line")
+    index_of(tmp_path / "help", index=tmp_path / "help/index")
+    write(tmp_path / "help/in/b.txt", "new\ntext")
+    for corpus in ("help/in/b.txt", "help/a.md", "other", "help"):
+        index = index_of(tmp_path / corpus, index=tmp_path / "help/index")
+    assert list(index) == ["a.md", "in/b.txt", "other/a.md"] and index["in/b.txt"]["text"] == "new\ntext"
+    (tmp_path / "help/in/b.txt").rename(tmp_path / "help/in/c.txt")
+    index.add(tmp_path / "help/in", sync=True)
+    assert sorted(index) == ["a.md", "in/c.txt", "other/a.md"]
+
+
+def test_a_product_is_found_by_its_name_and_filtered_by_a_value_with_a_comma():
+    rows = [["Z2", "Zephyr 2", SENTENCES[0], "Coats, jackets"], ["B1", "Boreas", SENTENCES[1], "Coats"]]
+    index = index_of(pandas.DataFrame(rows, columns=["SKU", "Product Name", "Description", "Category"]))
+    assert (
+        ids(index.search("zephyr", method="bm25"))
+        == ["Z2"]
+        == ids(index.search("a", where="category=Coats, jackets, id!=B"))
+    )
+
+
+def test_each_table_of_a_folder_has_its_own_columns(tmp_path):
+    write_csv(tmp_path / "a.csv", ["id", "question", "answer"], [["a", SENTENCES[0], SENTENCES[1]]])
+    write_csv(tmp_path / "b.csv", ["id", "answer"], [["b", SENTENCES[2]]])
+    write(tmp_path / "README.md", "About these files.")
+    index = index_of(tmp_path)
+    index.add([{"id": "c", "question": SENTENCES[3], "answer": "No."}])
+    assert [index[id]["text"] for id in index] == ["\n\n".join(SENTENCES[:2]), SENTENCES[2], f"{SENTENCES[3]}\n\nNo."]
+    write(tmp_path / "notes.txt", "A note.")
+    with pytest.raises(bert_tf.InputError, match="both texts and tables"):
+        index_of(tmp_path)
+
+
+def test_a_late_title_is_searched_and_an_id_filters():
+    index = index_of([*({"text": "a"} for _ in range(300)), {"text": "b", "title": "Walrus"}])
+    assert ids(index.search("walrus", method="bm25")) == [300] == ids(index.search("a", where="id>=300"))
+
+
+def test_an_update_keeps_the_folders_model_and_reads_a_corpus_that_lies_in_it(model, tmp_path):
+    index_of(index=tmp_path)
+    weights = (tmp_path / "encoder/model.safetensors").read_bytes()
+    index = bert_tf.Index.build(model, write(tmp_path / "new.csv", "id,text\nn,A dog.\n"), tmp_path, sync=True)
+    assert list(index) == ["n"] and (tmp_path / "encoder/model.safetensors").read_bytes() == weights
+    with pytest.raises(bert_tf.InputError, match="reads only 8"):
+        bert_tf.Index.load(tmp_path, bert_tf.load(model, max_seq_length=8)).add(["A boat."])

@@ -1,4 +1,5 @@
 import math
+import re
 
 import pytest
 import pytrec_eval
@@ -51,7 +52,7 @@ def test_every_layout_of_judgements_gives_the_same_scores(index, tmp_path):
     )
     beir = write_csv(write(tmp_path / "qrels/test.tsv", ""), ["query-id", "corpus-id", "score"], GRADES, delimiter="\t")
     trec = write(tmp_path / "qrels.txt", "".join(f"{query} 0 {id}\t{grade}\r\n" for query, id, grade in GRADES))
-    rows = [{"query": QUERIES[query], "doc_id": id, "relevance": grade} for query, id, grade in GRADES]
+    rows = [{"query": QUERIES[query], "doc_id": id, "rating": grade} for query, id, grade in GRADES]
     for arguments in ([queries, beir], [queries, trec], [tmp_path], [rows]):
         assert index.evaluate(*arguments) == expected, arguments
     pairs = [
@@ -70,6 +71,7 @@ def test_judgements_for_unknown_ids(index, capsys):
         (QUERIES, {"1": {"d3": 1}}, "for other queries"),
         (QUERIES | {"q1": " "}, QRELS, "row 0: The query is empty"),
         (QUERIES, {"q1": {"d3": 0.5}}, "whole number"),
+        ([{"id": "d3", "query": "boat"}], None, "does not say which documents"),
         (QUERIES, None, "must say which documents"),
     ]:
         with pytest.raises(bert_tf.InputError, match=cause):
@@ -100,12 +102,14 @@ def telling_pairs():
 
 
 @pytest.mark.slow
-def test_tuning_keeps_a_better_model_and_repeats_its_scores(tmp_path):
+def test_tuning_keeps_a_better_model_and_repeats_its_scores(tmp_path, capsys):
     options = {"task": "embedding", "learning_rate": 3e-3, "num_train_epochs": 8, "dropout": 0, "output_dir": tmp_path}
     model = bert_tf.fine_tune(encoder(), telling_pairs(), corpus=iter(DOCUMENTS), **options)
     found = scores(tmp_path)
     assert found["eval_dense_ndcg_at_10"] == found["tuned_dense_ndcg_at_10"] > found["start_dense_ndcg_at_10"] + 0.1
     assert model.engine.fingerprint == bert_tf.load(tmp_path).engine.fingerprint != encoder().engine.fingerprint
+    bert_tf.Index.build(tmp_path, DOCUMENTS).evaluate(telling_pairs()[:100])
+    assert re.search(r"tuned on \d\d of these", capsys.readouterr().err)
     again = bert_tf.fine_tune(encoder(), telling_pairs(), corpus=DOCUMENTS, **options)
     assert again.scores == pytest.approx(found) and "against the whole corpus" in (tmp_path / "report.html").read_text()
 

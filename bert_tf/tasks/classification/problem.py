@@ -205,6 +205,8 @@ class TableClassification(Classification):
         options: dict[str, Any] = {}
         if not self.options.given("regression", "multi_label"):
             options |= {"regression": isinstance(target, Numeric), "multi_label": isinstance(target, SeveralLabels)}
+        if isinstance(target, Categorical):  # Such as N/A, which the user has said is a class.
+            options["keep_labels"] = target.names
         if settings.long_texts == "windows" and not self.options.given("long_texts"):
             options |= {"long_texts": "windows", "max_windows": settings.max_windows}
         return options

@@ -35,6 +35,10 @@ class PairReader(Reader):
             *(Item((anchor, text), ("no match",)) for text in negatives if text),
         ]
 
+    def parts(self, example: Pair) -> Iterable[tuple[str, ...]]:
+        """A query that was trained on is no longer new, whichever passage it comes with."""
+        return [] if self.as_original else [(text_key(example[0]),)]
+
     def groups(self, examples: Sequence[Pair]) -> Sequence[Hashable]:
         return [anchor if self.as_original else text_key(anchor) for anchor, *_ in examples]
 

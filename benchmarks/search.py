@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -41,11 +42,6 @@ def _show(title: str, index: bert_tf.Index, reranker: str | None = None) -> None
     print(title, *table_lines(index.evaluate(SCIFACT, reranker=reranker)), sep="\n", flush=True)
 
 
-def scores() -> None:
-    _show("One passage a document", bert_tf.Index.build(MINILM, SCIFACT, split_documents=False))
-    _show("The default", bert_tf.Index.build(MINILM, SCIFACT), RERANKER)
-
-
 def tuning() -> None:
     started = time.perf_counter()
     model = bert_tf.fine_tune(MINILM, SCIFACT, task="embedding", corpus=SCIFACT)
@@ -57,25 +53,30 @@ def tuning() -> None:
     print(f"Of {len(queries)} test queries, {len(shared)} have a document that also answers a training query.")
 
 
-def speed() -> None:
-    """In turns, on parts of the corpus. Both read a document's first 256 tokens, unless we split it."""
+def scifact() -> None:
+    """In turns, on quarters of the corpus. Both sides read a document's first 256 tokens, unless we split it."""
     from sentence_transformers import SentenceTransformer
 
     documents, peer, model = _scifact_documents(), SentenceTransformer(MINILM, device="cpu"), bert_tf.load(MINILM)
     texts = [f"{each['title']} {each['text']}" for each in documents]
-    peer.encode(texts[:32])
-    bert_tf.Index.build(model, documents[:32])
-    by_size = {size: _seconds(lambda: peer.encode(texts[:256], batch_size=size)) for size in (2, 4, 8, 16, 32, 64)}  # noqa: B023
-    size = min(by_size, key=by_size.__getitem__)
-    ways: dict[str, Callable[[slice], object]] = {
-        f"sentence-transformers at batch {size}": lambda part: peer.encode(texts[part], batch_size=size),
-        "one passage a document": lambda part: bert_tf.Index.build(model, documents[part], split_documents=False),
-        "every passage": lambda part: bert_tf.Index.build(model, documents[part]),
-    }
-    parts = [slice(start, None, 4) for start in range(4)]
-    seconds = np.sum([[_seconds(lambda: way(part)) for way in ways.values()] for part in parts], axis=0)  # noqa: B023
-    for name, own in zip(ways, seconds, strict=True):
+    peer.encode(texts[:8])
+    size = min((1, 2, 4, 8, 16, 32, 64), key=lambda size: _seconds(partial(peer.encode, texts[:64], batch_size=size)))
+    whole, split = (bert_tf.Index.build(model, documents[:1], split_documents=each) for each in (False, True))
+    seconds = np.zeros(3)
+    for part in (slice(start, None, 4) for start in range(4)):
+        ways = [
+            partial(peer.encode, texts[part], batch_size=size),
+            *(partial(each.add, documents[part]) for each in (whole, split)),
+        ]
+        seconds += list(map(_seconds, ways))
+    with tempfile.TemporaryDirectory() as folder:
+        seconds[1:] += [_seconds(partial(each.save, f"{folder}/{at}")) for at, each in enumerate((whole, split))]
+    for name, own in zip(
+        [f"sentence-transformers at batch {size}", "One passage", "Every passage"], seconds, strict=True
+    ):
         print(f"{name}: {own:.1f} s, {seconds[0] / own:.2f} times as fast")
+    _show("One passage a document", whole)
+    _show("The default", split, RERANKER)
 
 
 def growth() -> None:
@@ -166,7 +167,7 @@ def answers() -> None:
     print(f"F1 is {found:.1f} over {len(passages):,} passages, and {given:.1f} with the right one: {found / given:.3f}")
 
 
-PARTS: list[Callable[[], None]] = [scores, tuning, speed, growth, million, answers]
+PARTS: list[Callable[[], None]] = [scifact, tuning, growth, million, answers]
 
 if __name__ == "__main__":
     startup.own_process()

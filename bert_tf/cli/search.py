@@ -42,7 +42,8 @@ def _lines(hits: list[Record]) -> Iterator[str]:
     if not hits:
         yield "Nothing was found."
     for rank, hit in enumerate(hits, 1):
-        yield f"{rank}. {hit['id']} ({hit['score']:.3f}) {' '.join(str(hit.get(title_column(hit) or '') or '').split())}".rstrip()
+        title = " ".join(str(hit.get(title_column(hit) or "") or "").split())
+        yield f"{rank}. {hit['id']} ({hit['score']:.3f}) {title}".rstrip()
         passage = " ".join(hit["text"].split())
         shown = passage if len(passage) <= _SHOWN_CHARACTERS else f"{passage[:_SHOWN_CHARACTERS]}…"
         yield from textwrap.wrap(shown, _WIDTH, initial_indent="   ", subsequent_indent="   ")

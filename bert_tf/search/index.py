@@ -236,9 +236,7 @@ class Index:
             check_documents(judgements, contents.store)
             was_learned = is_among(self.model.engine.spec.trained_rows)
             if learned := sum(was_learned([query]) for query in judgements.queries.values()):
-                warn(
-                    f"The model was tuned on {learned:,} of these {len(judgements.queries):,} queries, which flatters it."
-                )
+                warn(f"The model was tuned on {learned:,} of these queries, which flatters it.")
             runs = scoring.runs_of(contents, judgements.queries, self._with_reranker(settings))
             if settings.output_dir:
                 scoring.write_runs(settings.output_dir, runs)

@@ -2,7 +2,6 @@ from typing import Any
 
 from bert_tf.tasks.options import FineTuning
 from bert_tf.weights.heads import POOLINGS
-from data_prep.io.console import InputError
 from data_prep.io.sources import Reading
 from data_prep.options import Accepts, Data, Options, data, switch, text
 
@@ -30,8 +29,3 @@ class EmbeddingOptions(Pooling, CorpusColumns, FineTuning):
         "The documents that will be searched. They give hard negatives, and score the model before and after."
     )
     qrels: Accepts[Any] = data("BEIR's or TREC's judgements. `train_file` then holds queries with their ids.")
-
-    def check(self) -> None:
-        super().check()
-        if self.corpus is None and (given := self.given("qrels", "text_column", "id_column")):
-            raise InputError(f"`{next(iter(given))}` describes a `corpus`. Pairs have the columns anchor and positive.")

@@ -88,6 +88,8 @@ class Retrieval(Problem):
         """A sentence encoder keeps its pooling, its length and its prompts. Any other model pools by the mean."""
         if self.options.corpus is not None:
             raise InputError("`corpus` is for training. To score a model against one, build an index with it.")
+        if given := self.options.given("qrels", "text_column", "id_column"):
+            raise InputError(f"`{next(iter(given))}` describes a `corpus`. Pairs have the columns anchor and positive.")
         own, spec = self.source.spec, self.spec_with()
         if own.head.task == self.task and (own.text.max_seq_length or not self.actions.do_train):
             spec = own.with_text(max_seq_length=own.text.max_seq_length or spec.text.max_seq_length)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import fastest, modern, prediction, records, serving, soak, startup, training
+from benchmarks import fastest, modern, prediction, records, serving, small_steps, soak, startup, training
 from benchmarks.measure import DATA, describe_cpu
 
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
@@ -14,6 +14,8 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "fine-tune-base": partial(training.fine_tuning, size="base", steps=1, rounds=6),
     "fine-tune-bfloat16": partial(training.fine_tuning_in_bfloat16, rounds=6),
     "fine-tune-distilbert": partial(training.fine_tuning, size="distilbert", steps=2, rounds=5),
+    "small-classifier": partial(small_steps.beside_pytorch, task="classification", steps=12, rounds=5),
+    "small-tagger": partial(small_steps.beside_pytorch, task="entities", steps=6, rounds=5),
     "pre-train-mini": partial(training.pretraining, size="mini", batch_size=32, steps=2, rounds=5),
     "pre-train-base": partial(training.pretraining, size="base", batch_size=16, steps=1, rounds=5),
     "predict": partial(prediction.beside_peers, precision="float32"),

@@ -7,6 +7,8 @@ import subprocess
 import sys
 import time
 import timeit
+from collections.abc import Callable
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -74,11 +76,26 @@ def describe_cpu() -> str:
     return f"{os.cpu_count()} cores of {model}, with {', '.join(found)}."
 
 
-def matmul_rate() -> float:
-    """The machine's best rate just now, in operations a second: NumPy on one of BERT-Base's products."""
+def has_bfloat16() -> bool:
+    return "_bf16" in describe_cpu()
+
+
+def matmul_rate(precision: str = "float32") -> float:
+    """The machine's best rate just now, in operations a second, on one of BERT-Base's products.
+
+    That is NumPy's in float32. In bfloat16 it is oneDNN's, through PyTorch, with weights that are packed beforehand.
+    """
     left, right = np.ones((2048, 768), np.float32), np.ones((768, 3072), np.float32)
-    product = left @ right
-    return 2 * left.size * 3072 / min(timeit.repeat(lambda: np.matmul(left, right, out=product), number=1, repeat=10))
+    multiply: Callable[[], object] = partial(np.matmul, left, right, out=left @ right)
+    if precision == "bfloat16":
+        import torch
+
+        weights = torch.ops.mkldnn._reorder_linear_weight(
+            torch.tensor(right.T, dtype=torch.bfloat16).contiguous(), 2048
+        )
+        inputs = torch.tensor(left, dtype=torch.bfloat16)
+        multiply = partial(torch.ops.mkldnn._linear_pointwise, inputs, weights, None, "none", [], "")
+    return 2 * left.size * 3072 / min(timeit.repeat(multiply, number=1, repeat=10))
 
 
 def mrpc(split: str) -> list[Example]:

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.contest import Entry, Player, alternate, with_range
 from benchmarks.measure import DATA
 from benchmarks.training import mrpc_features
-from benchmarks.workloads import Work, training_work
+from benchmarks.workloads import Work, config_of, training_work
 from bert_tf.model.config import BertConfig
 from bert_tf.weights.hub import fetch
 from bert_tf.weights.sources import open_vocab
@@ -39,7 +39,10 @@ def _contest(title: str, work: Work, ours: Entry, peer: Entry, folder: Path) -> 
 
 
 def fine_tuning(folder: Path, name: str, lora_rank: int | None = None) -> None:
-    work, options = training_work("base", mrpc_features(_tokenizer(name)), 32, 1, _ROUNDS), (fetch(name), lora_rank)
+    work, options = (
+        training_work(config_of("base"), mrpc_features(_tokenizer(name)), 32, 1, _ROUNDS),
+        (fetch(name), lora_rank),
+    )
     entries = Entry("bert-tf", "ours.fine_tune", options), Entry("PyTorch", "pytorch.fine_tune", options)
     title = f"A step of {name} on 32 pairs of MRPC" + (f", adapters of rank {lora_rank}" if lora_rank else "")
     _contest(title, work, *entries, folder)

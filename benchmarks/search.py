@@ -64,7 +64,7 @@ def scifact() -> None:
     whole, split = (bert_tf.Index.build(model, documents[:1], split_documents=each) for each in (False, True))
     seconds = np.zeros(3)
     for part in (slice(start, None, 4) for start in range(4)):
-        ways = [
+        ways: list[Callable[[], object]] = [
             partial(peer.encode, texts[part], batch_size=size),
             *(partial(each.add, documents[part]) for each in (whole, split)),
         ]

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.contest import Entry, Player, alternate, with_range
-from benchmarks.measure import bert_tf, describe_cpu, matmul_rate, mrpc, vocab_file, write_wikipedia
-from benchmarks.workloads import LENGTH, Work, training_work
+from benchmarks.measure import bert_tf, has_bfloat16, matmul_rate, mrpc, vocab_file, write_wikipedia
+from benchmarks.workloads import LENGTH, Work, config_of, training_work
 from data_prep.datasets.texts import classification_features
 from data_prep.text.sequences import Features
 from data_prep.text.tokenizer import Tokenizer
@@ -44,7 +44,9 @@ def wikipedia_features(folder: Path) -> Features:
     return features | {"next_sentence_labels": features["next_sentence_labels"][:, 0]}
 
 
-def compare(title: str, work: Work, peers: list[Entry], folder: Path, own_entry: Entry = OURS) -> None:
+def compare(
+    title: str, work: Work, peers: list[Entry], folder: Path, own_entry: Entry = OURS, precision: str = "float32"
+) -> None:
     """One peer at a time, since they would not all fit in memory."""
     work.write(folder)
     print(f"\n{title}\n{'':22}{'examples/s':26}{'ours, in its turns':26}{'ratio':24}peak MB", flush=True)
@@ -55,9 +57,9 @@ def compare(title: str, work: Work, peers: list[Entry], folder: Path, own_entry:
                 peer.play(0)
                 if entry is peers[0]:
                     ours.play(0)
-                rates = [matmul_rate()]
+                rates = [matmul_rate(precision)]
                 own, theirs = alternate([ours, peer], len(work.rounds) - 1)
-                rates.append(matmul_rate())
+                rates.append(matmul_rate(precision))
             if not np.isfinite([np.mean(turn.result) for turn in own + theirs]).all():
                 raise SystemExit(f"A loss is not finite in the turns with {entry.name}.")
             speeds = [with_range([work.examples / turn.seconds for turn in turns], 2) for turns in (theirs, own)]
@@ -70,19 +72,19 @@ def compare(title: str, work: Work, peers: list[Entry], folder: Path, own_entry:
 
 
 def fine_tuning(folder: Path, size: str, steps: int, rounds: int) -> None:
-    work = training_work(size, mrpc_features(), 32, steps, rounds)
+    work = training_work(config_of(size), mrpc_features(), 32, steps, rounds)
     peers = [PYTORCH, GROUPED] if size == "distilbert" else [PYTORCH, GROUPED, GARDEN, KERAS_HUB]
     compare(f"Fine-tune {size} on MRPC, batch 32", work, peers, folder)
 
 
 def fine_tuning_in_bfloat16(folder: Path, rounds: int) -> None:
-    if "avx512_bf16" not in describe_cpu():
+    if not has_bfloat16():
         print("\nThis CPU has no bfloat16 to measure.")
         return
-    work = training_work("base", mrpc_features(), 32, 1, rounds)
-    compare("Fine-tune base in bfloat16", work, [AUTOCAST, GROUPED_AUTOCAST], folder, OURS_IN_BFLOAT16)
+    work = training_work(config_of("base"), mrpc_features(), 32, 1, rounds)
+    compare("Fine-tune base in bfloat16", work, [AUTOCAST, GROUPED_AUTOCAST], folder, OURS_IN_BFLOAT16, "bfloat16")
 
 
 def pretraining(folder: Path, size: str, batch_size: int, steps: int, rounds: int) -> None:
-    work = training_work(size, wikipedia_features(folder), batch_size, steps, rounds)
+    work = training_work(config_of(size), wikipedia_features(folder), batch_size, steps, rounds)
     compare(f"Pre-train {size} at length {LENGTH}, batch {batch_size}", work, [PYTORCH, GARDEN], folder)

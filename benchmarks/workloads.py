@@ -42,22 +42,29 @@ def read_work(folder: Path) -> Work:
     return pickle.loads((folder / "work.pickle").read_bytes())
 
 
-def forward_operations(config: BertConfig, batch: Features) -> float:
+def forward_operations(config: BertConfig, batch: Features, reads_every_token: bool) -> float:
     """The dense layers' floating-point operations that a batch needs: none on padding, or on unread outputs."""
     hidden, tokens = config.hidden_size, float(batch["input_mask"].sum())
     masked = float(np.sum(batch.get("masked_lm_weights", 0)))
     keys_and_values, the_rest = 2 * hidden**2, 2 * hidden**2 + 2 * hidden * config.intermediate_size
     encoder = tokens * (config.num_hidden_layers * (keys_and_values + the_rest) - the_rest)
-    last_layer = (len(batch["input_mask"]) + masked) * the_rest
+    last_layer = (tokens if reads_every_token else len(batch["input_mask"]) + masked) * the_rest
     return 2 * (encoder + last_layer + masked * hidden * (hidden + config.vocab_size))
 
 
-def training_work(size: str, features: Features, batch_size: int, steps: int, rounds: int) -> Work:
-    config = DISTILBERT if size == "distilbert" else BertConfig.preset(size)
+def config_of(size: str) -> BertConfig:
+    return DISTILBERT if size == "distilbert" else BertConfig.preset(size)
+
+
+def training_work(
+    config: BertConfig, features: Features, batch_size: int, steps: int, rounds: int, reads_every_token: bool = False
+) -> Work:
     order = np.random.default_rng(0).permutation(len(features["input_ids"]))
     picks = np.resize(order, (rounds + 1, steps, batch_size))
     batches = [[{name: values[rows] for name, values in features.items()} for rows in pick] for pick in picks]
-    operations = [3 * sum(forward_operations(config, batch) for batch in round_) for round_ in batches]
+    operations = [
+        3 * sum(forward_operations(config, batch, reads_every_token) for batch in round_) for round_ in batches
+    ]
     lengths = features["input_mask"].sum(axis=1)
 
     def grouped(rows: np.ndarray) -> Features:
@@ -79,7 +86,8 @@ def playing(work: Work, step: Callable[[Features], Any]) -> Callable[[int], list
 
     def cut(batch: Features) -> Features:
         width = batch["input_mask"].sum(axis=1).max()
-        return batch | {name: batch[name][:, :width] for name in ("input_ids", "input_mask", "segment_ids")}
+        of_tokens = ["input_ids", "input_mask", "segment_ids", *["label_ids", "label_mask"] * ("label_mask" in batch)]
+        return batch | {name: batch[name][:, :width] for name in of_tokens}
 
     return lambda number: [float(loss) for loss in [step(cut(batch)) for batch in work.rounds[number]]]
 

@@ -1,14 +1,14 @@
 """PyTorch `transformers`: fused AdamW, each batch cut to its longest row, and word logits only where masked."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, dropout, normalize
 
 from benchmarks import workloads
 from benchmarks.contest import Play
@@ -55,11 +55,27 @@ def fine_tune(folder: Path, name: str, lora_rank: int | None = None, grouped: bo
     return _training(work._replace(rounds=work.grouped_rounds) if grouped else work, model.train(), names, False)
 
 
-def _training(work: workloads.Work, model: torch.nn.Module, names: dict[str, str], autocast: bool) -> Play:
-    optimizer = adamw(model, workloads.LEARNING_RATE)
+def small_step(folder: Path, name: str, labels: int, autocast: bool, compiles: bool) -> Play:
+    """A linear head on each token for a tagger, and else on the tokens' mean at length 1, as ours is."""
+    work = workloads.read_work(folder)
+    encoder = transformers.AutoModel.from_pretrained(name, add_pooling_layer=False).train()
+    head = torch.nn.Linear(encoder.config.hidden_size, labels)
+    encode = torch.compile(encoder, dynamic=True) if compiles else encoder
 
-    def loss_of(features: Features) -> torch.Tensor:
-        batch = {name: torch.from_numpy(values).long() for name, values in features.items()}
+    def loss_of(batch: dict[str, torch.Tensor]) -> torch.Tensor:
+        states = encode(**{theirs: batch[ours].contiguous() for theirs, ours in _INPUTS.items()}).last_hidden_state
+        if "label_mask" in batch:
+            used = batch["label_mask"] != 0
+            return cross_entropy(head(dropout(states[used], 0.1)), batch["label_ids"][used])
+        return cross_entropy(
+            head(normalize((states * batch["input_mask"][:, :, None]).sum(1))), batch["label_ids"][:, 0]
+        )
+
+    return _stepping(work._replace(rounds=work.grouped_rounds), torch.nn.ModuleList([encoder, head]), loss_of, autocast)
+
+
+def _training(work: workloads.Work, model: torch.nn.Module, names: dict[str, str], autocast: bool) -> Play:
+    def loss_of(batch: dict[str, torch.Tensor]) -> torch.Tensor:
         inputs = {theirs: batch[ours] for theirs, ours in names.items()}
         if not work.pretrains:
             return cross_entropy(model(**inputs).logits, batch["label_ids"][:, 0])
@@ -69,9 +85,17 @@ def _training(work: workloads.Work, model: torch.nn.Module, names: dict[str, str
         words, order = model.cls(masked, encoded.pooler_output)
         return cross_entropy(words, batch["masked_lm_ids"][used]) + cross_entropy(order, batch["next_sentence_labels"])
 
+    return _stepping(work, model, loss_of, autocast)
+
+
+def _stepping(
+    work: workloads.Work, model: torch.nn.Module, loss_of: Callable[..., torch.Tensor], autocast: bool
+) -> Play:
+    optimizer = adamw(model, workloads.LEARNING_RATE)
+
     def step(features: Features) -> float:
         with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
-            loss = loss_of(features)
+            loss = loss_of({name: torch.from_numpy(values).long() for name, values in features.items()})
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), workloads.MAX_GRAD_NORM, foreach=True)
         optimizer.step()

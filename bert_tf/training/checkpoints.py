@@ -64,7 +64,7 @@ class Checkpoints:
             else:
                 write_tensors(os.path.join(folder, TRAINED_PART), weights)
                 write_config(folder, spec)
-            write_tensors(os.path.join(folder, SLOTS), {n: slot.numpy() for n, slot in self.optimizer.slots.items()})
+            write_tensors(os.path.join(folder, SLOTS), self.optimizer.slot_arrays())
             checksums = {name: files.crc32c(os.path.join(folder, name)) for name in (self._weights_file, SLOTS)}
             content = {"format_version": FORMAT_VERSION, "crc32c": checksums, **vars(state)}
             atomic.write_json(os.path.join(folder, STATE), content, indent=None)
@@ -108,9 +108,7 @@ class Checkpoints:
 
     def restore(self, step: int) -> None:
         self.restore_weights(step)
-        slots = read_tensors(os.path.join(checkpoint_folder(self.run_folder, step), SLOTS))
-        for name, slot in self.optimizer.slots.items():
-            slot.assign(slots[name])
+        self.optimizer.assign_slots(read_tensors(os.path.join(checkpoint_folder(self.run_folder, step), SLOTS)))
 
     def _content(self, step: int) -> dict[str, Any]:
         path = os.path.join(checkpoint_folder(self.run_folder, step), STATE)

@@ -11,6 +11,7 @@ from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensors, free_gradients_with
 from bert_tf.training.objective import Objective
+from bert_tf.training.used_rows import UsedRows, dense_gradient, shape_of
 
 T = TypeVar("T")
 
@@ -49,8 +50,10 @@ def _rows_only(tensor: tf.Tensor, active: tf.Tensor) -> tf.Tensor:
 
 
 class Gradients:
-    def __init__(self, model: TaskModel, objective: Objective, execution: Execution) -> None:
-        self.model, self.objective, self.execution = model, objective, execution
+    def __init__(
+        self, model: TaskModel, objective: Objective, execution: Execution, rows: UsedRows | None = None
+    ) -> None:
+        self.model, self.objective, self.execution, self.rows = model, objective, execution, rows or {}
         self.weights = model.trained_tensors()
         compiled = tf.function(self._micro_batch, jit_compile=True, autograph=False)
         self._compute = compiled if execution.compile else self._micro_batch
@@ -59,13 +62,24 @@ class Gradients:
         self, batch: Tensors, counts: Tensors, seed: tf.Tensor, loss_scale: tf.Tensor
     ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """This replica's part of the loss, and of its gradients times `loss_scale`. `counts` are global."""
+        joins = self.sees_whole_batch(batch)
 
         def zeros() -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-            return tf.zeros([]), {name: tf.zeros(weight.shape) for name, weight in self.weights.items()}
+            return tf.zeros([]), {
+                name: tf.zeros(shape_of(name, weight, self.rows)) for name, weight in self.weights.items()
+            }
 
         return self._summed(
-            batch, seed, zeros, lambda micro, active, _, seed: self._compute(micro, active, counts, seed, loss_scale)
+            batch,
+            seed,
+            zeros,
+            lambda micro, active, _, seed: self._compute(micro, active, counts, seed, loss_scale, joins),
         )
+
+    def sees_whole_batch(self, batch: Tensors) -> bool:
+        """Whether one micro-batch is all of the global one."""
+        is_whole = self.execution.micro_batch_size == batch["input_ids"].shape[0] and not self.execution.token_budget
+        return is_whole and tf.distribute.get_replica_context().num_replicas_in_sync == 1
 
     def outputs(self, batch: Tensors, seed: tf.Tensor) -> Tensors:
         """The model's outputs for every row, under the dropout that the gradients will have."""
@@ -119,12 +133,17 @@ class Gradients:
         return batch | {"input_mask": _rows_only(batch["input_mask"], active)}
 
     def _micro_batch(
-        self, batch: Tensors, active: tf.Tensor, counts: Tensors, seed: tf.Tensor, loss_scale: tf.Tensor
+        self, batch: Tensors, active: tf.Tensor, counts: Tensors, seed: tf.Tensor, loss_scale: tf.Tensor, joins: bool
     ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        """If it `joins`, an objective that couples the rows needs no forward pass of its own."""
         weights = self.objective.weights(batch)
         inputs = self._inputs(batch, active)
         with tf.GradientTape() as tape:
-            losses = self.objective.losses(batch, self.model(inputs, mode=self._mode(seed)))
+            outputs = self.model(inputs, mode=self._mode(seed))
+            if joins and self.objective.joint:
+                with tape.stop_recording():
+                    batch = batch | self.objective.joint(batch, outputs)
+            losses = self.objective.losses(batch, outputs)
             loss = sum(
                 tf.math.divide_no_nan(tf.reduce_sum(losses[term] * _rows_only(weights[term], active)), counts[term])
                 for term in weights
@@ -133,8 +152,6 @@ class Gradients:
         gradients = tape.gradient(scaled, self.weights)
         if self.execution.recompute and tf.is_symbolic_tensor(scaled):
             free_gradients_with(scaled.graph)
-        # Dense, since a sparse gradient with repeated ids gives a wrong norm and wrong moments.
         return loss, {
-            name: tf.ensure_shape(tf.convert_to_tensor(gradient), self.weights[name].shape)
-            for name, gradient in gradients.items()
+            name: dense_gradient(name, each, self.weights[name], self.rows) for name, each in gradients.items()
         }

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bert_tf.model.heads import TaskModel
+from bert_tf.model.names import WORD_EMBEDDINGS
 from bert_tf.training.batches import Examples
 from bert_tf.training.checkpoints import Checkpoints, NotFinite, State, is_finite
 from bert_tf.training.cluster import Cluster
@@ -23,6 +24,8 @@ from bert_tf.training.reports import Monitor, Plateau
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores, signed_score
 from bert_tf.training.step import Counters, Stepper
+from bert_tf.training.used_rows import UsedRows, used_rows
+from bert_tf.weights.heads import PreTrainingHead
 from bert_tf.weights.stored import ModelSpec
 from bert_tf.weights.transfer import tensors_of
 from data_prep.io.console import InputError, Interrupted, Terminated, note, warn
@@ -105,11 +108,18 @@ def add_to_curve(state: State, loss: float, total_steps: int) -> None:
         state.losses.append((state.step, loss))
 
 
+def _rows_to_train(model: TaskModel, plan: Plan) -> UsedRows:
+    """A masked-LM head has a gradient for every word, and LAMB needs the norm of the whole table."""
+    needs_all = isinstance(model.head, PreTrainingHead) or plan.schedule.optimizer == "lamb" or len(plan.phases) > 1
+    return {} if needs_all or WORD_EMBEDDINGS not in model.trained_tensors() else used_rows(plan.phases[0].examples)
+
+
 class Trainer:
     def __init__(self, run: Run, spec: ModelSpec, model: TaskModel, plan: Plan) -> None:
         self._run, self.folder, self.cluster, self.model, self.plan = run, run.folder, run.cluster, model, plan
+        rows = _rows_to_train(model, plan)
         with run.cluster.strategy.scope():
-            self.optimizer = Optimizer(model.trained_tensors(), plan.schedule, plan.rate_factor)
+            self.optimizer = Optimizer(model.trained_tensors(), plan.schedule, plan.rate_factor, rows)
             self.counters = Counters(run.cluster.hardware.precision)
         self.checkpoints = Checkpoints(run.folder, spec, model, self.optimizer)
         self.state = State()
@@ -118,7 +128,7 @@ class Trainer:
         self._steppers: dict[Execution, Stepper] = {}  # Only the newest, since a traced step holds much memory.
 
     def start_over(self, run: Run, plan: Plan) -> None:
-        """Readies it for a plan that differs only in its examples, length and evaluation. That saves a new trace."""
+        """Readies it for a plan that differs only in its length, its evaluation, and in having some of the examples."""
         self._run, self.folder, self.plan, self.state = run, run.folder, plan, State()
         self.checkpoints.run_folder = run.folder
         self.optimizer.reset(plan.schedule.num_train_steps)
@@ -161,7 +171,7 @@ class Trainer:
 
     def _stepper(self, execution: Execution) -> Stepper:
         if execution not in self._steppers:
-            gradients = Gradients(self.model, self.plan.objective, execution)
+            gradients = Gradients(self.model, self.plan.objective, execution, self.optimizer.rows)
             with self.cluster.strategy.scope():
                 self._steppers = {execution: Stepper(self.cluster, gradients, self.optimizer, self.counters)}
         return self._steppers[execution]

@@ -4,10 +4,14 @@ Keras's optimizers cannot serve: they always correct bias, and they clip before 
 """
 
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 import tensorflow as tf
 
 from bert_tf.training.options import Schedule
+from bert_tf.training.used_rows import UsedRows, shape_of
+from bert_tf.weights.stored import Arrays
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
 
@@ -28,19 +32,38 @@ class Optimizer:
     """Create it in the strategy's scope. `slots` holds its whole state, under stable names.
 
     `rate_factor` gives each weight's rate, by its name, as a multiple of the schedule's.
+    A table in `rows` has gradients and slots for those rows alone. Adam would never move any other, but to decay it.
     """
 
     def __init__(
-        self, weights: dict[str, tf.Variable], schedule: Schedule, rate_factor: Callable[[str], float] | None = None
+        self,
+        weights: dict[str, tf.Variable],
+        schedule: Schedule,
+        rate_factor: Callable[[str], float] | None = None,
+        rows: UsedRows | None = None,
     ) -> None:
-        self.weights, self.schedule = weights, schedule
+        self.weights, self.schedule, self.rows = weights, schedule, rows or {}
         self._factors = {name: rate_factor(name) if rate_factor else 1.0 for name in weights}
         self._pace = tf.Variable(1.0, trainable=False)
-        self.slots = {
-            f"{name}.{moment}": tf.Variable(tf.zeros(weight.shape), trainable=False)
-            for name, weight in weights.items()
-            for moment in ("adam_m", "adam_v")
-        }
+
+        def zeros(name: str) -> tf.Variable:
+            return tf.Variable(tf.zeros(shape_of(name, weights[name], self.rows)), trainable=False)
+
+        self.slots = {f"{name}.{moment}": zeros(name) for name in weights for moment in ("adam_m", "adam_v")}
+        self._gathered = {name: zeros(name) for name in self.rows}  # Adam's kernel takes only whole variables.
+
+    def slot_arrays(self) -> Arrays:
+        """Each in the shape of its whole weight."""
+        arrays = {name: slot.numpy() for name, slot in self.slots.items()}
+        for name, values in arrays.items():
+            if (weight := name.rpartition(".")[0]) in self.rows:
+                arrays[name] = np.zeros(self.weights[weight].shape, np.float32)
+                arrays[name][self.rows[weight]] = values
+        return arrays
+
+    def assign_slots(self, arrays: Arrays) -> None:
+        for name, slot in self.slots.items():
+            slot.assign(arrays[name][self.rows.get(name.rpartition(".")[0], ...)])
 
     def rate_at(self, step: tf.Tensor) -> tf.Tensor:
         return learning_rate_at(self.schedule, tf.cast(step, tf.float32) * self._pace)
@@ -65,15 +88,33 @@ class Optimizer:
             # A handle is this replica's own copy of a variable. Every replica makes the same change to its copy.
             handles = weight.handle, self.slots[f"{name}.adam_m"].handle, self.slots[f"{name}.adam_v"].handle
             decay = self.schedule.weight_decay * _decays(weight)
-            update(*handles, gradients[name], decay, rates[self._factors[name]], *constants)
+            apply = partial(self._adam_on_rows, name) if name in self.rows else update
+            apply(*handles, gradients[name], decay, rates[self._factors[name]], *constants)
+
+    def _adam_on_rows(
+        self,
+        name: str,
+        weight: tf.Tensor,
+        m: tf.Tensor,
+        v: tf.Tensor,
+        gradient: tf.Tensor,
+        decay: float,
+        *rest: tf.Tensor,
+    ) -> None:
+        """A sparse update of the variable itself would make TensorFlow copy it at every later read."""
+        table, rows, part = _decayed(_read(weight), rest[0], decay), self.rows[name], self._gathered[name].handle
+        tf.raw_ops.AssignVariableOp(resource=part, value=tf.gather(table, rows))
+        self._adam(part, m, v, gradient, 0.0, *rest)
+        tf.raw_ops.AssignVariableOp(
+            resource=weight, value=tf.tensor_scatter_nd_update(table, rows[:, None], _read(part))
+        )
 
     def _adam(
         self, weight: tf.Tensor, m: tf.Tensor, v: tf.Tensor, gradient: tf.Tensor, decay: float, *rest: tf.Tensor
     ) -> None:
         rate, beta_1, beta_2, power_1, power_2 = rest
-        if decay:  # Not a product with 1 - rate * decay, which float32 rounds coarsely.
-            value = _read(weight)
-            tf.raw_ops.AssignVariableOp(resource=weight, value=value - value * (rate * decay))
+        if decay:
+            tf.raw_ops.AssignVariableOp(resource=weight, value=_decayed(_read(weight), rate, decay))
         tf.raw_ops.ResourceApplyAdam(
             var=weight,
             m=m,
@@ -100,6 +141,11 @@ class Optimizer:
             rate *= tf.where((size > 0) & (change_size > 0), size / change_size, 1.0)
         for handle, new in ((m, mean), (v, square), (weight, value - rate * change)):
             tf.raw_ops.AssignVariableOp(resource=handle, value=new)
+
+
+def _decayed(value: tf.Tensor, rate: tf.Tensor, decay: float) -> tf.Tensor:
+    """Not a product with 1 - rate * decay, which float32 rounds coarsely."""
+    return value - value * (rate * decay) if decay else value
 
 
 def _read(handle: tf.Tensor) -> tf.Tensor:

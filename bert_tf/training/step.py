@@ -84,7 +84,7 @@ class Stepper:
         counts, tokens = _sum_over_replicas((sizes, tf.cast(tf.reduce_sum(batch["input_mask"]), tf.float32)))
 
         seed = fold_in(fold_in(tf.constant([schedule.random_seed, 0]), step), replicas.replica_id_in_sync_group)
-        if self.gradients.objective.joint:
+        if self.gradients.objective.joint and not self.gradients.sees_whole_batch(batch):
             batch = batch | self._joint(batch, seed)
         loss, gradients = _sum_over_replicas(self.gradients(batch, counts, seed, loss_scale))
 

@@ -1,0 +1,42 @@
+"""The rows of the word embeddings that a run can change. A small table of texts has few of the vocabulary's words."""
+
+import contextlib
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.model.names import WORD_EMBEDDINGS
+from bert_tf.training.batches import Examples
+
+UsedRows = dict[str, np.ndarray]  # By a table's name, and in rising order.
+
+_MOST_USED = 0.6  # Beyond this share of the table, picking the rows saves nothing.
+_RECORDS_AT_ONCE, _MOST_RECORDS = 1024, 100_000
+
+
+def used_rows(examples: Examples) -> UsedRows:
+    """Only for a model that uses the table for nothing but looking up its inputs."""
+    if examples.count > _MOST_RECORDS:
+        return {}
+    is_used, numbers = np.zeros(examples.config.vocab_size, bool), np.arange(examples.count)
+    with contextlib.closing(
+        examples.in_order(np.split(numbers, numbers[_RECORDS_AT_ONCE::_RECORDS_AT_ONCE]))
+    ) as batches:
+        for batch in batches:
+            is_used[batch["input_ids"]] = True
+            if is_used.mean() > _MOST_USED:
+                return {}
+    return {WORD_EMBEDDINGS: np.flatnonzero(is_used).astype(np.int32)}
+
+
+def shape_of(name: str, weight: tf.Variable, rows: UsedRows) -> list[int]:
+    """Of the weight's gradient, and of its slots."""
+    return [len(rows[name]), *weight.shape[1:]] if name in rows else list(weight.shape)
+
+
+def dense_gradient(name: str, gradient: tf.Tensor | tf.IndexedSlices, weight: tf.Variable, rows: UsedRows) -> tf.Tensor:
+    """A sparse gradient with repeated ids would give a wrong norm and wrong moments."""
+    if name in rows:
+        places = tf.searchsorted(rows[name], tf.cast(gradient.indices, tf.int32))
+        gradient = tf.math.unsorted_segment_sum(gradient.values, places, len(rows[name]))
+    return tf.ensure_shape(tf.convert_to_tensor(gradient), shape_of(name, weight, rows))

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bert_tf.model.config import BertConfig
+from bert_tf.training.objective import Objective
 from bert_tf.training.options import Hardware, Schedule
 from bert_tf.weights.heads import ClassifierHead, PreTrainingHead
 from bert_tf.weights.hub import fetch
@@ -26,6 +27,7 @@ from data_prep.io.sources import Source
 if TYPE_CHECKING:
     from bert_tf.model.heads import TaskModel
     from bert_tf.training.step import Stepper
+    from bert_tf.training.used_rows import UsedRows
 
 DATA = Path(os.environ.get("BERT_TF_DATA", "../shared/data"))
 SCHEDULE = Schedule(learning_rate=1e-4, num_train_steps=1000, num_warmup_steps=0)
@@ -83,19 +85,19 @@ def has_bfloat16() -> bool:
 def matmul_rate(precision: str = "float32") -> float:
     """The machine's best rate just now, in operations a second, on one of BERT-Base's products.
 
-    That is NumPy's in float32. In bfloat16 it is oneDNN's, through PyTorch, with weights that are packed beforehand.
+    That is oneDNN's, through PyTorch, with weights that are packed beforehand. In float32 it is NumPy's if higher.
     """
-    left, right = np.ones((2048, 768), np.float32), np.ones((768, 3072), np.float32)
-    multiply: Callable[[], object] = partial(np.matmul, left, right, out=left @ right)
-    if precision == "bfloat16":
-        import torch
+    import torch
 
-        weights = torch.ops.mkldnn._reorder_linear_weight(
-            torch.tensor(right.T, dtype=torch.bfloat16).contiguous(), 2048
-        )
-        inputs = torch.tensor(left, dtype=torch.bfloat16)
-        multiply = partial(torch.ops.mkldnn._linear_pointwise, inputs, weights, None, "none", [], "")
-    return 2 * left.size * 3072 / min(timeit.repeat(multiply, number=1, repeat=10))
+    left, right = np.ones((2048, 768), np.float32), np.ones((3072, 768), np.float32)
+    inputs, weights = (torch.tensor(each, dtype=getattr(torch, precision)) for each in (left, right))
+    weights = torch.ops.mkldnn._reorder_linear_weight(weights, len(left))
+    ways: list[Callable[[], object]] = [
+        partial(torch.ops.mkldnn._linear_pointwise, inputs, weights, None, "none", [], "")
+    ]
+    if precision == "float32":
+        ways.append(partial(np.matmul, left, right.T, out=left @ right.T))
+    return 2 * left.size * len(right) / min(min(timeit.repeat(way, number=1, repeat=10)) for way in ways)
 
 
 def mrpc(split: str) -> list[Example]:
@@ -127,17 +129,30 @@ def record_count(path: Path) -> int:
 
 
 def stepper_for(
-    config: BertConfig, batch_size: int, pretrains: bool = True, recompute: bool = False, precision: str = "float32"
+    config: BertConfig,
+    batch_size: int,
+    pretrains: bool = True,
+    recompute: bool = False,
+    precision: str = "float32",
+    rows: "UsedRows | None" = None,
 ) -> "Stepper":
     """The trainer's own step, for a new pre-training model or a new classifier. Start TensorFlow first."""
     from bert_tf.tasks.loading import build_model
     from bert_tf.weights.stored import ModelSpec
 
     head = PreTrainingHead() if pretrains else ClassifierHead(labels=("0", "1"))
-    return stepper_of(build_model(ModelSpec(config, head), precision), batch_size, recompute, precision)
+    return stepper_of(build_model(ModelSpec(config, head), precision), batch_size, recompute, precision, rows=rows)
 
 
-def stepper_of(model: "TaskModel", batch_size: int, recompute: bool = False, precision: str = "float32") -> "Stepper":
+def stepper_of(
+    model: "TaskModel",
+    batch_size: int,
+    recompute: bool = False,
+    precision: str = "float32",
+    objective: Objective | None = None,
+    schedule: Schedule = SCHEDULE,
+    rows: "UsedRows | None" = None,
+) -> "Stepper":
     from bert_tf.tasks.classification.targets import Classes
     from bert_tf.tasks.pretraining.objective import OBJECTIVE
     from bert_tf.training.cluster import Cluster
@@ -146,6 +161,6 @@ def stepper_of(model: "TaskModel", batch_size: int, recompute: bool = False, pre
     from bert_tf.training.step import Counters, Stepper
 
     cluster = Cluster(Hardware(precision=precision))
-    objective = OBJECTIVE if isinstance(model.head, PreTrainingHead) else Classes().objective
-    gradients = Gradients(model, objective, Execution(batch_size, recompute=recompute))
-    return Stepper(cluster, gradients, Optimizer(gradients.weights, SCHEDULE), Counters(precision))
+    objective = objective or (OBJECTIVE if isinstance(model.head, PreTrainingHead) else Classes().objective)
+    gradients = Gradients(model, objective, Execution(batch_size, recompute=recompute), rows)
+    return Stepper(cluster, gradients, Optimizer(gradients.weights, schedule, rows=rows), Counters(precision))

@@ -93,28 +93,37 @@ def answer_time() -> None:
         print(f"With the two fields, {name}: {np.median(seconds[1:, 0] / seconds[1:, 1]):.3f} times the time")
 
 
-def flipped_labels() -> None:
-    """cleanlab gets the frozen vectors, and the best of three strengths for its logistic regression."""
+def _report_flipped(name: str, seed: int) -> None:
     from cleanlab.rank import get_label_quality_scores
 
-    for name in ("chatbot", "sentiment", "banking"):
-        rows, rng = _rows(f"own/{name}/train.csv"), random.Random(0)
-        labels, is_flipped = sorted({row["label"] for row in rows}), np.zeros(len(rows), bool)
-        for at in rng.sample(range(len(rows)), round(0.08 * len(rows))):
-            rows[at]["label"] = rng.choice([label for label in labels if label != rows[at]["label"]])
-            is_flipped[at] = True
-        found = sorted(bert_tf.audit(MINILM, rows), key=lambda each: each["row"])
-        ours = average_precision_score(is_flipped, [each["score"] for each in found])
-        suspects = np.array([each["is_suspect"] for each in found])
-        vectors, given = bert_tf.load(MINILM).embed(_texts(rows)), np.array([labels.index(r["label"]) for r in rows])
-        theirs = []
-        for C in (1, 10, 100):
-            shares = cross_val_predict(LogisticRegression(C=C, max_iter=400), vectors, given, method="predict_proba")
-            theirs.append(average_precision_score(is_flipped, -get_label_quality_scores(given, shares)))
-        print(
-            f"{name}: average precision {ours:.3f}, and cleanlab {np.round(theirs, 3)}. Of {suspects.sum()} suspects "
-            f"{is_flipped[suspects].mean():.2f} were flipped, which are {suspects[is_flipped].mean():.2f} of all such"
-        )
+    rows, rng = _rows(f"own/{name}/train.csv"), random.Random(seed)
+    labels, is_flipped = sorted({row["label"] for row in rows}), np.zeros(len(rows), bool)
+    for at in rng.sample(range(len(rows)), round(0.08 * len(rows))):
+        rows[at]["label"] = rng.choice([label for label in labels if label != rows[at]["label"]])
+        is_flipped[at] = True
+    found = sorted(bert_tf.audit(MINILM, rows), key=lambda each: each["row"])
+    ours = average_precision_score(is_flipped, [each["score"] for each in found])
+    suspects = np.array([each["is_suspect"] for each in found])
+    vectors, given = bert_tf.load(MINILM).embed(_texts(rows)), np.array([labels.index(r["label"]) for r in rows])
+    theirs = []
+    for C in (1, 10, 100):
+        shares = cross_val_predict(LogisticRegression(C=C, max_iter=400), vectors, given, method="predict_proba")
+        theirs.append(average_precision_score(is_flipped, -get_label_quality_scores(given, shares)))
+    print(
+        f"{name}: average precision {ours:.3f}, and cleanlab {np.round(theirs, 3)}. Of {suspects.sum()} suspects "
+        f"{is_flipped[suspects].mean():.2f} were flipped, which are {suspects[is_flipped].mean():.2f} of all such",
+        flush=True,
+    )
+
+
+def flipped_labels() -> None:
+    """cleanlab gets the frozen vectors, and three strengths for its logistic regression, of which 1 is its default.
+
+    The smallest table has only 26 flips, and so gets four draws. The draw of seed 1 chose our method, and is left out.
+    """
+    for name, seeds in {"chatbot": (0, 2, 3, 4), "sentiment": (0,), "banking": (0,)}.items():
+        for seed in seeds:
+            _report_flipped(name, seed)
 
 
 def conll_corrections() -> None:

@@ -3,11 +3,9 @@
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.contest import Entry
 from benchmarks.measure import DATA, has_bfloat16
-from benchmarks.training import compare
+from benchmarks.training import compare, joined
 from benchmarks.workloads import training_work
 from bert_tf.arguments import task_options
 from bert_tf.tasks.lookup import load_problem
@@ -29,11 +27,7 @@ def problem_of(task: str) -> Problem:
 
 def beside_pytorch(folder: Path, task: str, steps: int, rounds: int) -> None:
     problem = problem_of(task)
-    slabs = list(problem.features(problem.train[0], Counter()))
-    features = {
-        name: np.concatenate([slab[name].reshape(len(slab[name]), -1) for slab in slabs]).astype(np.int32)
-        for name in slabs[0]
-    }
+    features = joined(problem.features(problem.train[0], Counter()))
     work = training_work(problem.spec.config, features, 16, steps, rounds, reads_every_token=True)
     for precision in ("float32", "bfloat16")[: 1 + has_bfloat16()]:
         options = MINILM, len(problem.spec.head.labels), precision == "bfloat16"

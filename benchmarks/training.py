@@ -2,6 +2,7 @@
 
 import statistics
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +25,14 @@ AUTOCAST = Entry("PyTorch, autocast", "pytorch.train", (False, True))
 GROUPED_AUTOCAST = Entry("The same, grouped", "pytorch.train", (True, True))
 
 
+def joined(slabs: Iterable[Features]) -> Features:
+    parts = [{name: values.reshape(len(values), -1) for name, values in slab.items()} for slab in slabs]
+    return {name: np.concatenate([part[name] for part in parts]).astype(np.int32) for name in parts[0]}
+
+
 def mrpc_features(tokenizer: Tokenizer | None = None) -> Features:
     tokenizer = tokenizer or FullTokenizer(vocab_file())
-    slab = next(classification_features(mrpc("train"), ("0", "1"), tokenizer, LENGTH, Counter()))
-    return {name: values.reshape(len(values), -1).astype(np.int32) for name, values in slab.items()}
+    return joined(classification_features(mrpc("train"), ("0", "1"), tokenizer, LENGTH, Counter()))
 
 
 def wikipedia_features(folder: Path) -> Features:

@@ -29,6 +29,7 @@ class Work(NamedTuple):
     examples: int
     operations: list[float]
     grouped_rounds: list[list[Any]] = []  # noqa: RUF012  # As many tokens in each batch, in rows of one length.
+    used_words: np.ndarray | None = None  # The ids in all of the training rows, not only in these rounds.
 
     @property
     def pretrains(self) -> bool:
@@ -71,7 +72,8 @@ def training_work(
         nearest = np.argsort(np.abs(lengths - lengths[rows].mean()))[:batch_size]
         return {name: values[nearest] for name, values in features.items()}
 
-    return Work(config, batches, steps * batch_size, operations, [list(map(grouped, pick)) for pick in picks])
+    grouped_rounds, used_words = [list(map(grouped, pick)) for pick in picks], np.unique(features["input_ids"])
+    return Work(config, batches, steps * batch_size, operations, grouped_rounds, used_words)
 
 
 def keras_optimizer(keras: Any) -> Any:

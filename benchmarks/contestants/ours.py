@@ -8,17 +8,38 @@ import numpy as np
 
 import bert_tf
 from benchmarks.contest import Play
-from benchmarks.measure import stepper_for, stepper_of
-from benchmarks.workloads import LENGTH, classifying, read_work
+from benchmarks.measure import SCHEDULE, stepper_for, stepper_of
+from benchmarks.small_steps import problem_of
+from benchmarks.workloads import LENGTH, Work, classifying, read_work
 from bert_tf import startup
+from bert_tf.model.names import WORD_EMBEDDINGS
 from bert_tf.weights.heads import ClassifierHead
 from bert_tf.weights.sources import open_model
+
+
+def _rows(work: Work) -> dict[str, np.ndarray]:
+    return {} if work.pretrains or work.used_words is None else {WORD_EMBEDDINGS: work.used_words}
 
 
 def train(folder: Path, precision: str = "float32") -> Play:
     startup.start()
     work = read_work(folder)
-    stepper = stepper_for(work.config, len(work.rounds[0][0]["input_ids"]), work.pretrains, precision=precision)
+    stepper = stepper_for(
+        work.config, len(work.rounds[0][0]["input_ids"]), work.pretrains, precision=precision, rows=_rows(work)
+    )
+    return lambda number: stepper.run(stepper.cluster.distribute(work.rounds[number])).loss
+
+
+def small_step(folder: Path, task: str, precision: str) -> Play:
+    """With the model, the loss and the optimizer that a run with no options has."""
+    startup.start()
+    from bert_tf.tasks.loading import load_model
+
+    work, problem = read_work(folder), problem_of(task)
+    model = load_model(problem.spec, problem.start, will_train=True, precision=precision)
+    schedule = SCHEDULE.changed(**problem.options.given("optimizer", "weight_decay"))
+    size = len(work.rounds[0][0]["input_ids"])
+    stepper = stepper_of(model, size, False, precision, problem.objective, schedule, _rows(work))
     return lambda number: stepper.run(stepper.cluster.distribute(work.rounds[number])).loss
 
 

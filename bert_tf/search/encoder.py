@@ -15,7 +15,7 @@ from bert_tf.search.store import with_title
 from bert_tf.weights.heads import HEADLESS
 from bert_tf.weights.sentence_files import SIMILARITIES, prompt_names_by_role, similarity_of
 from data_prep.io import files
-from data_prep.io.console import InputError
+from data_prep.io.console import InputError, muted_context
 
 _SPARE_TOKENS = 2  # A passage alone may take a token or two more than it did within its document.
 
@@ -64,7 +64,8 @@ class Encoder:
     def passage_vectors(self, passages: Sequence[tuple[str, str]], length: int) -> np.ndarray:
         """Each is a title and a text, of a passage of up to `length` tokens."""
         titles = {title: self._short(title, length) for title, _ in passages}
-        return self._vectors(self._of_documents, [with_title(titles[title], text) for title, text in passages])
+        texts = [with_title(titles[title], text) for title, text in passages]
+        return muted_context().run(self._vectors, self._of_documents, texts)  # A text is cut only if the user asked.
 
     def _short(self, title: str, length: int) -> str:
         """A title goes before each passage, and takes at most half of it."""

@@ -241,7 +241,7 @@ def test_formulas_tabs_and_newlines_stay_one_cell_in_a_runs_tables(classifier):
     assert [row[0] for row in rows[:3]] == ["'=SUM(A1)", "the\tdog", "the\nboat"]
     labels = [row[0] for row in read_csv(run / "per_class.tsv", delimiter="\t")[1:]]
     assert [row[1] for row in rows[:3]] == labels == ["'=1+1", "a\tb", "c\nd"]
-    assert {row[2] for row in rows} <= set(labels) and [len(row) for row in [header, *rows]] == [7] * 12
+    assert {row[2] for row in rows} <= set(labels) and [len(row) for row in [header, *rows]] == [8] * 12
 
 
 def test_iob1_and_iob2_files_give_the_same_entities(tmp_path):

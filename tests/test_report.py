@@ -242,9 +242,8 @@ def test_an_evaluation_shows_the_mislabelled_rows_and_a_prediction_leaves_that_r
     cli("classify", **flags, eval_file=table, do_eval=True)
     cli("classify", **flags, predict_file=table, do_predict=True)
     report, counts = report_in(tmp_path / "run"), Counter(label for _, label in ROWS)
-    assert [row[:4] for row in rows_of(section(report, "mistakes"))[1:]] == [
-        [f"line {len(ROWS) + 2}", text, "bees", "boat"]
-    ]
+    (mistake,) = list(section(report, "mistakes").iter("tr"))[1:]  # Its words are shaded, each in an element.
+    assert ["".join(cell.itertext()).strip() for cell in mistake[:4]] == [f"line {len(ROWS) + 2}", text, "bees", "boat"]
     assert rows_of(section(report, "confusion"))[:3] == [
         ["", "bees", "boat", "bread"],
         ["bees", str(counts["bees"]), "1", ""],

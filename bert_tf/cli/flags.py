@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import os
 import re
 import signal
@@ -106,6 +107,8 @@ def command(
         groups.append(Verbosity)
 
         def run(arguments: list[str]) -> None:
+            if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal's encoding may lack a letter of a user's text.
+                sys.stdout.reconfigure(errors="backslashreplace")
             if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
                 return print(_help(inspect.cleandoc(function.__doc__ or ""), groups, required))
             declared = {name: option for group in groups for name, option in group.declared().items()}

@@ -138,10 +138,9 @@ def choose(
         batch, epochs = _batch_and_epochs(work, float(np.minimum(work.lengths + 2, length).mean()))
         chosen = lengths | {"learning_rate": usual_rate(work, source)} | chosen
         chosen |= {"train_batch_size": _rounded_up(batch, batch_parts), "num_train_epochs": epochs}
-        chosen["weight_decay"] = 0.0  # It would shrink the weights by about a thousandth, for a pass over all of them.
         # People know their rates from the original's optimizer, whose early steps are three to six times as large.
-        if not has_own_rate:
-            chosen["optimizer"] = "adamw"
+        if not has_own_rate:  # Decay would shrink the weights by about a thousandth, for a pass over all of them.
+            chosen |= {"optimizer": "adamw", "weight_decay": 0.0}
     goes_on = isinstance(source.spec.head, SentenceClassifierHead) and source.spec.head.task == work.task
     if goes_on and not (options.cross_validates or options.bilstm_layers):  # Those steps would undo so fine a fit.
         chosen["optimizer"] = "adamw"

@@ -80,6 +80,8 @@ def find_unit(claims: Sequence[Claim], name: str, of_tool: str | None = None) ->
     }
     best = max(UNITS, key=fits.__getitem__)
     if of_tool and fits[of_tool] == fits[best]:
+        if fits[of_tool] > fits["characters"]:
+            note(f"{name}: reading with `offset_unit={of_tool}`, as the tool that wrote it counts.")
         return of_tool
     if best != "characters" and fits[best] >= _CLEAR_SHARE * len(claims):
         note(

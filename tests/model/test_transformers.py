@@ -89,6 +89,8 @@ def assert_opens_alike(folder, class_name):
     for name, logits in ours_of(folder)(
         features | {"masked_lm_positions": np.indices(real.shape)[1]}, mode=Mode()
     ).items():
+        if name == "vector":  # What our head reads, which `transformers` does not output.
+            continue
         rows = real if logits.shape[:2] == real.shape else slice(None)
         assert_close(logits.numpy()[rows], theirs[names.get(name, name)].numpy()[rows])
 

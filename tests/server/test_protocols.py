@@ -100,7 +100,8 @@ def test_rerank_gives_sigmoids_or_logits_best_first(output, monkeypatch):
         assert "Text 3" in client("/rerank", body | {"truncate": False}, 413)["error"]
         assert client("/rerank", body | {"query": " "}, 400)["error"].startswith("query")
         assert (
-            "/v1/models/bert:predict and /rerank" in client("/v1/embeddings", {"input": "a"}, 404)["error"]["message"]
+            "/v1/models/bert:predict, /explain and /rerank"
+            in client("/v1/embeddings", {"input": "a"}, 404)["error"]["message"]
         )
         unequal = {"inputs": {"text": ["a"], "text_pair": []}}
         assert client(PREDICT, unequal, 400)["error"] == "text and text_pair must have the same number of rows."

@@ -44,7 +44,7 @@ def test_a_published_model_declines_what_it_cannot_answer():
 
 def test_a_chosen_length_reads_on_and_what_is_cut_says_so(cli, tmp_path):
     model = bert_tf.fine_tune(None, TABLE, **NEW_MODEL, max_steps=1, min_precision=0.1, export_dir=tmp_path / "export")
-    texts = ["the " * 400 + "boat", "the " * 400 + "bread", "the " * 600, " \u00a0", "the boat"]
+    texts = ["the " * 300 + "boat " * 150, "the " * 300 + "bread " * 150, "the " * 600, " \u00a0", "the boat"]
     answers = model.predict(texts)
     assert answers[0]["probabilities"] != answers[1]["probabilities"]
     assert [answer.get("is_truncated") for answer in answers] == [None, None, True, None, None]
@@ -172,7 +172,7 @@ def test_mistakes_among_many_classes_list_only_the_likeliest(tmp_path):
     rows = [{"text": f"the boat {at}", "label": f"class {at % 12}"} for at in range(60)]
     bert_tf.fine_tune(None, rows, **NEW_MODEL, max_steps=1, eval_fraction=0.3, output_dir=tmp_path)
     header, first, *_ = read_csv(tmp_path / "mistakes.csv")
-    assert len(header) == 9 and first[header.index("likeliest_1")] == first[header.index("predicted_label")]
+    assert len(header) == 11 and first[header.index("likeliest_1")] == first[header.index("predicted_label")]
 
 
 def test_a_nested_span_that_cannot_be_taught_counts_as_a_miss(served):

@@ -79,7 +79,7 @@ def requests_and_runner_answers(task, run):
             for a, b, _, score, *_ in rows
         ]
     return [
-        ({"text": r[0]}, {"label": r[2], "probabilities": pytest.approx(list(map(float, r[3:])), abs=1e-5)})
+        ({"text": r[0]}, {"label": r[2], "probabilities": pytest.approx(list(map(float, r[3:6])), abs=1e-5)})
         for r in rows
     ]
 

@@ -96,7 +96,7 @@ def test_predict_reads_a_table_and_keeps_its_columns(cli, trained, tmp_path, nam
     getattr(frame, f"to_{kind}")(tmp_path / name, **{"orient": "records"} if kind == "json" else {"index": False})
     cli("predict", model=trained("classes") / "export", input_file=tmp_path / name, output_file=tmp_path / "out.csv")
     header, *rows = read_csv(tmp_path / "out.csv")
-    assert header == ["id", "Text", "input_label", "label", "probabilities"]
+    assert header == ["id", "Text", "input_label", "label", "probabilities", "confidence"]
     assert [row[:4] for row in rows] == [
         [str(at + 12345678.5), text, "old", label] for at, (text, label) in enumerate(ROWS)
     ]

@@ -70,7 +70,7 @@ def test_it_cross_validates_only_where_that_is_cheap_or_asked_for():
 
 def test_given_options_win_and_a_given_rate_keeps_the_originals_optimizer():
     given = {"learning_rate": 2e-5, "train_batch_size": 3, "num_train_epochs": 1, "max_seq_length": 16}
-    found = chosen(tokens=900, long_texts="head", weight_decay=0.01, **given)
+    found = chosen(tokens=900, long_texts="head", **given)
     assert found.options == {} and found.head_factor == 1
 
 

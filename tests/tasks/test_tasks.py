@@ -125,7 +125,8 @@ def test_xnli_with_the_originals_command_line(cli, refused, tmp_path):
 def test_a_users_table_is_learned_reported_and_predicted(trained):
     run = trained("classes")
     header, *rows = read_csv(run / "predictions.csv")
-    assert header == ["text", "label", "predicted_label", "probability_bees", "probability_boat", "probability_bread"]
+    probabilities = ["probability_bees", "probability_boat", "probability_bread"]
+    assert header == ["text", "label", "predicted_label", *probabilities, "confidence"]
     assert [tuple(row[:3]) for row in rows] == [(*row, row[1]) for row in ROWS] and scores(run)["eval_accuracy"] == 1
     assert tsv(run / "per_class.tsv")[1] == ["bees", "1", "1", "1", "6"]
     assert all((run / name).read_bytes().startswith(b"\x89PNG") for name in ("confusion_matrix.png", "curves.png"))

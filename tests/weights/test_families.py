@@ -122,6 +122,8 @@ def assert_agrees(folder, task):
     features = {name: values[None] if task == "multiple_choice" else values for name, values in features.items()}
     model = load_model(source.spec, source, will_train=False)
     for name, values in model(features | {"masked_lm_positions": np.indices(real.shape)[1]}, mode=Mode()).items():
+        if name == "vector":  # What our head reads, which `transformers` does not output.
+            continue
         rows = real if values.shape[:2] == real.shape else slice(None)
         assert np.abs(values.numpy()[rows] - expected[name].numpy()[rows]).max() < 1e-4
     return expected

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.tasks.classification.answerer import OF_EMPTY_TEXT
+from bert_tf.tasks.classification.answerer import OF_EMPTY_TEXT, with_added_last
 from bert_tf.tasks.classification.targets import Categorical, Columns, Target
 from bert_tf.tasks.reader import Split
 from data_prep.io.console import note
@@ -26,6 +26,7 @@ def _unused_names(names: list[str], table: Table) -> list[str]:
 
 def _with_answers(table: Table, answers: Columns) -> tuple[list[str], list[list[Any]]]:
     """The table's header and rows, with the model's answers as more columns."""
+    answers = with_added_last(answers)
     header = [*table.columns, *_unused_names(list(answers), table)]
     rows = zip(table.rows, *answers.values(), strict=True)
     return header, [[*unrounded(cells), *new] for (_, cells), *new in rows]

@@ -14,6 +14,12 @@ from data_prep.text.tokenizer import Tokenizer
 OF_EMPTY_TEXT: Record = {"confidence": 0.0, "is_sure": False, "is_familiar": False}
 
 
+def with_added_last(fields: Record) -> Record:
+    """Only some models have these, so the others' columns keep their places in a table."""
+    added = {name: fields[name] for name in ("confidence", "is_familiar") if name in fields}
+    return {name: value for name, value in fields.items() if name not in added} | added
+
+
 class ClassAnswerer(Answerer):
     own_options = ("text_pair",)
 
@@ -29,7 +35,7 @@ class ClassAnswerer(Answerer):
 
     @classmethod
     def of_graph(cls, row: Record) -> Record:
-        row = {name: value for name, value in row.items() if name != "is_truncated"}
+        row = with_added_last({name: value for name, value in row.items() if name != "is_truncated"})
         return row | {"labels": list(filter(None, row["labels"]))} if "labels" in row else row
 
     @classmethod
@@ -67,7 +73,7 @@ class ClassAnswerer(Answerer):
             answer["is_familiar"] = bool(familiarity.is_familiar(outputs["vector"]))
             if "is_sure" in answer:
                 answer["is_sure"] &= answer["is_familiar"]
-        return answer
+        return with_added_last(answer)
 
 
 ANSWERER = ClassAnswerer

@@ -58,7 +58,7 @@ def test_a_folder_that_lost_the_file_is_refused(planted_run, tmp_path):
 
 
 def test_a_runs_table_and_scores_agree_with_predict(cli, planted, planted_run, tmp_path):
-    rows = [*planted_rows(20, seed=1), *({"text": text, "label": "sea"} for text in ("bread boat dog", "山", "snow"))]
+    rows = [*planted_rows(20, seed=1), *({"text": text, "label": "sea"} for text in ("bread boat dog", "山", "the"))]
     path = write_csv(tmp_path / "new.csv", ["text", "label"], [row.values() for row in rows])
     cli("classify", init_checkpoint=planted_run, predict_file=path, do_predict=True, output_dir=tmp_path / "out")
     header, *lines = read_csv(tmp_path / "out/predictions.csv")

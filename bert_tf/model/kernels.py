@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from bert_tf.model.config import GELU_ERF, GELU_TANH
@@ -97,14 +98,13 @@ def dense(x: Tensor, kernel: Tensor, bias: Tensor | None, training: bool) -> Ten
 
 
 def _gelu(x: Tensor) -> WithGradient:
-    # The normal distribution's mass below x. Only in float32 is erfc vectorized.
-    below = tf.cast(tf.math.erfc(tf.cast(x * -(0.5**0.5), tf.float32)), x.dtype) * 0.5
-
-    def gradient(upstream: Tensor) -> Tensor:
-        with tf.control_dependencies([upstream]):  # Else it would be computed early, and held in memory.
-            return upstream * (below + x * tf.exp(tf.square(x) * -0.5) * (2 * math.pi) ** -0.5)
-
-    return x * below, gradient
+    """Computes its slope at once, so that training stores only that. Only in float32 is erfc vectorized."""
+    wide = tf.cast(x, tf.float32)
+    scaled = wide * -(0.5**0.5)
+    cdf = tf.math.erfc(scaled) * 0.5  # Of the standard normal distribution, as is the density.
+    density = tf.exp(-0.5 * math.log(2 * math.pi) - tf.square(scaled))
+    slope = tf.cast(cdf + wide * density, x.dtype)
+    return tf.cast(wide * cdf, x.dtype), lambda upstream: upstream * slope
 
 
 def activate(x: Tensor, name: str, training: bool) -> Tensor:
@@ -208,9 +208,10 @@ def dropout(x: Tensor, rate: float, seed: Tensor | None) -> Tensor:
         seed = hash(tuple(seed.tolist())) % 2**31
     if not ON_TENSORFLOW:
         return keras.random.dropout(x, rate, seed=seed)
-    # Drawing random bits is most of the cost, so each value gets 16 of them, not 32.
-    dropped = min(round(rate * 2**16), 2**16 - 1)
-    size = tf.size(x)
-    bits = tf.random.stateless_uniform([(size + 1) // 2], seed, minval=None, maxval=None, dtype=tf.int32)
-    draws = tf.reshape(tf.reshape(tf.bitcast(bits, tf.int16), [-1])[:size], tf.shape(x))
-    return x * (tf.cast(draws >= dropped - 2**15, x.dtype) * (2**16 / (2**16 - dropped)))
+    # Random bits are most of the cost, so only each row and each column draws an odd number. Their products, modulo
+    # 2 ** 32, are uniform, and independent along every row and every column.
+    columns = tf.shape(x)[-1]
+    rows = tf.size(x) // columns
+    odd = tf.random.stateless_uniform([rows + columns], seed, minval=None, maxval=None, dtype=tf.uint32) | 1
+    draws = tf.reshape(odd[:rows, None] * odd[rows:], tf.shape(x))
+    return x * (tf.cast(draws >= np.uint32(rate * 2**32), x.dtype) * (1 / (1 - rate)))

@@ -9,7 +9,7 @@ from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.embedding.options import EmbeddingOptions, Pooling
 from bert_tf.tasks.entities.options import EntityOptions
 from bert_tf.tasks.lookup import load_reader
-from bert_tf.tasks.options import Distillation, FineTuning, PartTraining, Search, Serving
+from bert_tf.tasks.options import Distillation, FineTuning, PartialFineTuning, Search, Serving
 from bert_tf.tasks.pretraining.options import MaskedWordOptions, PreTraining
 from bert_tf.tasks.question_answering.options import Answering, SquadOptions
 from bert_tf.training.options import Cadence, Callback, Updates
@@ -137,7 +137,7 @@ class EvaluateArguments(AnyTask, kw_only=False):
     @classmethod
     def sections(cls) -> Sections:
         """Without the groups that only training reads."""
-        of_training = {group.__doc__ for group in (Updates, PartTraining, Search, Distillation, Cadence)}
+        of_training = {group.__doc__ for group in (Updates, PartialFineTuning, Search, Distillation, Cadence)}
         return {title: options for title, options in super().sections().items() if title not in of_training}
 
 

@@ -58,7 +58,7 @@ class Files(Reading, Batching):
             raise InputError(f"`output_format={self.output_format}` writes JSON. Name `output_file` .json or .jsonl.")
 
 
-class _Request(NamedTuple):
+class _InputRow(NamedTuple):
     fields: Fields
     inputs: Record
 
@@ -105,10 +105,10 @@ def _at(source: Source, number: int) -> Iterator[None]:
         raise InputError(f"{source.place(number)}: {error}") from None
 
 
-def _requests(stream: Stream, given: Files, engine: Engine) -> Iterator[_Request]:
+def _requests(stream: Stream, given: Files, engine: Engine) -> Iterator[_InputRow]:
     for fields in stream.records:
         with _at(stream.source, fields.number):
-            request = _Request(fields, _inputs(fields, given, engine))
+            request = _InputRow(fields, _inputs(fields, given, engine))
         yield request
 
 
@@ -131,7 +131,7 @@ def _survey(stream: Stream, given: Files, engine: Engine) -> tuple[int, Sequence
     return count, names, cuts
 
 
-def _answers(batch: list[_Request], source: Source, engine: Engine, batch_size: int | None) -> Iterator[_Answered]:
+def _answers(batch: list[_InputRow], source: Source, engine: Engine, batch_size: int | None) -> Iterator[_Answered]:
     try:
         answers = engine.answer([request.inputs for request in batch], batch_size)
     except InputError as error:
@@ -194,7 +194,7 @@ def _check_fits_parquet(stream: Stream, names: Sequence[str]) -> None:
         _write((_Answered(fields, {}, {}) for fields in stream.records), names, stream, ".parquet", scratch)
 
 
-def _full_batches(requests: Iterator[_Request], size: int, context: Context) -> Iterator[list[_Request]]:
+def _full_batches(requests: Iterator[_InputRow], size: int, context: Context) -> Iterator[list[_InputRow]]:
     while batch := context.run(lambda: list(islice(requests, size))):
         yield batch
 

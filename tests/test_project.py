@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from helpers import ROOT, data, run_fresh, write
@@ -86,6 +87,12 @@ def test_an_import_that_points_the_wrong_way_is_found(tmp_path, path, line, faul
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     write(tmp_path / path, f"{(ROOT / path).read_text()}\n{line}\n")
     assert set(re.findall("BROKEN|CIRCLE", " ".join(import_faults(tmp_path)))) == set(faults)
+
+
+def test_no_class_name_stands_twice():
+    paths = [*(ROOT / "data_prep").rglob("*.py"), *(ROOT / "bert_tf").rglob("*.py")]
+    names = Counter(name for path in paths for name in re.findall(r"^class (\w+)", path.read_text(), re.MULTILINE))
+    assert "BertEncoder" in names and [name for name, times in names.items() if times > 1] == []
 
 
 def test_only_the_commands_spell_flags():

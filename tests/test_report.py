@@ -23,7 +23,18 @@ from hypothesis import strategies as st
 from samples import ROWS, TAGGED, read_csv, write_conll, write_csv
 
 import bert_tf
-from bert_tf.report.content import Chart, Confusion, Findings, Mistake, Mistakes, Report, Search, Section, Series, Trial
+from bert_tf.report.content import (
+    Chart,
+    Confusion,
+    Findings,
+    Mistake,
+    Mistakes,
+    Report,
+    SearchTrials,
+    Section,
+    Series,
+    Trial,
+)
 from bert_tf.report.drawing import tick_values
 from bert_tf.report.excerpts import excerpt
 from bert_tf.report.page import page, short_form
@@ -33,7 +44,7 @@ from bert_tf.tasks.classification.targets import SeveralLabels, SeveralNumbers
 from bert_tf.tasks.embedding.findings import worst_ranked
 from bert_tf.tasks.overview import Overview, Placed, Spread
 from bert_tf.tasks.reader import Item, Split
-from data_prep.datasets.fields import Account
+from data_prep.datasets.fields import ColumnUsage
 from data_prep.datasets.texts import Example
 
 MARKUP = """"'><script>alert(1)</script><img src=x.png>"""
@@ -98,7 +109,7 @@ def full_report(word, labels):
     spread = Spread(1, 2, 3, 4)
     counts = [(label, 3) for label in labels]
     overview = Overview(
-        word, word, 9, Account([word], [word]), [placed], counts, spread, spread, word, [[placed, placed]], [placed]
+        word, word, 9, ColumnUsage([word], [word]), [placed], counts, spread, spread, word, [[placed, placed]], [placed]
     )
     charts = [Chart(word, word, word, [Series(word, [(1, 0.5)])])]
     mistake = Mistake(word, [word], word, word, 0.9, word, [(0, len(word), word)], [(1, len(word), word)])
@@ -113,7 +124,7 @@ def full_report(word, labels):
         summary=word,
         scores={word: 0.5},
         curves=charts,
-        search=Search(word, [Trial(1e-5, 1, 0.5, True)], [word], charts),
+        search=SearchTrials(word, [Trial(1e-5, 1, 0.5, True)], [word], charts),
         sections=[Section(word, word, charts)],
         findings=findings,
         overviews=[overview],

@@ -9,14 +9,14 @@ from bert_tf.weights.sources import open_model
 from data_prep.options import Path, output
 
 
-class Target(Named, Exporting):
+class ExportOptions(Named, Exporting):
     """Export"""
 
     export_dir: Path = output("The folder that gets a new version.")
 
 
 @command("model", "export_dir")
-def main(target: Target, options: ServingOptions) -> None:
+def main(target: ExportOptions, options: ServingOptions) -> None:
     """Writes a SavedModel for TF Serving that takes raw text and returns answers, or another format of the model."""
     startup.import_tensorflow()
     from bert_tf.engines.exporting import export_model

@@ -22,7 +22,7 @@ from data_prep.text.tokenizer import tokenizer_for
 _SHOWN_CHARS, _SHOWN_REPEATS, _SHOWN_LABELS = 200, 5, 100
 
 
-class Task(Options):
+class TaskOption(Options):
     """Task"""
 
     task: str = text("classification", "What the data is for.", [*map(public_name, HEADS)])
@@ -50,9 +50,9 @@ def _entry(title: str, content: str) -> str:
 
 def _lines(overview: Overview) -> Iterator[str]:
     yield f"\n{overview.name}: {counted(overview.count, 'example')} from {overview.source}"
-    if overview.account:
-        yield _entry("Fields used", ", ".join(overview.account.used))
-        yield _entry("Fields not used", ", ".join(overview.account.unused) or "none")
+    if overview.usage:
+        yield _entry("Fields used", ", ".join(overview.usage.used))
+        yield _entry("Fields not used", ", ".join(overview.usage.unused) or "none")
     if overview.label_counts:
         yield _entry("Labels", some([f"{label} ({count:,})" for label, count in overview.label_counts], _SHOWN_LABELS))
     if overview.numbers:
@@ -86,7 +86,7 @@ def _reader(task: str, actions: Actions, glue: GlueOptions, given: FineTuning) -
 
 
 @command(tunes=False)
-def main(task: Task, actions: Actions, glue: GlueOptions, options: AnyTask) -> None:
+def main(task: TaskOption, actions: Actions, glue: GlueOptions, options: AnyTask) -> None:
     """Prints what a run would read, and trains nothing. It takes the runners' flags.
 
     With --init_checkpoint or --vocab_file, lengths are in that model's tokens.

@@ -32,7 +32,7 @@ class Segment(NamedTuple):
         return Segment(self.ids, tf.gather(self.firsts, indices), tf.gather(self.counts, indices))
 
 
-class Windows(NamedTuple):
+class WindowBatch(NamedTuple):
     """`texts` [windows] says whose each is. `best` [windows, room] marks each token in the one window that owns it."""
 
     texts: tf.Tensor
@@ -44,7 +44,7 @@ def graph_tokenizer(vocab: Vocab, do_lower_case: bool) -> GraphTokenizer:
     return JsonGraphTokenizer(vocab) if isinstance(vocab, JsonVocab) else PlainTokenizer(vocab, do_lower_case)
 
 
-def slide(tokens: Tokens | Segment, room: tf.Tensor, stride: int) -> Windows:
+def slide(tokens: Tokens | Segment, room: tf.Tensor, stride: int) -> WindowBatch:
     """The graph's twin of `data_prep.text.windows`. `room` is [texts]."""
     step = tf.minimum(room, stride)
     texts, index = spread(1 + (tf.maximum(tokens.counts - room, 0) + step - 1) // step)
@@ -58,7 +58,7 @@ def slide(tokens: Tokens | Segment, room: tf.Tensor, stride: int) -> Windows:
     # Of two windows with one score, the earlier wins.
     rank = tf.cast(score, tf.int64) * 2**32 - tf.cast(index, tf.int64)[:, None]
     best = (token >= 0) & (rank == at(tf.math.unsorted_segment_max(rank, token, tf.size(tokens.ids)), token))
-    return Windows(texts, Segment(tokens.ids, firsts, sizes), best)
+    return WindowBatch(texts, Segment(tokens.ids, firsts, sizes), best)
 
 
 class Pipeline:

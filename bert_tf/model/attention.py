@@ -27,12 +27,12 @@ class SelfAttention:
         self.value = block.dense("attention-self-value", hidden, hidden, config.has_biases)
         self.attention_output = block.residual_dense("attention-output-dense", hidden)
 
-    def _rotated(self, states: Tensor, context: Context, picks: Tensor | None, training: bool) -> Tensor:
+    def _rotated(self, states: Tensor, context: Context, query_positions: Tensor | None, training: bool) -> Tensor:
         if not self.rope_theta:
             return states
         cosines, sines = context.rotations[self.rope_theta]
-        if picks is not None:
-            cosines, sines = context.layout.pick(cosines, picks), context.layout.pick(sines, picks)
+        if query_positions is not None:
+            cosines, sines = context.layout.pick(cosines, query_positions), context.layout.pick(sines, query_positions)
         return kernels.rotate(states, cosines, sines, self.config.head_size, training)
 
     def keys_and_values(self, states: Tensor, context: Context, training: bool) -> tuple[Tensor, Tensor]:
@@ -46,15 +46,15 @@ class SelfAttention:
         values: Tensor,
         *,
         context: Context,
-        picks: Tensor | None,
+        query_positions: Tensor | None,
         seed: Tensor | None,
         training: bool,
     ) -> Tensor:
-        """`states` are those that ask: all tokens, or just the `picks`. The result has their shape."""
-        queries = self._rotated(self.query(states, training=training) * self.scale, context, picks, training)
+        """`states` are those that ask: all tokens, or just the `query_positions`. The result has their shape."""
+        queries = self._rotated(self.query(states, training=training) * self.scale, context, query_positions, training)
 
         def on_grid() -> Tensor:
-            return self._on_grid(queries, keys, values, context, picks, seed, training)
+            return self._on_grid(queries, keys, values, context, query_positions, seed, training)
 
         def in_tiles() -> Tensor:
             from bert_tf.model.tiles import Tiles  # Other backends have no TensorFlow.
@@ -63,7 +63,7 @@ class SelfAttention:
             tiles = Tiles(context.layout, self.window, self.config.causal, rate, seed)
             return tiles.attend(queries, keys, values, training)
 
-        if picks is not None or not context.may_tile:
+        if query_positions is not None or not context.may_tile:
             mixed = on_grid()
         elif training:  # A choice within the graph would keep both ways' activations.
             mixed = in_tiles()
@@ -77,23 +77,29 @@ class SelfAttention:
         keys: Tensor,
         values: Tensor,
         context: Context,
-        picks: Tensor | None,
+        query_positions: Tensor | None,
         seed: Tensor | None,
         training: bool,
     ) -> Tensor:
         layout = context.layout
         keys, values = layout.to_heads(keys, training), layout.to_heads(values, training)
-        if picks is None:
+        if query_positions is None:
             queries = layout.to_heads(queries, training)
         else:
-            queries = split_heads(queries, layout.batch, ops.shape(picks)[1], layout.heads)
-        scores = ops.cast(self._scores(queries, keys, context, picks, seed, training), "float32")
-        weights = ops.cast(ops.softmax(scores + context.bias(self.window, picks)), values.dtype)
+            queries = split_heads(queries, layout.batch, ops.shape(query_positions)[1], layout.heads)
+        scores = ops.cast(self._scores(queries, keys, context, query_positions, seed, training), "float32")
+        weights = ops.cast(ops.softmax(scores + context.bias(self.window, query_positions)), values.dtype)
         mixed = ops.matmul(dropout(weights, self.config.attention_probs_dropout_prob, seed), values)
-        return layout.from_heads(mixed, training) if picks is None else join_heads(mixed)
+        return layout.from_heads(mixed, training) if query_positions is None else join_heads(mixed)
 
     def _scores(
-        self, queries: Tensor, keys: Tensor, context: Context, picks: Tensor | None, seed: Tensor | None, training: bool
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        context: Context,
+        query_positions: Tensor | None,
+        seed: Tensor | None,
+        training: bool,
     ) -> Tensor:
         """Two grids -> [batch, heads, queries, keys]"""
         return kernels.matmul_transposed(queries, keys)
@@ -125,7 +131,13 @@ class DisentangledAttention(SelfAttention):
     score_terms = 3
 
     def _scores(
-        self, queries: Tensor, keys: Tensor, context: Context, picks: Tensor | None, seed: Tensor | None, training: bool
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        context: Context,
+        query_positions: Tensor | None,
+        seed: Tensor | None,
+        training: bool,
     ) -> Tensor:
         assert context.distances
         width, heads = context.layout.width, context.layout.heads
@@ -144,10 +156,13 @@ class DisentangledAttention(SelfAttention):
         )
         of_queries = kernels.matmul_transposed(queries, distance_keys)
         of_keys = kernels.matmul_transposed(keys, distance_queries)
-        if picks is None:
+        if query_positions is None:
             of_queries, of_keys = _by_column(of_queries), ops.swapaxes(_by_column(of_keys), 2, 3)
         else:
-            columns, own = ops.arange(width, dtype="int32"), ops.arange(ops.shape(picks)[1], dtype="int32")[:, None]
-            to_keys = columns - picks[:, :, None]  # [batch, picks, width]
+            columns, own = (
+                ops.arange(width, dtype="int32"),
+                ops.arange(ops.shape(query_positions)[1], dtype="int32")[:, None],
+            )
+            to_keys = columns - query_positions[:, :, None]  # [batch, picks, width]
             of_queries, of_keys = _at(of_queries, own, to_keys), _at(of_keys, columns, -to_keys)
         return kernels.matmul_transposed(queries, keys) + of_queries + of_keys

@@ -70,14 +70,16 @@ class TransformerBlock(BertLayer):
         *,
         context: Context,
         seed: Tensor | None = None,
-        picks: Tensor | None = None,
+        query_positions: Tensor | None = None,
         training: bool = False,
     ) -> Tensor:
-        """[tokens, hidden] -> the same, or with the positions `picks` [batch, picks] just [batch * picks, hidden]."""
+        """[tokens, hidden] -> the same, or with the positions `query_positions` [batch, picks] just [batch * picks, hidden]."""
         keys, values = self.attention.keys_and_values(states, context, training)
-        if picks is not None:
-            states = context.layout.pick(states, picks)
-        update = self.attention(states, keys, values, context=context, picks=picks, seed=seed, training=training)
+        if query_positions is not None:
+            states = context.layout.pick(states, query_positions)
+        update = self.attention(
+            states, keys, values, context=context, query_positions=query_positions, seed=seed, training=training
+        )
         update = dropout(update, self.config.hidden_dropout_prob, fold_seed(seed, 1))
         states = self.attention_norm(states + update, training=training)
         return self.output_norm(states + self.feed_forward(states, fold_seed(seed, 2), training), training=training)
@@ -92,13 +94,15 @@ class PreNormBlock(TransformerBlock):
         *,
         context: Context,
         seed: Tensor | None = None,
-        picks: Tensor | None = None,
+        query_positions: Tensor | None = None,
         training: bool = False,
     ) -> Tensor:
         normal = self.attention_norm(states, training=training) if self.index else states
         keys, values = self.attention.keys_and_values(normal, context, training)
-        if picks is not None:
-            states, normal = context.layout.pick(states, picks), context.layout.pick(normal, picks)
-        update = self.attention(normal, keys, values, context=context, picks=picks, seed=seed, training=training)
+        if query_positions is not None:
+            states, normal = context.layout.pick(states, query_positions), context.layout.pick(normal, query_positions)
+        update = self.attention(
+            normal, keys, values, context=context, query_positions=query_positions, seed=seed, training=training
+        )
         states = states + dropout(update, self.config.attention_probs_dropout_prob, fold_seed(seed, 1))
         return states + self.feed_forward(self.output_norm(states, training=training), fold_seed(seed, 2), training)

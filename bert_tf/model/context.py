@@ -54,12 +54,12 @@ class Context:
             windows = sorted(set(map(self.config.window_of, range(self.config.num_hidden_layers))))
             self._biases = {window: self.bias(window) for window in windows}
 
-    def bias(self, window: int, picks: Tensor | None = None) -> Tensor:
-        """What is added to a grid's scores: [batch, 1 or heads, queries or 1, width]. Queries are `picks`, or all."""
-        if picks is None and window in self._biases:
+    def bias(self, window: int, query_positions: Tensor | None = None) -> Tensor:
+        """What is added to a grid's scores: [batch, 1 or heads, queries or 1, width]. Queries are `query_positions`, or all."""
+        if query_positions is None and window in self._biases:
             return self._biases[window]
-        bias = self.layout.attention_bias(self.config.causal, self.example_ids, picks, window)
+        bias = self.layout.attention_bias(self.config.causal, self.example_ids, query_positions, window)
         if not (self.config.relative_buckets and self.distances):
             return bias
         keys = ops.arange(self.layout.width, dtype="int32")
-        return bias + self.distances(keys[None] if picks is None else picks, keys)
+        return bias + self.distances(keys[None] if query_positions is None else query_positions, keys)

@@ -165,7 +165,7 @@ class BertEncoder(BertLayer):
             seed = fold_seed(mode.seed, 1 + index * block.DROPOUT_SITES)
             run = partial(block, context=context, seed=seed, training=mode.training)
             if picks_early and block is self.blocks[-1]:
-                run = partial(run, picks=positions)
+                run = partial(run, query_positions=positions)
             states.append(kernels.recomputed(run, states[-1]) if mode.recompute else run(states[-1]))
         if positions is not None and not picks_early:
             states[-1] = layout.pick(states[-1], positions)

@@ -91,7 +91,7 @@ class Trial(NamedTuple):
     is_kept: bool
 
 
-class Search(NamedTuple):
+class SearchTrials(NamedTuple):
     score_name: str
     trials: Sequence[Trial]
     diverged: Sequence[str]  # The names of those runs' folders.
@@ -107,7 +107,7 @@ class Report:
     verdict: Sequence[str] = ()  # The sentences that it opens with.
     scores: Mapping[str, float] = field(default_factory=dict)
     curves: Sequence[Chart] = ()
-    search: Search | None = None
+    search: SearchTrials | None = None
     sections: Sequence[Section] = ()
     listings: Sequence[Listing] = ()
     findings: Findings = Findings()

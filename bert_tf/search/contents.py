@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from bert_tf.inference.versions import require_packages
 from bert_tf.search import folder as folders
-from bert_tf.search.documents import Corpus, id_of
+from bert_tf.search.documents import DocumentSource, id_of
 from bert_tf.search.encoder import Encoder
 from bert_tf.search.folder import Settings
 from bert_tf.search.neighbours import MOST_EXACT, Neighbours
@@ -82,7 +82,7 @@ class Contents:
     def _begin_change(self) -> None:
         self._use(self.store.copy("") if self.store.is_read_only else self.store)
 
-    def put(self, corpus: Corpus, found: Survey, sync: bool) -> None:
+    def put(self, corpus: DocumentSource, found: Survey, sync: bool) -> None:
         if self.encoder.length < self.settings.passage_length:
             raise InputError(
                 f"The index has passages of {self.settings.passage_length} tokens, but this model reads only "
@@ -119,7 +119,7 @@ class Contents:
             self._write(folder)
             folders.remove_unfinished(folder)  # It was for the old revision, and may hold documents that are gone.
 
-    def put_and_save(self, folder: str, corpus: Corpus, found: Survey, sync: bool) -> None:
+    def put_and_save(self, folder: str, corpus: DocumentSource, found: Survey, sync: bool) -> None:
         """It works on a copy in that folder, so that the same call goes on after a kill."""
         job = hashlib.sha256(ascii((found.digest, sync, dataclasses.replace(self.settings, model=None))).encode())
         with folders.writing(folder, self.revisions):
@@ -148,7 +148,7 @@ def build(model: Any, data: Data, options: Building, folder: str | None = None) 
     elif folder:
         folders.check_can_write(folder, ())
         atomic.check_writable(folder)
-    corpus = Corpus(data, options, old.settings.layout if old else {}, partial(folders.is_own_file, folder))
+    corpus = DocumentSource(data, options, old.settings.layout if old else {}, partial(folders.is_own_file, folder))
     found = survey(corpus, old.store if old else Store(""))
     contents = old or Contents.empty(model, options)
     if folder:

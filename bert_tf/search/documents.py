@@ -153,7 +153,7 @@ def _folder_of(name: str, paths: list[str]) -> str:
     return _absolute(name)
 
 
-class Corpus:
+class DocumentSource:
     """It can be read many times. `layout` is what the index remembers of it: its columns, or its folder as `root`.
 
     `is_own` tells the files of the index, which may lie in the corpus's folder.

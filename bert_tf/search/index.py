@@ -14,7 +14,7 @@ from bert_tf.keywords import keywords_of
 from bert_tf.predictor import Predictor
 from bert_tf.search import finding, scoring
 from bert_tf.search.contents import Contents, build, require_search_packages
-from bert_tf.search.documents import Corpus, id_of
+from bert_tf.search.documents import DocumentSource, id_of
 from bert_tf.search.encoder import opened
 from bert_tf.search.folder import explaining_faults, is_own_file
 from bert_tf.search.judgements import check_documents, read_judgements
@@ -24,8 +24,8 @@ from bert_tf.search.options import (
     Asking,
     BuildArguments,
     Building,
-    EvaluateArguments,
     Evaluating,
+    IndexEvaluateArguments,
     Mixing,
     SearchArguments,
     Searching,
@@ -116,7 +116,7 @@ class Index:
         if isinstance(documents, dict) and any(isinstance(value, str) for value in documents.values()):
             documents = [documents]
         with self._open() as contents:
-            corpus = Corpus(documents, settings, contents.settings.layout, partial(is_own_file, self._folder))
+            corpus = DocumentSource(documents, settings, contents.settings.layout, partial(is_own_file, self._folder))
             contents.put(corpus, survey(corpus, contents.store), settings.sync)
 
     def remove(self, ids: str | int | Iterable[str | int]) -> None:
@@ -216,7 +216,7 @@ class Index:
             reader = self._model(reader, "reader", finding.check_reader)
             return finding.ask(contents, question, reader, self._with_reranker(settings))
 
-    @keywords_of(EvaluateArguments)
+    @keywords_of(IndexEvaluateArguments)
     def evaluate(self, queries: Data, qrels: Any = None, **options: Any) -> scoring.Figures:
         """`ndcg_at_10`, `mrr` and `recall_at_100`, under "bm25", "dense", "hybrid", and with a reranker "reranked".
 

@@ -127,7 +127,7 @@ class AskArguments(Asking, Verbosity, kw_only=False):
     reader: Any
 
 
-class EvaluateArguments(Evaluating, Verbosity, kw_only=False):
+class IndexEvaluateArguments(Evaluating, Verbosity, kw_only=False):
     self: Any
     queries: Any
     qrels: Any = None

@@ -14,7 +14,7 @@ from bert_tf import launch
 from bert_tf.arguments import ServingOptions
 from bert_tf.predictor import Predictor
 from bert_tf.search.contents import Contents, require_search_packages
-from bert_tf.search.documents import Corpus
+from bert_tf.search.documents import DocumentSource
 from bert_tf.search.judgements import Judgements, check_documents, read_judgements
 from bert_tf.search.mining import mined_rows
 from bert_tf.search.options import Mixing, Splitting
@@ -60,10 +60,10 @@ class _Documents:
 
     def __init__(self, options: EmbeddingOptions) -> None:
         self.lookup = Store("")
-        self._parts: list[tuple[Corpus, Survey]] = []
-        self.add(Corpus(options.corpus, options, {}))
+        self._parts: list[tuple[DocumentSource, Survey]] = []
+        self.add(DocumentSource(options.corpus, options, {}))
 
-    def add(self, corpus: Corpus) -> None:
+    def add(self, corpus: DocumentSource) -> None:
         self._parts.append((corpus, found := survey(corpus, self.lookup)))
         put_words_only(corpus, found.ids, self.lookup)
 
@@ -85,7 +85,7 @@ def _queries(actions: Actions, options: EmbeddingOptions, documents: _Documents)
     }:
         note(f"The corpus lacks {len(lacking):,} of the positives. They are searched along with it.")
         with only_progress():
-            documents.add(Corpus({"id": list(lacking), "text": list(lacking.values())}, CorpusColumns(), {}))
+            documents.add(DocumentSource({"id": list(lacking), "text": list(lacking.values())}, CorpusColumns(), {}))
     for each in read:
         check_documents(each, store)
     if len(read) == 1:

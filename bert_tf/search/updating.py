@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_tf.search.documents import Corpus, Document, Id
+from bert_tf.search.documents import Document, DocumentSource, Id
 from bert_tf.search.encoder import Encoder
 from bert_tf.search.folder import Settings
 from bert_tf.search.store import Store
@@ -25,7 +25,7 @@ class Survey(NamedTuple):
     digest: str
 
 
-def survey(corpus: Corpus, store: Store) -> Survey:
+def survey(corpus: DocumentSource, store: Store) -> Survey:
     """Reads the whole corpus, so that any fault in it is found before the long work.
 
     A row with no id keeps that of an equal document in the store. Else its id is its row, past the store's own numbers.
@@ -58,7 +58,7 @@ def survey(corpus: Corpus, store: Store) -> Survey:
     return Survey(list(ids.values()), digest.hexdigest())
 
 
-def _chunks(corpus: Corpus, ids: list[Id]) -> Iterator[list[Document]]:
+def _chunks(corpus: DocumentSource, ids: list[Id]) -> Iterator[list[Document]]:
     """They depend on the corpus alone, so a run that goes on has the batches, and so the rounding, of a whole one."""
     documents, context = iter(corpus), muted_context()
     chunk, characters = [], 0
@@ -84,7 +84,7 @@ def _passages(document: Document, encoder: Encoder, settings: Settings) -> list[
     return encoder.split(document.title, document.text, settings.passage_length)
 
 
-def put_corpus(corpus: Corpus, ids: list[Id], store: Store, encoder: Encoder, settings: Settings) -> None:
+def put_corpus(corpus: DocumentSource, ids: list[Id], store: Store, encoder: Encoder, settings: Settings) -> None:
     """Each chunk of documents is one transaction."""
     with progress("Indexing", len(ids), " documents") as bar:
         for chunk in _chunks(corpus, ids):
@@ -98,7 +98,7 @@ def put_corpus(corpus: Corpus, ids: list[Id], store: Store, encoder: Encoder, se
             bar.update(len(chunk))
 
 
-def put_words_only(corpus: Corpus, ids: list[Id], store: Store) -> None:
+def put_words_only(corpus: DocumentSource, ids: list[Id], store: Store) -> None:
     """For a store that only looks documents up, which needs no model."""
     with store.connection:
         for document in chain.from_iterable(_chunks(corpus, ids)):

@@ -16,7 +16,7 @@ PATH = "/v1/embeddings"
 _COUNTED_AT_ONCE = 64
 
 
-class _Settings(Strict):
+class _EmbeddingFields(Strict):
     model: str | None = Field(None, description="Any name. The server has one model.")
     encoding_format: Literal["float", "base64"] | None = None
     user: str | None = None
@@ -28,7 +28,7 @@ class Embedding(BaseModel):
     embedding: list[float] | str
 
 
-class Embeddings(BaseModel):
+class EmbeddingList(BaseModel):
     object: Literal["list"]
     data: list[Embedding]
     model: str
@@ -60,13 +60,13 @@ def add_routes(router: APIRouter, service: Service) -> None:
     options, size = service.options, len(service.versions.current.sample["embedding"])
     body_type = create_model(
         "EmbeddingRequest",
-        __base__=_Settings,
+        __base__=_EmbeddingFields,
         input=one_of(str, list_of(str, options, least=1)),
         dimensions=(Annotated[float, Field(ge=1, le=size, multiple_of=1)] | None, None),  # JSON may spell 8 as 8.0.
     )
     failures: Any = {status: {"model": OpenAIFailure} for status in (400, 401, 413, 503)}
 
-    @router.post(PATH, response_model=Embeddings, responses=failures, openapi_extra=showing({"input": ["A text."]}))
+    @router.post(PATH, response_model=EmbeddingList, responses=failures, openapi_extra=showing({"input": ["A text."]}))
     async def embeddings(request: Request, body: body_type) -> Reply:  # type: ignore[valid-type]
         """OpenAI's embeddings call, for texts. Token ids are refused, since a client's would be another model's."""
         model, given = service.versions.current.model, body.input  # type: ignore[attr-defined]

@@ -15,7 +15,7 @@ from bert_tf.server.versions import Served
 _TINY = 1e-38  # A float32 sigmoid reaches 0 and 1, whose logits would be infinite.
 
 
-class _Settings(BaseModel):
+class _RerankFields(BaseModel):
     model_config = ConfigDict(strict=True)  # That server ignores unknown fields, and clients send some.
 
     query: str = Field(pattern=r"\S")
@@ -43,7 +43,7 @@ def _scores(model: Predictor, own: np.ndarray, as_logits: bool) -> np.ndarray:
 
 
 def add_routes(router: APIRouter, service: Service) -> None:
-    body_type = create_model("RerankRequest", __base__=_Settings, texts=list_of(str, service.options, least=1))
+    body_type = create_model("RerankRequest", __base__=_RerankFields, texts=list_of(str, service.options, least=1))
 
     async def ranks(request: Request, body: Any) -> list[dict[str, Any]]:
         model = service.versions.current.model

@@ -34,7 +34,7 @@ class Predictions(BaseModel):
     predictions: list[Any]
 
 
-class Outputs(BaseModel):
+class ColumnarPredictions(BaseModel):
     outputs: list[Any] | dict[str, list[Any]]
 
 
@@ -115,12 +115,14 @@ def add_routes(router: APIRouter, service: Service) -> None:
         rows = [dict(zip(tensors, row, strict=True)) for row in zip(*tensors.values(), strict=True)]
         return Reply({"predictions": rows if lone is None else lone})
 
-    @router.post(f"{path}:predict", response_model=Predictions | Outputs, openapi_extra=example)
+    @router.post(f"{path}:predict", response_model=Predictions | ColumnarPredictions, openapi_extra=example)
     async def tf_serving_predict(request: Request, body: Annotated[body_type, Body()]) -> Reply:  # type: ignore[valid-type]
         """TF Serving's predict call, in its row form or its column form."""
         return await answer(request, body, service.versions.current)
 
-    @router.post(f"{path}/versions/{{version}}:predict", response_model=Predictions | Outputs, openapi_extra=example)
+    @router.post(
+        f"{path}/versions/{{version}}:predict", response_model=Predictions | ColumnarPredictions, openapi_extra=example
+    )
     async def tf_serving_predict_version(
         request: Request,
         version: str,

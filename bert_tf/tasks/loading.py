@@ -5,7 +5,7 @@ import math
 
 from bert_tf.model.adapters import train_only_a_part
 from bert_tf.model.heads import TaskModel
-from bert_tf.tasks.options import FineTuning, PartTraining
+from bert_tf.tasks.options import FineTuning, PartialFineTuning
 from bert_tf.tasks.task import Task
 from bert_tf.training.run import Run
 from bert_tf.weights.families import family_of
@@ -46,7 +46,7 @@ def initial_model(run: Run, spec: ModelSpec, source: StoredModel, will_train: bo
 
 def model_to_train(run: Run, spec: ModelSpec, source: StoredModel, options: FineTuning) -> TaskModel:
     """The same, with only those weights trainable that the options ask for."""
-    given, depth = options.given(*PartTraining.declared()), spec.config.num_hidden_layers
+    given, depth = options.given(*PartialFineTuning.declared()), spec.config.num_hidden_layers
     if given and (not source.tensors or spec.head.frozen_features):
         raise InputError(f"`{next(iter(given))}` needs a trained encoder to start from, and no `frozen_features`.")
     if (options.freeze_layers or 0) > depth - bool(options.lora_rank):

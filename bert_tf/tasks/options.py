@@ -93,7 +93,7 @@ class Distillation(Options):
             raise InputError("`unlabelled_file` needs a `teacher`.")
 
 
-class PartTraining(Options):
+class PartialFineTuning(Options):
     """Training a part, to save time and memory"""
 
     lora_rank: int | None = count(
@@ -103,7 +103,7 @@ class PartTraining(Options):
 
 
 class FineTuning(
-    Outputs, Reading, Selection, ModelChanges, Updates, PartTraining, Search, Distillation, Cadence, Hardware
+    Outputs, Reading, Selection, ModelChanges, Updates, PartialFineTuning, Search, Distillation, Cadence, Hardware
 ):
     """Fine-tuning"""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from data_prep.datasets.cells import text_key
-from data_prep.datasets.fields import Account
+from data_prep.datasets.fields import ColumnUsage
 from data_prep.io.console import some, warn
 from data_prep.text.tokenizer import Tokenizer
 
@@ -38,7 +38,7 @@ class Overview(NamedTuple):
     name: str
     source: str
     count: int  # type: ignore[assignment]
-    account: Account | None
+    usage: ColumnUsage | None
     samples: list[Placed]
     label_counts: list[tuple[str, int]]
     numbers: Spread | None
@@ -92,7 +92,7 @@ def overviews(reader: Reader, splits: Splits, tokenize: Callable[[str], Sequence
             name=split.name,
             source=split.table.source.name if split.table else split.name,
             count=len(entries),
-            account=split.account,
+            usage=split.usage,
             samples=evenly(entries, _SAMPLES),
             label_counts=Counter(label for label in labels if isinstance(label, str)).most_common(),
             numbers=Spread.of(numbers) if numbers else None,

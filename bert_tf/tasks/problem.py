@@ -197,7 +197,7 @@ class Problem(ABC):
             head = new_head(self.task, labels=labels, **options.given("bilstm_layers", "bilstm_size"))
             spec = dataclasses.replace(own, head=head, text=TextSettings(length, text_pair), task_settings={})
         stated_length = own.text.max_seq_length if self.source.length_is_known else None
-        spec = spec.with_text(**self.given_or_kept(max_seq_length=stated_length))
+        spec = spec.with_text(**self.inherited_options(max_seq_length=stated_length))
         if spec.text.prompt and not (self.follows_prompt or isinstance(spec.head, SentenceHead)):
             raise InputError(f"{self.source.origin} puts a prompt before each text. Use `bert-tf predict`, which does.")
         spec.check_length(spec.text.max_seq_length or 0)
@@ -205,7 +205,7 @@ class Problem(ABC):
             spec.check_takes_pairs()
         return spec
 
-    def given_or_kept(self, **own: Any) -> dict[str, Any]:
+    def inherited_options(self, **own: Any) -> dict[str, Any]:
         """These options where they are given, and else the source's `own` values, if its task is trained further."""
         given = self.options.given(*own)
         if not self.actions.do_train or self.source.spec.head.task != self.task:

@@ -13,7 +13,7 @@ from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.recipe import FOLDS, SMALL_TABLE
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.datasets.cells import text_key
-from data_prep.datasets.fields import Account, selected
+from data_prep.datasets.fields import ColumnUsage, selected
 from data_prep.datasets.holding_out import Grouping
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.sources import Source
@@ -57,7 +57,7 @@ class Split:
     examples: Sequence[Any]
     variant: str = ""
     table: Table | None = None
-    account: Account | None = None
+    usage: ColumnUsage | None = None
 
     @property
     def name(self) -> str:

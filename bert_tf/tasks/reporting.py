@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from bert_tf.report.content import Findings, Report, Search, Trial
+from bert_tf.report.content import Findings, Report, SearchTrials, Trial
 from bert_tf.report.curves import charts_side_by_side, read_curves, training_charts
 from bert_tf.report.page import FILE, write_page
 from bert_tf.report.settings import settings_of
@@ -39,7 +39,7 @@ def _trained_with(run: Run) -> Settings:
     return {}
 
 
-def _search(run: Run) -> Search | None:
+def _search(run: Run) -> SearchTrials | None:
     """From the folder, so that a repeated call shows it too."""
     if not files.is_file(run.path("search.tsv")):
         return None
@@ -50,7 +50,7 @@ def _search(run: Run) -> Search | None:
     folders = [trial_folder(trial.learning_rate, trial.seed) for trial in trials]
     curves = {os.path.basename(folder): read_curves(run.path(folder)) for folder in folders}
     begun = {each for each in files.names_in(run.path("search")) if each.startswith("rate-")}
-    return Search(
+    return SearchTrials(
         score_name=name,
         trials=[trial._replace(is_kept=trial is best) for trial in trials],
         diverged=sorted(begun - curves.keys()),

@@ -16,7 +16,7 @@ _INITIAL_LOSS_SCALE, _STEPS_BEFORE_DOUBLING = 2.0**15, 1000
 T = TypeVar("T")
 
 
-class Report(NamedTuple):
+class StepTotals(NamedTuple):
     """Of the steps in one call: their mean loss, their real tokens, and whether any of them broke down."""
 
     loss: float
@@ -63,13 +63,15 @@ class Stepper:
         self._loss, self._tokens, self._failures = _own_copy(0.0), _own_copy(0.0), _own_copy(0)
         self.device_loop = tf.function(orbit.utils.create_tf_while_loop_fn(self._step))
 
-    def run(self, transfer: Transfer) -> Report:
+    def run(self, transfer: Transfer) -> StepTotals:
         """One step for each batch, with no return to Python in between."""
         for total in (self._loss, self._tokens, self._failures):
             total.assign(tf.zeros([], total.dtype))
         with repeatable_sums():
             self.device_loop(transfer.iterator, tf.constant(transfer.steps))
-        return Report(float(self._loss.numpy()) / transfer.steps, int(self._tokens.numpy()), self._failures.numpy() > 0)
+        return StepTotals(
+            float(self._loss.numpy()) / transfer.steps, int(self._tokens.numpy()), self._failures.numpy() > 0
+        )
 
     @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
     def _step(self, iterator: Iterator[Tensors]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data_prep.datasets.cells import class_key, text_of, unpacked, usual_spellings
-from data_prep.datasets.fields import Account
+from data_prep.datasets.fields import ColumnUsage
 from data_prep.io.console import InputError, note, some, warn
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table
@@ -209,7 +209,7 @@ def _tag_column(rows: list[list[str]], word_column: int, name: str) -> int:
 
 def read_conll(
     source: Source, labelled: bool, word_column: int | None = None, tag_column: int | None = None
-) -> tuple[list[Sentence], Account]:
+) -> tuple[list[Sentence], ColumnUsage]:
     """Blank lines end sentences. The columns count from 1, and are settled once for the file unless given."""
     blocks = list(_blocks(source))
     if not blocks:
@@ -244,7 +244,7 @@ def read_conll(
     unused = [column for column in columns if column not in used]
     if labelled and unused:
         note(f"{source.name}: not using {some(unused, 30)}.")
-    return sentences, Account(used, unused)
+    return sentences, ColumnUsage(used, unused)
 
 
 def how_words_are_cut(sentences: Iterable[Sentence]) -> dict[str, bool | None]:

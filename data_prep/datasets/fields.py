@@ -60,7 +60,7 @@ class Selection(Options):
         _ = self.conditions
 
 
-class Account(NamedTuple):
+class ColumnUsage(NamedTuple):
     used: list[str]
     unused: list[str]
 
@@ -185,24 +185,24 @@ def warn_of_inner_keys(name: str, kind: str, keys: set[str], selection: Selectio
         )
 
 
-def account_for(
+def column_usage(
     table: Table,
     used: Collection[int | None],
     selection: Selection,
     label: int | None = None,
     known: Collection[str] = (),
-) -> Account:
+) -> ColumnUsage:
     """Checks the `used` columns, lists the others, and warns of those that could change what the rows mean.
 
     `label` is the label's column. `known` are fields of the format that are known to change nothing.
     """
-    name, account = table.source.name, Account(list(table.followed), [])
+    name, usage = table.source.name, ColumnUsage(list(table.followed), [])
     labels = [] if label is None else [text_of(cell) for _, cell in table.column(label)]
     harmless = {table.find([each]) for each in (*selection.ignored, *known, *tools.BOOKKEEPING)}
     for at, column in enumerate(table.columns):
         column, cells = column or f"column {at + 1}", table.column(at)
         if at in used:
-            account.used.append(column)
+            usage.used.append(column)
             for number, cell in cells:
                 if (
                     table.delimiter
@@ -214,7 +214,7 @@ def account_for(
                         f"{table.source.place(number)}: the row has no {column}, but {cell}. Mend or remove it."
                     )
         elif column not in table.followed:
-            account.unused.append(column)
+            usage.unused.append(column)
             texts = [text_of(cell[0] if isinstance(cell, list) and len(cell) == 1 else cell) for _, cell in cells]
             is_flag = any(isinstance(cell, bool) for _, cell in cells)
             if at not in harmless and (is_flag or not is_descriptive(column)) and _may_matter(texts, labels):
@@ -224,6 +224,6 @@ def account_for(
                     f"the rows mean. `where={column}={values[0] or values[1]}` keeps only such rows. "
                     f"If it does not matter, pass `ignore_columns={column}`."
                 )
-    if account.unused:
-        note(f"{name}: not using {some(account.unused, 30)}.")
-    return account._replace(used=list(dict.fromkeys(account.used)))
+    if usage.unused:
+        note(f"{name}: not using {some(usage.unused, 30)}.")
+    return usage._replace(used=list(dict.fromkeys(usage.used)))

@@ -18,7 +18,7 @@ UNITS = {
 _CLEAR_SHARE = 0.8
 
 
-class Claim(NamedTuple):
+class StatedSpan(NamedTuple):
     """What a file says of one span. It may leave out the `end`, or the span's own text."""
 
     text: str
@@ -43,7 +43,7 @@ def _indices(text: str, unit: str) -> dict[int, int]:
     return indices
 
 
-def located(claim: Claim, unit: str) -> tuple[int, int]:
+def located(claim: StatedSpan, unit: str) -> tuple[int, int]:
     """Its start and end in characters. An offset that the text does not have becomes -1."""
     start, end = claim.start, claim.end
     if unit != "characters" and not _is_plain(claim.text):
@@ -58,7 +58,7 @@ def says_the_same(found: str, stated: str) -> bool:
     return first == second
 
 
-def _fits(claim: Claim, start: int, end: int) -> bool:
+def _fits(claim: StatedSpan, start: int, end: int) -> bool:
     """Whether that is the stated text, or with none, whole words."""
     text, found = claim.text, claim.text[start:end]
     if not 0 <= start < end <= len(text):
@@ -69,7 +69,7 @@ def _fits(claim: Claim, start: int, end: int) -> bool:
     return found == found.strip() and not any(edge.isalnum() and not UNSPACED.search(edge) for edge in edges)
 
 
-def find_unit(claims: Sequence[Claim], name: str, of_tool: str | None = None) -> str:
+def find_unit(claims: Sequence[StatedSpan], name: str, of_tool: str | None = None) -> str:
     """That of the tool that wrote the file, if no other fits better. Else characters, unless another clearly does."""
     claims = [claim for claim in claims if not _is_plain(claim.text)]
     if all(claim.stated is not None and _fits(claim, *located(claim, "characters")) for claim in claims):

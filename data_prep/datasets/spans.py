@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from data_prep.datasets.cells import class_key, text_of, unpacked
 from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, UNJUDGED, Entity, Sentence, entities_of, lacks_its_space
 from data_prep.datasets.fields import Selection, annotated, is_descriptive, warn_of_inner_keys
-from data_prep.datasets.offsets import Claim, find_unit, located, says_the_same
+from data_prep.datasets.offsets import StatedSpan, find_unit, located, says_the_same
 from data_prep.datasets.tools import VERDICTS, offset_unit_of
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.delimited import column_key
@@ -80,7 +80,7 @@ def _tags(
     return tags, tuple(nested), is_widened
 
 
-def _claim(text: str, entry: Any, unknown: set[str]) -> tuple[Claim, str]:
+def _claim(text: str, entry: Any, unknown: set[str]) -> tuple[StatedSpan, str]:
     """A span and its label, which is O if it was rejected. Adds its other keys to `unknown`."""
     if not isinstance(entry, dict):
         entry = dict(zip(("start", "end", "label", "a fourth value"), entry, strict=False))
@@ -97,7 +97,7 @@ def _claim(text: str, entry: Any, unknown: set[str]) -> tuple[Claim, str]:
     label = text_of(label[0] if isinstance(label, list) else label)
     if None in (start, end) or not label:
         raise ValueError("one of them is missing")
-    return Claim(text, int(start), int(end), stated and str(stated)), OUTSIDE if is_rejected else label
+    return StatedSpan(text, int(start), int(end), stated and str(stated)), OUTSIDE if is_rejected else label
 
 
 def _lists_spans(cell: Any) -> bool:
@@ -144,7 +144,7 @@ def marked_texts(table: Table, text_at: int, span_columns: list[int], selection:
     stated = [claim for *_, claims in rows for claim, _ in claims]
     unit = selection.offset_unit or find_unit(stated, source.name, offset_unit_of(table))
 
-    def placed(number: int, claim: Claim, label: str) -> Span:
+    def placed(number: int, claim: StatedSpan, label: str) -> Span:
         start, end = located(claim, unit)
         if claim.stated and not says_the_same(claim.text[start:end], claim.stated):
             raise InputError(

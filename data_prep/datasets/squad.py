@@ -11,7 +11,7 @@ import numpy as np
 
 from data_prep.datasets.cells import unpacked
 from data_prep.datasets.fields import Selection, is_descriptive, warn_of_inner_keys
-from data_prep.datasets.offsets import Claim, find_unit, located
+from data_prep.datasets.offsets import StatedSpan, find_unit, located
 from data_prep.io.console import InputError, counted, note, some, warn
 from data_prep.io.sources import Record, Source
 from data_prep.io.tables import Table, read_table
@@ -118,7 +118,7 @@ def _answers(row: Record) -> list[Record] | None:
     ]
 
 
-def _span(claim: Claim, unit: str) -> tuple[tuple[int, int] | None, bool]:
+def _span(claim: StatedSpan, unit: str) -> tuple[tuple[int, int] | None, bool]:
     """Where the answer is, and whether it was moved: by a few characters, or to its only place.
 
     Spaces around it do not count."""
@@ -148,7 +148,7 @@ def _questions(table: Table, for_training: bool, selection: Selection) -> list[Q
             if for_training and answers is None:
                 raise KeyError("answers")
             if for_training and answers:
-                claims[len(questions)] = Claim(
+                claims[len(questions)] = StatedSpan(
                     context, int(float(answers[0]["answer_start"])), None, _text(answers[0]["text"])
                 )
             unknown.update(key for answer in answers or () for key in answer if not is_descriptive(key))

@@ -7,7 +7,7 @@ from data_prep.corpus.sources import Corpus, CorpusOptions
 from data_prep.io.console import InputError, muted_context, note, warn
 from data_prep.options import Path, Seeded, count, output, switch, words
 from data_prep.pretraining.beam import beam_runner
-from data_prep.pretraining.jobs import Recipe
+from data_prep.pretraining.jobs import RecordSettings
 from data_prep.pretraining.masking import Masking
 from data_prep.pretraining.pairs import Pairing
 from data_prep.pretraining.pipeline import create_records, local_runner, shard_paths
@@ -62,6 +62,8 @@ def write_pretraining_records(options: RecordOptions, vocab: Vocab, do_lower_cas
         # The corpus is opened after the fork, so that workers do not inherit and copy its buffers.
         corpus = Corpus(options)
         pairing, masking = _pairing(options, corpus), _masking(options)
-        recipe = Recipe(vocab.sha256, do_lower_case, pairing, masking, options.random_seed, options.gzip_compress)
+        recipe = RecordSettings(
+            vocab.sha256, do_lower_case, pairing, masking, options.random_seed, options.gzip_compress
+        )
         report(outputs, create_records(corpus, outputs, vocab, recipe, runner))
     return outputs

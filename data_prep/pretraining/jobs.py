@@ -31,7 +31,7 @@ _MASK_SLAB_TOKENS = 1 << 18  # A slab stays in the CPU's cache from its masking 
 
 
 @dataclass(frozen=True)
-class Recipe:
+class RecordSettings:
     """Everything besides the text that decides the records. With no `masking`, training masks them."""
 
     vocab_sha256: str
@@ -52,7 +52,7 @@ class WorkFolder:
     """The scratch files of one run. Names derive from content, so another run's leftovers are never misread."""
 
     path: str
-    recipe: Recipe
+    recipe: RecordSettings
     vocab_name: str
 
     def file(self, name: str, kind: str) -> str:

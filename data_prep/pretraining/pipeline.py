@@ -21,7 +21,7 @@ from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note, progress, some
 from data_prep.io.workers import Workers
 from data_prep.pretraining import jobs
-from data_prep.pretraining.jobs import Job, Recipe, WorkFolder
+from data_prep.pretraining.jobs import Job, RecordSettings, WorkFolder
 from data_prep.records.manifest import SUFFIX, Manifest, finished_manifest, records_per_block
 from data_prep.records.reader import shard_of, starts_with_records
 from data_prep.text.tokenizer_json import JsonVocab
@@ -74,7 +74,9 @@ def _check_only_records_are_replaced(outputs: list[str]) -> None:
         )
 
 
-def create_records(corpus: Corpus, outputs: list[str], vocab: Vocab, recipe: Recipe, run: Runner) -> list[Manifest]:
+def create_records(
+    corpus: Corpus, outputs: list[str], vocab: Vocab, recipe: RecordSettings, run: Runner
+) -> list[Manifest]:
     vocab.check(masks=True)
     files.check_outputs(outputs, [*corpus.paths, vocab.origin])
     _check_only_records_are_replaced(outputs)
@@ -207,7 +209,7 @@ def _carried(vocab: Vocab | None) -> dict[str, Any]:
     return {"vocab": vocab.tokens} if vocab else {}
 
 
-def _about(recipe: Recipe, fingerprint: str, totals: Counter[str], vocab: Vocab | None) -> dict[str, Any]:
+def _about(recipe: RecordSettings, fingerprint: str, totals: Counter[str], vocab: Vocab | None) -> dict[str, Any]:
     """The first shard's manifest carries the vocabulary itself, so that training needs no `vocab_file`."""
     return {
         "fingerprint": fingerprint,

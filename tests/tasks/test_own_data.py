@@ -60,8 +60,8 @@ def test_mistakes_are_listed_with_their_columns_the_surest_first(cli, refused, t
     header, *mistakes = read_csv(tmp_path / "mistakes.csv")
     assert header[:4] == ["id", "text", "label", "predicted_label"]
     assert sorted(row[0] for row in mistakes) == sorted(f"'={at}" for at in range(1, 12, 2))
-    sureness = [max(map(float, row[4:])) for row in mistakes]
-    assert sureness == sorted(sureness, reverse=True)
+    confidences = [max(map(float, row[4:])) for row in mistakes]
+    assert confidences == sorted(confidences, reverse=True)
     again = {"init_checkpoint": trained("classes"), "eval_file": tmp_path / "mistakes.csv", "output_dir": tmp_path}
     assert "both an input and an output" in refused("classify", **again, do_eval=True)
 
@@ -203,7 +203,7 @@ def test_further_training_keeps_the_length_and_the_way_of_reading(cli, tmp_path)
     assert "Keeping --max_seq_length=9" in log and "Keeping --long_texts=windows" in log
 
     # As version 0.2 began such a run. It must still resume.
-    with mock.patch.object(Problem, "given_or_kept", lambda self, **own: {}):
+    with mock.patch.object(Problem, "inherited_options", lambda self, **own: {}):
         cli("classify", **flags, output_dir=tmp_path / "c")
     assert text_settings("c") == [128, None, None]
     assert "already finished" in cli("classify", **flags, output_dir=tmp_path / "c")

@@ -106,8 +106,10 @@ class TableClassification(Classification):
         """With the way of reading long texts."""
         options = self.options
         own = self.source.spec.settings(ClassifierSettings) if self._is_single_text else ClassifierSettings()
-        reading = self.given_or_kept(long_texts=own.long_texts)
-        reading |= self.given_or_kept(max_windows=own.max_windows if reading.get("long_texts") == "windows" else None)
+        reading = self.inherited_options(long_texts=own.long_texts)
+        reading |= self.inherited_options(
+            max_windows=own.max_windows if reading.get("long_texts") == "windows" else None
+        )
         spec = spec.with_settings(ClassifierSettings, **reading)
         settings = spec.settings(ClassifierSettings)
         if settings.long_texts not in (None, "head") and not self._is_single_text:

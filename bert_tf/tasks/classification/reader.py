@@ -20,7 +20,7 @@ from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from bert_tf.weights.heads import ClassifierHead
 from data_prep.datasets import table_labels, user_data
 from data_prep.datasets.cells import class_key, text_key, usual_spellings
-from data_prep.datasets.fields import account_for, annotated, is_free_text, unused_columns
+from data_prep.datasets.fields import annotated, column_usage, is_free_text, unused_columns
 from data_prep.datasets.texts import Example
 from data_prep.datasets.tools import PARTIAL
 from data_prep.datasets.user_data import ColumnNames
@@ -136,7 +136,7 @@ class TableReader(Reader):
             self._check_no_other_column_is_meant(table, used)
         # Beside a gold label, as in MNLI, the single annotators' votes say nothing more.
         votes = [f"label{number}" for number in range(1, 10)] if self.columns.label_column == "gold_label" else []
-        return Split(role, examples, table=table, account=account_for(table, used, options, used[-1], votes))
+        return Split(role, examples, table=table, usage=column_usage(table, used, options, used[-1], votes))
 
     def _with_new_labels(self, table: Table) -> Target:
         """Only where the data shares some label with the model, since a wrong column would else score 0 in silence."""

@@ -26,7 +26,7 @@ _BLANK = r"[\s\pZ\x0b\x1c-\x1f\x85]*"  # What Python's `strip` takes.
 _NOTHING = {"label": "", "labels": "", "score": math.nan, "scores": math.nan, "confidence": 0.0}
 
 
-class TextClassifier(SequenceClassifier):
+class PoolerClassifier(SequenceClassifier):
     head: ClassifierHead
 
     def build(self, _: Any = None) -> None:
@@ -50,7 +50,7 @@ class TextClassifier(SequenceClassifier):
         return target_of(self.head).over_windows(grids, real)
 
 
-class VectorClassifier(SentenceModel, TextClassifier):
+class VectorClassifier(SentenceModel, PoolerClassifier):
     """A classifier that reads a sentence vector."""
 
     head: SentenceClassifierHead
@@ -68,7 +68,7 @@ class VectorClassifier(SentenceModel, TextClassifier):
 
 
 def _classifier(config: BertConfig, head: Head, precision: str) -> TaskModel:
-    return (VectorClassifier if isinstance(head, SentenceClassifierHead) else TextClassifier)(config, head, precision)
+    return (VectorClassifier if isinstance(head, SentenceClassifierHead) else PoolerClassifier)(config, head, precision)
 
 
 class Classifier(Pipeline):

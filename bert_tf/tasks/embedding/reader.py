@@ -3,7 +3,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.reader import Item, Reader, Split
 from data_prep.datasets.cells import text_key
-from data_prep.datasets.fields import account_for, unused_columns
+from data_prep.datasets.fields import column_usage, unused_columns
 from data_prep.datasets.pairs import ANCHORS, POSITIVES, Pair, may_grade, pair_columns, pairs_of
 from data_prep.io.console import InputError
 from data_prep.io.sources import Source
@@ -24,9 +24,9 @@ class PairReader(Reader):
             )
         used = columns if role == "train" else columns[:2]  # The scores rank the positives alone.
         negatives = [table.columns[at] for at in columns[2:]]
-        account = None if role == "predict" else account_for(table, used, self.options, known=negatives)
+        usage = None if role == "predict" else column_usage(table, used, self.options, known=negatives)
         table, pairs = pairs_of(table, used)
-        return Split(role, pairs, table=table, account=account)
+        return Split(role, pairs, table=table, usage=usage)
 
     def items(self, example: Pair) -> Iterable[Item]:
         anchor, positive, *negatives = example

@@ -67,7 +67,7 @@ class EntityAnswerer(Answerer):
         """The likeliest label of every word, and its probability."""
         room = self.template.room(self.length, 0)
         windows = [window for words in passages if words for window in word_windows([word.ids for word in words], room)]
-        tags, sureness = [], []
+        tags, confidences = [], []
         for at in range(0, len(windows), _WINDOWS_AT_ONCE):
             some = windows[at : at + _WINDOWS_AT_ONCE]
             for (_, positions, _), row in zip(
@@ -75,8 +75,8 @@ class EntityAnswerer(Answerer):
             ):
                 probabilities = softmax(row["logits"][positions])
                 tags += probabilities.argmax(axis=1).tolist()
-                sureness += probabilities.max(axis=1).tolist()
-        return tags, sureness
+                confidences += probabilities.max(axis=1).tolist()
+        return tags, confidences
 
     def __call__(self, requests: Sequence[Record], batch_size: int) -> list[Record]:
         settings, labels = self.spec.settings(EntitySettings), self.spec.head.labels
@@ -84,13 +84,13 @@ class EntityAnswerer(Answerer):
         passages = [words for sentences in documents for words in sentences]
         if settings.document_context:
             passages = [[word for words in sentences for word in words] for sentences in documents]
-        (tags, sureness), done, answers = self._tags(passages, batch_size), 0, []
+        (tags, confidences), done, answers = self._tags(passages, batch_size), 0, []
         for request, sentences in zip(requests, documents, strict=True):
             entities = []
             for words in sentences:
                 for kind, first, end in entities_of([labels[tag] for tag in tags[done : done + len(words)]]):
                     start, stop = words[first].start, words[end - 1].end
-                    score = float(np.mean(sureness[done + first : done + end]))
+                    score = float(np.mean(confidences[done + first : done + end]))
                     entities.append(
                         {"type": kind, "text": request["text"][start:stop], "start": start, "end": stop, "score": score}
                     )

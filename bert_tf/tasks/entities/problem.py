@@ -75,7 +75,7 @@ class Entities(Problem):
                 spec = spec.with_head(bilstm_layers=2)
         if "document_context" not in self.reader.cutting:
             own = self.source.spec.settings(EntitySettings)
-            spec = spec.with_settings(EntitySettings, **self.given_or_kept(document_context=own.document_context))
+            spec = spec.with_settings(EntitySettings, **self.inherited_options(document_context=own.document_context))
         return spec.with_settings(EntitySettings, **self.reader.cutting)
 
     @cached_property

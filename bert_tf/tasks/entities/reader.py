@@ -12,7 +12,7 @@ from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from data_prep.datasets import conll, spans, user_data
 from data_prep.datasets.cells import text_of, unpacked
 from data_prep.datasets.conll import Sentence
-from data_prep.datasets.fields import account_for
+from data_prep.datasets.fields import column_usage
 from data_prep.datasets.tools import PARTIAL
 from data_prep.io.console import InputError, some, warn
 from data_prep.io.delimited import HEADER_WITHIN, column_key
@@ -88,8 +88,8 @@ class EntityReader(Reader):
         options, labelled = self.options, role != "predict"
         if labelled and options.given("where", "label_column"):
             raise InputError(f"{source.name} has CoNLL's columns, which `where` and `label_column` cannot name.")
-        sentences, account = conll.read_conll(source, labelled, options.word_column, options.tag_column)
-        return Split(role, sentences, table=_lines_of(source, sentences), account=account)
+        sentences, usage = conll.read_conll(source, labelled, options.word_column, options.tag_column)
+        return Split(role, sentences, table=_lines_of(source, sentences), usage=usage)
 
     def _of_table(self, source: Source, role: str, learns: bool) -> Split:
         options = self.options
@@ -109,20 +109,20 @@ class EntityReader(Reader):
         return self._of_spans(table, role, label_at, learns)
 
     def _of_word_rows(self, table: Table, role: str, word_at: int, tag_at: int | None) -> Split:
-        account, sentence_at = None, table.find(_SENTENCE)
+        usage, sentence_at = None, table.find(_SENTENCE)
         if role == "predict":
             tag_at = None
         elif tag_at is None:
             raise InputError(f"{table.source.name} has a word on each row. Name its tags with `label_column`.")
         else:
-            account = account_for(table, [word_at, tag_at, sentence_at], self.options, known=["pos", "chunk"])
+            usage = column_usage(table, [word_at, tag_at, sentence_at], self.options, known=["pos", "chunk"])
         table = conll.with_a_row_for_each_sentence(table, word_at, tag_at, sentence_at)
         return Split(
-            role, conll.sentences_of_rows(table, 0, None if tag_at is None else 1, None), table=table, account=account
+            role, conll.sentences_of_rows(table, 0, None if tag_at is None else 1, None), table=table, usage=usage
         )
 
     def _of_word_lists(self, table: Table, role: str, words_at: int, tags_at: int | None) -> Split:
-        account, document_at = None, table.find(["document"])
+        usage, document_at = None, table.find(["document"])
         if role == "predict":
             tags_at = None
         elif tags_at is None:
@@ -130,20 +130,20 @@ class EntityReader(Reader):
                 f'{table.source.name} needs the lists "words" and "tags". It has: {some(table.columns, 12)}.'
             )
         else:
-            account = account_for(table, [words_at, tags_at, document_at], self.options)
+            usage = column_usage(table, [words_at, tags_at, document_at], self.options)
         sentences = conll.sentences_of_rows(table, words_at, tags_at, document_at)
         table = table._replace(rows=[table.rows[sentence.line] for sentence in sentences])
-        return Split(role, sentences, table=table, account=account)
+        return Split(role, sentences, table=table, usage=usage)
 
     def _of_spans(self, table: Table, role: str, spans_at: int | None, learns: bool) -> Split:
         given = user_data.ColumnNames(text_column=self.options.text_column)
-        name, account = user_data.find_columns(table, given, labelled=False).text_column or "text", None
+        name, usage = user_data.find_columns(table, given, labelled=False).text_column or "text", None
         text_at = table.require(name, "Check `text_column`.")
         if role == "predict":
             marked = [spans.Marked(number, str(text or ""), None) for number, text in table.column(text_at)]
         else:
             span_columns = spans.span_columns(table) if spans_at is None else [spans_at]
-            account = account_for(table, [text_at, *span_columns], self.options)
+            usage = column_usage(table, [text_at, *span_columns], self.options)
             marked = spans.marked_texts(table, text_at, span_columns, self.options)
             marked = spans.without_types(marked, self._skipped) if self._skipped else marked
         if learns:  # Each text is read whole, line breaks and all.
@@ -152,7 +152,7 @@ class EntityReader(Reader):
         sentences = spans.tagged_words(table.source, marked, self._cuts_marks, PARTIAL in table.followed)
         if learns:
             spans.check_nesting(table.source, sentences)
-        return Split(role, sentences, table=_lines_of(table.source, sentences), account=account)
+        return Split(role, sentences, table=_lines_of(table.source, sentences), usage=usage)
 
     @property
     def _skipped(self) -> list[str]:

@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 
 from bert_tf.tasks.reader import Item, Reader, Split
-from data_prep.datasets.fields import account_for
+from data_prep.datasets.fields import column_usage
 from data_prep.datasets.swag import SWAG_COLUMNS, choices_of
 from data_prep.datasets.texts import Choices
 from data_prep.io.sources import Source
@@ -15,7 +15,7 @@ class ChoiceReader(Reader):
             return Split(role, examples, table=table)
         names = SWAG_COLUMNS if table.find(["choices"]) is None else ["context", "choices"]
         used = [table.find([name]) for name in (*names, "label")]
-        return Split(role, examples, table=table, account=account_for(table, used, self.options, used[-1]))
+        return Split(role, examples, table=table, usage=column_usage(table, used, self.options, used[-1]))
 
     def items(self, example: Choices) -> Iterable[Item]:
         return [Item((example.context, *example.choices), (f"choice {example.label}",))]

@@ -3,7 +3,7 @@ from collections.abc import Iterable
 from bert_tf.tasks.pretraining.options import MaskedWordOptions
 from bert_tf.tasks.reader import Item, Reader, Split
 from data_prep.datasets import user_data
-from data_prep.datasets.fields import account_for
+from data_prep.datasets.fields import column_usage
 from data_prep.datasets.texts import Example
 from data_prep.io.sources import Source
 
@@ -16,8 +16,8 @@ class TextReader(Reader):
         table = self.table(source, role, user_data.likely_columns(names), names.named)
         columns = user_data.find_columns(table, names, labelled=False)
         # Masked words are learned from any text, whatever its label, so that column gets no warning.
-        account = account_for(table, [table.find([columns.text_column or ""])], self.options, known=columns.named)
-        return Split(role, user_data.texts_of(table, columns), table=table, account=account)
+        usage = column_usage(table, [table.find([columns.text_column or ""])], self.options, known=columns.named)
+        return Split(role, user_data.texts_of(table, columns), table=table, usage=usage)
 
     def stratum(self, example: Example) -> str:
         """Blank texts have no word to score, and as a stratum's only group they are never held out."""

@@ -54,7 +54,7 @@ class Squad(Problem):
     def describe(self) -> ModelSpec:
         spec = self.spec_with(text_pair=True)
         own = self.source.spec.settings(QuestionSettings)
-        windows = self.given_or_kept(
+        windows = self.inherited_options(
             doc_stride=own.doc_stride, max_query_length=own.max_query_length, max_answer_length=own.max_answer_length
         )
         spec = spec.with_settings(QuestionSettings, **windows, **self.options.given("null_score_diff_threshold"))

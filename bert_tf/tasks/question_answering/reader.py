@@ -5,7 +5,7 @@ from bert_tf.tasks.question_answering.options import SquadOptions
 from bert_tf.tasks.question_answering.settings import QuestionSettings
 from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from data_prep.datasets.cells import text_key
-from data_prep.datasets.fields import account_for
+from data_prep.datasets.fields import column_usage
 from data_prep.datasets.squad import Paragraph, paragraphs_of, question_columns, question_rows
 from data_prep.io.console import InputError
 from data_prep.io.sources import Source
@@ -30,15 +30,15 @@ class QuestionReader(Reader):
         return self.model.spec.settings(QuestionSettings).null_score_diff_threshold is not None
 
     def read(self, source: Source, role: str) -> Split:
-        table, account = question_rows(read_table(source, ["question", "context"])), None
+        table, usage = question_rows(read_table(source, ["question", "context"])), None
         table = self.chosen(table, role)
         if role != "predict":
-            account = account_for(
+            usage = column_usage(
                 table, question_columns(table).values(), self.options, known=["version", "plausible_answers"]
             )
-            account = account._replace(used=[name for name in account.used if not name.startswith("(")])
+            usage = usage._replace(used=[name for name in usage.used if not name.startswith("(")])
         table, paragraphs = paragraphs_of(table, self.has_negatives, role == "train", self.options)
-        return Split(role, paragraphs, table=table, account=account)
+        return Split(role, paragraphs, table=table, usage=usage)
 
     def read_splits(self) -> Splits:
         actions = self.actions

@@ -1,4 +1,4 @@
-"""An option is declared once, with its type, default and help, and is then both a keyword and a flag."""
+"""Declares each option once, with its type, default and help. It is then both a keyword and a flag."""
 
 import dataclasses
 import difflib
@@ -25,7 +25,7 @@ class Accepts(Generic[T]):
 
 
 class DataFrame(Protocol):
-    """Of pandas or Polars."""
+    """A pandas or Polars data frame."""
 
     @property
     def columns(self) -> Any: ...
@@ -35,7 +35,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = PathLike | DataFrame | Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any] | str]
 Path: TypeAlias = Accepts[PathLike | Sequence[PathLike]]  # Read back as one str, with commas between several.
 
-# What other libraries call some of our options. The first of ours that a function has is suggested.
+# Other libraries' names for some of our options. An error suggests the first of ours that the function accepts.
 _OTHER_NAMES = {
     "epochs": ["num_train_epochs"],
     "num_epochs": ["num_train_epochs"],
@@ -62,7 +62,7 @@ class Option:
         OPTION_NAMES.add(name)
 
     def __get__(self, options: object, owner: type) -> Any:
-        """Reached only for an option that was not given."""
+        """Gives the default. A value that the caller set is in the instance's `__dict__`, and takes precedence."""
         return self if options is None else self.default
 
     @property
@@ -112,6 +112,7 @@ def number(default: float | None, help: str, low: float = 0) -> Any:
 
 
 def share(default: float | None, help: str) -> Any:
+    """Declares a fraction from 0 to 1."""
     return Option(default, help, float, high=1)
 
 
@@ -128,17 +129,17 @@ def output(help: str) -> Any:
 
 
 def data(help: str) -> Any:
-    """A path, or from Python the thing itself."""
+    """Declares an option that takes a path or, from Python, the data itself."""
     return Option(None, help, object, is_path=True)
 
 
 def words(help: str) -> Any:
-    """From Python, a list. On a command line, every argument that is not one of our flags."""
+    """Declares a list option. On a command line, it gets every argument that is not one of our flags."""
     return Option((), help, list)
 
 
 def like(option: Any, **changes: Any) -> Any:
-    """Another class's option, with another default or help."""
+    """Copies another class's option, with a different default or help."""
     return dataclasses.replace(option, **changes)
 
 
@@ -154,10 +155,13 @@ def unknown_option(name: str, known: Collection[str]) -> InputError:
 
 @dataclass_transform(kw_only_default=True)
 class Options:
-    """A group of options, which its docstring heads in the help. Groups combine by inheritance. None is "not given"."""
+    """A group of options. A subclass's docstring is its heading in the help.
+
+    Groups combine by inheritance. Passing None for an option is the same as leaving it out.
+    """
 
     def __init_subclass__(cls, kw_only: bool = True) -> None:
-        """`kw_only` speaks to type checkers alone."""
+        """Accepts `kw_only`, which only type checkers read."""
 
     def __init__(self, **values: Any) -> None:
         declared = self.declared()
@@ -169,7 +173,7 @@ class Options:
         self.check()
 
     def check(self) -> None:
-        """Refuses values that contradict each other. An override calls this one too."""
+        """Refuses values that contradict each other. An override must call `super().check()`."""
 
     @classmethod
     def declared(cls) -> dict[str, Option]:
@@ -178,7 +182,7 @@ class Options:
 
     @classmethod
     def sections(cls) -> dict[str, dict[str, Option]]:
-        """The options under the heading of the group that declares them."""
+        """The options by heading. Each is under the heading of the group that declares it."""
         sections: dict[str, dict[str, Option]] = {}
         for name, option in cls.declared().items():
             group = next(group for group in cls.__mro__ if name in vars(group) and group.__doc__)
@@ -187,23 +191,21 @@ class Options:
 
     @classmethod
     def of(cls, other: "Options", **values: Any) -> Self:
-        """This group, from what was given to another, and from `values`."""
+        """Builds this group from the options that were set in `other`, overridden by `values`."""
         return cls(**other.given(*cls.declared()) | values)
 
     def changed(self, **values: Any) -> Self:
         return self.of(self, **values)
 
     def given(self, *names: str) -> dict[str, Any]:
-        """Those of the options that the caller set."""
+        """The values of those named options that the caller set."""
         return {name: vars(self)[name] for name in names if name in vars(self)}
 
     def input_paths(self) -> list[str]:
-        """Whatever may name a file or a folder that is read."""
-        read = self.given(
-            *(name for name, option in self.declared().items() if option.is_path and not option.is_output)
-        )
-        wholes = [value for value in read.values() if isinstance(value, str)]
-        return [part.strip() for whole in wholes for part in {whole, *whole.split(",")}]
+        """Every string that may name an input file or folder: each comma list, both whole and in parts."""
+        names = [name for name, option in self.declared().items() if option.is_path and not option.is_output]
+        values = [value for value in self.given(*names).values() if isinstance(value, str)]
+        return [part.strip() for value in values for part in {value, *value.split(",")}]
 
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.declared()}

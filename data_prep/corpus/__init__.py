@@ -1,1 +1,1 @@
-"""Wikipedia dumps, extractor output and books to documents of sentences."""
+"""Turns Wikipedia dumps, extractor output and books into documents of sentences."""

@@ -1,4 +1,4 @@
-"""Tells a corpus file's format from its first lines."""
+"""Detects a corpus file's format from its first lines."""
 
 import json
 import re
@@ -15,7 +15,8 @@ _SAMPLE_CHARS = 100_000
 
 
 def _sample(source: Source) -> list[str]:
-    lines, chars = [], 0
+    lines = []
+    chars = 0
     for line in source.lines(quiet=True):
         lines.append(line[:_SAMPLE_CHARS].strip())
         chars += len(line) + 1
@@ -28,11 +29,11 @@ def _starts_json_object(line: str) -> bool:
     try:
         return isinstance(json.loads(line), dict)
     except (ValueError, RecursionError):
-        return bool(re.match(r'\{\s*"[^"]*"\s*:', line))  # Cut short by the sample, or broken.
+        return bool(re.match(r'\{\s*"[^"]*"\s*:', line))  # The object is broken, or the sample cut it short.
 
 
 def is_hard_wrapped(lines: list[str]) -> bool:
-    """Lines are filled to one width, and break wherever it falls, not where sentences end."""
+    """Whether the lines are filled to one width, and break wherever it falls, not where sentences end."""
     inner = [line for line, following in pairwise(lines) if line and following]
     if len(inner) < 5:
         return False
@@ -49,7 +50,7 @@ def _holds_paragraphs(lines: list[str]) -> bool:
 
 
 def detect_format(source: Source) -> Format | None:
-    """None for a file with no text."""
+    """The file's format, or None for a file with no text."""
     if re.search(r"\.(csv|tsv|xlsx|parquet)(\.(gz|bz2|xz|zst))?$", source.name.lower()):
         return Format.TABLE
     with open_decompressed(source.name) as stream:
@@ -71,6 +72,6 @@ def detect_format(source: Source) -> Format | None:
         return Format.BOOK
     if not _holds_paragraphs(lines):
         return Format.LINES
-    # Blank lines after most lines part paragraphs, as in a book. Rarer ones part documents.
+    # Blank lines after most lines separate paragraphs, as in a book. Rarer ones separate documents.
     adjacent = sum(bool(line and following) for line, following in pairwise(lines))
     return Format.BOOK if adjacent < 0.1 * sum(map(bool, lines)) else Format.PARAGRAPHS

@@ -1,4 +1,4 @@
-"""A raw document, in any source format, to its sentences of prose."""
+"""Turns a raw document, in any source format, into its sentences of prose."""
 
 import hashlib
 import html
@@ -23,7 +23,7 @@ class Format(StrEnum):
 
 
 class RawDocument(NamedTuple):
-    """Cheap to read, and cleaned later by a worker. Cuts of one long text share an `origin`."""
+    """A document as it was read, which a worker cleans later. Those cut from one long text share an `origin`."""
 
     format: str
     text: str
@@ -33,7 +33,7 @@ class RawDocument(NamedTuple):
 
 
 _INCOMPLETE = re.compile(rf"\{{\{{|\}}\}}|\[\[|\]\]|</?ref|&amp;|\{{\||\|\}}|\b(?:formula|codice)_\d|{wikitext.GAP}")
-# What is left of brackets whose pronunciation guide or template was removed.
+# Matches what is left of brackets whose pronunciation guide or template was removed.
 _EMPTY_BRACKETS = re.compile(r" ?[(（][ ,;:，；]*+[)）]|(?<=[(（])[ ,;，；]++|(?<![ ,;])[ ,;]++(?=[)）])")
 _VERB_OR_PRONOUN = re.compile(
     r"\b(is|are|was|were|has|have|had|he|she|it|they|born|can|may|will|lies)\b|[a-z]{2}ed (?:[A-Z]|the|in|a\b)",
@@ -54,7 +54,7 @@ _UNSPACED_BREAK = re.compile(r"(?<=[\u3000-\u9fff\uff00-\uffef])\n(?=[\u3000-\u9
 
 
 def _is_prose(paragraph: str) -> bool:
-    """Headings and list items are short and hold no whole sentence."""
+    """Whether the paragraph is prose. Headings and list items are short, and hold no whole sentence."""
     return (
         len(paragraph.encode(errors="replace")) > 120
         or bool(ENDS_SENTENCE.search(paragraph))
@@ -63,7 +63,7 @@ def _is_prose(paragraph: str) -> bool:
 
 
 def _is_extractor_heading(line: str, in_english: bool) -> bool:
-    """WikiExtractor writes a heading as a line of its own, and adds a full stop.
+    """Whether the line is a heading, which WikiExtractor writes as a line of its own with a full stop added.
 
     In English a missing verb gives it away. In other languages only its shortness does.
     """
@@ -76,9 +76,8 @@ def _extractor_paragraphs(raw: RawDocument) -> list[str]:
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     if lines and lines[0] == html.unescape(raw.title).strip():
         del lines[0]
-    # The lead comes before any heading, and the last line heads nothing.
     english = len(_ENGLISH.findall(text, 0, 2000)) > len(text[:2000]) / 200
-    ends = (0, len(lines) - 1)
+    ends = (0, len(lines) - 1)  # An article neither begins nor ends with a heading.
     return [line for at, line in enumerate(lines) if at in ends or not _is_extractor_heading(line, english)]
 
 
@@ -89,11 +88,12 @@ def _wiki_sentences(paragraphs: list[str]) -> list[str]:
 
 
 def _book_paragraphs(text: str) -> Iterator[list[str]]:
-    """Blank lines part paragraphs. Where a long stretch has none, indents do."""
+    """Yields each paragraph's lines. Blank lines separate paragraphs, or indents do in a long stretch that has none."""
     for block in re.split(r"\n\s*\n", text):
         parts = re.split(r"\n(?=[ \t\u3000])", block) if block.count("\n") > 60 else [block]
-        for lines in ([line.strip() for line in part.strip().split("\n")] for part in parts):
-            if len(lines) > 8:  # Too long to be a notice as a whole.
+        for part in parts:
+            lines = [line.strip() for line in part.strip().split("\n")]
+            if len(lines) > 8:  # This is too long to be one notice, so only the matching lines are dropped.
                 yield [line for line in lines if not (_BOOK_NOTICE.search(line) or _is_book_heading(line))]
             elif not _BOOK_NOTICE.search(" ".join(lines)):
                 yield [line for line in lines if not _is_book_heading(line)]
@@ -129,7 +129,7 @@ def sentences_of(raw: RawDocument) -> list[str]:
 
 
 def clean_chunk(chunk: list[RawDocument]) -> Iterator[tuple[RawDocument, list[str]]]:
-    """The documents that hold any prose, each with its sentences."""
+    """Yields the documents that hold any prose, each with its sentences."""
     for raw in chunk:
         try:
             if sentences := sentences_of(raw):

@@ -9,12 +9,12 @@ from data_prep.io.limits import MAX_CELL_CHARS
 from data_prep.io.text_files import open_decompressed
 
 _FIELDS = ("title", "ns", "text", "namespace")
-_HIDDEN_NAMESPACE_KEYS = ("-2", "6", "14")  # Media, File and Category, under whatever names the wiki uses.
+_HIDDEN_NAMESPACE_KEYS = ("-2", "6", "14")  # These are Media, File and Category, whatever the wiki calls them.
 _MAX_XML_DEPTH = 30
 
 
 class _Pages:
-    """Expat handlers. Using expat directly bounds memory, and lets us refuse entity declarations."""
+    """The expat handlers that collect articles. Using expat directly bounds memory, and lets us refuse entities."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -23,14 +23,18 @@ class _Pages:
         self._hidden: tuple[str, ...] = ()
         self._page: dict[str, str] = {}
         self._text: list[str] | None = None
-        self._key, self._chars, self._depth = "", 0, 0
+        self._key = ""
+        self._chars = 0
+        self._depth = 0
 
     def start(self, name: str, attributes: dict[str, str]) -> None:
         self._depth += 1
         if self._depth > _MAX_XML_DEPTH:
             raise InputError(f"{self.path} nests XML past the limit of {_MAX_XML_DEPTH}. It is no MediaWiki dump.")
         if name in _FIELDS:
-            self._text, self._chars, self._key = [], 0, attributes.get("key", "")
+            self._text = []
+            self._chars = 0
+            self._key = attributes.get("key", "")
         elif name == "redirect":
             self._page["redirect"] = ""
 
@@ -47,7 +51,8 @@ class _Pages:
     def end(self, name: str) -> None:
         self._depth -= 1
         if name in _FIELDS and self._text is not None:
-            self._page[name], self._text = "".join(self._text), None  # A later revision replaces an earlier one.
+            self._page[name] = "".join(self._text)  # A later revision replaces an earlier one.
+            self._text = None
             if name == "namespace":
                 self._namespaces[self._key] = self._page[name].lower()
                 self._hidden = tuple(self._namespaces[k] for k in _HIDDEN_NAMESPACE_KEYS if k in self._namespaces)
@@ -67,10 +72,13 @@ class _Pages:
 
 
 def read_dump(path: str) -> Iterator[RawDocument]:
-    pages, parser = _Pages(path), expat.ParserCreate()
+    pages = _Pages(path)
+    parser = expat.ParserCreate()
     parser.buffer_text = True
-    parser.StartElementHandler, parser.EndElementHandler = pages.start, pages.end
-    parser.CharacterDataHandler, parser.EntityDeclHandler = pages.characters, pages.refuse_entity
+    parser.StartElementHandler = pages.start
+    parser.EndElementHandler = pages.end
+    parser.CharacterDataHandler = pages.characters
+    parser.EntityDeclHandler = pages.refuse_entity
     with open_decompressed(path) as stream:
         try:
             while content := stream.read(1 << 18):

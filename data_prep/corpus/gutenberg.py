@@ -3,28 +3,36 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 _START = r"\*{3} ?START OF (THE|THIS) PROJECT GUTENBERG|\*END\*? ?THE SMALL PRINT"
 MARKER = re.compile(rf"^\W*?((?P<start>{_START})|(\*{{3}} ?)?END OF (THE |THIS )?PROJECT GUTENBERG)", re.I | re.M)
 _LICENCE_END = re.compile(r"subscribe to our e-?mail newsletter|about new e-?books", re.IGNORECASE)
-_HEADER_LINES, _LICENCE_LINES = 400, 500
+_MAX_HEADER_LINES = 400
+_MAX_LICENCE_LINES = 500
 
 
 def without_licences(lines: Iterable[str]) -> Iterator[str | None]:
-    """The other lines, with None where a book begins or ends. Text before a header or after a licence stays."""
+    """Yields the lines outside headers and licences, and None where a book begins or ends.
+
+    Text before a header or after a licence is kept.
+    """
     held: deque[str] = deque()  # Lines that may yet turn out to be a header.
-    licence_lines = 0
+    lines_to_skip = 0
     for line in lines:
         if marker := MARKER.match(line[:200]):
-            header = next((at for at, text in enumerate(held) if "gutenberg" in text.lower()), len(held))
-            yield from list(held)[:header] if marker["start"] else held
+            if marker["start"]:  # The header begins at the first line that mentions Gutenberg.
+                yield from takewhile(lambda text: "gutenberg" not in text.lower(), held)
+                lines_to_skip = 0
+            else:
+                yield from held
+                lines_to_skip = _MAX_LICENCE_LINES
             yield None
             held.clear()
-            licence_lines = 0 if marker["start"] else _LICENCE_LINES
-        elif licence_lines:
-            licence_lines = 0 if _LICENCE_END.search(line) else licence_lines - 1
+        elif lines_to_skip:
+            lines_to_skip = 0 if _LICENCE_END.search(line) else lines_to_skip - 1
         else:
             held.append(line)
-            if len(held) > _HEADER_LINES:
+            if len(held) > _MAX_HEADER_LINES:
                 yield held.popleft()
     yield from held

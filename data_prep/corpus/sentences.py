@@ -25,7 +25,7 @@ _BEFORE_NUMBER = frozenset(
     "no nos nr vol vols p pp fig figs op art ch chap sec c b d r fl est "
     "jan feb mar apr jun jul aug sep sept oct nov dec ок".split()
 )
-# Abbreviations that can end a sentence. They do only before a word that often begins one.
+# These abbreviations end a sentence only before a word that often begins one.
 _AMBIGUOUS = frozenset("st mt ft jr sr inc co corp ltd bros etc al ph.d esq ave dept v".split())
 _STARTERS = frozenset(
     "The This That These Those There It He She They We You I In On At As By For From After Before When While "
@@ -53,7 +53,8 @@ def _full_stop_ends_sentence(before: str, after: str) -> bool:
 def split_sentences(paragraph: str) -> list[str]:
     text = " ".join(paragraph.split())
     uses_capitals = text != text.lower()
-    sentences, start = [], 0
+    sentences = []
+    start = 0
     for match in _BOUNDARY.finditer(text):
         if marks := match.group(1):
             following = text[match.end() : match.end() + 30].lstrip(_OPENERS)

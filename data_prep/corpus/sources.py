@@ -33,32 +33,41 @@ _DESCRIPTIONS = {
     Format.TABLE: "a table, a document a row",
 }
 
-# A reader yields documents whose `origin` is 1 where they continue the text of the one before, and else 0.
+# A reader sets a document's `origin` to 1 if it continues the text of the one before, and to 0 otherwise.
+# `Corpus.chunks` then turns these flags into running numbers.
 Reader = Callable[[Source], Iterator[RawDocument]]
 
 
 class _Collector:
-    """Gathers lines into a document, and cuts it where it grows past the limits."""
+    """Gathers lines into a document, and cuts it where it grows past the limits.
+
+    By default only the characters limit a document, since it cannot have more lines than characters.
+    """
 
     def __init__(self, format: Format, max_lines: int = MAX_DOCUMENT_CHARS) -> None:
-        self.format, self.max_lines = format, max_lines
+        self.format = format
+        self.max_lines = max_lines
         self.title = ""
         self.was_cut = False
         self._lines: list[str] = []
-        self._chars = self._continues = 0
+        self._chars = 0
+        self._continues = 0
 
     def add(self, line: str) -> list[RawDocument]:
         done = []
         if len(self._lines) >= self.max_lines or self._chars >= MAX_DOCUMENT_CHARS:
             done = self.finish()
-            self.was_cut, self._continues = True, 1
+            self.was_cut = True
+            self._continues = 1
         self._lines.append(line)
         self._chars += len(line) + 1
         return done
 
     def finish(self) -> list[RawDocument]:
         document = RawDocument(self.format, "\n".join(self._lines), self.title, origin=self._continues)
-        self._lines, self._chars, self._continues = [], 0, 0
+        self._lines = []
+        self._chars = 0
+        self._continues = 0
         return [document] if document.text else []
 
 
@@ -73,7 +82,7 @@ def _read_blank_separated(source: Source, format: Format) -> Iterator[RawDocumen
 
 
 def _read_books(source: Source) -> Iterator[RawDocument]:
-    """One book, or several end to end where Project Gutenberg's markers part them."""
+    """Reads one book, or several in one file if Project Gutenberg's markers separate them."""
     collector = _Collector(Format.BOOK)
     for line in without_licences(source.lines()):
         yield from collector.finish() if line is None else collector.add(line.rstrip())
@@ -81,12 +90,14 @@ def _read_books(source: Source) -> Iterator[RawDocument]:
 
 
 def _read_extractor(source: Source) -> Iterator[RawDocument]:
-    collector, inside = _Collector(Format.EXTRACTOR), False
+    collector = _Collector(Format.EXTRACTOR)
+    inside = False
     for line in source.lines():
         if line.lstrip("\ufeff ").startswith("<doc ") or line.strip() == "</doc>":
             yield from collector.finish()
             title = _TITLE.search(line[:1000])
-            collector.title, inside = title.group(1) if title else "", "<doc " in line
+            collector.title = title.group(1) if title else ""
+            inside = "<doc " in line
         elif inside:
             yield from collector.add(line)
     if inside:
@@ -106,7 +117,8 @@ def _records(source: Source) -> Iterator[tuple[int, Record]]:
 def _table_records(source: Source, column: str | None) -> Iterator[tuple[int, Record]]:
     names = user_data.ColumnNames(text_column=column)
     table = user_data.open_table(source, names)
-    text_only = user_data.ColumnNames(text_column=user_data.find_columns(table, names, labelled=False).text_column)
+    found = user_data.find_columns(table, names, labelled=False)
+    text_only = user_data.ColumnNames(text_column=found.text_column)
     for (number, _), example in zip(table.rows, user_data.texts_of(table, text_only), strict=True):
         yield number, {column or "text": example.text}
 
@@ -116,7 +128,7 @@ def _read_records(source: Source, records: Iterator[tuple[int, Record]], column:
         if not isinstance(row.get(column), str):
             raise InputError(f'{source.place(number)}: no "{column}" string. Its fields are: {some(list(row), 8)}.')
         text = row[column].replace("\r\n", "\n")
-        if {"id", "title"} <= row.keys() and _WIKI_URL.search(str(row.get("url"))):
+        if {"id", "title"} <= row.keys() and _WIKI_URL.search(str(row.get("url"))):  # WikiExtractor wrote this JSON.
             yield RawDocument(Format.EXTRACTOR, text, str(row["title"]))
         elif MARKER.search(text):
             yield RawDocument(Format.BOOK, "\n".join(part or "" for part in without_licences(text.split("\n"))))
@@ -150,7 +162,7 @@ def _is_path(value: object) -> bool:
 
 
 class Corpus:
-    """The files or rows behind `input_file`. Opening it detects their formats and says what it saw."""
+    """The files or rows that `input_file` names. Opening a corpus detects the files' formats, and reports them."""
 
     def __init__(self, options: CorpusOptions) -> None:
         options.require("input_file")
@@ -183,7 +195,9 @@ class Corpus:
         return _read_records(source, records, self._column or "text")
 
     def chunks(self) -> Iterator[list[RawDocument]]:
-        chunk, chars, origin = [], 0, 0
+        chunk: list[RawDocument] = []
+        chars = 0
+        origin = 0
         for source, format in self.formats.items():
             for document in self._documents(source, format):
                 origin += 1 - document.origin
@@ -191,6 +205,7 @@ class Corpus:
                 chars += len(document.text) + 1
                 if chars >= CHUNK_CHARS:
                     yield chunk
-                    chunk, chars = [], 0
+                    chunk = []
+                    chars = 0
         if chunk:
             yield chunk

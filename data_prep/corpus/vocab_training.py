@@ -15,7 +15,7 @@ from data_prep.text.wordpiece import split_chunks, words_of_chunk
 MAX_COUNTED_WORDS = 1_000_000
 MAX_LEARNED_WORDS = 200_000
 _MAX_PIECE_CHARS = 30
-_ALPHABET_SHARE = 0.3  # The most of the vocabulary that single characters may take.
+_ALPHABET_SHARE = 0.3  # Single characters may take this share of the vocabulary.
 _LEARNER_PASSES = 4
 
 
@@ -29,7 +29,7 @@ def _count_chunk(chunk: list[RawDocument], do_lower_case: bool) -> Counter[str]:
 
 
 def count_words(corpus: Corpus, do_lower_case: bool, workers: Workers) -> Counter[str]:
-    """Words as the tokenizer cuts them. When there are too many, the rarer half is forgotten."""
+    """Counts words as the tokenizer splits them. Whenever there are too many, the rarer half is dropped."""
     words: Counter[str] = Counter()
     with progress("Counting words", unit=" MB") as bar:
         for counts in workers.map(partial(_count_chunk, do_lower_case=do_lower_case), corpus.chunks()):
@@ -56,14 +56,20 @@ def _alphabet(words: Counter[str], limit: int) -> list[str]:
 
 
 def learn_vocab(words: Counter[str], size: int) -> Vocab:
-    """Exactly `size` tokens. Where the text is too small to fill them, the last are [unusedN]. Loads TensorFlow."""
+    """Learns a vocabulary of exactly `size` tokens. This imports TensorFlow.
+
+    If the text is too small to fill the vocabulary, the last tokens are [unusedN].
+    """
     from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
 
-    ideographic = sum(len(word) == 1 and count for word, count in words.items()) > 0.5 * words.total()
-    alphabet = _alphabet(words, max(int(size * (0.9 if ideographic else _ALPHABET_SHARE)), min(size - 5, 120)))
+    ideographic = sum(count for word, count in words.items() if len(word) == 1) > 0.5 * words.total()
+    alphabet_share = 0.9 if ideographic else _ALPHABET_SHARE
+    alphabet = _alphabet(words, max(int(size * alphabet_share), min(size - 5, 120)))
     fixed = dict.fromkeys([*Specials(), *alphabet])
     usable = (
-        item for item in words.most_common() if 1 < len(item[0]) <= _MAX_PIECE_CHARS and fixed.keys() >= set(item[0])
+        (word, count)
+        for word, count in words.most_common()
+        if 1 < len(word) <= _MAX_PIECE_CHARS and fixed.keys() >= set(word)
     )
     counts = list(islice(usable, MAX_LEARNED_WORDS))
     options = {
@@ -76,19 +82,25 @@ def learn_vocab(words: Counter[str], size: int) -> Vocab:
     params = learner.Params(**dict.fromkeys(learner.Params._fields) | options)
 
     # The learner keeps pieces seen at least `threshold` times. Its own search for the threshold starts from ten
-    # million and may stop 5% short. Ours needs a few rounds: the highest threshold that fills the size, then a cut.
-    room, low, high, pieces = size - len(fixed), 1, max(2, counts[0][1] + 1) if counts else 1, []
+    # million and may stop 5% short. Ours takes a few rounds to find the highest threshold that fills the
+    # vocabulary, and then drops the excess pieces.
+    room = size - len(fixed)
+    low = 1
+    high = max(2, counts[0][1] + 1) if counts else 1
+    pieces: list[str] = []
     threshold = max(1, counts[min(room, len(counts) - 1)][1]) if counts else 1
     with progress("Learning pieces", unit=" rounds") as bar:
         while counts and low <= threshold < high:
             learned = [piece for piece in learner.learn_with_thresh(counts, threshold, params) if piece not in fixed]
             if len(learned) >= room or threshold == 1:
-                pieces, low = learned, threshold + 1
+                pieces = learned
+                low = threshold + 1
                 if len(learned) <= 1.03 * room:
                     break
             else:
                 high = threshold
-            threshold = min(max(round(threshold * (len(learned) / max(room, 1)) ** 1.3), low), high - 1)
+            guess = round(threshold * (len(learned) / max(room, 1)) ** 1.3)
+            threshold = min(max(guess, low), high - 1)
             bar.update()
     tokens = [*fixed, *pieces[:room]]
     if size - len(tokens) > 0.05 * size:
@@ -97,7 +109,7 @@ def learn_vocab(words: Counter[str], size: int) -> Vocab:
 
 
 def missing_words(words: Counter[str], tokenizer: Tokenizer, count: int) -> list[str]:
-    """The words whose own entries would save the most tokens. Numbers, and words seen once, are passed over."""
+    """The words whose own entries would save the most tokens. Numbers, and words seen once, are skipped."""
     savings = Counter(
         {
             word: seen * max(len(tokenizer.encode(word)) - 1, 1)

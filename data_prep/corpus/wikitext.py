@@ -1,4 +1,4 @@
-"""Wikitext to plain paragraphs. mwparserfromhell parses, and this decides what counts as prose."""
+"""Turns wikitext into plain paragraphs. mwparserfromhell parses it, and this module decides what counts as prose."""
 
 import html
 import re
@@ -9,7 +9,9 @@ from mwparserfromhell import nodes
 from mwparserfromhell.wikicode import Wikicode
 
 MAX_NESTING = 30
-GAP = "\ufffc"  # Stands for a formula. A sentence with one is incomplete, and is dropped later.
+GAP = (
+    "\ufffc"  # This replaces a formula or an unknown template. A sentence with one is incomplete, and is dropped later.
+)
 
 _HIDDEN_TAGS = (
     "ref|references|gallery|timeline|imagemap|table|score|graph|mapframe|syntaxhighlight|source|pre|"
@@ -40,11 +42,17 @@ class TooDeep(Exception):
 
 
 def _quantity(arguments: list[str]) -> str:
-    """`820|km|mi` -> `820 km`, `5|to|9|km` -> `5 to 9 km`, `6|ft|2|in|m` -> `6 ft 2 in`."""
+    """Renders a quantity: `820|km|mi` -> `820 km`, `5|to|9|km` -> `5 to 9 km`, `6|ft|2|in|m` -> `6 ft 2 in`."""
     kept = arguments[:2]
     while len(arguments) > len(kept) + 1 and _NUMBER.fullmatch(arguments[len(kept)]):
         kept = arguments[: len(kept) + 2]
     return " ".join(kept)
+
+
+def _fraction(arguments: list[str]) -> str:
+    """Renders a fraction: `2` -> `1/2`, `3|4` -> `3/4`, `1|3|4` -> `1 3/4`."""
+    terms = arguments[-2:] if len(arguments) > 1 else ["1", *arguments]
+    return " ".join([*arguments[:-2], "/".join(terms)])
 
 
 def _first(arguments: list[str]) -> str:
@@ -55,7 +63,7 @@ def _last(arguments: list[str]) -> str:
     return "".join(arguments[-1:])
 
 
-# The templates that put words into a sentence. All others (boxes, citations, notices) vanish.
+# These templates put words into a sentence. All others (boxes, citations, notices) are removed.
 _INLINE_TEMPLATES: dict[str, Callable[[list[str]], str]] = {
     name: render
     for names, render in [
@@ -63,7 +71,7 @@ _INLINE_TEMPLATES: dict[str, Callable[[list[str]], str]] = {
         ("nowrap,nobr,small,smaller,big,em,strong,sc,smallcaps,abbr,nihongo,ill,sic,val,mvar,var,sup,sub", _first),
         ("lang,langx,langue,transl,transliteration,script,flag", _last),
         ("date,ship", " ".join),
-        ("frac,sfrac,fraction", lambda a: " ".join([*a[:-2], "/".join(a[-2:] if len(a) > 1 else ["1", *a])])),
+        ("frac,sfrac,fraction", _fraction),
         ("circa,c.", lambda arguments: f"c. {_first(arguments)}"),
         ("us$,usd", lambda arguments: f"US${_first(arguments)}"),
         ("chem", "".join),
@@ -79,8 +87,10 @@ _MONTHS = "January February March April May June July August September October N
 
 
 def without_elements(text: str) -> str:
-    """Removes comments and the elements that hold no prose, and unwraps the rest. Linear in the text."""
-    kept, at, never_closed = [], 0, set()
+    """Removes comments and the elements that hold no prose, and unwraps the rest, in linear time."""
+    kept = []
+    at = 0
+    never_closed: set[str] = set()
     while start := _ELEMENT_START.search(text, at):
         kept.append(text[at : start.start()])
         name = (start.group(1) or "").lower()
@@ -95,15 +105,17 @@ def without_elements(text: str) -> str:
 
 
 def _without_tables(text: str) -> str:
-    kept, depth = [], 0
+    kept = []
+    depth = 0
     for line in text.split("\n"):
-        mark = line.lstrip(": \t")
-        if mark.startswith("{|"):
+        stripped = line.lstrip(": \t")
+        if stripped.startswith("{|"):
             depth += 1
-        elif depth and mark.startswith("|}") and (mark.startswith("|}}}") or not mark.startswith("|}}")):
+        elif depth and stripped.startswith("|}") and (stripped.startswith("|}}}") or not stripped.startswith("|}}")):
             depth -= 1
-            kept += [mark[2:]] if not depth else []
-        elif depth and mark.startswith("=="):
+            if not depth:
+                kept.append(stripped[2:])
+        elif depth and stripped.startswith("=="):
             depth = 0  # A template closed the table, or nothing did.
         elif not depth:
             kept.append(line)
@@ -113,13 +125,14 @@ def _without_tables(text: str) -> str:
 def _check_nesting(text: str) -> None:
     depths = {"{": 0, "[": 0}
     for bracket in _BRACKET.findall(text):
-        kind = "{" if bracket in "{{}}" else "["
+        kind = "{" if bracket in ("{{", "}}") else "["
         depths[kind] = depths[kind] + 1 if bracket[0] == kind else max(depths[kind] - 1, 0)
         if depths[kind] > MAX_NESTING:
             raise TooDeep
 
 
 def _as_of(arguments: dict[str, str]) -> str:
+    """Renders the template "as of", as in "As of 5 May 2020"."""
     year, month, day = (arguments.get(name, "") for name in "123")
     month = _MONTHS[int(month) - 1] if month.isdecimal() and 1 <= int(month) <= 12 else month
     lead = "" if arguments.get("bare") else "Since" if arguments.get("since") else "As of"
@@ -170,7 +183,7 @@ def _render(code: Wikicode, namespaces: Collection[str]) -> str:
 
 
 def paragraphs_of_wikitext(wikitext: str, namespaces: Collection[str]) -> list[str]:
-    """`namespaces` holds the wiki's own lower-cased names for files and categories."""
+    """The page's paragraphs. `namespaces` holds the wiki's own lower-cased names for files and categories."""
     text = _ONLY_A_PREFIXED_LINK.sub("", _without_tables(without_elements(wikitext)))
     text = _ELISION.sub("&#39;", _SCRIPT_VARIANTS.sub(r"\1", text))
     # The parser backtracks over every tag or link that never closes, which takes quadratic time.

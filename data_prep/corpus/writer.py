@@ -17,11 +17,14 @@ def _cleaned(chunk: list[RawDocument]) -> list[tuple[int, bytes]]:
 
 
 def write_corpus(corpus: Corpus, output: str, eval_output: str | None, eval_fraction: float, workers: Workers) -> None:
-    """A document is held out by the hash of its text, so it stays on its side when the corpus grows."""
+    """Writes the corpus without its duplicate documents, and holds some out in `eval_output`.
+
+    A document is held out by the hash of its text, so it stays in its split when the corpus grows.
+    """
     paths = [output, eval_output] if eval_output else [output]
     files.check_outputs(paths, corpus.paths)
-    if packed := [path for path in paths if path.endswith((".gz", ".bz2", ".xz"))]:
-        raise InputError(f"{packed[0]} would hold plain text. Name it .txt, and compress it afterwards.")
+    if compressed := [path for path in paths if path.endswith((".gz", ".bz2", ".xz"))]:
+        raise InputError(f"{compressed[0]} would hold plain text. Name it .txt, and compress it afterwards.")
     seen: set[int] = set()
     counts = {path: Counter[str]() for path in paths}
     duplicates = 0
@@ -34,7 +37,8 @@ def write_corpus(corpus: Corpus, output: str, eval_output: str | None, eval_frac
                     continue
                 seen.add(digest)
                 path = paths[-1] if digest < eval_fraction * 2**64 else output
-                outputs[path].write(b"\n" * bool(counts[path]) + text + b"\n")
+                blank_line = b"\n" if counts[path] else b""
+                outputs[path].write(blank_line + text + b"\n")
                 counts[path].update(documents=1, sentences=text.count(b"\n") + 1, bytes=len(text))
             bar.update(len(documents))
         if not seen:

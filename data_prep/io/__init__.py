@@ -1,1 +1,1 @@
-"""Paths, atomic writes, text, tables, errors and progress: thin, over libraries."""
+"""Thin wrappers over libraries for paths, atomic writes, text, tables, errors and progress."""

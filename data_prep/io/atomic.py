@@ -1,4 +1,4 @@
-"""Writes that are whole or absent, on a disk or on an object store, and the lock that keeps two writers apart."""
+"""Writes files and folders atomically, on a disk or an object store, and locks a folder against a second writer."""
 
 import contextlib
 import ctypes
@@ -16,18 +16,21 @@ import google_crc32c
 from data_prep.io import files, ownership
 from data_prep.io.console import InputError
 
-_UPLOADING = ".uploading"  # Lies in a folder that is filled file by file, and holds the name of its marker.
-_HERE, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE.
+_UPLOADING = ".uploading"  # This file exists while a folder is filled file by file, and holds the marker file's name.
+# These are Linux's constants for `renameat2`.
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
 
 
 @contextlib.contextmanager
-def _partial(path: str) -> Iterator[str]:
+def _partial_path(path: str) -> Iterator[str]:
+    """Yields a temporary path beside `path`, and deletes whatever is left there afterwards."""
     files.make_folder(os.path.dirname(path.rstrip("/")))
     partial = ownership.partial_beside(path)
     try:
         yield partial
     except OSError as error:
-        if error.filename in (None, partial):  # A full disk names no file by itself.
+        if error.filename in (None, partial):  # The error for a full disk has no file name.
             error.filename = path
         raise
     finally:
@@ -35,14 +38,15 @@ def _partial(path: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _held(path: str, flags: int = os.O_RDONLY) -> Iterator[bool]:
-    """Locks a local file or folder until its holder ends, however that happens. False if another holds it."""
+def _try_lock(path: str, flags: int = os.O_RDONLY) -> Iterator[bool]:
+    """Locks a local file or folder, and yields False if it is locked already. A killed process loses its locks."""
     if files.is_remote(path):
         yield True
         return
     import fcntl
 
-    handle, is_free = os.open(path, flags, 0o666), True
+    handle = os.open(path, flags, 0o666)
+    is_free = True
     try:
         try:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -56,33 +60,33 @@ def _held(path: str, flags: int = os.O_RDONLY) -> Iterator[bool]:
 
 
 def _descriptor(file: IO[bytes]) -> int | None:
-    """Only a local file has one."""
+    """The file descriptor, or None for a remote file."""
     with contextlib.suppress(io.UnsupportedOperation):
         return file.fileno()
     return None
 
 
-def _through_link(path: str) -> str:
+def _resolve_link(path: str) -> str:
     return os.path.realpath(path) if os.path.islink(path.rstrip("/")) else path
 
 
 @contextlib.contextmanager
 def new_file(path: str, durable: bool = True, checksum: int | None = None) -> Iterator[IO[bytes]]:
-    """A file that gets its name only once it is whole. `durable` also outlasts a power cut."""
-    target = _through_link(path)
-    with _partial(target) as partial, files.open_binary(partial, "wb") as file, _held(partial):
+    """Yields a file that is renamed to `path` once it is complete. With `durable`, it is synced to disk first."""
+    target = _resolve_link(path)
+    with _partial_path(target) as partial, files.open_binary(partial, "wb") as file, _try_lock(partial):
         yield file
         if durable and (descriptor := _descriptor(file)) is not None:
             file.flush()
             os.fsync(descriptor)
-        with files.reaching(path):  # A store hears of a small file only now.
+        with files.file_system(path):  # A small file is uploaded to an object store only when it is closed.
             file.close()
         ownership.claim([path], checksum)
         files.rename(partial, target)
 
 
 def start_writeback(file: IO[bytes]) -> None:
-    """Lets the disk work while we do, so that the final sync has little left to wait for."""
+    """Starts writing the file to disk in the background, so that the final sync has little left to wait for."""
     if (descriptor := _descriptor(file)) is not None and hasattr(os, "posix_fadvise"):
         with contextlib.suppress(OSError):
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
@@ -103,14 +107,14 @@ def write_json(path: str, value: Any, indent: int | None = 2) -> None:
 
 
 def copy_files(source: str, target: str, names: Iterable[str]) -> None:
-    """In this order, between any two file systems."""
+    """Copies the named files in the given order, between any two file systems."""
     for name in names:
         with files.open_binary(os.path.join(source, name)) as original, new_file(os.path.join(target, name)) as copy:
             shutil.copyfileobj(original, copy, 1 << 22)
 
 
 def _copy_folder(source: str, target: str, names: Iterable[str], marker: str) -> None:
-    """File by file, with the marker last."""
+    """Copies a folder file by file. The marker is copied last, so that an incomplete copy has none."""
     write_text(os.path.join(target, _UPLOADING), marker)
     files.remove(os.path.join(target, marker))
     copy_files(source, target, sorted(names, key=lambda name: name == marker))
@@ -122,20 +126,21 @@ def _backup_of(path: str) -> str:
 
 
 def surviving(path: str, marker: str) -> str:
-    """The folder itself, or its backup if a kill came while it was replaced file by file."""
-    is_cut_off = not files.is_file(os.path.join(path, marker)) and files.is_file(os.path.join(_backup_of(path), marker))
-    return _backup_of(path) if is_cut_off else path
+    """The folder's path, or its backup's if a process was killed while it replaced the folder file by file."""
+    backup = _backup_of(path)
+    was_interrupted = not files.is_file(os.path.join(path, marker)) and files.is_file(os.path.join(backup, marker))
+    return backup if was_interrupted else path
 
 
 def restore(path: str, marker: str) -> None:
-    """Undoes a replacement that was cut off."""
+    """Undoes an interrupted replacement of the folder, if there was one, and deletes the backup."""
     if (backup := surviving(path, marker)) != path:
         _copy_folder(backup, path, set(files.names_under(backup)) - {_UPLOADING}, marker)
     ownership.remove_ours(_backup_of(path), marker)
 
 
 def _link_or_copy(source: str, target: str) -> None:
-    """A link keeps the file itself, which some program may still be writing."""
+    """Prefers a hard link to a copy, since some program may still be writing the file."""
     try:
         os.link(source, target)
     except OSError:
@@ -143,7 +148,10 @@ def _link_or_copy(source: str, target: str) -> None:
 
 
 def _exchanged(staged: str, path: str) -> bool:
-    """Swaps two local folders in one step, where the system can. The new one first gets the user's own files."""
+    """Swaps two local folders atomically, and returns False where the system cannot.
+
+    The user's own files in `path` are first linked into `staged`, so that the swap keeps them.
+    """
     exchange = None if files.is_remote(path) else getattr(ctypes.CDLL(None), "renameat2", None)
     if exchange is None or os.path.realpath(path) in map(str, (Path.cwd(), *Path.cwd().parents)):
         return False
@@ -153,14 +161,14 @@ def _exchanged(staged: str, path: str) -> bool:
         return [name for name in names if os.path.join(folder, name) in ours]
 
     shutil.copytree(path, staged, symlinks=True, ignore=skipped, copy_function=_link_or_copy, dirs_exist_ok=True)
-    return not exchange(_HERE, os.fsencode(staged), _HERE, os.fsencode(_through_link(path)), _EXCHANGE)
+    return not exchange(_AT_FDCWD, os.fsencode(staged), _AT_FDCWD, os.fsencode(_resolve_link(path)), _RENAME_EXCHANGE)
 
 
 def _put_in_place(staged: str, path: str, marker: str) -> None:
     names = files.names_under(staged)
     ownership.claim([os.path.join(path, name) for name in names])
     if not (files.is_remote(path) or files.is_folder(path)):
-        files.rename(staged, _through_link(path))
+        files.rename(staged, _resolve_link(path))
     elif not files.is_file(os.path.join(path, marker)):
         _copy_folder(staged, path, names, marker)
     elif not _exchanged(staged, path):
@@ -173,21 +181,22 @@ def _put_in_place(staged: str, path: str, marker: str) -> None:
 
 @contextlib.contextmanager
 def new_folder(path: str, marker: str) -> Iterator[str]:
-    """A local folder to fill, which then becomes `path`. Readers count a folder only if it has its `marker` file.
+    """Yields a local folder to fill, which then becomes `path`. Readers ignore a folder that lacks its `marker` file.
 
-    A folder that is there already keeps all files but ours, and is whole at every moment, or has a whole backup.
+    If `path` exists, only our own files in it are replaced. At every moment, either the folder or its backup is
+    complete.
     """
     scratch = tempfile.TemporaryDirectory(prefix="bert-tf-") if files.is_remote(path) else None
-    with scratch or _partial(_through_link(path)) as staged:
+    with scratch or _partial_path(_resolve_link(path)) as staged:
         files.make_folder(staged)
-        with _held(staged):
+        with _try_lock(staged):
             yield staged
             _put_in_place(staged, path, marker)
 
 
 @contextlib.contextmanager
 def local_copy(folder: str, prefix: str = "") -> Iterator[str]:
-    """A local folder with the files whose names start with `prefix`, for TensorFlow, which cannot read every store."""
+    """Yields a local folder with the files whose names start with `prefix`. TensorFlow cannot read every store."""
     if not files.is_remote(folder):
         yield folder
         return
@@ -197,7 +206,7 @@ def local_copy(folder: str, prefix: str = "") -> Iterator[str]:
 
 
 def is_taken(path: str) -> bool:
-    """Whether a new folder there would replace anything, other than an upload of ours that was cut off."""
+    """Whether a new folder at `path` would replace anything, other than an interrupted write of ours."""
     names = files.names_in(path)
     if _UPLOADING in names:
         return files.read_bytes(os.path.join(path, _UPLOADING)).decode() in names
@@ -210,30 +219,31 @@ def check_new_folder(path: str, option: str) -> None:
 
 
 def check_writable(folder: str) -> None:
-    """Fails now, not after the work, if the bucket is missing or the folder is closed to us."""
+    """Fails before any work is done if the bucket is missing or the folder is not writable."""
     is_new = not files.is_folder(folder)
-    with _partial(os.path.join(folder, "probe")) as probe, files.reaching(folder) as system:
+    with _partial_path(os.path.join(folder, "probe")) as probe, files.file_system(folder) as system:
         system.pipe_file(probe, b"")
     if is_new and not files.names_in(folder):
         files.remove(folder)
 
 
 def remove_partials(folder: str) -> None:
-    """Clears what killed processes left of their atomic writes. Those that live still hold theirs."""
+    """Deletes the partial files that killed processes left. A running process keeps its own locked, so those stay."""
     for name in filter(ownership.meant_name, files.names_in(folder)):
-        with contextlib.suppress(FileNotFoundError), _held(os.path.join(folder, name)) as is_abandoned:
+        with contextlib.suppress(FileNotFoundError), _try_lock(os.path.join(folder, name)) as is_abandoned:
             if is_abandoned:
                 files.remove(os.path.join(folder, name))
 
 
 @contextlib.contextmanager
 def lock(folder: str, busy_message: str, name: str | None = ".lock") -> Iterator[None]:
-    """Keeps other processes out of a local folder. Stores have no locks.
+    """Keeps other processes out of a local folder. Object stores have no locks.
 
     With no `name` the folder itself is locked, which leaves no file, but on NFS holds only within one machine.
     """
     files.make_folder(folder)
-    with _held(os.path.join(folder, name), os.O_RDWR | os.O_CREAT) if name else _held(folder) as is_free:
+    attempt = _try_lock(os.path.join(folder, name), os.O_RDWR | os.O_CREAT) if name else _try_lock(folder)
+    with attempt as is_free:
         if not is_free:
             raise InputError(busy_message)
         yield

@@ -15,7 +15,7 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
-Spelling = Callable[[str, str | None], str]  # Of an option's name and value.
+Spelling = Callable[[str, str | None], str]  # Formats an option's name and value as a flag or a keyword.
 
 OPTION_NAMES: set[str] = set()
 LOGGER = logging.getLogger("bert_tf")
@@ -30,11 +30,11 @@ class InputError(ValueError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C ended the work in good order. The message says what was saved."""
+    """Ctrl-C stopped the work cleanly. The message says what was saved."""
 
 
 class Terminated(SystemExit):
-    """SIGTERM ended the work in good order, and the process should end too."""
+    """SIGTERM stopped the work cleanly, and the process should exit too."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
@@ -42,11 +42,13 @@ class Terminated(SystemExit):
 
 
 def printable(text: str) -> str:
-    """A terminal would obey the control characters in a user's text."""
+    """Escapes the control characters in a user's text, which a terminal would otherwise obey."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
 
 
 def spelled(message: str) -> str:
+    """Rewrites each option that the message names in backticks as the caller spells it: as a flag or a keyword."""
+
     def spell(match: re.Match[str]) -> str:
         spelling = _spelling.get()
         return spelling(*match.groups()) if spelling and match[1] in OPTION_NAMES else match[0]
@@ -56,7 +58,7 @@ def spelled(message: str) -> str:
 
 @contextlib.contextmanager
 def spelling_options(spelling: Spelling) -> Iterator[None]:
-    """Where one of our functions calls another, the outer one's caller reads the messages."""
+    """Sets how messages spell options. In nested calls the outermost spelling wins, since its caller reads them."""
     token = _spelling.set(_spelling.get() or spelling)
     try:
         yield
@@ -69,7 +71,7 @@ def spelling_options(spelling: Spelling) -> Iterator[None]:
 
 @contextlib.contextmanager
 def quietly(quiet: bool = True) -> Iterator[None]:
-    """Holds back notes and progress bars. Warnings still show."""
+    """Suppresses notes and progress bars. Warnings still show."""
     token = _quiet.set(quiet or _quiet.get())
     try:
         yield
@@ -79,7 +81,7 @@ def quietly(quiet: bool = True) -> Iterator[None]:
 
 @contextlib.contextmanager
 def only_progress() -> Iterator[None]:
-    """Holds back notes, for work whose result says all. Progress bars and warnings still show."""
+    """Suppresses notes, for work whose result needs no commentary. Progress bars and warnings still show."""
     token = _shows_notes.set(False)
     try:
         yield
@@ -88,7 +90,7 @@ def only_progress() -> Iterator[None]:
 
 
 def muted_context() -> Context:
-    """Runs work that has already been done once, and has said all that it has to say."""
+    """A context that suppresses notes, warnings and progress bars, for repeated work whose messages show elsewhere."""
     context = copy_context()
     for variable in (_quiet, _muted):
         context.run(variable.set, True)
@@ -100,7 +102,7 @@ def _in_notebook() -> bool:
 
 
 def _stream() -> TextIO:
-    """A notebook paints stderr as an error."""
+    """The stream for notes and progress. In a notebook it is stdout, since stderr is displayed as an error there."""
     return sys.stdout if _in_notebook() else sys.stderr
 
 
@@ -109,7 +111,7 @@ class _Console(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         others = [*LOGGER.handlers, *(logging.root.handlers if LOGGER.propagate else ())]
-        others = [getattr(each, "python_handler", each) for each in others]  # absl's wraps the one that writes.
+        others = [getattr(each, "python_handler", each) for each in others]  # absl's handler wraps the real one.
         consoles = [each for each in others if getattr(each, "stream", None) in (sys.stderr, sys.stdout)]
         if any(console.level <= record.levelno for console in consoles):
             return
@@ -138,7 +140,7 @@ def warn(message: str) -> None:
 
 
 def progress(label: str, total: int | None = None, unit: str = "it", disable: bool = False, **options: Any) -> tqdm:
-    """A bar that stays hidden for quick work, and updates rarely in a log file."""
+    """A progress bar that stays hidden for quick work, and updates rarely in a log file."""
     live = sys.stderr.isatty() or _in_notebook()
     return tqdm(
         desc=label,
@@ -155,21 +157,21 @@ def progress(label: str, total: int | None = None, unit: str = "it", disable: bo
 
 
 def some(items: list[str], limit: int = 3) -> str:
-    """Such as "a, b, c and 4 more"."""
+    """Lists the first `limit` items and counts the rest, as in "a, b, c and 4 more"."""
     shown = ", ".join(items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
 def listed(items: list[str]) -> str:
-    """Such as "a, b and c"."""
+    """Lists all the items, as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def counted(count: int, noun: str) -> str:
-    """Such as "1 row" or "1,200 rows"."""
+    """Formats a count with its noun, as in "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def rounded(value: float) -> str:
-    """Such as "0.870" or "8,706"."""
+    """Formats a number with three significant digits, or from 100 on as a whole number, as in "0.870" or "8,706"."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"

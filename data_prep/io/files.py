@@ -1,4 +1,4 @@
-"""Paths, local or `scheme://`, all through fsspec. `atomic` does the writing."""
+"""File operations on local and `scheme://` paths, all through fsspec. Writing is in `atomic`."""
 
 import contextlib
 import errno
@@ -18,7 +18,7 @@ from fsspec.implementations.local import LocalFileSystem
 from data_prep.io.console import InputError
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
-_Kinds = dict[str, str | None]  # Paths or names, each with its `_kind`.
+_Kinds = dict[str, str | None]  # Maps paths or names to their `_kind`.
 
 
 def is_remote(path: str) -> bool:
@@ -26,7 +26,7 @@ def is_remote(path: str) -> bool:
 
 
 def check_driver(path: str) -> type[fsspec.AbstractFileSystem]:
-    """The driver of the path's file system. This contacts nothing."""
+    """Returns the fsspec driver for the path, or fails if none is installed. It makes no network request."""
     scheme = path.partition("://")[0] if is_remote(path) else "file"
     try:
         return fsspec.get_filesystem_class(scheme)
@@ -36,8 +36,8 @@ def check_driver(path: str) -> type[fsspec.AbstractFileSystem]:
 
 
 @contextlib.contextmanager
-def reaching(path: str) -> Iterator[fsspec.AbstractFileSystem]:
-    """The path's file system. Each driver has its own errors, for a lost connection say. They become OSErrors."""
+def file_system(path: str) -> Iterator[fsspec.AbstractFileSystem]:
+    """Yields the path's file system, and turns each driver's own errors, such as a lost connection, into OSErrors."""
     try:
         yield check_driver(path)(use_listings_cache=False)
     except InputError:
@@ -53,14 +53,17 @@ def _errno_of(error: OSError) -> int:
 
 
 def open_binary(path: str, mode: str = "rb") -> IO[bytes]:
-    with reaching(path) as system:
+    with file_system(path) as system:
         return system.open(path, mode)
 
 
 def _kind(path: str) -> str | None:
-    """Unlike fsspec's `isfile` and `isdir`, this does not take a store that fails for an empty one."""
+    """The path's type, such as "file" or "directory", or None if nothing is there.
+
+    Unlike fsspec's `isfile` and `isdir`, this does not mistake a failing store for an empty one.
+    """
     try:
-        with reaching(path) as system:
+        with file_system(path) as system:
             return system.info(path)["type"] if path else None
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
@@ -77,29 +80,29 @@ def is_folder(path: str) -> bool:
 
 
 def size(path: str) -> int:
-    with reaching(path) as system:
+    with file_system(path) as system:
         return system.size(path)
 
 
 def version_stamp(path: str) -> str:
-    """Changes whenever the file does, without reading it."""
-    with reaching(path) as system:
+    """A string that changes whenever the file does. Getting it does not read the file."""
+    with file_system(path) as system:
         return system.ukey(path)
 
 
 def _kinds_in(folder: str) -> _Kinds:
-    """From one listing, since a store would take a request for each name."""
+    """The kind of each name in the folder. They come from one listing, to spare a store a request for each name."""
     folder = folder or "."
     if not is_folder(folder):
         return {}
-    with reaching(folder) as system:
+    with file_system(folder) as system:
         entries = system.ls(folder, detail=True)
-    # A store's console makes a folder by storing an empty object under the folder's own name.
-    own = fsspec.core.strip_protocol(folder).rstrip("/")
-    entries = [entry for entry in entries if entry["name"].rstrip("/") != own]
+    # A store's web console makes a folder by storing an empty object under the folder's own name.
+    own_name = fsspec.core.strip_protocol(folder).rstrip("/")
+    entries = [entry for entry in entries if entry["name"].rstrip("/") != own_name]
     # Where a store has a file and a folder of one name, the file sorts last and wins, as in `_kind`.
     listed = sorted((os.path.basename(entry["name"]), entry["type"]) for entry in entries)
-    # A listing calls a link "other", whatever it leads to.
+    # A listing gives a symbolic link the type "other", whatever it points to.
     return {name: _kind(os.path.join(folder, name)) if kind == "other" else kind for name, kind in listed}
 
 
@@ -110,26 +113,26 @@ def names_in(folder: str) -> list[str]:
 def make_folder(folder: str) -> None:
     if is_file(folder):
         raise InputError(f"{folder} is a file, but a folder is needed there. Choose another path.")
-    with reaching(folder) as system:
+    with file_system(folder) as system:
         if not hasattr(system, "split_path"):  # A bucket needs no folders, and its driver would make a mistyped bucket.
             system.makedirs(folder or ".", exist_ok=True)
 
 
 def remove(path: str) -> None:
     """Deletes a file or a whole folder, if it is there."""
-    with contextlib.suppress(FileNotFoundError), reaching(path) as system:
+    with contextlib.suppress(FileNotFoundError), file_system(path) as system:
         if glob.has_magic(path) and not isinstance(system, LocalFileSystem):  # A store's `rm` reads it as a pattern.
             for file in system.find(path):
                 system.rm_file(file)
-            for emptied in reversed(system.find(path, withdirs=True)):  # A bucket has none left.
+            for emptied in reversed(system.find(path, withdirs=True)):  # In a bucket, no folders are left.
                 system.rmdir(emptied)
         else:
             system.rm(path, recursive=True)  # A store deletes many files in one request.
 
 
 def rename(source: str, target: str) -> None:
-    """A file, or a local folder."""
-    with reaching(target) as system:
+    """Renames a file or a local folder."""
+    with file_system(target) as system:
         if glob.has_magic(source) and not isinstance(system, LocalFileSystem):  # A store's `mv` reads it as a pattern.
             system.cp_file(source, target)
             system.rm_file(source)
@@ -138,24 +141,24 @@ def rename(source: str, target: str) -> None:
 
 
 def sync(path: str) -> None:
-    """Makes a local file outlast a power cut."""
+    """Flushes a local file to disk, so that it survives a power cut."""
     if not is_remote(path):
         with open(path, "rb") as file:
             os.fsync(file.fileno())
 
 
 def read_bytes(path: str) -> bytes:
-    with reaching(path) as system:
+    with file_system(path) as system:
         return system.cat_file(path)
 
 
 def read_range(path: str, start: int, end: int) -> bytes:
-    with reaching(path) as system:
+    with file_system(path) as system:
         return system.cat_file(path, start=start, end=end)
 
 
 def read_pieces(path: str) -> Iterator[bytes]:
-    with reaching(path) as system, system.open(path) as file:
+    with file_system(path) as system, system.open(path) as file:
         while piece := file.read(1 << 21):
             yield piece
 
@@ -165,7 +168,7 @@ def crc32c(path: str) -> int:
 
 
 def names_under(folder: str) -> list[str]:
-    """Every file at any depth, relative to the folder."""
+    """The path of every file at any depth, relative to the folder."""
     found = []
     for name, kind in _kinds_in(folder).items():
         path = os.path.join(folder, name)
@@ -195,7 +198,7 @@ def _visible_in(parents: _Kinds) -> _Kinds:
 
 
 def _files_at(paths: _Kinds) -> Iterator[str]:
-    """A broken link is neither a file nor a folder, and gives nothing."""
+    """Yields the files among `paths`, and the visible files under its folders. A broken link is skipped."""
     for path, kind in sorted(paths.items()):
         if kind == "directory":
             yield from _files_at(_visible_in({path: kind}))
@@ -209,7 +212,7 @@ def _with_inner_folders(parents: _Kinds) -> _Kinds:
 
 
 def _glob(pattern: str) -> _Kinds:
-    """As a shell does. fsspec's own glob passes over linked folders, and enters hidden ones."""
+    """Expands a pattern as a shell does. fsspec's own glob skips linked folders, and enters hidden ones."""
     if not glob.has_magic(pattern):
         return {pattern: _kind(pattern)}
     parent, name = os.path.split(pattern)
@@ -222,15 +225,15 @@ def _glob(pattern: str) -> _Kinds:
 
 
 def _identity(path: str) -> object:
-    """Equal for all names of one local file: links, and other spellings where case does not count."""
+    """A value that is equal for all names of one local file: its links, and other spellings where case is ignored."""
     with contextlib.suppress(OSError, ValueError):
         status = os.stat(path)
         return status.st_dev, status.st_ino
     return os.path.realpath(path)
 
 
-def _is_part_of(path: str, folders: set[object]) -> bool:
-    """A folder that is read, such as a model's, may also hold the tables that were predicted with it."""
+def _is_in_model_folder(path: str, folders: set[object]) -> bool:
+    """Whether the file is under one of the `folders`. Tables do not count, since predictions may be stored there."""
     is_table = path.lower().endswith((".csv", ".tsv", ".jsonl", ".xlsx", ".parquet"))
     parents = (str(parent) for each in (os.path.abspath(path), os.path.realpath(path)) for parent in Path(each).parents)
     return not is_table and is_file(path) and not folders.isdisjoint(map(_identity, parents))
@@ -238,14 +241,17 @@ def _is_part_of(path: str, folders: set[object]) -> bool:
 
 def check_outputs(outputs: Iterable[str], inputs: Iterable[str], models: Iterable[str] = ()) -> None:
     """Refuses, before any work, outputs that cannot be written, or that would destroy an input or a model's file."""
-    read, folders, written = set(map(_identity, inputs)), set(map(_identity, models)), set()
+    read = set(map(_identity, inputs))
+    folders = set(map(_identity, models))
+    written: set[object] = set()
     for path in outputs:
-        identity, kind = _identity(path), _kind(path)
+        identity = _identity(path)
+        kind = _kind(path)
         if kind == "directory" or path.endswith("/"):
             raise InputError(f"{path} is a folder, but a file name is needed.")
         if kind not in (None, "file"):
             raise InputError(f"{path} is a pipe or a device, but a regular file is needed.")
-        if identity in read or _is_part_of(path, folders):
+        if identity in read or _is_in_model_folder(path, folders):
             raise InputError(f"{path} is both an input and an output. Move it, or choose another output.")
         if identity in written:
             raise InputError(f"{path} is named twice as an output.")
@@ -253,7 +259,7 @@ def check_outputs(outputs: Iterable[str], inputs: Iterable[str], models: Iterabl
 
 
 def without_folders(value: str) -> str:
-    """For what others will read: of each local path in a comma list, only its last name."""
+    """Shortens each path in a comma list to its last name, for text that other people will read."""
     parts = value.split(",") if not os.path.exists(value) else [value]
     is_path = re.compile(r"\s*([/~.]|\w+://)").match
     return ",".join(os.path.basename(part.rstrip("/")) if is_path(part) else part for part in parts)

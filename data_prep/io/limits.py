@@ -2,8 +2,8 @@
 
 from data_prep.io.console import InputError
 
-MAX_CELL_CHARS = 10_000_000  # Also of a line of a text file.
-MAX_COLUMNS = 16_384  # As in a spreadsheet.
+MAX_CELL_CHARS = 10_000_000  # This also limits a line of a text file.
+MAX_COLUMNS = 16_384  # A spreadsheet has the same limit.
 MAX_JSON_CHARS = 500_000_000  # A whole JSON document often stands on one line.
 MAX_NESTING = 32
 MAX_SHEET_ROWS = 1_048_576

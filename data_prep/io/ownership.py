@@ -1,4 +1,4 @@
-"""Which files of an output folder are ours. We replace and delete only those, and a ledger in the folder lists them."""
+"""Tracks which files of an output folder are ours, in a ledger in that folder. We replace and delete only those."""
 
 import contextlib
 import json
@@ -18,12 +18,12 @@ _current = ContextVar["Ledger | None"]("ledger", default=None)
 
 
 def partial_beside(path: str) -> str:
-    """A hidden name under which a file or a folder is written until it is whole."""
+    """A hidden path beside `path`, under which a file or a folder is written until it is complete."""
     return files.hidden_beside(path, f".{uuid.uuid4().hex[:8]}.partial")
 
 
 def meant_name(name: str) -> str | None:
-    """The name that a partial file was to get. None for any other file."""
+    """The name that a partial file gets when it is complete, or None for any other file."""
     match = _PARTIAL.fullmatch(name)
     return match and match[1]
 
@@ -32,32 +32,37 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _foreign(path: str) -> InputError:
+def _not_ours_error(path: str) -> InputError:
     return InputError(
         f"{path} would be replaced, but bert-tf did not write it as it is. Move it, or choose another `output_dir`."
     )
 
 
 class Ledger:
-    """Each name has the checksums that its file may have. With none, as for a large file, the name is enough.
+    """Lists our files in a folder, each with the checksums that it may have.
 
-    Other processes write the names that match `shared` too, so those are not listed.
+    An entry with no checksums, such as a large file's, goes by the name alone. Names that match `shared` are not
+    listed, since other processes write them too.
     """
 
     def __init__(self, folder: str, shared: Collection[str] = ()) -> None:
-        self.folder, self._shared, self._path = folder, shared, os.path.join(folder, LEDGER)
+        self.folder = folder
+        self._shared = shared
+        self._path = os.path.join(folder, LEDGER)
         self.is_new = not files.is_file(self._path)
         try:
             listed = {} if self.is_new else json.loads(files.read_bytes(self._path))["files"]
             self._checksums: dict[str, list[int]] = dict(listed)
         except (KeyError, TypeError, ValueError):
-            raise _foreign(self._path) from None
+            raise _not_ours_error(self._path) from None
 
     def name_of(self, path: str) -> str | None:
-        """None for a path that is no concern of this ledger."""
+        """The path's name in the ledger, or None for a path that is outside the folder, partial or shared."""
         name = os.path.relpath(path, self.folder)
-        is_elsewhere = name.split(os.sep)[0] == os.pardir or any(map(meant_name, name.split(os.sep)))
-        return None if is_elsewhere or matches(name, self._shared) else name
+        parts = name.split(os.sep)
+        is_outside = parts[0] == os.pardir
+        is_partial = any(map(meant_name, parts))
+        return None if is_outside or is_partial or matches(name, self._shared) else name
 
     def is_ours(self, path: str) -> bool:
         if (name := self.name_of(path)) is None:
@@ -67,10 +72,10 @@ class Ledger:
 
     def check(self, path: str) -> None:
         if (files.is_file(path) or files.is_folder(path)) and not self.is_ours(path):
-            raise _foreign(path)
+            raise _not_ours_error(path)
 
     def claim(self, paths: Collection[str], checksum: int | None = None) -> None:
-        """Comes before the write, so a file that is about to be replaced may have either content."""
+        """Lists the paths as ours before they are written. The old checksum stays valid, in case the write fails."""
         for path in paths:
             self.check(path)
         entries = {}
@@ -92,7 +97,7 @@ class Ledger:
             return
         partial = partial_beside(self._path)
         try:
-            with files.reaching(self._path) as system:
+            with files.file_system(self._path) as system:
                 system.pipe_file(partial, json.dumps({"files": checksums}).encode())
             files.sync(partial)
             files.rename(partial, self._path)
@@ -103,7 +108,7 @@ class Ledger:
 
 @contextlib.contextmanager
 def following(ledger: Ledger) -> Iterator[None]:
-    """Every write and deletion in the ledger's folder then goes through it."""
+    """Makes the ledger active, so that every write and deletion in its folder goes through it."""
     token = _current.set(ledger)
     try:
         yield
@@ -123,17 +128,21 @@ def claim(paths: Collection[str], checksum: int | None = None) -> None:
 
 
 def our_names(folder: str) -> list[str]:
-    """Where no ledger is followed, the folder is a scratch folder of ours."""
+    """The names of our files under the folder. With no active ledger it is a scratch folder, and all are ours."""
     ledger = _current.get()
     return [name for name in files.names_under(folder) if not ledger or ledger.is_ours(os.path.join(folder, name))]
 
 
 def remove_ours(folder: str, marker: str = "") -> None:
-    """Deletes the folder, unless other files keep it. The marker goes first, so what a kill leaves does not count."""
+    """Deletes our files in the folder, and the folder itself if it holds no others.
+
+    The marker is deleted first, so that readers ignore whatever an interrupted deletion leaves.
+    """
     names = our_names(folder)
     paths = [os.path.join(folder, name) for name in sorted(names, key=lambda name: name != marker)]
     is_all_ours = len(names) == len(files.names_under(folder)) and not os.path.islink(folder)
-    for path in [*paths[:1], folder] if is_all_ours else paths:
+    to_remove = [*paths[:1], folder] if is_all_ours else paths
+    for path in to_remove:
         files.remove(path)
     if ledger := _current.get():
         ledger.forget(paths)

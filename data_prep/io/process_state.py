@@ -1,4 +1,4 @@
-"""Changes to the whole process that must be undone, also when several threads need them at once."""
+"""Makes and undoes changes to the whole process, safely even when several threads need them at once."""
 
 import contextlib
 import functools
@@ -13,7 +13,9 @@ from typing import Any
 
 def shared_by_threads(change: Callable[[], Iterator[None]]) -> Callable[[], Any]:
     """Like `contextmanager`, but only the first thread to enter makes the change, and the last to leave undoes it."""
-    lock, undo, users = threading.RLock(), contextlib.ExitStack(), 0
+    lock = threading.RLock()
+    undo = contextlib.ExitStack()
+    users = 0
 
     @contextlib.contextmanager
     @functools.wraps(change)
@@ -48,15 +50,17 @@ def wants_native_log() -> bool:
 def silenced() -> Iterator[None]:
     """Discards stderr, unless the user asked for TensorFlow's log with `TF_CPP_MIN_LOG_LEVEL`.
 
-    Some lines are written by C++ whatever the settings, so only the file descriptor can stop them.
+    Some lines are written by C++ whatever the settings, so only redirecting the file descriptor stops them.
     """
     with contextlib.ExitStack() as undo:
-        if not logging.root.handlers:  # Else absl would add a handler of its own, for good.
-            logging.root.addHandler(placeholder := logging.NullHandler())
+        if not logging.root.handlers:  # Otherwise absl would add a permanent handler of its own.
+            placeholder = logging.NullHandler()
+            logging.root.addHandler(placeholder)
             undo.callback(logging.root.removeHandler, placeholder)
         if not wants_native_log():
             sys.stderr.flush()
-            undo.callback(os.close, stderr := os.dup(2))
+            stderr = os.dup(2)
+            undo.callback(os.close, stderr)
             undo.callback(os.dup2, stderr, 2)
             with open(os.devnull, "wb") as sink:
                 os.dup2(sink.fileno(), 2)

@@ -44,7 +44,10 @@ class Reading(Decoding):
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """The file `name`, or `rows` that messages call so. `class_names` are those of a column's class numbers."""
+    """The file at `name`, or `rows` in memory, which messages then call by that name.
+
+    `class_names` maps a column of class numbers to the names of its classes.
+    """
 
     name: str
     rows: list[Record] | None = None
@@ -52,8 +55,8 @@ class Source:
     delimiter: str | None = None
     sheet: str | None = None
     class_names: dict[str, list[str]] = field(default_factory=dict)
-    keeps_spaces: bool = False  # At the start of a cell with no quotes.
-    unit: str = "line"  # What a place in it is called. Lines and a file's rows count from 1, and rows in memory from 0.
+    keeps_spaces: bool = False  # Whether to keep the spaces at the start of an unquoted cell.
+    unit: str = "line"  # Messages name a "line" or a "row". Those of a file count from 1, and rows in memory from 0.
     lists_labels: bool = False  # Whether the layout itself says that a row may have several labels.
 
     @classmethod
@@ -70,14 +73,14 @@ class Source:
         return f"{self.name}, {self.unit} {number}"
 
     def places(self, numbers: list[int]) -> str:
-        """Such as "data.csv, lines 8, 10"."""
+        """Names several lines or rows for a message, as in "data.csv, lines 8, 10"."""
         if len(numbers) == 1:
             return self.place(numbers[0])
         return f"{self.name}, {self.unit}s {some(list(map(str, numbers)))}"
 
 
 def _plain(cell: Any) -> Any:
-    """Without NumPy's types, and with None for a missing number."""
+    """Converts NumPy values to Python's own types, and NaN to None."""
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if isinstance(cell, Mapping):
         return {name: _plain(value) for name, value in cell.items()}
@@ -87,26 +90,29 @@ def _plain(cell: Any) -> Any:
 
 
 def class_names_in(features: Any) -> dict[str, list[str]]:
-    """From the features of a Hugging Face data set, as objects or as the JSON in its Parquet files."""
+    """Each column's class names, from a Hugging Face data set's features: objects, or the JSON in a Parquet file."""
 
-    def part(feature: Any, name: str) -> Any:
+    if not isinstance(features, dict):
+        return {}
+
+    def attribute(feature: Any, name: str) -> Any:
         return feature.get(name) if isinstance(feature, dict) else getattr(feature, name, None)
 
     found = {}
-    for column, feature in features.items() if isinstance(features, dict) else ():
-        inner = feature[0] if isinstance(feature, list) else part(feature, "feature") or feature
-        if isinstance(names := part(inner, "names"), list | tuple):
+    for column, feature in features.items():
+        inner = feature[0] if isinstance(feature, list) else attribute(feature, "feature") or feature
+        if isinstance(names := attribute(inner, "names"), list | tuple):
             found[column] = list(names)
     return found
 
 
 def _with_blanks(record: Record) -> Record:
-    """A grid has a cell for each column, so what it lacks is blank, as in a spreadsheet."""
+    """Replaces None with a blank, since a data frame has a cell for each column, as a spreadsheet does."""
     return {name: "" if cell is None else cell for name, cell in record.items()}
 
 
 def _cell(value: Any) -> Any:
-    """NaN is how a data frame spells a blank cell."""
+    """The cell in Python's own types. NaN becomes a blank, since that is how a data frame stores one."""
     cell = _plain(value)
     return "" if cell is None and value is not None else cell
 
@@ -129,7 +135,7 @@ def _records(data: Any, name: str) -> Iterable[Any]:
 
 
 def rows_of(data: Data, name: str) -> list[Record]:
-    """From a data frame, a dict of columns, or an iterable of dicts or of texts."""
+    """The records of a data frame, a dict of columns, or an iterable of dicts or of texts."""
     if not isinstance(data, Iterable) and not hasattr(data, "__getitem__"):
         raise InputError(f"{name} must be a path, a data frame or an iterable of dicts, not {type(data).__name__}.")
     rows = []

@@ -1,4 +1,4 @@
-"""Writes tables. Users' text stays text in them, also when a spreadsheet opens them."""
+"""Writes tables in every format. A user's text stays text in them, even when a spreadsheet opens them."""
 
 import csv
 import json
@@ -19,33 +19,38 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
 _PARQUET_ROWS = 4096
 _CELL_CHARS = 32_767
-# What XML cannot hold, and an underscore that would read as the start of such an escape.
+# Matches the characters that XML cannot hold, and an underscore that would be read as the start of an escape.
 _NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 Rows = Iterable[Sequence[Any]]
 
 
 class _Exact(float):
-    pass
+    """A float that is written with all its digits."""
 
 
 def unrounded(cells: Iterable[Any]) -> list[Any]:
-    """The user's own cells. A delimited table rounds any other float to float32's digits."""
+    """Marks a user's own cells to be written in full. A delimited table rounds any other float to float32's digits."""
     return [_Exact(cell) if isinstance(cell, float) else cell for cell in cells]
 
 
 def _as_text(cell: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """Formats a cell for a delimited table.
+
+    A text that starts like a formula gets an apostrophe in front, or a spreadsheet would run it.
+    """
     if isinstance(cell, list | dict):
         return json.dumps(cell, ensure_ascii=False, default=str)
     if isinstance(cell, float) and not isinstance(cell, _Exact):
         return f"{cell:.7g}"
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell
 
 
 @lru_cache(maxsize=16)
 def _distinct_names(header: tuple[str, ...]) -> list[str]:
-    """For formats whose columns must differ in name. A blank or repeated one gets its column's number."""
+    """Makes the names unique, for formats that need that. A blank or repeated name gets its column's number."""
     names: dict[str, None] = {}
     for number, name in enumerate(header, 1):
         is_free = name and name not in names
@@ -58,19 +63,18 @@ def _distinct_names(header: tuple[str, ...]) -> list[str]:
 
 def json_line(header: Sequence[str], cells: Sequence[Any]) -> str:
     cells = [None if isinstance(cell, float) and cell != cell else cell for cell in cells]  # JSON has no NaN.
-    return (
-        json.dumps(dict(zip(_distinct_names(tuple(header)), cells, strict=True)), ensure_ascii=False, default=str)
-        + "\n"
-    )
+    record = dict(zip(_distinct_names(tuple(header)), cells, strict=True))
+    return json.dumps(record, ensure_ascii=False, default=str) + "\n"
 
 
 def table_lines(header: Sequence[str] | None, rows: Iterable[Sequence[Any]], delimiter: str | None) -> Iterator[str]:
-    """With no delimiter, JSON Lines."""
+    """Yields the lines of a delimited table, or of JSON Lines if `delimiter` is None."""
     if delimiter is None:
         for row in rows:
             yield json_line(header or (), row)
         return
-    # The writer quotes only the line ends that it uses itself. So it uses both, and we keep one.
+    # The csv writer quotes only the line-end characters that it uses itself. So it uses CRLF, and we change that to LF.
+    # `writerow` returns whatever `write` does, which here is the line.
     writer = csv.writer(SimpleNamespace(write=lambda line: f"{line[:-2]}\n"), delimiter=delimiter)
     for row in chain([header] if header else [], rows):
         yield writer.writerow(map(_as_text, row))
@@ -83,10 +87,14 @@ def write_table(
 
 
 def write_parquet(file: IO[bytes], header: Sequence[str], rows: Rows, types: dict[str, Any]) -> None:
-    """`types` are those known beforehand. The others follow from all rows, so the parts wait on the disk till then."""
+    """Writes a Parquet file. `types` holds the Arrow types of the columns that are known beforehand.
+
+    The other columns' types depend on all rows, so the rows wait in temporary files until the last has been seen.
+    """
     import pyarrow.parquet
 
-    names, rows = _distinct_names(tuple(header)), iter(rows)
+    names = _distinct_names(tuple(header))
+    rows = iter(rows)
     schemas: list[Any] = []
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
         try:
@@ -120,12 +128,14 @@ def write_workbook(file: IO[bytes], header: Sequence[str], rows: Rows) -> None:
     def cell_of(given: Any) -> Any:
         value = getattr(given, "value", given)  # A cell from a workbook is written as it was.
         is_text = isinstance(value, str | list | dict | bytes) or getattr(value, "tzinfo", None)
-        if is_text or (isinstance(value, int) and abs(value) >= 10**15 and value is given):  # Excel keeps 15 digits.
+        is_long_integer = isinstance(value, int) and abs(value) >= 10**15 and value is given  # Excel keeps 15 digits.
+        if is_text or is_long_integer:
             value = _as_text(value) if isinstance(value, list | dict) else str(value)
             value = _NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
             check_fits_workbook(0, [value])
         cell = openpyxl.cell.WriteOnlyCell(sheet, value)
-        cell.data_type = "s" if isinstance(value, str) else cell.data_type  # Never a formula.
+        if isinstance(value, str):
+            cell.data_type = "s"  # A text must never become a formula.
         cell.number_format = getattr(given, "number_format", None) or cell.number_format
         return cell
 
@@ -134,4 +144,4 @@ def write_workbook(file: IO[bytes], header: Sequence[str], rows: Rows) -> None:
             check_fits_workbook(number, [])
             sheet.append(list(map(cell_of, row)))
     finally:
-        book.save(file)  # Also after a fault, since only this removes the library's own temporary file.
+        book.save(file)  # This runs after an error too, since only saving removes openpyxl's temporary file.

@@ -1,4 +1,4 @@
-"""The one reader: a file of any format, or rows in memory, as records of named fields."""
+"""The one table reader. It gives a file of any format, or rows in memory, as records of named fields."""
 
 import contextlib
 import json
@@ -17,8 +17,8 @@ from data_prep.io.sources import Record, Source, class_names_in
 from data_prep.io.text_files import open_decompressed, parse_json, read_lines
 
 WORKBOOKS = (".xlsx", ".xlsm")
-_FEW_COLUMNS = 500
-_MAX_NESTED_KEYS = 200  # An object with more is a table of its own, and stays one cell.
+_FEW_COLUMNS = 500  # Up to this many different keys are accepted, however few of them each record has.
+_MAX_NESTED_KEYS = 200  # A column of objects with more keys than this is not flattened.
 _UNKNOWN_LAYOUTS = {
     "XML or HTML": r"(?i)<(\?xml|!doctype|html|table)",
     "an old Office file": "\xd0\xcf\x11\xe0",
@@ -40,7 +40,11 @@ class Fields(NamedTuple):
 
 
 class Stream(NamedTuple):
-    """`delimiter` is None but for spreadsheets. `types` are the columns' Arrow types, where the file states them."""
+    """A table's records, read one at a time.
+
+    `delimiter` is None except for delimited files and workbooks. `types` holds the columns' Arrow types, where the file
+    states them.
+    """
 
     source: Source
     records: Iterator[Fields]
@@ -49,28 +53,28 @@ class Stream(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def _places(columns: tuple[str, ...]) -> dict[str, list[int]]:
-    places: dict[str, list[int]] = {}
+def _indices_by_key(columns: tuple[str, ...]) -> dict[str, list[int]]:
+    indices: dict[str, list[int]] = {}
     for at, column in enumerate(columns):
-        places.setdefault(column_key(column), []).append(at)
-    return places
+        indices.setdefault(column_key(column), []).append(at)
+    return indices
 
 
-def _plain_columns(name: str, cells: Sequence[Any], depth: int = 0) -> list[tuple[str, Sequence[Any]]]:
+def _flattened_columns(name: str, cells: Sequence[Any], depth: int = 0) -> list[tuple[str, Sequence[Any]]]:
     filled = [cell for cell in cells if cell not in (None, "")]
     if depth == MAX_NESTING or not (filled and all(isinstance(cell, dict) for cell in filled)):
         return [(name, cells)]
     if len(keys := dict.fromkeys(chain.from_iterable(filled))) > _MAX_NESTED_KEYS:
         return [(name, cells)]
     inner = ((f"{name}.{key}", [(cell or {}).get(key) for cell in cells]) for key in keys)
-    return [column for each in inner for column in _plain_columns(*each, depth + 1)]
+    return [column for each in inner for column in _flattened_columns(*each, depth + 1)]
 
 
 class Table(NamedTuple):
-    """A whole stream. Each row is its number in the source, and a cell for each column.
+    """A whole table in memory. Each row is its number in the source, and a cell for each column.
 
-    `followed` names the fields that a filter or an adapter has already acted on, and `stated_text` the column
-    that the format calls the text.
+    `followed` names the fields that a filter or an adapter has already acted on. `stated_text` is the column that holds
+    the text, where the format says so.
     """
 
     source: Source
@@ -82,9 +86,13 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, source: Source, records: list[tuple[int, Record]]) -> "Table":
-        """Spellings of one key, such as label and Label, are one column unless a record has both."""
+        """Builds a table from records.
+
+        Spellings of one key, such as label and Label, become one column unless a record has both.
+        """
         keys = {name: column_key(name) for name in dict.fromkeys(name for _, record in records for name in record)}
-        if len(keys) > max(_FEW_COLUMNS, 100 * sum(len(record) for _, record in records) / len(records)):
+        num_cells = sum(len(record) for _, record in records)
+        if len(keys) > max(_FEW_COLUMNS, 100 * num_cells / len(records)):
             raise InputError(
                 f"{source.name}: its rows have {len(keys):,} different keys, such as {list(keys)[-1]!r}, and each has "
                 "few of them. Put such keys in one object."
@@ -92,25 +100,24 @@ class Table(NamedTuple):
         spellings = {tuple(record) for _, record in records}
         if any(len({keys[name] for name in names}) < len(names) for names in spellings):
             keys = {name: name for name in keys}
-        columns = {key: name for name, key in reversed(keys.items())}
+        first_spellings = {key: name for name, key in reversed(keys.items())}
         order = list(dict.fromkeys(keys.values()))
         keyed = ((number, {keys[name]: cell for name, cell in record.items()}) for number, record in records)
-        return cls(
-            source, [columns[key] for key in order], [(number, list(map(row.get, order))) for number, row in keyed]
-        )
+        rows = [(number, list(map(row.get, order))) for number, row in keyed]
+        return cls(source, [first_spellings[key] for key in order], rows)
 
     def records(self) -> list[tuple[int, Record]]:
         return [(number, dict(zip(self.columns, cells, strict=True))) for number, cells in self.rows]
 
     def column(self, index: int) -> list[tuple[int, Any]]:
-        """Each cell with its row's number."""
+        """The column's cells, each with its row's number."""
         return [(number, cells[index]) for number, cells in self.rows]
 
     def find(self, names: Iterable[str]) -> int | None:
-        """The column of the first of these names that the table has. Label Studio's data.text counts as text."""
-        places = _places(tuple(self.columns))
+        """The index of the first of these columns that the table has. Label Studio's data.text counts as text."""
+        indices = _indices_by_key(tuple(self.columns))
         for key in chain.from_iterable((column_key(name), column_key(f"data.{name}")) for name in names):
-            if len(found := places.get(key, [])) > 1:
+            if len(found := indices.get(key, [])) > 1:
                 raise InputError(f"{self.source.name} has several columns named {key}. Rename all but one.")
             if found:
                 return found[0]
@@ -125,35 +132,37 @@ class Table(NamedTuple):
         return index
 
     def flattened(self) -> "Table":
-        """A column of objects becomes a column for each of their keys, such as data.sentence."""
+        """Replaces each column of objects with a column for each of their keys, such as data.sentence."""
         if not any(isinstance(cell, dict) for _, cells in self.rows for cell in cells):
             return self
-        whole = zip(self.columns, zip(*(cells for _, cells in self.rows), strict=True), strict=True)
-        plain = [column for name, cells in whole for column in _plain_columns(name, cells)]
-        rows = [(number, [cells[at] for _, cells in plain]) for at, (number, _) in enumerate(self.rows)]
-        return self._replace(columns=[name for name, _ in plain], rows=rows)
+        columns_before = zip(self.columns, zip(*(cells for _, cells in self.rows), strict=True), strict=True)
+        flat = [column for name, cells in columns_before for column in _flattened_columns(name, cells)]
+        rows = [(number, [cells[at] for _, cells in flat]) for at, (number, _) in enumerate(self.rows)]
+        return self._replace(columns=[name for name, _ in flat], rows=rows)
 
     def with_class_numbers(self, column: int, values: Sequence[str]) -> list[str]:
-        """The values, and the number of each that is the name of one of the column's classes."""
+        """Returns the values, followed by the class number of each value that names one of the column's classes."""
         names = self.source.class_names.get(self.columns[column], [])
         return [*values, *(str(names.index(value)) for value in values if value in names)]
 
     def with_class_names(self) -> "Table":
-        """Class numbers become the names that the source has for them. A number with no name is no label."""
+        """Replaces class numbers with the source's names for them. A number that has no name becomes None."""
 
         def named(cell: Any, names: list[str] | None) -> Any:
             if names and isinstance(cell, list):
                 return [named(value, names) for value in cell]
-            return (names[cell] if 0 <= cell < len(names) else None) if names and isinstance(cell, int) else cell
+            if names and isinstance(cell, int):
+                return names[cell] if 0 <= cell < len(names) else None
+            return cell
 
         names = list(map(self.source.class_names.get, self.columns))
-        return (
-            self._replace(rows=[(n, list(map(named, cells, names))) for n, cells in self.rows]) if any(names) else self
-        )
+        if not any(names):
+            return self
+        return self._replace(rows=[(number, list(map(named, cells, names))) for number, cells in self.rows])
 
 
 def _start_of(path: str) -> str:
-    """Enough to tell the layout by its ASCII marks, in any Unicode encoding."""
+    """The start of a file, decoded just well enough to recognise a layout by its ASCII, in any Unicode encoding."""
     with open_decompressed(path) as file:
         return file.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff").decode("latin-1").lstrip()
 
@@ -164,7 +173,7 @@ def _is_json(path: str, start: str) -> bool:
 
 
 def has_records(source: Source) -> bool:
-    """Whether its format shows that it holds records, and so no plain lines."""
+    """Whether the source's format shows that it holds records, and not plain lines of text."""
     if source.rows is not None or source.name.lower().endswith((".parquet", *WORKBOOKS)):
         return True
     start = _start_of(source.name)
@@ -183,13 +192,13 @@ def json_lines(lines: Iterable[str], source: Source) -> Iterator[Fields]:
             yield _fields(source, number, parse_json(line, source.place(number)))
 
 
-def _of_objects(source: Source, rows: list[Any], first: int) -> Stream:
+def _of_objects(source: Source, rows: list[Any], first_number: int) -> Stream:
     source = replace(source, unit="row")
-    return Stream(source, (_fields(source, number, row) for number, row in enumerate(rows, first)))
+    return Stream(source, (_fields(source, number, row) for number, row in enumerate(rows, first_number)))
 
 
 def _of_json(source: Source) -> Stream:
-    """JSON Lines, an array, or one object."""
+    """Streams a file that holds JSON Lines, an array, or one object."""
     lines = read_lines(source.name, source.encoding, MAX_CELL_CHARS if ".jsonl" in source.name else MAX_JSON_CHARS)
     head: list[str] = []
     for line in lines:
@@ -197,7 +206,9 @@ def _of_json(source: Source) -> Stream:
         if line.strip():
             break
     first = "".join(head).strip()
-    if not first or first[0] + first[-1] == "{}" or (first.startswith('["') and first.endswith("}]")):
+    is_whole_object = first.startswith("{") and first.endswith("}")
+    is_spacy_pair = first.startswith('["') and first.endswith("}]")
+    if not first or is_whole_object or is_spacy_pair:
         return Stream(source, json_lines(chain(head, lines), source))
     document = parse_json("\n".join(chain(head, lines)), source.name)
     return _of_objects(source, document if isinstance(document, list) else [document], 1)
@@ -219,6 +230,7 @@ def _of_lines(source: Source, expected: Collection[str]) -> Stream:
 
 
 def check_layout_may_be_known(source: Source) -> None:
+    """Refuses a file that starts like a format that we cannot read."""
     start = _start_of(source.name)
     for kind, pattern in _UNKNOWN_LAYOUTS.items():
         if re.match(pattern, start):
@@ -226,26 +238,29 @@ def check_layout_may_be_known(source: Source) -> None:
 
 
 @contextlib.contextmanager
-def _unpacking(source: Source) -> Iterator[None]:
+def _explaining_errors(source: Source) -> Iterator[None]:
     try:
         yield
     except (InputError, FileNotFoundError, PermissionError):
         raise
-    except Exception as error:  # Each library has its own.
+    except Exception as error:  # Each library has its own error types.
         raise InputError(f"{source.name} is truncated, or is not what its name says ({error}).") from None
 
 
-def _rows_at_once(metadata: Any, name: str) -> int:
-    """A batch would unpack a long cell for each row that repeats it, so the sizes are looked at first."""
+def _parquet_batch_size(metadata: Any, name: str) -> int:
+    """How many rows to read at once, judged by the sizes in the file's metadata.
+
+    A batch decompresses a long cell once for each row that repeats it, so such a file is read a row at a time.
+    """
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     rows = 1024
     for chunk in (group.column(at) for group in groups for at in range(group.num_columns)):
-        size, packed = chunk.total_uncompressed_size, chunk.total_compressed_size
-        # A dictionary holds each text once, and different texts never pack to a thousandth.
-        cells = 1 if chunk.has_dictionary_page and size > 1000 * packed else max(chunk.num_values, 1)
+        size, compressed = chunk.total_uncompressed_size, chunk.total_compressed_size
+        # A dictionary page holds each text once, and distinct texts never compress a thousandfold, so that is one cell.
+        cells = 1 if chunk.has_dictionary_page and size > 1000 * compressed else max(chunk.num_values, 1)
         if size / cells > 4 * MAX_CELL_CHARS:  # A character has up to four bytes.
             raise long_cell(name)
-        if size > max(MAX_CELL_CHARS, 100 * packed):
+        if size > max(MAX_CELL_CHARS, 100 * compressed):
             rows = 1
     return rows
 
@@ -254,14 +269,14 @@ def _of_parquet(source: Source) -> Stream:
     import pyarrow.parquet
 
     def records() -> Iterator[Fields]:
-        with _unpacking(source), files.open_binary(source.name) as file:
+        with _explaining_errors(source), files.open_binary(source.name) as file:
             opened = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20)
-            batches = opened.iter_batches(_rows_at_once(opened.metadata, source.name), use_threads=False)
+            batches = opened.iter_batches(_parquet_batch_size(opened.metadata, source.name), use_threads=False)
             rows = (zip(*(column.to_pylist() for column in batch.columns), strict=True) for batch in batches)
             for number, cells in enumerate(chain.from_iterable(rows), 1):
                 yield Fields(number, names, cells)
 
-    with _unpacking(source), files.open_binary(source.name) as file:
+    with _explaining_errors(source), files.open_binary(source.name) as file:
         schema = pyarrow.parquet.read_schema(file)
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features")
     names = tuple(schema.names)
@@ -274,7 +289,8 @@ def _filled_width(cells: Sequence[str]) -> int:
 
 
 def _under_header(source: Source, lines: Generator[Line, None, None]) -> Iterator[Fields]:
-    with _unpacking(source), contextlib.closing(lines):
+    """Names each row's cells after the header, which is the first of the `lines`."""
+    with _explaining_errors(source), contextlib.closing(lines):
         names = tuple(name.strip() for name in next(lines, (0, []))[1])
         width = _filled_width(names)
         for number, cells in lines:
@@ -309,7 +325,7 @@ def _within_limits(source: Source, records: Iterator[Fields]) -> Iterator[Fields
 
 
 def stream_table(source: Source, expected: Collection[str] = ()) -> Stream:
-    """`expected` holds likely column names, which help to find a header that has a title above it."""
+    """Streams a table. `expected` holds likely column names, which help to find a header that has a title above it."""
     stream = _stream(source, expected)
     return stream._replace(records=_within_limits(stream.source, stream.records))
 

@@ -1,4 +1,4 @@
-"""Reads text as people save it. xopen unpacks it, and chardet tells its encoding."""
+"""Reads text as people save it. xopen decompresses it, and chardet detects its encoding."""
 
 import contextlib
 import io
@@ -15,7 +15,7 @@ from data_prep.io.console import InputError, note
 from data_prep.io.limits import MAX_CELL_CHARS
 
 _SAMPLE_BYTES = 4_000_000
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")  # `surrogateescape` turns bytes that cannot be decoded into these.
 
 
 @contextlib.contextmanager
@@ -25,17 +25,18 @@ def open_decompressed(path: str) -> Iterator[IO[bytes]]:
     if not files.is_file(path):
         raise InputError(f"{path} does not exist. Check the path.")
     with files.open_binary(path) as file:
-        file.name = ""  # type: ignore[misc]  # So that xopen goes by the content. Browsers unpack and keep the name.
+        # With no name, xopen goes by the content. Browsers may decompress a download and still call it .gz.
+        file.name = ""  # type: ignore[misc]
         stream = xopen(file, "rb", threads=0)
         try:
             yield stream
-        except Exception as error:  # Each unpacker has its own.
+        except Exception as error:  # Each decompressor has its own error types.
             if stream is file or isinstance(error, InputError):
                 raise
             raise InputError(f"{path} is truncated or corrupt ({error}). Fetch it again.") from None
 
 
-def _around(match: re.Match[str]) -> str:
+def _excerpt(match: re.Match[str]) -> str:
     return repr(_STRAY_BYTE.sub("\ufffd", match.string[max(match.start() - 30, 0) : match.end() + 30]))
 
 
@@ -46,7 +47,7 @@ def decode_lines(
     buffered = io.BufferedReader(stream, _SAMPLE_BYTES)
     found = encoding or chardet.detect(buffered.peek(), max_bytes=_SAMPLE_BYTES)["encoding"]
     is_default = found in (None, "ascii")  # Only the sample is known to be ASCII.
-    owes_note = not (encoding or quiet or is_default or str(found).lower().startswith("utf"))
+    needs_note = not (encoding or quiet or is_default or str(found).lower().startswith("utf"))
     encoding = "utf-8" if is_default else found
     text = io.TextIOWrapper(buffered, encoding, errors="surrogateescape")
     try:
@@ -59,12 +60,12 @@ def decode_lines(
                 )
             if not line.isascii() and (stray := _STRAY_BYTE.search(line)):
                 raise InputError(
-                    f"{name} is not a text file in {encoding}: line {number} reads {_around(stray)}. "
+                    f"{name} is not a text file in {encoding}: line {number} reads {_excerpt(stray)}. "
                     "If it is text, name its `encoding`, or save it as UTF-8."
                 )
-            if owes_note and (odd := re.search(r"[^\x00-\x7f]", line)):
-                owes_note = False
-                note(f"{name} is read as {encoding}, so line {number} reads {_around(odd)}.")
+            if needs_note and (non_ascii := re.search(r"[^\x00-\x7f]", line)):
+                needs_note = False
+                note(f"{name} is read as {encoding}, so line {number} reads {_excerpt(non_ascii)}.")
             yield line.removeprefix("\ufeff") if number == 1 else line
     except UnicodeError as error:
         raise InputError(f"{name} is not {encoding} ({error}). Name its `encoding`.") from None

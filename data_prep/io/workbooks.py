@@ -1,4 +1,4 @@
-"""A workbook's sheet, with each cell as it looks."""
+"""Reads a workbook's sheet, with each cell as the text that a spreadsheet displays."""
 
 import datetime
 import re
@@ -25,18 +25,19 @@ from data_prep.io.limits import MAX_CELL_CHARS, MAX_SHEET_ROWS, long_cell
 from data_prep.io.process_state import without_python_warnings
 from data_prep.io.sources import Source
 
-_MOST_PACKING = 300  # Real sheets pack to no less than a hundredth.
+_MAX_COMPRESSION_RATIO = 300  # Real sheets compress by a factor of 100 at most.
 
 
-class Shown(str):
+class DisplayedCell(str):
     """A number, a date or a formula as its sheet shows it. A workbook that we write gets its `value` back."""
 
     value: Any
     number_format: str
 
 
-def _shown(cell: Any, holds_formula: bool) -> str:
-    value, form = cell.value, cell.number_format or ""
+def _displayed(cell: Any, holds_formula: bool) -> str:
+    value = cell.value
+    form = cell.number_format or ""
     if isinstance(value, str) or (value is None and not holds_formula):
         return unescape(value or "")
     text = "" if value is None else str(value)  # A formula has no value until a spreadsheet has saved it.
@@ -46,13 +47,17 @@ def _shown(cell: Any, holds_formula: bool) -> str:
         text = f"{value * 100:.12g}%"
     elif isinstance(value, int) and re.fullmatch("0+", form):
         text = text.zfill(len(form))
-    shown = Shown(text)
-    shown.value, shown.number_format = value, form
+    shown = DisplayedCell(text)
+    shown.value = value
+    shown.number_format = form
     return shown
 
 
 def _filled_rows(values: Any, formulas: Any, name: str) -> Iterator[Line]:
-    """Each ends at its last filled cell."""
+    """Yields the rows that are not empty, each up to its last filled cell.
+
+    `values` and `formulas` are the same sheet, loaded with the formulas' results and with the formulas themselves.
+    """
     for sheet in (values, formulas):
         sheet.reset_dimensions()  # One stray format makes a sheet claim billions of cells.
     for number, (cells, written) in enumerate(zip(values.iter_rows(), formulas.values, strict=True), 1):
@@ -60,13 +65,13 @@ def _filled_rows(values: Any, formulas: Any, name: str) -> Iterator[Line]:
             raise InputError(f"{name} numbers a row past the {MAX_SHEET_ROWS:,} of a sheet. Save it again.")
         if filled := [at for at, each in enumerate(written) if each is not None and str(each).strip()]:
             pairs = zip(cells[: filled[-1] + 1], written, strict=False)
-            yield number, [_shown(cell, each is not None) for cell, each in pairs]
+            yield number, [_displayed(cell, each is not None) for cell, each in pairs]
 
 
 def _check_unpacked_size(file: IO[bytes], name: str) -> None:
-    """The library reads all of a workbook's texts at once, before any cell can be measured."""
+    """Refuses a zip bomb, since openpyxl reads all of a workbook's texts before any cell can be measured."""
     for part in zipfile.ZipFile(file).infolist():
-        if part.file_size > max(MAX_CELL_CHARS, _MOST_PACKING * part.compress_size):
+        if part.file_size > max(MAX_CELL_CHARS, _MAX_COMPRESSION_RATIO * part.compress_size):
             raise long_cell(name)
 
 
@@ -76,11 +81,12 @@ def _padded(rows: list[Line]) -> list[list[str]]:
 
 
 def _only_table(heads: dict[str, list[Line]], expected: Collection[str], name: str) -> str:
-    """A sheet of notes may stand beside it."""
+    """The title of the one sheet that holds a table, judged by each sheet's first rows. Others may hold notes."""
     keys = set(map(column_key, expected))
     tables = [
         title for title, head in heads.items() if any(column_key(cell) in keys for _, row in head for cell in row)
     ]
+    # A sheet with no expected column counts as a table too, if it has as many rows and more than one column.
     fewest = min((len(heads[title]) for title in tables), default=0)
     tables += [title for title in heads.keys() - tables if len(heads[title]) >= fewest and len(heads[title][-1][1]) > 1]
     if len(heads) > 1 and len(tables) != 1:
@@ -106,8 +112,10 @@ def sheet_lines(source: Source, expected: Collection[str]) -> Generator[Line, No
         if not heads:
             return
         title = _only_table(heads, expected, source.name)
-        head, grid = heads[title], _padded(heads[title])
-        start, width = header_index(grid, expected), len(grid[0])
+        head = heads[title]
+        grid = _padded(head)
+        start = header_index(grid, expected)
+        width = len(grid[0])
         if start and head[start][0] == head[start - 1][0] + 1:
             check_only_a_title_is_above(grid, start, source.place(head[start][0]))
         if not start and lacks_header(grid, expected):

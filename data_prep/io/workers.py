@@ -35,17 +35,17 @@ class Parallel(Options):
 
 
 def _start_worker(parent: int) -> None:
-    """Leaves Ctrl-C to the parent, and ends with it even if it is killed."""
+    """Sets up a worker process. It leaves Ctrl-C to the parent, and exits when the parent does, even after a kill."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     memory.keep_freed_memory()
     memory.use_huge_pages()
 
-    def wait() -> None:
+    def exit_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 
-    threading.Thread(target=wait, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
 class Workers:
@@ -59,9 +59,11 @@ class Workers:
                 self.count, multiprocessing.get_context("fork"), _start_worker, (os.getpid(),)
             )
             if self.count > 1:
-                self._pool.submit(int)  # The first job forks them all: now, before any thread or lock exists.
-        else:  # Python's own new processes would each run the caller's script again.
-            import loky  # Slow to import, and a fork does without it.
+                self._pool.submit(
+                    int
+                )  # The first job forks all workers, so submit it before any thread or lock exists.
+        else:  # The processes that `multiprocessing` spawns would each run the caller's script again.
+            import loky  # It is slow to import, and a fork does not need it.
 
             self._pool = loky.ProcessPoolExecutor(self.count, initializer=_start_worker, initargs=(os.getpid(),))
         self._running: deque[Future] = deque()
@@ -92,9 +94,12 @@ class Workers:
             raise InputError("A worker was killed, most likely for lack of memory. Lower `num_workers`.") from None
 
 
-def ready_batches(items: Iterable[T], most: int) -> Generator[list[T], None, None]:
-    """Reads ahead on a thread, and yields whatever is ready. A reader's error surfaces after the items before it."""
-    ready: queue.Queue[T | Exception] = queue.Queue(most)
+def ready_batches(items: Iterable[T], max_size: int) -> Generator[list[T], None, None]:
+    """Reads ahead on a thread, and yields the items that are ready, in batches of up to `max_size`.
+
+    An error from `items` is raised after the items before it have been yielded.
+    """
+    ready: queue.Queue[T | Exception] = queue.Queue(max_size)
     stop = threading.Event()
 
     def read() -> None:
@@ -112,10 +117,11 @@ def ready_batches(items: Iterable[T], most: int) -> Generator[list[T], None, Non
     try:
         while True:
             batch: list[T] = []
-            while not batch or (len(batch) < most and not ready.empty()):
+            while not batch or (len(batch) < max_size and not ready.empty()):
                 item = ready.get()
                 if isinstance(item, Exception):
-                    yield from [batch] if batch else []
+                    if batch:
+                        yield batch
                     if isinstance(item, StopIteration):
                         return
                     raise item
@@ -123,6 +129,6 @@ def ready_batches(items: Iterable[T], most: int) -> Generator[list[T], None, Non
             yield batch
     finally:
         stop.set()
-        while not ready.empty():  # Frees a reader that waits for room.
+        while not ready.empty():  # This unblocks a reader that waits on the full queue.
             ready.get()
         reader.join(1)

@@ -1,1 +1,1 @@
-"""Documents to masked, paired, shuffled pre-training records."""
+"""Turns documents into masked, paired and shuffled pre-training records."""

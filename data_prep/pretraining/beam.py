@@ -14,7 +14,7 @@ from data_prep.pretraining.pipeline import Runner
 _LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 
 
-def _reaches_dataflow() -> bool:
+def _has_dataflow_client() -> bool:
     try:
         importlib.import_module("apache_beam.runners.dataflow.internal.apiclient")
     except ImportError:
@@ -24,7 +24,7 @@ def _reaches_dataflow() -> bool:
 
 @contextlib.contextmanager
 def beam_runner(arguments: list[str], num_workers: int | None) -> Iterator[Runner]:
-    """`arguments` are Beam's own options. Unless they name a runner, jobs run on local processes."""
+    """Yields a Beam runner. `arguments` are Beam's own options, and unless they name a runner, jobs run locally."""
     try:
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
@@ -32,7 +32,7 @@ def beam_runner(arguments: list[str], num_workers: int | None) -> Iterator[Runne
         raise InputError('`use_beam` needs Apache Beam. In the bert-tf checkout, run: pip install ".[beam]"') from None
 
     runner = PipelineOptions(arguments).view_as(StandardOptions).runner
-    if "dataflow" in str(runner).lower() and not _reaches_dataflow():
+    if "dataflow" in str(runner).lower() and not _has_dataflow_client():
         raise InputError(
             'Dataflow needs Beam\'s Google Cloud parts. In the bert-tf checkout, run: pip install ".[gcp]"'
         )

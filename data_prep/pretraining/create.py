@@ -1,4 +1,4 @@
-"""Text to pre-training records: the options, and the call that writes them."""
+"""The options for pre-training records, and the function that writes such records from text."""
 
 from collections.abc import Sequence
 
@@ -27,8 +27,8 @@ class RecordOptions(CorpusOptions, Pairing, Masking, Seeded):
 
     def check(self) -> None:
         super().check()
-        for name in self.given(*Masking.declared()) if self.mask_at_training else ():
-            raise InputError(f"With `mask_at_training`, give `{name}` to the pre-training instead.")
+        if self.mask_at_training and (names := list(self.given(*Masking.declared()))):
+            raise InputError(f"With `mask_at_training`, give `{names[0]}` to the pre-training instead.")
         if self.beam_arguments and not self.use_beam:
             raise InputError("`beam_arguments` needs `use_beam`.")
 
@@ -36,7 +36,8 @@ class RecordOptions(CorpusOptions, Pairing, Masking, Seeded):
 def _masking(options: RecordOptions) -> Masking | None:
     if options.mask_at_training:
         return None
-    wanted, most = round(options.max_seq_length * options.masked_lm_prob), options.max_predictions_per_seq
+    wanted = round(options.max_seq_length * options.masked_lm_prob)
+    most = options.max_predictions_per_seq
     if not options.given("max_predictions_per_seq"):
         return Masking.of(options, max_predictions_per_seq=max(most, wanted))
     if wanted > 1.1 * most:
@@ -45,6 +46,7 @@ def _masking(options: RecordOptions) -> Masking | None:
 
 
 def _pairing(options: RecordOptions, corpus: Corpus) -> Pairing:
+    """The pairing options. By default, a table or JSON Lines of mostly single sentences gets no sentence pairs."""
     once = options.mask_at_training and not options.given("dupe_factor")
     pairing = Pairing.of(options, dupe_factor=1 if once else options.dupe_factor)
     if options.given("next_sentence") or not set(corpus.formats.values()) <= {Format.TABLE, Format.JSONL}:
@@ -57,13 +59,16 @@ def _pairing(options: RecordOptions, corpus: Corpus) -> Pairing:
 
 
 def write_pretraining_records(options: RecordOptions, vocab: Vocab, do_lower_case: bool) -> list[str]:
-    outputs, workers = shard_paths(options.output_file, options.num_shards), options.num_workers
-    with beam_runner(list(options.beam_arguments), workers) if options.use_beam else local_runner(workers) as runner:
+    outputs = shard_paths(options.output_file, options.num_shards)
+    workers = options.num_workers
+    runner_context = beam_runner(list(options.beam_arguments), workers) if options.use_beam else local_runner(workers)
+    with runner_context as runner:
         # The corpus is opened after the fork, so that workers do not inherit and copy its buffers.
         corpus = Corpus(options)
-        pairing, masking = _pairing(options, corpus), _masking(options)
-        recipe = RecordSettings(
+        pairing = _pairing(options, corpus)
+        masking = _masking(options)
+        settings = RecordSettings(
             vocab.sha256, do_lower_case, pairing, masking, options.random_seed, options.gzip_compress
         )
-        report(outputs, create_records(corpus, outputs, vocab, recipe, runner))
+        report(outputs, create_records(corpus, outputs, vocab, settings, runner))
     return outputs

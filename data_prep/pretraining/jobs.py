@@ -2,6 +2,7 @@
 
 A job reads and writes only files, depends only on its arguments, and writes its summary last. So jobs can
 run anywhere, in any order within their stage, and a finished one need not run again.
+Each random step seeds a generator of its own with `random_seed`, a constant for that step, and the job's index.
 """
 
 import contextlib
@@ -26,7 +27,7 @@ from data_prep.records.writer import Blocks, encode_blocks, write_records
 from data_prep.text.tokenizer import Tokenizer, read_vocab, tokenizer_for
 from data_prep.text.vocab import Vocab
 
-_PAIR_SLAB = 4096  # Bounds memory, whatever the dupe factor.
+_PAIR_SLAB = 4096  # Rows are built this many at a time, which bounds memory whatever the dupe factor.
 _MASK_SLAB_TOKENS = 1 << 18  # A slab stays in the CPU's cache from its masking to its writing.
 
 
@@ -52,7 +53,7 @@ class WorkFolder:
     """The scratch files of one run. Names derive from content, so another run's leftovers are never misread."""
 
     path: str
-    recipe: RecordSettings
+    settings: RecordSettings
     vocab_name: str
 
     def file(self, name: str, kind: str) -> str:
@@ -60,11 +61,11 @@ class WorkFolder:
 
     @property
     def vocab_path(self) -> str:
-        return self.file(self.recipe.vocab_sha256[:16], self.vocab_name)
+        return self.file(self.settings.vocab_sha256[:16], self.vocab_name)
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return _tokenizer(self.vocab_path, self.recipe.do_lower_case)
+        return _tokenizer(self.vocab_path, self.settings.do_lower_case)
 
     @property
     def vocab(self) -> Vocab:
@@ -79,11 +80,14 @@ class Job:
     work: WorkFolder
     name: str
 
-    product: ClassVar[str]  # The kind of file that it leaves for the next stage.
+    product: ClassVar[str]  # The extension of the file that the job leaves for the next stage.
 
     @property
     def finished(self) -> bool:
-        """Scratch files are never synced, so after a power cut only their checksum vouches for them."""
+        """Whether the job's output matches its summary's checksum.
+
+        Scratch files are never synced, so a power cut may have corrupted them.
+        """
         try:
             return self.work.summary(self.name)["crc32c"] == self._checksum()
         except (FileNotFoundError, ValueError):
@@ -106,14 +110,19 @@ class Job:
 
 @dataclass(frozen=True)
 class Tokenize(Job):
-    """Raw documents -> their tokens, and where each sentence and document ends."""
+    """Turns raw documents into their tokens, and the offsets at which each sentence and document ends."""
 
     product = "tokens"
 
     def compute(self) -> dict[str, Any]:
         chunk = [RawDocument(*fields) for fields in json.loads(files.read_bytes(self.work.file(self.name, "text")))]
-        tokenizer, vocab = self.work.tokenizer, self.work.vocab
-        tokens, sizes, firsts, origins, summaries = [np.empty(0, np.int32)], [np.zeros(1, np.int64)], [0], [], []
+        tokenizer = self.work.tokenizer
+        vocab = self.work.vocab
+        tokens = [np.empty(0, np.int32)]
+        sizes = [np.zeros(1, np.int64)]  # The sentences' lengths, after a 0 that starts their running sum.
+        firsts = [0]  # The index of each document's first sentence, and then the number of sentences.
+        origins = []
+        summaries = []
         for raw, sentences in clean_chunk(chunk):
             ids, counts = tokenizer.encode_lines(sentences)
             if len(ids):
@@ -139,7 +148,7 @@ class Tokenize(Job):
 
 @dataclass(frozen=True)
 class Chunk:
-    """A tokenized chunk, less the documents that repeat earlier ones."""
+    """A tokenized chunk. `duplicates` holds the indices of its documents that repeat earlier ones, and are left out."""
 
     name: str
     duplicates: frozenset[int]
@@ -147,7 +156,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Pair(Job):
-    """A chunk -> its sequences, as rows in random order. Random sentences come from it and from `others`."""
+    """Cuts a chunk into sequences, stored as rows in random order. Random sentences come from it and from `others`."""
 
     product = "rows"
     index: int
@@ -155,26 +164,28 @@ class Pair(Job):
     others: tuple[Chunk, ...]
 
     def compute(self) -> dict[str, Any]:
-        recipe = self.work.recipe
-        tokens, pool, own = self._load([self.chunk, *self.others])
-        room = self.work.vocab.template.room(recipe.pairing.max_seq_length, int(recipe.pairing.next_sentence))
-        pool = pairs.with_long_sentences_cut(pool, room) if recipe.pairing.next_sentence else pool
-        rng = np.random.default_rng([recipe.random_seed, 1, self.index])
-        chosen = pairs.choose_pairs(pool, own, recipe.pairing, self.work.vocab.template, rng)
+        settings = self.work.settings
+        tokens, pool, num_own = self._load([self.chunk, *self.others])
+        room = self.work.vocab.template.room(settings.pairing.max_seq_length, int(settings.pairing.next_sentence))
+        if settings.pairing.next_sentence:
+            pool = pairs.with_long_sentences_cut(pool, room)
+        rng = np.random.default_rng([settings.random_seed, 1, self.index])
+        chosen = pairs.choose_pairs(pool, num_own, settings.pairing, self.work.vocab.template, rng)
         chosen = chosen[rng.permutation(len(chosen))]
-        tokens = np.pad(tokens, recipe.pairing.max_seq_length)
+        tokens = np.pad(tokens, settings.pairing.max_seq_length)
         with atomic.new_file(self.work.file(self.name, self.product), durable=False) as file:
             for at in range(0, len(chosen), _PAIR_SLAB):
-                rows = pairs.build_rows(chosen[at : at + _PAIR_SLAB], tokens, self.work.vocab, recipe.pairing, rng)
+                rows = pairs.build_rows(chosen[at : at + _PAIR_SLAB], tokens, self.work.vocab, settings.pairing, rng)
                 file.write(rows.tobytes())
         sizes = chosen[:, 1] - chosen[:, 0] + chosen[:, 3] - chosen[:, 2]
         totals = {"same_origin_pairs": chosen[:, -1], "paired_tokens": sizes, "kept_tokens": np.minimum(sizes, room)}
         return {"rows": len(chosen), "totals": {name: int(values.sum()) for name, values in totals.items()}}
 
     def _load(self, chunks: list[Chunk]) -> tuple[np.ndarray, pairs.Documents, int]:
-        """All the chunks' tokens in one array, their documents as ranges of it, and how many are the first's."""
+        """Returns all the chunks' tokens, their documents as ranges of those, and the first chunk's document count."""
         tokens: list[np.ndarray] = []
-        bounds, documents = [np.zeros(1, np.int64)], []
+        bounds = [np.zeros(1, np.int64)]
+        documents = []
         for chunk in chunks:
             archive = np.load(io.BytesIO(files.read_bytes(self.work.file(chunk.name, "tokens"))))
             firsts = archive["firsts"] + sum(map(len, bounds)) - 1
@@ -188,7 +199,7 @@ class Pair(Job):
 
 @dataclass(frozen=True)
 class Mask(Job):
-    """Slices (pair job, first row, end row) of many chunks -> one shuffled, masked, serialised part."""
+    """Shuffles, masks and serialises one part of a shard. Its `slices` are each (pair job, first row, end row)."""
 
     product = "part"
     index: int
@@ -196,22 +207,26 @@ class Mask(Job):
     block_records: int
 
     def compute(self) -> dict[str, Any]:
-        recipe, vocab = self.work.recipe, self.work.vocab
-        dtype, width = pairs.row_dtype(vocab), recipe.pairing.max_seq_length + 3
+        settings = self.work.settings
+        vocab = self.work.vocab
+        dtype = pairs.row_dtype(vocab)
+        width = settings.pairing.max_seq_length + 3  # See `pairs.build_rows`.
         size = width * dtype.itemsize
         content = b"".join(
             files.read_range(self.work.file(name, "rows"), start * size, end * size) for name, start, end in self.slices
         )
         rows = np.frombuffer(content, dtype).reshape(-1, width)
-        order = np.random.default_rng([recipe.random_seed, 2, self.index]).permutation(len(rows))
+        order = np.random.default_rng([settings.random_seed, 2, self.index]).permutation(len(rows))
         step = self.block_records * max(1, _MASK_SLAB_TOKENS // (width * self.block_records))
-        sizes, records, counts = [], [], Counter[str]()
+        sizes: list[int] = []
+        records: list[int] = []
+        counts: Counter[str] = Counter()
         with atomic.new_file(self.work.file(self.name, self.product), durable=False) as file:
             for at in range(0, len(rows), step):
-                features = pairs.features_of_rows(rows[order[at : at + step]], recipe.pairing, vocab.template)
-                if recipe.masking:
-                    features = mask(features, vocab, recipe.masking, [recipe.random_seed, 3, self.index], at)
-                blocks = encode_blocks(features, self.block_records, recipe.gzip_compress)
+                features = pairs.features_of_rows(rows[order[at : at + step]], settings.pairing, vocab.template)
+                if settings.masking:
+                    features = mask(features, vocab, settings.masking, [settings.random_seed, 3, self.index], at)
+                blocks = encode_blocks(features, self.block_records, settings.gzip_compress)
                 file.write(blocks.content)
                 sizes += blocks.sizes
                 records += blocks.records
@@ -222,7 +237,7 @@ class Mask(Job):
 
 @dataclass(frozen=True)
 class Assemble(Job):
-    """Parts -> one output file and its manifest."""
+    """Joins parts into one output file, and writes its manifest in place of a summary."""
 
     path: str
     parts: tuple[str, ...]
@@ -233,15 +248,16 @@ class Assemble(Job):
         counts: Counter[str] = Counter()
         for summary in summaries:
             counts.update(summary["counts"])
-        with contextlib.closing(ready_batches(self._stretches(summaries), 1)) as ready:  # Reads while it writes.
+        # A thread reads the next piece while this one writes.
+        with contextlib.closing(ready_batches(self._pieces(summaries), 1)) as ready:
             about = {**counts, **self.about}
-            write_records(self.path, chain.from_iterable(ready), about, self.work.recipe.gzip_compress)
-        for part in self.parts:  # Frees the disk as shards finish.
+            write_records(self.path, chain.from_iterable(ready), about, self.work.settings.gzip_compress)
+        for part in self.parts:  # This frees the disk as shards finish.
             files.remove(self.work.file(part, "json"))
             files.remove(self.work.file(part, "part"))
 
-    def _stretches(self, summaries: list[dict[str, Any]]) -> Iterator[Blocks]:
-        """Each part's bytes a piece at a time, to bound memory, and then its list of blocks."""
+    def _pieces(self, summaries: list[dict[str, Any]]) -> Iterator[Blocks]:
+        """Yields each part's bytes a piece at a time, to bound memory, and then its list of blocks."""
         for part, summary in zip(self.parts, summaries, strict=True):
             for piece in files.read_pieces(self.work.file(part, "part")):
                 yield Blocks(piece, [], [])

@@ -1,4 +1,4 @@
-"""Chooses the tokens to predict, for many sequences at once. Runs when records are written, or in training."""
+"""Chooses the tokens to predict, for many sequences at once. This runs when records are written, or in training."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from data_prep.options import Options, count, share, switch
 from data_prep.text.sequences import Features
 from data_prep.text.vocab import Vocab
 
-_SLAB_TOKENS = 1 << 16  # Small enough to stay in the CPU's cache.
+_SLAB_TOKENS = 1 << 16  # Rows are masked in slabs that are small enough to stay in the CPU's cache.
 
 
 class Masking(Options):
@@ -32,34 +32,40 @@ class Masking(Options):
 
 def _noise(seed: list[int], first_row: int, rows: int, columns: int) -> np.ndarray:
     """[rows, columns] of random uint32. A row's numbers depend on its index alone, however the rows are batched."""
-    bits, draws = np.random.PCG64(seed), (columns + 1) // 2
+    bits = np.random.PCG64(seed)
+    draws = (columns + 1) // 2  # Each 64-bit draw gives two numbers.
     bits.advance(first_row * draws)
     return bits.random_raw((rows, draws)).view(np.uint32)[:, :columns]
 
 
 def _word_sizes(candidate: np.ndarray, continues: np.ndarray) -> np.ndarray:
-    """[rows, length]: the pieces in the word that starts at each position, or 0 where none starts."""
+    """[rows, length]: the number of pieces in the word that starts at each position, or 0 where none starts."""
     joined = np.zeros_like(candidate)
     joined[:, 1:] = continues[:, 1:] & candidate[:, 1:] & candidate[:, :-1]
-    heads = np.flatnonzero(~joined)
+    starts = np.flatnonzero(~joined)
     sizes = np.zeros(candidate.size, np.int32)
-    sizes[heads] = np.diff(heads, append=candidate.size)
+    sizes[starts] = np.diff(starts, append=candidate.size)
     return sizes.reshape(candidate.shape) * candidate
 
 
 def _choose(sizes: np.ndarray, noise: np.ndarray, budget: np.ndarray) -> np.ndarray:
-    """[rows, length] bool. Takes words in random order, and passes over those that exceed the budget left."""
+    """[rows, length] bool: the tokens to predict.
+
+    Words are taken in random order, and those that exceed the remaining budget are skipped.
+    """
     rows, length = sizes.shape
     # One sort of (noise, position) packed in an integer is several times as fast as argsort.
     position_bits = (length - 1).bit_length()
     keys = noise & np.uint32((1 << 31) - (1 << position_bits))
     keys |= np.arange(length, dtype=np.uint32)
-    keys |= (sizes == 0).astype(np.uint32) << np.uint32(31)
+    keys |= (sizes == 0).astype(np.uint32) << np.uint32(31)  # Positions where no word starts sort last.
     order = np.sort(keys, axis=1)
-    if sizes.max() <= 1:  # No word is passed over, so the first few are the ones.
+    if sizes.max() <= 1:  # No word can exceed the budget, so the `budget` smallest keys are chosen.
         return (keys <= order[np.arange(rows), np.minimum(budget, length) - 1, None]) & (sizes != 0)
     chosen = np.zeros(rows * length, bool)
-    flat_sizes, budget, active = sizes.ravel(), budget.copy(), np.arange(rows)
+    flat_sizes = sizes.ravel()
+    budget = budget.copy()
+    active = np.arange(rows)  # The rows that still have budget and words left.
     for column in range(length):
         at = active * length + (order[active, column] & np.uint32((1 << position_bits) - 1))
         size = flat_sizes[at]
@@ -74,8 +80,9 @@ def _choose(sizes: np.ndarray, noise: np.ndarray, budget: np.ndarray) -> np.ndar
 
 
 def mask(features: Features, vocab: Vocab, masking: Masking, seed: list[int], first_row: int = 0) -> Features:
-    """The features with some `input_ids` hidden, and with `masked_lm_positions`, `_ids` and `_weights`."""
-    ids, real = features["input_ids"], features["input_mask"] != 0
+    """Returns the features with some `input_ids` masked, and with `masked_lm_positions`, `_ids` and `_weights`."""
+    ids = features["input_ids"]
+    real = features["input_mask"] != 0
     step = max(1, _SLAB_TOKENS // ids.shape[1])
     slabs = [
         _mask_slab(ids[at : at + step], real[at : at + step], vocab, masking, seed, first_row + at)
@@ -97,16 +104,19 @@ def _mask_slab(
     budget = np.clip(np.rint(real.sum(axis=1) * masking.masked_lm_prob), 1, slots).astype(np.int32)
     chosen = _choose(sizes, order_noise, budget)
 
-    cells = np.flatnonzero(chosen)
+    flat_positions = np.flatnonzero(chosen)
     used = np.arange(slots) < np.count_nonzero(chosen, axis=1)[:, None]  # [rows, slots]
-    hidden, action = ids.copy(), action[used] / 2**32
-    words = hidden.reshape(-1)[cells]
-    positions, targets = np.zeros((rows, slots), np.int32), np.zeros((rows, slots), ids.dtype)
-    positions[used], targets[used] = cells % length, words
-    words = np.where(action >= 1 - masking.random_token_prob, replacement[used] % len(vocab), words)
-    hidden.reshape(-1)[cells] = np.where(action < masking.mask_token_prob, vocab.mask_id, words)
+    masked_ids = ids.copy()
+    action = action[used] / 2**32  # Uniform in [0, 1). It decides among [MASK], a random token and no change.
+    tokens = masked_ids.reshape(-1)[flat_positions]
+    positions = np.zeros((rows, slots), np.int32)
+    targets = np.zeros((rows, slots), ids.dtype)
+    positions[used] = flat_positions % length
+    targets[used] = tokens
+    tokens = np.where(action >= 1 - masking.random_token_prob, replacement[used] % len(vocab), tokens)
+    masked_ids.reshape(-1)[flat_positions] = np.where(action < masking.mask_token_prob, vocab.mask_id, tokens)
     return {
-        "input_ids": hidden,
+        "input_ids": masked_ids,
         "masked_lm_positions": positions,
         "masked_lm_ids": targets,
         "masked_lm_weights": used.astype(np.float32),

@@ -22,7 +22,7 @@ class Pairing(Options):
 class Documents(NamedTuple):
     """Sentence `s` is `tokens[bounds[s]:bounds[s + 1]]`, and document `d` is sentences `firsts[d]` up to `ends[d]`.
 
-    Cuts of one long text share an origin.
+    Documents that were cut from one long text share an origin.
     """
 
     bounds: np.ndarray
@@ -31,13 +31,13 @@ class Documents(NamedTuple):
     origins: np.ndarray
 
     def end_of_run(self, document: np.ndarray, start: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        """Where the shortest run of sentences from `start` with that many tokens, or else the document, ends."""
+        """The end of the shortest run of sentences from `start` that has `tokens` tokens, or else of the document."""
         end = self.bounds.searchsorted(self.bounds[start] + tokens)
         return np.minimum(np.maximum(end, start + 1), self.ends[document])
 
 
 def with_long_sentences_cut(pool: Documents, room: int) -> Documents:
-    """A sentence that is longer than a whole sequence would lose the rest. It becomes pieces of a quarter of one."""
+    """Cuts each sentence that is longer than `room` into pieces of a quarter of that, or its excess would be lost."""
     long = np.flatnonzero(np.diff(pool.bounds) > room)
     cuts = [np.arange(pool.bounds[at], pool.bounds[at + 1], max(room // 4, 1))[1:] for at in long]
     bounds = np.sort(np.concatenate([pool.bounds, *cuts]))
@@ -45,56 +45,64 @@ def with_long_sentences_cut(pool: Documents, room: int) -> Documents:
     return Documents(bounds, firsts, ends, pool.origins)
 
 
-def _below(limits: np.ndarray | int, size: int, rng: np.random.Generator) -> np.ndarray:
+def _random_below(limits: np.ndarray | int, size: int, rng: np.random.Generator) -> np.ndarray:
     return (rng.random(size) * limits).astype(np.int64)
 
 
 def _sentence_pairs(
     pool: Documents, document: np.ndarray, target: np.ndarray, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, ...]]:
-    """Sentences that a random second text displaces begin the next pair."""
-    bounds, total, start = pool.bounds, len(pool.firsts), pool.firsts[document]
+    """Yields the next pair of every unfinished document, until all are used up.
+
+    The sentences that a random second text displaces begin the next pair.
+    """
+    bounds = pool.bounds
+    total = len(pool.firsts)
+    start = pool.firsts[document]
     while size := len(document):
         end = pool.end_of_run(document, start, target)
-        split = start + 1 + _below(end - start - 1, size, rng)
+        split = start + 1 + _random_below(end - start - 1, size, rng)
         is_random = (split == end) | (rng.random(size) < 0.5)
-        other = (document + 1 + _below(total - 1, size, rng)) % total
-        first = pool.firsts[other] + _below(pool.ends[other] - pool.firsts[other], size, rng)
-        last = pool.end_of_run(other, first, target - (bounds[split] - bounds[start]))
-        second = bounds[np.where(is_random, first, split)], bounds[np.where(is_random, last, end)]
+        other = (document + 1 + _random_below(total - 1, size, rng)) % total
+        random_start = pool.firsts[other] + _random_below(pool.ends[other] - pool.firsts[other], size, rng)
+        random_end = pool.end_of_run(other, random_start, target - (bounds[split] - bounds[start]))
+        second = bounds[np.where(is_random, random_start, split)], bounds[np.where(is_random, random_end, end)]
         same_origin = is_random & (pool.origins[other] == pool.origins[document])
         yield bounds[start], bounds[split], *second, is_random, same_origin
         start = np.where(is_random, split, end)
-        going = start < pool.ends[document]
-        document, start, target = document[going], start[going], target[going]
+        unfinished = start < pool.ends[document]
+        document, start, target = document[unfinished], start[unfinished], target[unfinished]
 
 
 def _full_sequences(
     pool: Documents, document: np.ndarray, target: np.ndarray, room: int
 ) -> Iterator[tuple[np.ndarray, ...]]:
-    """As many whole sentences as fit. A longer sentence runs on into the next sequence."""
+    """Yields every unfinished document's next sequence, as a pair with an empty second text.
+
+    A sequence has as many whole sentences as fit. A longer sentence runs on into the next sequence.
+    """
     bounds = pool.bounds
     start, stop = bounds[pool.firsts[document]], bounds[pool.ends[document]]
     while len(start):
         end = np.minimum(bounds[bounds.searchsorted(start + target, "right") - 1], stop)
         end = np.where(end > start, end, np.minimum(bounds[bounds.searchsorted(start, "right")], start + room))
         yield start, end, end, end, 0 * end, 0 * end
-        going = end < stop
-        start, stop, target = end[going], stop[going], target[going]
+        unfinished = end < stop
+        start, stop, target = end[unfinished], stop[unfinished], target[unfinished]
 
 
 def choose_pairs(
-    pool: Documents, own: int, pairing: Pairing, template: Template, rng: np.random.Generator
+    pool: Documents, num_own: int, pairing: Pairing, template: Template, rng: np.random.Generator
 ) -> np.ndarray:
-    """Makes `dupe_factor` passes over the first `own` documents. All passes advance together, a pair at a time.
+    """Makes `dupe_factor` passes over the first `num_own` documents. All passes advance together, a pair at a time.
 
-    A row holds the start and end of the first text and of the second, whether the second is random, and whether
-    it is nonetheless from the first one's origin.
+    The result is [pairs, 6]. A row holds the start and end of the first text and of the second, whether the second is
+    random, and whether it is nonetheless from the first one's origin.
     """
-    documents = np.repeat(np.arange(own), pairing.dupe_factor)
+    documents = np.repeat(np.arange(num_own), pairing.dupe_factor)
     room = template.room(pairing.max_seq_length, int(pairing.next_sentence))
     short = rng.random(len(documents)) < pairing.short_seq_prob
-    targets = np.where(short, 2 + _below(room - 1, len(documents), rng), room)
+    targets = np.where(short, 2 + _random_below(room - 1, len(documents), rng), room)
     if pairing.next_sentence:
         steps = _sentence_pairs(pool, documents, targets, rng)
     else:
@@ -114,14 +122,18 @@ def build_rows(
     This compact form, of one size for all records, is what gets shuffled on disk. `tokens` has a margin of
     `max_seq_length` at each end, which `pairs` does not count.
     """
-    length, paired, template = pairing.max_seq_length, int(pairing.next_sentence), vocab.template
+    length = pairing.max_seq_length
+    paired = int(pairing.next_sentence)
+    template = vocab.template
     first_start, first_end, second_start, second_end, is_random, _ = pairs.T
     first, second = fit_pair(first_end - first_start, second_end - second_start, template.room(length, paired))
     # Each excess token comes off the front or the back of its text, at even odds.
     first_start = first_start + rng.binomial(first_end - first_start - first, 0.5)
     second_start = second_start + rng.binomial(second_end - second_start - second, 0.5)
-    second_columns, lengths = template.second_start(first), template.size(first, second, paired)
+    second_columns = template.second_start(first)
+    lengths = template.size(first, second, paired)
 
+    # Each text is copied as a whole window of `tokens`, shifted so that the text lands in its own columns.
     windows = np.lib.stride_tricks.sliding_window_view(tokens, length)
     columns = np.arange(length, dtype=np.int32)
     ids = windows[length + second_start - second_columns]
@@ -129,8 +141,8 @@ def build_rows(
     rows = np.empty((len(pairs), length + 3), row_dtype(vocab))
     rows[:, :length] = template.pad
     np.copyto(rows[:, :length], ids, where=columns < lengths[:, None].astype(np.int32))
-    for places, token in template.marks(first, second, paired):
-        rows[np.arange(len(pairs)), places] = token
+    for special_columns, token in template.marks(first, second, paired):
+        rows[np.arange(len(pairs)), special_columns] = token
     rows[:, length:] = np.stack([second_columns, lengths, is_random], axis=1)
     return rows
 

@@ -1,6 +1,6 @@
 """Plans the jobs that turn text files into record shards, and hands each stage to a runner.
 
-The plan depends on the text and the recipe alone. So the bytes written are the same on any runner, with any
+The plan depends on the text and the settings alone. So the bytes written are the same on any runner, with any
 number of workers, and however often the run is killed and started again.
 """
 
@@ -29,9 +29,9 @@ from data_prep.text.vocab import Vocab
 
 Runner = Callable[[str, Iterable[Job]], None]
 
-_POOL_CHUNKS = 7  # Other chunks that lend random sentences to each chunk.
-_PART_TOKENS = 1 << 21  # What one job shuffles in memory.
-_SHUFFLE_CHUNKS = 64  # Chunks mixed into one part. All-to-all mixing would need a quadratic number of reads.
+_POOL_CHUNKS = 7  # Each chunk also draws random sentences from this many other chunks.
+_PART_TOKENS = 1 << 21  # One job shuffles about this many tokens in memory.
+_SHUFFLE_CHUNKS = 64  # A part mixes about this many chunks. Mixing all would need a quadratic number of reads.
 
 
 @contextlib.contextmanager
@@ -66,8 +66,9 @@ def _check_only_records_are_replaced(outputs: list[str]) -> None:
         if not files.read_range(path, 0, 32).startswith(b'{"format_version"'):
             raise InputError(f"{path} would be replaced, but is no manifest. Move it, or change `output_file`.")
     folder, first = os.path.split(outputs[0])
-    stem, own = shard_of(first)[0], set(map(os.path.basename, outputs))
-    if stale := [name for name in files.names_in(folder) if shard_of(name)[0] == stem and name not in own]:
+    stem, _ = shard_of(first)
+    output_names = set(map(os.path.basename, outputs))
+    if stale := [name for name in files.names_in(folder) if shard_of(name)[0] == stem and name not in output_names]:
         raise InputError(
             f"Records of an earlier run lie in {folder or '.'}, and a glob would match them too: {some(stale)}. "
             "Delete them, or choose another `output_file`."
@@ -75,12 +76,12 @@ def _check_only_records_are_replaced(outputs: list[str]) -> None:
 
 
 def create_records(
-    corpus: Corpus, outputs: list[str], vocab: Vocab, recipe: RecordSettings, run: Runner
+    corpus: Corpus, outputs: list[str], vocab: Vocab, settings: RecordSettings, run: Runner
 ) -> list[Manifest]:
     vocab.check(masks=True)
     files.check_outputs(outputs, [*corpus.paths, vocab.origin])
     _check_only_records_are_replaced(outputs)
-    work = WorkFolder(files.hidden_beside(outputs[0], ".work"), recipe, vocab.file_name)
+    work = WorkFolder(files.hidden_beside(outputs[0], ".work"), settings, vocab.file_name)
     if files.names_in(work.path) and not {".lock", vocab.file_name} & set(files.names_in(work.path)):
         raise InputError(f"{work.path} is needed for scratch files, but holds others. Choose another `output_file`.")
     with atomic.lock(work.path, f"Another run is writing {outputs[0]}. Wait for it, or choose another `output_file`."):
@@ -100,7 +101,7 @@ def _run_stages(corpus: Corpus, outputs: list[str], vocab: Vocab, work: WorkFold
     atomic.write_text(work.vocab_path, vocab.to_text())
     names: list[str] = []
     run("Reading and tokenizing", _tokenize_jobs(corpus, work, names))
-    fingerprint = _digest(repr((names, work.recipe, len(outputs))).encode())
+    fingerprint = _digest(repr((names, work.settings, len(outputs))).encode())
     stamps = [f"{fingerprint}-{shard}" for shard in range(len(outputs))]
     waiting = [shard for shard, path in enumerate(outputs) if not finished_manifest(path, stamps[shard])]
     if len(waiting) < len(outputs):
@@ -121,7 +122,7 @@ def _run_stages(corpus: Corpus, outputs: list[str], vocab: Vocab, work: WorkFold
                 stamps[shard],
                 outputs[shard],
                 tuple(part.name for part in parts[shard]),
-                _about(work.recipe, stamps[shard], totals, vocab if shard == 0 else None),
+                _about(work.settings, stamps[shard], totals, vocab if shard == 0 else None),
             )
             for shard in waiting
         ]
@@ -136,7 +137,7 @@ def _digest(content: bytes) -> str:
 
 def _tokenize_jobs(corpus: Corpus, work: WorkFolder, names: list[str]) -> Iterator[Job]:
     """Stores the text chunk by chunk as it streams by, and lists the chunks in `names`."""
-    tokenizer = f"{code_version()} {work.recipe.vocab_sha256} {work.recipe.do_lower_case}"
+    tokenizer = f"{code_version()} {work.settings.vocab_sha256} {work.settings.do_lower_case}"
     for chunk in corpus.chunks():
         content = json.dumps(chunk).encode()
         job = jobs.Tokenize(work, _digest(tokenizer.encode() + content))
@@ -147,9 +148,12 @@ def _tokenize_jobs(corpus: Corpus, work: WorkFolder, names: list[str]) -> Iterat
 
 
 def _without_duplicates(work: WorkFolder, names: list[str]) -> tuple[list[jobs.Chunk], Counter[str]]:
-    chunks, seen, totals = [], set(), Counter[str]()
+    chunks = []
+    seen: set[int | None] = set()
+    totals: Counter[str] = Counter()
     for name in names:
-        documents, duplicates = work.summary(name)["documents"], set()
+        documents = work.summary(name)["documents"]
+        duplicates: set[int] = set()
         for index, document in enumerate(documents):
             content_hash = document.pop("hash")
             if content_hash is not None and content_hash in seen:
@@ -164,7 +168,7 @@ def _without_duplicates(work: WorkFolder, names: list[str]) -> tuple[list[jobs.C
 
 
 def _pair_jobs(work: WorkFolder, chunks: list[jobs.Chunk], fingerprint: str) -> list[jobs.Pair]:
-    rng = np.random.default_rng([work.recipe.random_seed, 4])
+    rng = np.random.default_rng([work.settings.random_seed, 4])
     planned = []
     for index, chunk in enumerate(chunks):
         steps = 1 + rng.choice(len(chunks) - 1, min(_POOL_CHUNKS, len(chunks) - 1), replace=False)
@@ -174,50 +178,56 @@ def _pair_jobs(work: WorkFolder, chunks: list[jobs.Chunk], fingerprint: str) -> 
 
 
 def _mask_jobs(work: WorkFolder, pair_jobs: list[jobs.Pair], shards: int, fingerprint: str) -> list[list[jobs.Mask]]:
-    """Each shard's parts. Chunks form random groups, and a group deals its rows evenly among its parts."""
-    recipe = work.recipe
+    """Plans each shard's parts. The chunks form random groups, and a group's rows are spread evenly over its parts."""
+    settings = work.settings
     rows = {job.name: work.summary(job.name)["rows"] for job in pair_jobs}
     total = sum(rows.values())
     if total < shards:
         raise InputError(f"The text gives {total} records, too few for {shards} files. Ask for fewer shards.")
-    parts_per_shard = -(-total * recipe.pairing.max_seq_length // (_PART_TOKENS * shards))
+    parts_per_shard = -(-total * settings.pairing.max_seq_length // (_PART_TOKENS * shards))  # Rounded up.
     num_parts = shards * parts_per_shard
     num_groups = min(num_parts, -(-len(rows) // _SHUFFLE_CHUNKS))
-    order = np.random.default_rng([recipe.random_seed, 5]).permutation(list(rows)).tolist()
-    block_records = max(records_per_block(total), 16 if recipe.gzip_compress else 1)
+    order = np.random.default_rng([settings.random_seed, 5]).permutation(list(rows)).tolist()
+    block_records = max(records_per_block(total), 16 if settings.gzip_compress else 1)
     parts = []
     for index in range(num_parts):
-        hand, group = divmod(index, num_groups)
-        hands = len(range(group, num_parts, num_groups))
-        slices, before = [], 0
+        index_in_group, group = divmod(index, num_groups)
+        group_parts = len(range(group, num_parts, num_groups))
+        slices = []
+        before = 0  # The rows in the group's earlier chunks.
         for name in order[group::num_groups]:
-            start, end = (_dealt(before + rows[name], k, hands) - _dealt(before, k, hands) for k in (hand, hand + 1))
-            slices += [(name, start, end)] if start < end else []
-            before += rows[name]
+            after = before + rows[name]
+            start, end = (
+                _round_robin_count(after, first, group_parts) - _round_robin_count(before, first, group_parts)
+                for first in (index_in_group, index_in_group + 1)
+            )
+            if start < end:
+                slices.append((name, start, end))
+            before = after
         parts.append(jobs.Mask(work, f"{fingerprint}-part-{index}", index, tuple(slices), block_records))
     return [parts[at : at + parts_per_shard] for at in range(0, num_parts, parts_per_shard)]
 
 
-def _dealt(cards: int, first_hands: int, hands: int) -> int:
-    """How many of `cards`, dealt round the table, the first few hands get."""
-    return cards // hands * first_hands + min(cards % hands, first_hands)
+def _round_robin_count(rows: int, first_parts: int, parts: int) -> int:
+    """How many of `rows` go to the first `first_parts` parts, if they are assigned to `parts` parts in turn."""
+    return rows // parts * first_parts + min(rows % parts, first_parts)
 
 
-def _carried(vocab: Vocab | None) -> dict[str, Any]:
+def _stored_vocab(vocab: Vocab | None) -> dict[str, Any]:
     if isinstance(vocab, JsonVocab):
         return {"tokenizer": vocab.to_text()}
     return {"vocab": vocab.tokens} if vocab else {}
 
 
-def _about(recipe: RecordSettings, fingerprint: str, totals: Counter[str], vocab: Vocab | None) -> dict[str, Any]:
-    """The first shard's manifest carries the vocabulary itself, so that training needs no `vocab_file`."""
+def _about(settings: RecordSettings, fingerprint: str, totals: Counter[str], vocab: Vocab | None) -> dict[str, Any]:
+    """A shard's `Manifest.about`. The first shard's holds the vocabulary, so that training needs no `vocab_file`."""
     return {
         "fingerprint": fingerprint,
-        "vocab_sha256": recipe.vocab_sha256,
-        "do_lower_case": recipe.do_lower_case,
-        "random_seed": recipe.random_seed,
-        **recipe.pairing.to_dict(),
-        "masking": recipe.masking.to_dict() if recipe.masking else None,
+        "vocab_sha256": settings.vocab_sha256,
+        "do_lower_case": settings.do_lower_case,
+        "random_seed": settings.random_seed,
+        **settings.pairing.to_dict(),
+        "masking": settings.masking.to_dict() if settings.masking else None,
         "corpus": dict(totals),
-        **_carried(vocab),
+        **_stored_vocab(vocab),
     }

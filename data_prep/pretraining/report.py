@@ -1,4 +1,4 @@
-"""The health report on freshly written records."""
+"""Shows statistics of freshly written records, and warns about those that point to a problem."""
 
 from data_prep.io.console import counted, note, warn
 from data_prep.records.manifest import Manifest

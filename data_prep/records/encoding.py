@@ -1,7 +1,7 @@
 """Serialises whole arrays as framed `tf.train.Example` records.
 
-Building a protobuf message for each record takes longer than all other steps together. So each stretch of a
-record is worked out for all records at once, and then scattered to its places in the file's bytes.
+Building a protobuf message for each record takes longer than all other steps together. So each piece of a record is
+computed for all records at once, and then scattered to its offsets in the file's bytes.
 """
 
 from dataclasses import dataclass
@@ -13,14 +13,17 @@ import numpy as np
 from data_prep.records import framing
 from data_prep.text.sequences import Features
 
-_SLAB_VALUES = 1 << 18  # Small enough to stay in the CPU's cache.
+_SLAB_VALUES = 1 << 18  # Rows are encoded in slabs that are small enough to stay in the CPU's cache.
 _LONGEST_VARINT = 10
-# Protobuf tags of length-delimited fields 1, 2 and 3.
+# These are protobuf's tags for the length-delimited fields 1, 2 and 3.
 _FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"
 
 
 class _Varints(NamedTuple):
-    """`planes[k]` holds byte `k` of every number, and `sizes` says how many each has. All are [records, numbers]."""
+    """Varints of differing widths. `planes[k]` holds byte `k` of every number, and `sizes` each number's width.
+
+    All the arrays are [records, numbers].
+    """
 
     planes: list[np.ndarray]
     sizes: np.ndarray
@@ -28,13 +31,13 @@ class _Varints(NamedTuple):
 
 @dataclass
 class _Bytes:
-    """A byte string for each record: its stretches, and its length. An array is [records or 1, bytes]."""
+    """A byte string for each record, as its pieces and its length. An array piece is [records or 1, bytes]."""
 
-    stretches: list[np.ndarray | _Varints]
+    pieces: list[np.ndarray | _Varints]
     lengths: np.ndarray | int
 
     def __add__(self, other: "_Bytes") -> "_Bytes":
-        return _Bytes(self.stretches + other.stretches, self.lengths + other.lengths)
+        return _Bytes(self.pieces + other.pieces, self.lengths + other.lengths)
 
 
 def _fixed(content: np.ndarray) -> _Bytes:
@@ -48,7 +51,8 @@ def _constant(content: bytes) -> _Bytes:
 def _varints(values: np.ndarray) -> _Bytes:
     if values.min() < 0:
         raise ValueError("Records hold no negative integers.")
-    planes, sizes = [], np.ones(values.shape, np.uint8)
+    planes = []
+    sizes = np.ones(values.shape, np.uint8)
     while (more := values > 127).any():
         planes.append(values.astype(np.uint8) | (more.view(np.uint8) * np.uint8(128)))
         sizes += more
@@ -64,6 +68,7 @@ def _field(tag: bytes, body: _Bytes) -> _Bytes:
 
 
 def _feature(name: str, values: np.ndarray) -> _Bytes:
+    """One entry of `Features.feature`: the name (field 1), and a float list (2) or an int64 list (3) as its value."""
     values = values.reshape(len(values), -1)
     if values.dtype.kind == "f":
         floats = np.ascontiguousarray(values, "<f4").view(np.uint8)
@@ -73,19 +78,23 @@ def _feature(name: str, values: np.ndarray) -> _Bytes:
     return _field(_FIELD_1, _field(_FIELD_1, _constant(name.encode())) + _field(_FIELD_2, value_list))
 
 
-def _scatter(stretches: list, sizes: np.ndarray) -> np.ndarray:
-    """The records end to end. A number is written at its widest, and whatever follows it overwrites the excess."""
-    at, total = np.cumsum(sizes) - sizes, int(sizes.sum())
+def _scatter(pieces: list, sizes: np.ndarray) -> np.ndarray:
+    """Joins the pieces into the records' bytes, end to end.
+
+    Each varint is written at the full width, and whatever follows it overwrites the excess.
+    """
+    at = np.cumsum(sizes) - sizes  # [records]: the offset at which each record's next piece goes.
+    total = int(sizes.sum())
     content = np.empty(total + _LONGEST_VARINT, np.uint8)
-    for varies, group in groupby(stretches, lambda stretch: isinstance(stretch, _Varints)):
+    for varies, group in groupby(pieces, lambda piece: isinstance(piece, _Varints)):
         if varies:
             for planes, widths in group:
-                places = np.cumsum(widths, axis=1, dtype=np.int64)
-                places += at[:, None]
-                at = places[:, -1].copy()
-                places -= widths
+                offsets = np.cumsum(widths, axis=1, dtype=np.int64)
+                offsets += at[:, None]
+                at = offsets[:, -1].copy()
+                offsets -= widths
                 for index in reversed(range(len(planes))):
-                    content[index:][places.ravel()] = planes[index].ravel()
+                    content[index:][offsets.ravel()] = planes[index].ravel()
         else:
             block = np.concatenate([np.broadcast_to(part, (len(at), part.shape[1])) for part in group], axis=1)
             np.lib.stride_tricks.sliding_window_view(content, block.shape[1], writeable=True)[at] = block
@@ -98,7 +107,7 @@ def _encode_slab(features: Features, rows: int) -> tuple[np.ndarray, np.ndarray]
     example = _field(_FIELD_1, sum(entries[1:], entries[0]))
     record = _constant(bytes(framing.HEADER_BYTES)) + example + _constant(bytes(framing.FOOTER_BYTES))
     sizes = np.broadcast_to(record.lengths, rows)
-    content = _scatter(record.stretches, sizes)
+    content = _scatter(record.pieces, sizes)
     framing.fill_frames(content, sizes)
     return content, sizes
 

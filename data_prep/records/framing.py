@@ -14,7 +14,7 @@ HEADER_BYTES, FOOTER_BYTES = 12, 4
 
 
 def _masked(crc: Any) -> Any:
-    """The format stores each CRC32C rotated and offset. Takes an integer or a uint64 array."""
+    """Rotates and offsets a CRC32C, as the format stores it. `crc` is an integer or a uint64 array."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -34,7 +34,8 @@ def starts_with_record(head: bytes) -> bool:
 def fill_frames(content: np.ndarray, sizes: np.ndarray) -> None:
     """Writes the headers and footers into the gaps left for them. `sizes` includes the gaps."""
     ends = np.cumsum(sizes)
-    starts, footers = ends - sizes, ends - FOOTER_BYTES
+    starts = ends - sizes
+    footers = ends - FOOTER_BYTES
     lengths, which = np.unique(sizes - HEADER_BYTES - FOOTER_BYTES, return_inverse=True)
     headers = np.frombuffer(b"".join(map(_header, lengths.tolist())), np.uint8).reshape(-1, HEADER_BYTES)
     content[starts[:, None] + np.arange(HEADER_BYTES)] = headers[which]

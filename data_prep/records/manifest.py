@@ -58,13 +58,13 @@ def check_format_version(found: object, supported: int, path: str) -> None:
 
 
 def finished_manifest(records_path: str, fingerprint: str) -> Manifest | None:
-    """The file's manifest, if the file is whole and was written by the job with this fingerprint."""
+    """The file's manifest, or None unless the file is complete and was written by the job with this fingerprint."""
     try:
         manifest = Manifest.read(records_path + SUFFIX)
     except InputError:
         return None
-    whole = files.is_file(records_path) and files.size(records_path) == manifest.num_bytes
-    return manifest if whole and manifest.about.get("fingerprint") == fingerprint else None
+    is_complete = files.is_file(records_path) and files.size(records_path) == manifest.num_bytes
+    return manifest if is_complete and manifest.about.get("fingerprint") == fingerprint else None
 
 
 def records_per_block(total_records: int) -> int:

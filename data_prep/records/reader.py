@@ -25,18 +25,18 @@ from data_prep.records.manifest import SUFFIX, Manifest, records_per_block
 
 _SMALL_BYTES = 500_000_000
 _CONCURRENT_READS = 64
-_PICKS_AHEAD = 32
+_BATCHES_AHEAD = 32
 
 
 class Picks(NamedTuple):
-    """Record `places[i]` of block `blocks[i]`, for each `i`."""
+    """Where a batch's records are: its record `i` is at `indices[i]` within the block `blocks[i]`."""
 
     blocks: list[int]
-    places: list[int]
+    indices: list[int]
 
 
 def shard_of(path: str) -> tuple[str, int]:
-    """The name that it shares with the other shards, and their count."""
+    """The path without its shard suffix, and the number of shards. A path with no such suffix is its only shard."""
     match = re.fullmatch(r"(.*)-\d{5,}-of-(\d{5,})", path, re.DOTALL)
     return (match[1], int(match[2])) if match else (path, 1)
 
@@ -66,7 +66,8 @@ def holds_records(patterns: str, option: str) -> bool:
 
 def _scan(path: str) -> Manifest:
     """Checks every record of a file that has no manifest, and notes where its blocks start."""
-    manifest, size = Manifest(), files.size(path)
+    manifest = Manifest()
+    size = files.size(path)
     frame = framing.HEADER_BYTES + framing.FOOTER_BYTES
     label = f"Indexing {os.path.basename(path)}"
     with files.open_binary(path) as file, progress(label, size, "B", unit_scale=True) as bar:
@@ -131,7 +132,7 @@ class RecordSet:
 
     @property
     def fingerprint(self) -> str:
-        """Depends on the content alone, so records may move between a run and its resumption."""
+        """A digest of the content alone, so that records may move between a run and its resumption."""
         content = repr([(m.num_records, m.num_bytes, m.crc32c) for m in self.manifests])
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
@@ -152,8 +153,11 @@ class RecordSet:
 
     def _fetch(self, block: int) -> bytes:
         file = self._file_of(block)
-        manifest, index = self.manifests[file], block - self.file_first_blocks[file]
-        start, end, *_ = *manifest.block_offsets[index : index + 2], manifest.num_bytes
+        manifest = self.manifests[file]
+        index = block - self.file_first_blocks[file]
+        offsets = manifest.block_offsets
+        start = offsets[index]
+        end = offsets[index + 1] if index + 1 < len(offsets) else manifest.num_bytes
         path = self._seekable_paths[file]
         if not self._in_memory:
             return files.read_range(path, start, end)
@@ -171,26 +175,26 @@ class RecordSet:
             raise framing.damaged(self.paths[file])
         return records
 
-    def read(self, picks: Iterable[Picks]) -> Generator[list[bytes], None, None]:
-        """The records of each pick. The blocks of the next picks are on their way meanwhile, many at once.
+    def read(self, batches: Iterable[Picks]) -> Generator[list[bytes], None, None]:
+        """Yields the records of each batch, while threads prefetch the blocks of the next batches.
 
-        A block stays in memory for as long as one pick after another asks for it.
+        A block stays in memory for as long as consecutive batches need it.
         """
         waiting: deque[tuple[Picks, dict[int, Future[bytes]]]] = deque()
         fetching: dict[int, Future[bytes]] = {}
         split: dict[int, list[bytes]] = {}
         pool = ThreadPoolExecutor(_CONCURRENT_READS, "bert-tf-read")
-        upcoming = iter(picks)
+        upcoming = iter(batches)
         try:
             while True:
-                for pick in islice(upcoming, _PICKS_AHEAD - len(waiting)):
-                    blocks = dict.fromkeys(pick.blocks)
+                for batch in islice(upcoming, _BATCHES_AHEAD - len(waiting)):
+                    blocks = dict.fromkeys(batch.blocks)
                     fetching = {block: fetching.get(block) or pool.submit(self._fetch, block) for block in blocks}
-                    waiting.append((pick, fetching))
+                    waiting.append((batch, fetching))
                 if not waiting:
                     return
-                pick, fetched = waiting.popleft()
+                batch, fetched = waiting.popleft()
                 split = {block: split.get(block) or self._split(block, fetched[block].result()) for block in fetched}
-                yield [split[block][place] for block, place in zip(*pick, strict=True)]
+                yield [split[block][index] for block, index in zip(*batch, strict=True)]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)

@@ -14,7 +14,7 @@ from data_prep.text.sequences import Features
 
 
 class Blocks(NamedTuple):
-    """A stretch of a record file, and the bytes and records in each of its blocks."""
+    """Consecutive bytes of a record file, with the size and the record count of each of their blocks."""
 
     content: bytes
     sizes: list[int]
@@ -33,11 +33,11 @@ def encode_blocks(features: Features, block_records: int = 1, compress: bool = F
     return Blocks(b"".join(members), [len(member) for member in members], records)
 
 
-def write_records(path: str, stretches: Iterable[Blocks], about: dict[str, Any], compress: bool = False) -> Manifest:
+def write_records(path: str, pieces: Iterable[Blocks], about: dict[str, Any], compress: bool = False) -> Manifest:
     """Writes the file atomically, and then its manifest, which marks it as finished."""
     manifest = Manifest(gzip=compress, about=about)
     with atomic.new_file(path) as file:
-        for blocks in stretches:
+        for blocks in pieces:
             file.write(blocks.content)
             atomic.start_writeback(file)
             manifest.crc32c = google_crc32c.extend(manifest.crc32c, blocks.content)

@@ -1,6 +1,6 @@
-"""The one rule for how texts lie in a sequence. Records and serving graphs both follow it.
+"""The one rule for how texts are laid out in a sequence. Records and serving graphs both follow it.
 
-Its numbers may be integers, NumPy arrays or tensors. `paired` is 1 where there is a second text, and else 0.
+Lengths may be integers, NumPy arrays or tensors. `paired` is 1 where there is a second text, and 0 otherwise.
 """
 
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ SEQUENCE_INPUTS = ("input_ids", "input_mask", "segment_ids")
 
 
 def fit_pair(first: Any, second: Any, room: Any, ops: Any = np, as_library: bool = False) -> tuple[Any, Any]:
-    """The lengths left when the longer text loses tokens until both fit.
+    """The lengths of two texts, after the longer one has lost tokens until both fit in `room`.
 
-    Where both lose some, an odd room's spare token goes to the first text. `as_library`, which is how `tokenizers`
-    does it, gives it to the one that was longer, and on a tie to the second.
+    If both lose tokens and `room` is odd, the spare token goes to the first text. With `as_library` it goes, as in the
+    `tokenizers` library, to the text that was longer, and on a tie to the second.
     """
     spare = ops.where(first > second, 1, 0) if as_library else 1
     kept_first = ops.minimum(first, ops.maximum(room - second, (room + spare) // 2))
@@ -25,7 +25,7 @@ def fit_pair(first: Any, second: Any, room: Any, ops: Any = np, as_library: bool
 
 
 def fit_columns(counts: Any, room: int, ops: Any = np) -> Any:
-    """[rows, columns]: the lengths left when the longest texts of a row lose tokens until all fit."""
+    """[rows, columns]: the texts' lengths, after the longest in each row have lost tokens until all fit in `room`."""
     total = ops.reduce_sum if hasattr(ops, "reduce_sum") else ops.sum
     caps = np.arange(1, room + 1, dtype=np.int32)
     fits = total(ops.minimum(counts[:, :, None], caps), axis=1) <= room  # [rows, caps]
@@ -34,7 +34,10 @@ def fit_columns(counts: Any, room: int, ops: Any = np) -> Any:
 
 @dataclass(frozen=True)
 class Template:
-    """`start first separator`, or for a pair `start first separators second separator`. Then padding."""
+    """A sequence's layout: `start first separator`, or `start first separators second separator`, and then padding.
+
+    `start`, `separator` and `pad` are token ids. `separators` is how many stand between the texts of a pair.
+    """
 
     start: int
     separator: int
@@ -43,7 +46,7 @@ class Template:
     second_segment: int = 1
 
     def room(self, length: int, paired: Any) -> Any:
-        """For the texts' own tokens."""
+        """How many tokens are left for the texts, after the special tokens."""
         return length - 2 - paired * self.separators
 
     def second_start(self, first: Any) -> Any:
@@ -64,9 +67,9 @@ class Template:
         return {"input_ids": input_ids, "input_mask": real.view(np.uint8), "segment_ids": second.view(np.uint8)}
 
     def lay_out(self, pairs: Sequence[tuple[Any, Any | None]], length: int) -> Features:
-        """Features for (first ids, second ids or None) pairs that already fit in `length`."""
+        """Builds the features of (first ids, second ids or None) pairs that already fit in `length`."""
         input_ids = np.full((len(pairs), length), self.pad, np.int32)
-        counts = np.zeros((3, len(pairs)), np.int64)  # Of the first text, of the second, and `paired`.
+        counts = np.zeros((3, len(pairs)), np.int64)  # Its rows are the two texts' lengths, and `paired`.
         for row, (first, second) in enumerate(pairs):
             input_ids[row, 1 : 1 + len(first)] = first
             counts[0, row] = len(first)

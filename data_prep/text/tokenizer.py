@@ -10,7 +10,7 @@ from data_prep.text.wordpiece import Encoding, FullTokenizer
 
 
 class Tokenizer(Protocol):
-    """None of these adds special tokens, or finds one in the text."""
+    """Turns text into ids. No method adds special tokens, or recognises one in the text."""
 
     @property
     def vocabulary(self) -> Vocab: ...
@@ -18,12 +18,12 @@ class Tokenizer(Protocol):
     def encode(self, text: str) -> list[int]: ...
 
     def encode_word(self, word: str) -> list[int]:
-        """As it would be inside a sentence."""
+        """The ids that the word would have inside a sentence."""
 
     def encode_with_offsets(self, text: str) -> Encoding: ...
 
     def encode_lines(self, lines: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The ids of all lines end to end, and each line's count of them."""
+        """The ids of all lines end to end, and the number of ids in each line."""
 
 
 def read_vocab(path: str) -> Vocab:

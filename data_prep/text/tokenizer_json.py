@@ -15,7 +15,7 @@ from data_prep.text.sequences import Template
 from data_prep.text.vocab import CONTINUATION, Specials, Vocab
 from data_prep.text.wordpiece import Encoding
 
-_HUGE = 100_000  # Characters.
+_LONG_TEXT_CHARS = 100_000
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -30,14 +30,14 @@ def parse_definition(text: str, origin: str) -> tokenizers.Tokenizer:
 
 
 def steps_of(part: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """A normalizer or a pre-tokenizer, with its sequences unfolded."""
+    """The steps of a normalizer or a pre-tokenizer, with nested sequences flattened."""
     if part is None or part["type"] != "Sequence":
         return [part] if part else []
     return [step for inner in part.get("normalizers") or part.get("pretokenizers") or () for step in steps_of(inner)]
 
 
 class JsonVocab(Vocab):
-    """It brings its own casing, special tokens and pair template."""
+    """The vocabulary of a `tokenizer.json`, which defines its own casing, special tokens and pair template."""
 
     file_name = "tokenizer.json"
 
@@ -56,21 +56,20 @@ class JsonVocab(Vocab):
             )
         start, separator = single.ids
         self.specials = Specials(
-            self._named("<pad>", "[PAD]"),
-            getattr(library.model, "unk_token", None) or self._named("<unk>", "[UNK]"),
+            self._first_known("<pad>", "[PAD]"),
+            getattr(library.model, "unk_token", None) or self._first_known("<unk>", "[UNK]"),
             self.tokens[start],
             self.tokens[separator],
-            self._named("<mask>", "[MASK]"),
+            self._first_known("<mask>", "[MASK]"),
         )
-        self.template = Template(
-            start, separator, self.ids.get(self.specials.pad, 0), len(pair.ids) - 2, pair.type_ids[-1]
-        )
+        pad = self.ids.get(self.specials.pad, 0)
+        self.template = Template(start, separator, pad, separators=len(pair.ids) - 2, second_segment=pair.type_ids[-1])
 
     @classmethod
     def read(cls, path: str) -> "JsonVocab":
         return cls(parse_definition(files.read_bytes(path).decode(errors="replace"), path), path)
 
-    def _named(self, *names: str) -> str:
+    def _first_known(self, *names: str) -> str:
         return next((name for name in names if name in self.ids), names[-1])
 
     def to_text(self) -> str:
@@ -89,6 +88,7 @@ class JsonVocab(Vocab):
     def continues_word(self) -> np.ndarray:
         if self.kind == "WordPiece":
             return np.array([token.startswith(CONTINUATION) for token in self.tokens])
+        # Byte-level BPE writes the space before a word as Ġ, which Python counts as a letter.
         return np.array([token[:1].isalnum() and not token.startswith("Ġ") for token in self.tokens])
 
     @property
@@ -97,7 +97,7 @@ class JsonVocab(Vocab):
 
     @cached_property
     def mask_takes_spaces(self) -> bool:
-        """Whether the spaces before a mask belong to it."""
+        """Whether the mask token absorbs the spaces before it."""
         return any(
             token.lstrip
             for token in self.library.get_added_tokens_decoder().values()
@@ -106,27 +106,31 @@ class JsonVocab(Vocab):
 
     @cached_property
     def text_rules(self) -> dict[str, Any]:
-        """The definition, changed so that no text can spell a special token, and so that nothing is added to it."""
+        """The definition, changed so that no text can spell a special token, and none is added to a text."""
         rules = json.loads(self.to_text()) | {"post_processor": None}
-        specials, model = {*self.specials, "<unk>"}, rules["model"]
+        specials = {*self.specials, "<unk>"}
+        model = rules["model"]
         for token in rules["added_tokens"]:
-            if token["content"] in specials and token["id"] >= len(model["vocab"]):  # It must stay, to keep the ids.
+            # A special token past the model's own vocabulary is renamed, since removing it would shift later ids.
+            if token["content"] in specials and token["id"] >= len(model["vocab"]):
                 token["content"] = _unspellable(token["id"])
         rules["added_tokens"] = [token for token in rules["added_tokens"] if token["content"] not in specials]
-        for index, entry in enumerate(model["vocab"]) if self.kind == "Unigram" else ():
-            if entry[0] in specials:
-                entry[0] = _unspellable(index)
+        if self.kind == "Unigram":
+            for index, entry in enumerate(model["vocab"]):
+                if entry[0] in specials:
+                    entry[0] = _unspellable(index)
         if "dropout" in model:
             model["dropout"] = None
         return rules
 
 
 def _unspellable(index: int) -> str:
+    """A unique token that real text never holds, since U+10FFFE is a noncharacter."""
     return f"\U0010fffe{index}\U0010fffe"
 
 
 class JsonTokenizer:
-    """Offsets never start or end with a space."""
+    """Tokenizes with the `tokenizers` library. A token's offsets never include spaces at its start or end."""
 
     def __init__(self, vocab: JsonVocab) -> None:
         self.vocabulary = vocab
@@ -134,8 +138,8 @@ class JsonTokenizer:
 
     def _encoded(self, text: str) -> tokenizers.Encoding:
         text = _LONE_SURROGATE.sub("\ufffd", text)
-        # Only the call for batches lets Python's other threads run meanwhile.
-        return self._library.encode_batch([text])[0] if len(text) > _HUGE else self._library.encode(text)
+        # Only `encode_batch` releases the GIL, which lets other threads run during a long text.
+        return self._library.encode_batch([text])[0] if len(text) > _LONG_TEXT_CHARS else self._library.encode(text)
 
     def encode(self, text: str) -> list[int]:
         return self._encoded(text).ids
@@ -150,6 +154,6 @@ class JsonTokenizer:
         return Encoding(found.ids, starts, ends)
 
     def encode_lines(self, lines: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Each line follows a space, as a sentence does in running text."""
+        """Encodes each line as if it followed a space, as a sentence does in running text."""
         rows = [self.encode_word(line) if line else [] for line in lines]
         return np.fromiter(chain.from_iterable(rows), np.int32), np.fromiter(map(len, rows), np.int64)

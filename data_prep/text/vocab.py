@@ -16,12 +16,15 @@ CONTINUATION = "##"
 
 
 def has_vowel_signs(text: str) -> bool:
-    """The original's lower-casing strips all marks. In scripts such as Devanagari and Thai, those spell the vowels."""
+    """Whether the text has the combining marks that spell vowels in scripts such as Devanagari and Thai.
+
+    The original BERT's lower-casing strips all combining marks, and so these vowels too.
+    """
     return not text.isascii() and any("\u0900" <= char < "\u1800" and category(char) == "Mn" for char in text)
 
 
 class Specials(NamedTuple):
-    """The tokens that are no text. The defaults are BERT's."""
+    """The special tokens, which stand for no text. The defaults are BERT's."""
 
     pad: str = "[PAD]"
     unknown: str = "[UNK]"
@@ -69,16 +72,18 @@ class Vocab:
         return Template(self.special(self.specials.start), self.special(self.specials.separator))
 
     def check(self, masks: bool = False) -> None:
-        """Refuses a vocabulary that lacks a special token."""
-        _, *needed, mask = self.specials
-        for token in [*needed, mask] if masks else needed:
+        """Refuses a vocabulary that lacks a needed special token. The mask token is needed only with `masks`."""
+        needed = [self.specials.unknown, self.specials.start, self.specials.separator]
+        if masks:
+            needed.append(self.specials.mask)
+        for token in needed:
             self.special(token)
 
     def to_text(self) -> str:
         return "".join(f"{token}\n" for token in self.tokens)
 
     def spellings(self) -> list[str]:
-        """Each token as answers show it."""
+        """The text that answers show for each token."""
         return list(self.tokens)
 
     @cached_property
@@ -87,7 +92,7 @@ class Vocab:
 
     @cached_property
     def continues_word(self) -> np.ndarray:
-        """[vocab] bool"""
+        """[vocab] bool: whether each token continues the word before it."""
         return np.array([token.startswith(CONTINUATION) for token in self.tokens])
 
     @property

@@ -1,7 +1,7 @@
 """BERT's WordPiece tokenizer, exact to google-research/bert, with offsets into the raw text.
 
 It is our own because the libraries differ from the original on hundreds to thousands of code points.
-Real text repeats its words, so each distinct chunk between spaces is worked out once and then looked up.
+Real text repeats its words, so each distinct chunk between spaces is tokenized once and then looked up.
 """
 
 import os
@@ -23,7 +23,7 @@ _CACHE_CHUNKS = 200_000
 _IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
 _IDEOGRAPH_OR_REST = re.compile(f"[{_IDEOGRAPHS}]|[^{_IDEOGRAPHS}]+")
 IDEOGRAPH = re.compile(f"[{_IDEOGRAPHS}]")
-# Thai and Lao, Burmese, Khmer, kana, and ideographs.
+# These scripts put no spaces between words: Thai and Lao, Burmese, Khmer, kana, and ideographs.
 UNSPACED_RANGES = (
     (0x0E00, 0x0EFF),
     (0x1000, 0x109F),
@@ -33,10 +33,10 @@ UNSPACED_RANGES = (
     (0xFF66, 0xFF9F),
 )
 UNSPACED = re.compile(f"[{''.join(f'{chr(first)}-{chr(last)}' for first, last in UNSPACED_RANGES)}]")
-# Python calls these whitespace. To BERT they are control characters, which vanish without parting a word.
-_FALSE_SPACES = "\x0b\x0c\x1c\x1d\x1e\x1f\x85"
+# Python calls these whitespace. To BERT they are control characters, which are removed without splitting a word.
+_CONTROL_SPACES = "\x0b\x0c\x1c\x1d\x1e\x1f\x85"
 _ASCII_WORD = re.compile(r"[A-Za-z0-9]+|.")
-_CHUNK = re.compile(rf"[\S{_FALSE_SPACES}]+")
+_CHUNK = re.compile(rf"[\S{_CONTROL_SPACES}]+")
 
 Span = tuple[int, int]
 T = TypeVar("T")
@@ -57,12 +57,12 @@ def is_invisible(char: str) -> bool:
 
 @lru_cache(maxsize=1 << 16)
 def is_punctuation(char: str) -> bool:
-    """Unicode punctuation, and every ASCII symbol such as `$` or `^`."""
+    """Whether BERT splits at the character: Unicode punctuation, or any ASCII symbol such as `$` or `^`."""
     return ("!" <= char <= "~" and not char.isalnum()) or unicodedata.category(char).startswith("P")
 
 
 def fold_case(text: str) -> str:
-    """What an uncased model sees: lower case, with no accents."""
+    """The text as an uncased model sees it: in lower case, with no accents."""
     if text.isascii():
         return text.lower()
     decomposed = unicodedata.normalize("NFD", text.lower())
@@ -82,7 +82,7 @@ def split_words(chunk: str, do_lower_case: bool) -> list[tuple[str, list[Span]]]
             if count == 0 and spans:  # A stripped accent belongs to the letter before it.
                 spans[-1] = (spans[-1][0], at + 1)
         if do_lower_case:
-            text = fold_case(text)  # As a whole: a final sigma depends on its neighbours.
+            text = fold_case(text)  # The text is folded as a whole, since a final sigma depends on its neighbours.
         cuts = [at + side for at, char in enumerate(text) if is_punctuation(char) for side in (0, 1)]
         bounds = zip([0, *cuts], [*cuts, len(text)], strict=True)
         words += [(text[start:end], spans[start:end]) for start, end in bounds if start < end]
@@ -90,7 +90,7 @@ def split_words(chunk: str, do_lower_case: bool) -> list[tuple[str, list[Span]]]
 
 
 def _is_plain(chunk: str) -> bool:
-    """The usual case, which needs none of the Unicode rules."""
+    """Whether the chunk is printable ASCII, which is the usual case and needs none of the Unicode rules."""
     return chunk.isascii() and chunk.isprintable()
 
 
@@ -103,21 +103,28 @@ def words_of_chunk(chunk: str, do_lower_case: bool) -> list[str]:
     return [word for word, _ in split_words(chunk, do_lower_case)]
 
 
-def _without_false_spaces(text: str) -> str:
-    for char in _FALSE_SPACES:
-        text = text.replace(char, "") if char in text else text
+def _without_control_spaces(text: str) -> str:
+    for char in _CONTROL_SPACES:
+        if char in text:
+            text = text.replace(char, "")
     return text
 
 
 def split_chunks(text: str) -> list[str]:
     """The runs of text between spaces."""
-    return _without_false_spaces(text).split()
+    return _without_control_spaces(text).split()
 
 
-def _with_marks_apart(text: str) -> str:
-    """The same words, in fewer distinct chunks. Not near a Σ, whose lower case depends on what lies past a mark."""
-    for mark in "" if "Σ" in text else string.punctuation:
-        text = text.replace(mark, f" {mark} ") if mark in text else text
+def _with_punctuation_spaced(text: str) -> str:
+    """Puts spaces around ASCII punctuation, which gives the same words in fewer distinct chunks.
+
+    A text with a Σ is left alone, since that letter's lower case depends on what lies beyond the punctuation.
+    """
+    if "Σ" in text:
+        return text
+    for mark in string.punctuation:
+        if mark in text:
+            text = text.replace(mark, f" {mark} ")
     return text
 
 
@@ -161,7 +168,7 @@ class FullTokenizer:
 
     @property
     def do_lower_case(self) -> bool:
-        """Read-only, since the caches depend on it."""
+        """Whether the text is lower-cased. It is read-only, since the caches depend on it."""
         return self._do_lower_case
 
     def __reduce__(self) -> tuple[type, tuple[Vocab, bool]]:
@@ -189,24 +196,26 @@ class FullTokenizer:
         return self.encode(word)
 
     def encode_lines(self, lines: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """`encode` for much text at once: the ids of all lines end to end, and each line's count of them."""
-        text = _with_marks_apart(_without_false_spaces("\n".join([line.replace("\n", " ") for line in lines])))
+        """Encodes many lines at once. Returns their ids end to end, and the number of ids in each line."""
+        text = _with_punctuation_spaced(_without_control_spaces("\n".join([line.replace("\n", " ") for line in lines])))
         ids_of = self._chunk_ids.__getitem__
         rows = [b"".join(map(ids_of, line.split())) for line in text.split("\n")[: len(lines)]]
         return np.frombuffer(b"".join(rows), np.int32), np.fromiter(map(len, rows), np.int64) // 4
 
     def encode_with_offsets(self, text: str) -> Encoding:
-        ids, starts, ends = encoding = Encoding([], [], [])
+        ids: list[int] = []
+        starts: list[int] = []
+        ends: list[int] = []
         for match in _CHUNK.finditer(text):
             base = match.start()
             for index, start, end in self._chunk_pieces[match.group()]:
                 ids.append(index)
                 starts.append(base + start)
                 ends.append(base + end)
-        return encoding
+        return Encoding(ids, starts, ends)
 
     def _ids_of_chunk(self, chunk: str) -> bytes:
-        """As int32s, which join far faster than tuples."""
+        """The chunk's ids as the bytes of int32s, which join far faster than tuples."""
         ids = array("i")
         for word in words_of_chunk(chunk, self._do_lower_case):
             if word in self.vocab and len(word) <= MAX_WORD_CHARS:
@@ -216,8 +225,9 @@ class FullTokenizer:
         return ids.tobytes()
 
     def _pieces_of_chunk(self, chunk: str) -> list[tuple[int, int, int]]:
-        if _is_plain(chunk):  # Its words tile it, character for character.
-            pieces, at = [], 0
+        if _is_plain(chunk):  # Normalising drops and adds no characters here, so the offsets are running sums.
+            pieces: list[tuple[int, int, int]] = []
+            at = 0
             for word in words_of_chunk(chunk, self._do_lower_case):
                 pieces += [(index, at + start, at + end) for index, start, end in self._word_pieces(word)]
                 at += len(word)
@@ -229,9 +239,11 @@ class FullTokenizer:
         ]
 
     def _word_pieces(self, word: str) -> list[tuple[int, int, int]]:
-        """(id, start, end) of the longest matches from the left, or one [UNK] if any part has none."""
+        """The (id, start, end) of each longest match from the left, or one [UNK] if any part has no match."""
         size = len(word)
-        pieces, start, table = [], 0, self.vocab if size <= MAX_WORD_CHARS else {}
+        pieces = []
+        start = 0
+        table = self.vocab if size <= MAX_WORD_CHARS else {}  # A longer word matches nothing, and becomes [UNK].
         while start < size:
             rest = word[start : start + self._longest]
             while rest and rest not in table:
@@ -239,5 +251,6 @@ class FullTokenizer:
             if not rest:
                 return [(self._unknown, 0, size)]
             pieces.append((table[rest], start, start + len(rest)))
-            start, table = start + len(rest), self._continuations
+            start += len(rest)
+            table = self._continuations
         return pieces

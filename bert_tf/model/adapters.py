@@ -1,4 +1,4 @@
-"""Training only a part of a model: its upper layers, or low-rank adapters (LoRA, Hu et al., 2022)."""
+"""Trains only a part of a model: its upper layers, or low-rank adapters (LoRA, Hu et al., 2022)."""
 
 import keras
 import numpy as np
@@ -9,7 +9,7 @@ from bert_tf.model.heads import TaskModel
 from bert_tf.model.kernels import Tensor
 from bert_tf.model.layers import Dense
 
-_SCALE = 2.0  # The paper's alpha over the rank.
+_SCALE = 2.0  # This is alpha / rank in the LoRA paper.
 
 
 class Adapter:
@@ -29,17 +29,24 @@ class Adapter:
 
 
 def train_only_a_part(model: TaskModel, lora_rank: int | None, freeze_layers: int | None, seed: int) -> None:
-    """The head always trains. Call it in the strategy's scope."""
-    upper = range(freeze_layers or 0, model.config.num_hidden_layers)
-    kept = () if lora_rank else (*(f"{names.BLOCKS}layer.{index}." for index in upper), names.FINAL_NORM)
+    """Freezes the encoder's lower layers, or for LoRA all of it. The head always trains.
+
+    Call it in the strategy's scope.
+    """
+    upper_layers = range(freeze_layers or 0, model.config.num_hidden_layers)
+    upper_prefixes = (*(f"{names.BLOCKS}layer.{index}." for index in upper_layers), names.FINAL_NORM)
     weights = model.named_weights()
     for name, weight in weights.items():
-        if names.part_of(name) == "encoder" and not name.startswith(kept):
+        if names.part_of(name) == "encoder" and (lora_rank or not name.startswith(upper_prefixes)):
             weight.trainable = False
-    name_of, rng = {id(weight): name for name, weight in weights.items()}, np.random.default_rng(seed)
-    for block in (model.encoder.blocks[index] for index in upper if lora_rank):
+    if not lora_rank:
+        return
+    name_of = {id(weight): name for name, weight in weights.items()}
+    rng = np.random.default_rng(seed)
+    for index in upper_layers:
+        block = model.encoder.blocks[index]
         for layer in (*vars(block.attention).values(), *vars(block.feed_forward).values()):
-            # An adapter's gradient needs its layer's inputs kept, and this one's are four times as wide.
+            # An adapter's gradient needs its layer's inputs stored, and those of `contract` are four times as wide.
             if isinstance(layer, Dense) and layer is not block.feed_forward.contract:
-                layer.adapter = Adapter(layer.kernel.shape[0], layer.units, lora_rank or 0, rng)
+                layer.adapter = Adapter(layer.kernel.shape[0], layer.units, lora_rank, rng)
                 model.adapters.by_kernel[name_of[id(layer.kernel)]] = layer.adapter

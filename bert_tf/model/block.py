@@ -40,7 +40,7 @@ class GatedFeedForward(FeedForward):
 
 
 class TransformerBlock(BertLayer):
-    """BERT's, in which a norm follows each part. `index` counts the blocks from 0."""
+    """BERT's post-norm block, in which a LayerNorm follows each part. `index` counts the blocks from 0."""
 
     DROPOUT_SITES = 3
 
@@ -51,14 +51,14 @@ class TransformerBlock(BertLayer):
     def build(self, _: Any = None) -> None:
         config = self.config
         attention = DisentangledAttention if config.position_buckets else SelfAttention
-        self.attention = self._adopted(attention(self, self.index))
-        if self.index or not config.pre_norm:  # Else the embeddings' own norm comes just before it.
+        self.attention = self._register_layers(attention(self, self.index))
+        if self.index or not config.pre_norm:  # The first pre-norm block relies on the embeddings' LayerNorm.
             self.attention_norm = self.layer_norm("attention-output-LayerNorm")
-        self.feed_forward = self._adopted((GatedFeedForward if config.gated else FeedForward)(self))
+        self.feed_forward = self._register_layers((GatedFeedForward if config.gated else FeedForward)(self))
         self.output_norm = self.layer_norm("output-LayerNorm")
 
-    def _adopted(self, part: Any) -> Any:
-        """A part's layers become the block's own attributes, under whose names `.keras` files store them."""
+    def _register_layers(self, part: Any) -> Any:
+        """Makes the part's layers attributes of the block, since `.keras` files store them under those names."""
         for name, value in vars(part).items():
             if isinstance(value, keras.Layer):
                 setattr(self, name, value)
@@ -73,10 +73,10 @@ class TransformerBlock(BertLayer):
         query_positions: Tensor | None = None,
         training: bool = False,
     ) -> Tensor:
-        """[tokens, hidden] -> the same, or with the positions `query_positions` [batch, picks] just [batch * picks, hidden]."""
+        """[tokens, hidden] -> the same, or with `query_positions` [batch, queries], only [batch * queries, hidden]."""
         keys, values = self.attention.keys_and_values(states, context, training)
         if query_positions is not None:
-            states = context.layout.pick(states, query_positions)
+            states = context.layout.gather_at(states, query_positions)
         update = self.attention(
             states, keys, values, context=context, query_positions=query_positions, seed=seed, training=training
         )
@@ -86,7 +86,7 @@ class TransformerBlock(BertLayer):
 
 
 class PreNormBlock(TransformerBlock):
-    """ModernBERT's, in which each norm comes before its part."""
+    """ModernBERT's pre-norm block, in which a LayerNorm comes before each part."""
 
     def call(
         self,
@@ -97,12 +97,13 @@ class PreNormBlock(TransformerBlock):
         query_positions: Tensor | None = None,
         training: bool = False,
     ) -> Tensor:
-        normal = self.attention_norm(states, training=training) if self.index else states
-        keys, values = self.attention.keys_and_values(normal, context, training)
+        normalized = self.attention_norm(states, training=training) if self.index else states
+        keys, values = self.attention.keys_and_values(normalized, context, training)
         if query_positions is not None:
-            states, normal = context.layout.pick(states, query_positions), context.layout.pick(normal, query_positions)
+            states = context.layout.gather_at(states, query_positions)
+            normalized = context.layout.gather_at(normalized, query_positions)
         update = self.attention(
-            normal, keys, values, context=context, query_positions=query_positions, seed=seed, training=training
+            normalized, keys, values, context=context, query_positions=query_positions, seed=seed, training=training
         )
         states = states + dropout(update, self.config.attention_probs_dropout_prob, fold_seed(seed, 1))
         return states + self.feed_forward(self.output_norm(states, training=training), fold_seed(seed, 2), training)

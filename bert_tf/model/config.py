@@ -1,4 +1,4 @@
-"""What a model is: the encoder's shape, and the head on top of it."""
+"""A model's configuration: the encoder's shape, and the head on top of it."""
 
 import dataclasses
 import os
@@ -49,20 +49,20 @@ class BertConfig:
     causal: bool = False
     pad_token_id: int = 0
     first_position: int = 0
-    embedding_size: int = 0  # Where it differs from hidden_size.
-    relative_buckets: int = 0  # Of a learned attention bias by distance.
+    embedding_size: int = 0  # 0 means hidden_size.
+    relative_buckets: int = 0  # A learned attention bias has this many distance buckets.
     pooler_act: str | None = None  # Default: tanh.
     classifier_dropout: float | None = None  # Default: hidden_dropout_prob.
     embedding_dropout: float | None = None  # Default: hidden_dropout_prob.
-    position_buckets: int = 0  # Each way, of disentangled attention.
-    global_rope_theta: float | None = None  # The base of rotary positions.
+    position_buckets: int = 0  # Disentangled attention has this many distance buckets in each direction.
+    global_rope_theta: float | None = None  # The base of the rotary position embeddings' frequencies.
     local_rope_theta: float | None = None
     attention_pattern: str = ""  # GLOBAL or LOCAL for each layer, repeated as needed.
     local_attention: int = 0  # A local layer sees half this many tokens each way.
     pre_norm: bool = False
-    gated: bool = False  # Whether the feed-forward part is.
+    gated: bool = False  # Whether the feed-forward part is a gated linear unit.
     no_biases: bool = False
-    shared_head: bool = False  # Whether the pooler ends in a norm, and comes before every head.
+    shared_head: bool = False  # Whether the pooler ends in a LayerNorm, and every head reads its output.
     classifier_pooling: str | None = None  # "mean", or by default the first token.
 
     def __post_init__(self) -> None:
@@ -96,7 +96,7 @@ class BertConfig:
         return not (self.position_buckets or self.global_rope_theta)
 
     def window_of(self, layer: int) -> int:
-        """How far that layer sees each way, or 0 if it sees everything."""
+        """Returns how many tokens that layer attends to on each side, or 0 for global attention."""
         pattern = self.attention_pattern or GLOBAL
         return self.local_attention // 2 if pattern[layer % len(pattern)] == LOCAL else 0
 
@@ -171,7 +171,7 @@ class BertConfig:
         return dataclasses.asdict(self)
 
 
-# The rows of the paper's Table 7. Index 0 of the hidden states is the embeddings.
+# Each row of the paper's Table 7 reads this slice of the hidden states, in which index 0 is the embeddings.
 FROZEN_FEATURES = {
     "embeddings": slice(0, 1),
     "second_to_last": slice(-2, -1),
@@ -184,7 +184,7 @@ FROZEN_FEATURES = {
 
 @dataclass(frozen=True)
 class Head:
-    """What sits on the encoder for a `task`. A subclass adds what only its own kind of head has."""
+    """Describes the head for a `task`. A subclass adds the fields that only its kind of head has."""
 
     task: str
     labels: tuple[str, ...] = ()

@@ -17,20 +17,20 @@ from bert_tf.model.layers import BertLayer, DistanceBias, DistanceVectors, Embed
 from bert_tf.model.layout import Layout
 
 _INPUTS = ("input_ids", "input_mask", "segment_ids", "position_ids", "example_ids")
-_SITES_PER_REPLICA = 1 << 16
-_MOST_PICKS = 128
+_SITES_PER_REPLICA = 1 << 16  # Each replica offsets its dropout seeds by this much.
+_MAX_QUERIES_ON_GRID = 128
 
 
 @dataclass(frozen=True, eq=False)
 class Mode:
     """How one forward pass runs. Only `seed`, which turns dropout on, changes its result."""
 
-    training: bool = False  # Gradients will be taken.
+    training: bool = False  # Whether gradients will be taken.
     seed: Tensor | None = None
     skip_padding: bool = kernels.ON_TENSORFLOW
     token_budget: int | None = None
     recompute: bool = False
-    tiles: bool = True  # Whether long sequences may go in tiles, which takes a loop in the graph.
+    tiles: bool = True  # Whether long sequences may use tiled attention, which puts a loop in the graph.
 
 
 @keras.saving.register_keras_serializable(package="bert_tf")
@@ -59,9 +59,9 @@ class BertEncoder(BertLayer):
     ) -> None:
         super().__init__(config, **kwargs)
         self.with_pooler = with_pooler
-        self._asked_to_skip = skip_padding  # None is saved as it is, to follow the backend that loads the model.
-        self._skips = kernels.ON_TENSORFLOW if skip_padding is None else skip_padding
-        self.supports_jit = not self._skips
+        self._skip_padding_argument = skip_padding  # A saved None follows the backend that loads the model.
+        self._skips_padding = kernels.ON_TENSORFLOW if skip_padding is None else skip_padding
+        self.supports_jit = not self._skips_padding
         self.seed_generator = keras.random.SeedGenerator()
         self.build()
 
@@ -99,7 +99,7 @@ class BertEncoder(BertLayer):
         seed = None
         if training:
             seed = fold_seed(self.seed_generator.next(), kernels.replica_index() * _SITES_PER_REPLICA)
-        (sequence,) = self.hidden_states(inputs, Mode(bool(training), seed, self._skips))
+        (sequence,) = self.hidden_states(inputs, Mode(bool(training), seed, self._skips_padding))
         if not self.with_pooler:
             return {"sequence_output": sequence}
         if self.config.classifier_pooling == "mean":
@@ -109,23 +109,23 @@ class BertEncoder(BertLayer):
         return {"sequence_output": sequence, "pooled_output": self.pool(summary)}
 
     def hidden_states(self, inputs: Mapping[str, Tensor], mode: Mode, layers: slice = slice(-1, None)) -> list[Tensor]:
-        """[batch, length, hidden] for a slice of [the embeddings, block 1, block 2, ...]."""
+        """Returns [batch, length, hidden] for each of a slice of [the embeddings, block 1, block 2, ...]."""
         layout, states = self._run(inputs, mode)
         return [layout.to_grid(layer) for layer in states[layers]]
 
     def states_at(self, inputs: Mapping[str, Tensor], mode: Mode, positions: Tensor) -> Tensor:
-        """[batch, picks] -> [batch, picks, hidden]. The last block computes these positions alone."""
+        """[batch, queries] -> [batch, queries, hidden]. The last block computes these positions alone."""
         _, states = self._run(inputs, mode, ops.cast(positions, "int32"))
         return ops.reshape(states[-1], [*ops.shape(positions), self.config.hidden_size])
 
     def summary_positions(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        """[batch, 1]: [CLS], or in a left-to-right model the last token, the only one that sees them all."""
-        lengths = ops.sum(ops.cast(self._real(inputs), "int32"), axis=1, keepdims=True)
+        """Returns [batch, 1]: the position of [CLS], or in a causal model of the last token, which alone sees all."""
+        lengths = ops.sum(ops.cast(self._real_token_mask(inputs), "int32"), axis=1, keepdims=True)
         return ops.maximum(lengths - 1, 0) if self.config.causal else ops.zeros_like(lengths)
 
     def mean_of(self, sequence: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
         """[batch, length, hidden], zero at padding -> [batch, hidden]"""
-        counts = ops.sum(ops.cast(self._real(inputs), "float32"), axis=1, keepdims=True)
+        counts = ops.sum(ops.cast(self._real_token_mask(inputs), "float32"), axis=1, keepdims=True)
         return ops.cast(ops.sum(ops.cast(sequence, "float32"), axis=1) / ops.maximum(counts, 1.0), sequence.dtype)
 
     def pool(self, summary: Tensor) -> Tensor:
@@ -133,7 +133,7 @@ class BertEncoder(BertLayer):
         pooled = kernels.activate(self.pooler(summary), self.config.pooler_act or "tanh", training=False)
         return self.pooler_norm(pooled) if self.config.shared_head else pooled
 
-    def _real(self, inputs: Mapping[str, Tensor]) -> Tensor:
+    def _real_token_mask(self, inputs: Mapping[str, Tensor]) -> Tensor:
         if "input_mask" in inputs:
             return ops.not_equal(inputs["input_mask"], 0)
         return ops.not_equal(inputs["input_ids"], self.config.pad_token_id)
@@ -143,32 +143,46 @@ class BertEncoder(BertLayer):
     ) -> tuple[Layout, list[Tensor]]:
         given = {name: ops.cast(inputs[name], "int32") for name in _INPUTS if name in inputs}
         ids = given["input_ids"]
-        layout = Layout(self._real(given), self.config.num_attention_heads, mode.skip_padding, mode.token_budget)
+        layout = Layout(
+            self._real_token_mask(given), self.config.num_attention_heads, mode.skip_padding, mode.token_budget
+        )
         columns = ops.broadcast_to(ops.arange(layout.length, dtype="int32"), ops.shape(ids))
         grids = (
             ids,
             given.get("position_ids", columns + self.config.first_position),
             given.get("segment_ids", ops.zeros_like(ids)),
         )
-        flat = [layout.flatten(grid) for grid in grids]
-        embedded = self.embeddings(*flat, seed=mode.seed, training=mode.training)
+        token_ids, position_ids, segment_ids = (layout.flatten(grid) for grid in grids)
+        embedded = self.embeddings(token_ids, position_ids, segment_ids, seed=mode.seed, training=mode.training)
         if self.config.embedding_size:
             embedded = self.widen(embedded, training=mode.training)
         states = [embedded]  # Each is [tokens, hidden].
 
         distances = getattr(self, "distance_bias", None) or getattr(self, "distance_vectors", None)
-        context = Context(self.config, layout, flat[1], given.get("example_ids"), distances, self.compute_dtype)
-        context.plan(mode.tiles and mode.skip_padding and not mode.token_budget, ids.shape[1], mode.recompute)
-        # On a grid, the many masked words of a long sequence would take more memory than all tokens do in tiles.
-        picks_early = positions is not None and not (context.may_tile and (positions.shape[1] or 0) > _MOST_PICKS)
+        context = Context(
+            self.config,
+            layout,
+            position_ids,
+            given.get("example_ids"),
+            distances,
+            self.compute_dtype,
+            length=ids.shape[1],
+            allows_tiles=mode.tiles and mode.skip_padding and not mode.token_budget,
+            recomputes=mode.recompute,
+        )
+        # The last block can compute only `positions`, but not in tiles. For the many masked words of a long sequence,
+        # its grid would take more memory than tiled attention over all tokens.
+        last_block_selects = positions is not None and not (
+            context.may_tile and (positions.shape[1] or 0) > _MAX_QUERIES_ON_GRID
+        )
         for index, block in enumerate(self.blocks):
             seed = fold_seed(mode.seed, 1 + index * block.DROPOUT_SITES)
             run = partial(block, context=context, seed=seed, training=mode.training)
-            if picks_early and block is self.blocks[-1]:
+            if last_block_selects and block is self.blocks[-1]:
                 run = partial(run, query_positions=positions)
             states.append(kernels.recomputed(run, states[-1]) if mode.recompute else run(states[-1]))
-        if positions is not None and not picks_early:
-            states[-1] = layout.pick(states[-1], positions)
+        if positions is not None and not last_block_selects:
+            states[-1] = layout.gather_at(states[-1], positions)
         if self.config.pre_norm:
             states[-1] = self.final_norm(states[-1], training=mode.training)
         return layout, states
@@ -182,7 +196,11 @@ class BertEncoder(BertLayer):
         }
 
     def get_config(self) -> dict[str, Any]:
-        own = {"config": self.config.to_dict(), "with_pooler": self.with_pooler, "skip_padding": self._asked_to_skip}
+        own = {
+            "config": self.config.to_dict(),
+            "with_pooler": self.with_pooler,
+            "skip_padding": self._skip_padding_argument,
+        }
         return {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy.name, **own}
 
     @classmethod

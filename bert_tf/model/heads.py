@@ -1,4 +1,4 @@
-"""The encoder under a head. Every model maps a dict of features to a dict of float32 outputs."""
+"""Task models: the encoder with a head on it. Every model maps a dict of features to a dict of float32 outputs."""
 
 import dataclasses
 from typing import Any
@@ -13,7 +13,7 @@ from bert_tf.model.kernels import Tensor, Tensors, dropout, fold_seed
 from bert_tf.model.layers import BertLayer
 from data_prep.text.sequences import SEQUENCE_INPUTS
 
-_HEAD_SITE = 1 << 15  # A dropout site past all of the encoder's.
+_HEAD_SITE = 1 << 15  # This offset keeps the head's dropout seed apart from all of the encoder's.
 
 
 def one_by_one(features: Tensors) -> Tensors:
@@ -22,7 +22,7 @@ def one_by_one(features: Tensors) -> Tensors:
 
 
 class Adapters:
-    """A plain object, so that Keras counts no adapter among the model's own weights."""
+    """Holds a model's LoRA adapters. It is no Keras layer, so Keras does not count them among the model's weights."""
 
     def __init__(self) -> None:
         self.by_kernel: dict[str, Any] = {}
@@ -32,11 +32,12 @@ class TaskModel(BertLayer):
     """A subclass makes its layers in `build_head`, and gives its outputs in `call(features, *, mode)`."""
 
     uses_pooler = False
-    reads_each_token = False  # Whether a family's shared head then comes before its own.
+    reads_each_token = False  # Whether the head reads every token. With `shared_head`, each passes the pooler.
 
     def __init__(self, config: BertConfig, head: Head, precision: str = "float32") -> None:
         super().__init__(config, name="model", dtype=precision if precision == "float32" else f"mixed_{precision}")
-        self.head, self.adapters = head, Adapters()
+        self.head = head
+        self.adapters = Adapters()
         self.build()
 
     def build(self, _: Any = None) -> None:
@@ -45,7 +46,7 @@ class TaskModel(BertLayer):
             self.config, with_pooler=self.has_pooler(), name=names.ENCODER, dtype=self.dtype_policy
         )
         self.encoder.trainable = head.frozen_features is None
-        self.width = self.config.hidden_size  # Of what the head reads.
+        self.width = self.config.hidden_size  # The size of the vectors that the head reads.
         if head.frozen_features:
             count = len(range(self.config.num_hidden_layers + 1)[FROZEN_FEATURES[head.frozen_features]])
             if head.frozen_features.startswith("weighted"):
@@ -59,7 +60,7 @@ class TaskModel(BertLayer):
             )
             bilstm = keras.layers.Bidirectional(lstm, name=f"bilstm-{index}", dtype=self.dtype_policy)
             for layer in (bilstm, bilstm.forward_layer, bilstm.backward_layer):
-                layer.supports_masking = True  # They do apply it, but Keras would warn that they lose it.
+                layer.supports_masking = True  # They apply the mask, but Keras would warn that they drop it.
             bilstm.build((None, None, self.width))
             self.bilstms.append(bilstm)
             self.width = 2 * lstm.units
@@ -73,7 +74,7 @@ class TaskModel(BertLayer):
         pass
 
     def trained_tensors(self) -> dict[str, Tensor]:
-        """The backend's own variable for each weight that training changes."""
+        """Returns the backend's own variable for each weight that training changes."""
         trained = {name: weight.value for name, weight in self.named_weights().items() if weight.trainable}
         for name, adapter in self.adapters.by_kernel.items():
             trained |= {f"{name}.lora_down": adapter.down.value, f"{name}.lora_up": adapter.up.value}

@@ -1,4 +1,4 @@
-"""Small operations where TensorFlow has a faster way than `keras.ops`. Other backends take the plain way."""
+"""Small operations with faster versions or hand-written gradients on TensorFlow. Other backends use `keras.ops`."""
 
 import math
 import weakref
@@ -15,7 +15,8 @@ Tensor = Any
 Tensors = dict[str, Tensor]
 WithGradient = tuple[Tensor, Callable[[Tensor], Any]]
 
-_NARROW = 1 / 260  # Of 1 / inputs + 1 / outputs: a side of 256, or two of 512.
+# A layer is narrow if 1 / inputs + 1 / outputs exceeds this, as with one side of 256, or both of 512.
+_NARROW = 1 / 260
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 if ON_TENSORFLOW:
@@ -24,12 +25,14 @@ if ON_TENSORFLOW:
 
 
 def freed_with_its_graph(result: Tensor) -> Tensor:
-    """Hands the gradient function of a `tf.custom_gradient`'s result from TensorFlow's registry to its own graph.
+    """Moves the gradient function of a `tf.custom_gradient`'s result from TensorFlow's registry to its graph.
 
-    The registry never lets go of one, and each holds its graph with all weights and optimizer slots.
+    The registry never frees a gradient function, and each one keeps its graph alive, with all weights and optimizer
+    slots.
     """
     if ON_TENSORFLOW and tf.is_symbolic_tensor(result) and "_gradient_op_type" in result.op.node_def.attr:
-        name, registry = result.op.get_attr("_gradient_op_type").decode(), _gradient_registry._registry
+        name = result.op.get_attr("_gradient_op_type").decode()
+        registry = _gradient_registry._registry
         if isinstance(registry[name]["type"], weakref.ProxyTypes):
             return result
         graph = result.op.graph
@@ -40,7 +43,7 @@ def freed_with_its_graph(result: Tensor) -> Tensor:
 
 
 def free_gradients_with(graph: Any) -> None:
-    """The same for every one in a graph, such as those that TensorFlow adds for a recomputed gradient."""
+    """Applies `freed_with_its_graph` to every custom gradient in a graph, such as those that recomputation adds."""
     for operation in graph.get_operations():
         if operation.type == "IdentityN":
             freed_with_its_graph(operation.outputs[0])
@@ -51,10 +54,10 @@ def recomputed(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return freed_with_its_graph(keras.remat(function)(x))
 
 
-def with_own_gradient(function: Callable[..., WithGradient], *inputs: Tensor, training: bool) -> Tensor:
-    """`function` gives a result, and its gradient in fewer passes over memory than autodiff would take.
+def with_custom_gradient(function: Callable[..., WithGradient], *inputs: Tensor, training: bool) -> Tensor:
+    """Calls `function`, which returns a result and a gradient function that passes over memory less than autodiff.
 
-    Outside training the plain ops stand, so that they can be fused and exported.
+    Outside training only the plain ops are used, so that they can be fused and exported.
     """
     if training and ON_TENSORFLOW:
         return freed_with_its_graph(tf.custom_gradient(function)(*inputs))
@@ -74,7 +77,7 @@ def matmul_transposed(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _weight_gradient(inputs: Tensor, upstream: Tensor) -> Tensor:
-    """`inputs.T @ upstream`. oneDNN is slow at it for a narrow layer, and leaves this one op to Eigen."""
+    """`inputs.T @ upstream`. For a narrow layer oneDNN is slow, so this uses BatchMatMulV3, which runs in Eigen."""
     if inputs.dtype == tf.float32 and 1 / inputs.shape[1] + 1 / upstream.shape[1] > _NARROW:
         return tf.raw_ops.BatchMatMulV3(x=inputs, y=upstream, Tout=inputs.dtype, adj_x=True)
     return tf.matmul(inputs, upstream, transpose_a=True)
@@ -89,19 +92,19 @@ def dense(x: Tensor, kernel: Tensor, bias: Tensor | None, training: bool) -> Ten
 
     def product(x: Tensor, kernel: Tensor, bias: Tensor) -> WithGradient:
         def gradient(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            of_bias = tf.cast(tf.reduce_sum(tf.cast(upstream, tf.float32), axis=0), bias.dtype)
-            return matmul_transposed(upstream, kernel), _weight_gradient(x, upstream), of_bias
+            bias_gradient = tf.cast(tf.reduce_sum(tf.cast(upstream, tf.float32), axis=0), bias.dtype)
+            return matmul_transposed(upstream, kernel), _weight_gradient(x, upstream), bias_gradient
 
         return tf.nn.bias_add(x @ kernel, bias), gradient
 
-    return with_own_gradient(product, x, tf.convert_to_tensor(kernel), tf.convert_to_tensor(bias), training=True)
+    return with_custom_gradient(product, x, tf.convert_to_tensor(kernel), tf.convert_to_tensor(bias), training=True)
 
 
 def _gelu(x: Tensor) -> WithGradient:
-    """Computes its slope at once, so that training stores only that. Only in float32 is erfc vectorized."""
-    wide = tf.cast(x, tf.float32)
+    """Computes the derivative in the forward pass, so that training stores only that tensor."""
+    wide = tf.cast(x, tf.float32)  # erfc is vectorized only in float32.
     scaled = wide * -(0.5**0.5)
-    cdf = tf.math.erfc(scaled) * 0.5  # Of the standard normal distribution, as is the density.
+    cdf = tf.math.erfc(scaled) * 0.5  # The CDF and the density are the standard normal distribution's.
     density = tf.exp(-0.5 * math.log(2 * math.pi) - tf.square(scaled))
     slope = tf.cast(cdf + wide * density, x.dtype)
     return tf.cast(wide * cdf, x.dtype), lambda upstream: upstream * slope
@@ -109,8 +112,8 @@ def _gelu(x: Tensor) -> WithGradient:
 
 def activate(x: Tensor, name: str, training: bool) -> Tensor:
     if name == GELU_ERF and training and ON_TENSORFLOW:
-        return with_own_gradient(_gelu, x, training=True)
-    if name == GELU_ERF and ON_TENSORFLOW:  # Spelled as runtimes know it. ONNX has no erfc.
+        return with_custom_gradient(_gelu, x, training=True)
+    if name == GELU_ERF and ON_TENSORFLOW:  # Runtimes recognize this form, and ONNX has no erfc.
         return (x * 0.5) * (tf.math.erf(x * 0.5**0.5) + 1.0)
     if name in (GELU_ERF, GELU_TANH):
         return ops.gelu(x, approximate=name == GELU_TANH)
@@ -118,19 +121,19 @@ def activate(x: Tensor, name: str, training: bool) -> Tensor:
 
 
 def rotate(x: Tensor, cosines: Tensor, sines: Tensor, head_size: int, training: bool) -> Tensor:
-    """[tokens, hidden] each. Within a head, each number turns with the one that lies half a head away."""
+    """Applies rotary positions. All are [tokens, hidden], and features half a head apart rotate as a pair."""
 
     def swapped(values: Tensor) -> Tensor:
         return ops.reshape(ops.flip(ops.reshape(values, [-1, 2, head_size // 2]), axis=1), [-1, x.shape[-1]])
 
-    def turn(x: Tensor) -> WithGradient:
+    def rotation(x: Tensor) -> WithGradient:
         return x * cosines + swapped(x) * sines, lambda upstream: upstream * cosines - swapped(upstream) * sines
 
-    return with_own_gradient(turn, x, training=training)
+    return with_custom_gradient(rotation, x, training=training)
 
 
 def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor | None, epsilon: float, training: bool) -> Tensor:
-    """[tokens, hidden], computed in float32."""
+    """Normalizes [tokens, hidden] in float32."""
 
     def mean(values: Tensor) -> Tensor:
         return ops.mean(values, axis=1, keepdims=True)
@@ -138,17 +141,18 @@ def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor | None, epsilon: float, tr
     def normalize(x: Tensor, gamma: Tensor, *beta: Tensor) -> WithGradient:
         centred = x - mean(x)
         scale = ops.rsqrt(mean(ops.square(centred)) + epsilon)
-        normal = centred * scale
+        normalized = centred * scale
 
         def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
             inner = upstream * gamma
-            of_x = (inner - mean(inner) - normal * mean(inner * normal)) * scale
-            return of_x, ops.sum(upstream * normal, axis=0), *(ops.sum(upstream, axis=0) for _ in beta)
+            x_gradient = (inner - mean(inner) - normalized * mean(inner * normalized)) * scale
+            gradients = x_gradient, ops.sum(upstream * normalized, axis=0)
+            return (*gradients, ops.sum(upstream, axis=0)) if beta else gradients
 
-        return ops.add(normal * gamma, *beta) if beta else normal * gamma, gradient
+        return ops.add(normalized * gamma, *beta) if beta else normalized * gamma, gradient
 
     inputs = (ops.cast(ops.convert_to_tensor(values), "float32") for values in (x, gamma, beta) if values is not None)
-    return with_own_gradient(normalize, *inputs, training=training)
+    return with_custom_gradient(normalize, *inputs, training=training)
 
 
 def word_logits(words: Tensor, table: Tensor, bias: Tensor) -> Tensor:
@@ -156,42 +160,44 @@ def word_logits(words: Tensor, table: Tensor, bias: Tensor) -> Tensor:
 
 
 def word_losses(words: Tensor, table: Tensor, bias: Tensor, ids: Tensor, weights: Tensor, shapes_vary: bool) -> Tensor:
-    """The cross-entropy of `words @ table.T + bias`, in the shape of `ids`. TensorFlow only."""
+    """Returns the cross-entropy of the logits `words @ table.T + bias`, in the shape of `ids`. Needs TensorFlow."""
     if shapes_vary and words.dtype != tf.float16:
-        return _used_word_losses(words, table, bias, ids, weights)
+        return _word_losses_of_used_slots(words, table, bias, ids, weights)
     logits = tf.reshape(word_logits(words, table, bias), [*ops.shape(ids), table.shape[0]])
     return tf.nn.sparse_softmax_cross_entropy_with_logits(ids, logits)
 
 
-def _used_word_losses(words: Tensor, table: Tensor, bias: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-    """A pass over [predictions, vocab] is costly, so slots of weight 0 are left out, and only small matrices scaled."""
+def _word_losses_of_used_slots(words: Tensor, table: Tensor, bias: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    """Passes over [predictions, vocab] are costly, so this skips slots of weight 0 and scales only small matrices."""
     used = tf.where(tf.reshape(weights, [-1]) != 0)  # [predictions, 1]
     labels = tf.gather_nd(tf.reshape(ids, [-1]), used)
 
     def losses(words: Tensor, table: Tensor, bias: Tensor) -> WithGradient:
         logits = tf.nn.bias_add(tf.cast(tf.matmul(words, table, transpose_b=True), tf.float32), bias)
-        right, top = tf.gather(logits, labels, batch_dims=1), tf.reduce_max(logits, axis=1)
+        label_logits = tf.gather(logits, labels, batch_dims=1)
+        top_logits = tf.reduce_max(logits, axis=1)
         probabilities = tf.nn.softmax(logits)
 
         def gradient(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            shares, scale = tf.cast(probabilities, words.dtype), tf.cast(upstream[:, None], words.dtype)
+            predicted = tf.cast(probabilities, words.dtype)
+            scale = tf.cast(upstream[:, None], words.dtype)
             scaled = words * scale
             return (
-                (tf.matmul(shares, table) - tf.gather(table, labels)) * scale,
-                tf.tensor_scatter_nd_sub(_weight_gradient(shares, scaled), labels[:, None], scaled),
+                (tf.matmul(predicted, table) - tf.gather(table, labels)) * scale,
+                tf.tensor_scatter_nd_sub(_weight_gradient(predicted, scaled), labels[:, None], scaled),
                 tf.tensor_scatter_nd_sub(tf.matmul(upstream[None], probabilities)[0], labels[:, None], upstream),
             )
 
-        # The label's own probability may round to 0. The largest never does.
-        return top - tf.math.log(tf.reduce_max(probabilities, axis=1)) - right, gradient
+        # The log-sum-exp comes from the largest probability, since the label's own may round to 0.
+        return top_logits - tf.math.log(tf.reduce_max(probabilities, axis=1)) - label_logits, gradient
 
     table = tf.cast(tf.convert_to_tensor(table), words.dtype)
-    values = with_own_gradient(losses, tf.gather_nd(words, used), table, tf.convert_to_tensor(bias), training=True)
+    values = with_custom_gradient(losses, tf.gather_nd(words, used), table, tf.convert_to_tensor(bias), training=True)
     return tf.reshape(tf.scatter_nd(used, values, [tf.size(ids, tf.int64)]), tf.shape(ids))
 
 
 def fold_seed(seed: Tensor | None, site: Any) -> Tensor | None:
-    """The seed for one of a pass's dropout sites. No seed means no dropout."""
+    """Returns the seed for a dropout site, which is a numbered place in the model. No seed means no dropout."""
     return None if seed is None else seed + ops.cast(ops.stack([site, site * 0]), seed.dtype)
 
 
@@ -201,10 +207,10 @@ def replica_index() -> Any:
 
 
 def dropout(x: Tensor, rate: float, seed: Tensor | None) -> Tensor:
-    """Stateless, unlike Keras's layer, which repeats its mask on every replica and is lost on resume."""
+    """Applies stateless dropout. Keras's layer repeats its mask on every replica, and loses its state on resume."""
     if seed is None or rate == 0:
         return x
-    if keras.backend.backend() == "torch":  # It takes no tensor as a seed.
+    if keras.backend.backend() == "torch":  # PyTorch takes no tensor as a seed.
         seed = hash(tuple(seed.tolist())) % 2**31
     if not ON_TENSORFLOW:
         return keras.random.dropout(x, rate, seed=seed)

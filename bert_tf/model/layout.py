@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from bert_tf.model.kernels import Tensor, WithGradient, take_rows, with_own_gradient
+from bert_tf.model.kernels import Tensor, WithGradient, take_rows, with_custom_gradient
 
 MASKED = -1e9
 
@@ -17,14 +17,14 @@ def join_heads(grid: Tensor) -> Tensor:
 
 
 class Layout:
-    """Three layouts give the same results, and differ in what the flat list holds.
+    """There are three layouts. They give the same results, and differ in what the flat list holds.
 
-    - Skipping padding: just the real tokens, so the shapes vary from batch to batch. For CPUs.
-    - With a `token_budget`: the real tokens, filled up to that fixed count, which they must not exceed. For XLA.
-    - Neither: the whole grid.
+    - With `skip_padding`, it holds only the real tokens, so the shapes vary from batch to batch. This suits CPUs.
+    - With a `token_budget`, the real tokens are padded to that fixed count, which they must not exceed. This suits XLA.
+    - With neither, it holds the whole grid.
 
-    Attention alone needs a grid, unless it goes in tiles.
-    The grid's `width` is the longest sequence where shapes may vary, else the length.
+    Only attention needs a grid, and tiled attention does not.
+    The grid's `width` is the longest sequence where shapes may vary, and otherwise the inputs' length.
     """
 
     def __init__(self, input_mask: Tensor, heads: int, skip_padding: bool, token_budget: int | None = None) -> None:
@@ -45,10 +45,11 @@ class Layout:
         # [batch, length]: each cell's token. Padding points at a neighbour, and is masked wherever it is read.
         self._tokens = ops.reshape(places, [self.batch, self.length])
         if self._cells is not None:
-            # A slice is one head's part of one token. These two say where each lies in the other's order.
+            # A slice is one head's part of one token. These indices map slices from the list to the grid, and back.
             head = ops.arange(heads, dtype="int32")
             self._grid_slices = self._tokens[:, None, : self.width] * heads + head[:, None]  # [batch, heads, width]
-            rows, columns = self._cells[:, None] // self.length, self._cells[:, None] % self.length
+            rows = self._cells[:, None] // self.length
+            columns = self._cells[:, None] % self.length
             self._token_slices = (rows * heads + head) * self.width + columns  # [tokens, heads]
 
     def flatten(self, grid: Tensor) -> Tensor:
@@ -60,15 +61,15 @@ class Layout:
         """[tokens, hidden] -> [batch, length, hidden], with zeros at padding."""
         return take_rows(states, self._tokens) * ops.expand_dims(ops.cast(self.real, states.dtype), 2)
 
-    def pick(self, states: Tensor, positions: Tensor) -> Tensor:
-        """[tokens, hidden], [batch, picks] -> [batch * picks, hidden]"""
+    def gather_at(self, states: Tensor, positions: Tensor) -> Tensor:
+        """[tokens, hidden], [batch, queries] -> [batch * queries, hidden]"""
         return take_rows(states, ops.reshape(ops.take_along_axis(self._tokens, positions, axis=1), [-1]))
 
     def to_heads(self, states: Tensor, training: bool) -> Tensor:
         """[tokens, hidden] -> [batch, heads, width, size]. One gather both pads and transposes."""
         if self._cells is None:
             return split_heads(states, self.batch, self.length, self.heads)
-        return with_own_gradient(lambda x: (self._spread(x), self._collect), states, training=training)
+        return with_custom_gradient(lambda x: (self._spread(x), self._collect), states, training=training)
 
     def from_heads(self, grid: Tensor, training: bool) -> Tensor:
         """[batch, heads, width, size] -> [tokens, hidden]"""
@@ -78,10 +79,11 @@ class Layout:
         def collect(grid: Tensor) -> WithGradient:
             return self._collect(grid), lambda upstream: self._spread(upstream, zero_padding=True)
 
-        return with_own_gradient(collect, grid, training=training)
+        return with_custom_gradient(collect, grid, training=training)
 
     def _spread(self, states: Tensor, zero_padding: bool = False) -> Tensor:
-        slices, indices = ops.reshape(states, [-1, states.shape[-1] // self.heads]), self._grid_slices
+        slices = ops.reshape(states, [-1, states.shape[-1] // self.heads])
+        indices = self._grid_slices
         if zero_padding:
             indices = ops.where(self.real[:, None, : self.width], indices, ops.shape(slices)[0])
             slices = ops.concatenate([slices, ops.zeros_like(slices[:1])])
@@ -92,14 +94,17 @@ class Layout:
         return ops.reshape(take_rows(ops.reshape(grid, [-1, size]), self._token_slices), [-1, self.heads * size])
 
     def token_places(self) -> tuple[Tensor, Tensor, Tensor]:
-        """[tokens] each, when skipping padding: a token's column, and its sequence's start and end in the list."""
+        """Returns each token's column, and its sequence's start and end in the flat list. Needs `skip_padding`."""
         rows = self._cells // self.length  # type: ignore[operator]
         ends = self._tokens[:, -1] + 1
         starts = ops.concatenate([ops.zeros_like(ends[:1]), ends[:-1]])
         return self._cells % self.length, take_rows(starts, rows), take_rows(ends, rows)  # type: ignore[operator]
 
     def attention_bias(self, causal: bool, example_ids: Tensor | None, positions: Tensor | None, window: int) -> Tensor:
-        """[batch, 1, queries or 1, width]: 0 where a query may see a key. Queries are `positions`, or all."""
+        """Returns [batch, 1, queries or 1, width]: 0 where a query may attend to a key, and `MASKED` elsewhere.
+
+        The queries are those at `positions`, or by default all tokens.
+        """
         visible = self.real[:, : self.width][:, None]
         keys = ops.arange(self.width, dtype="int32")
         queries = ops.broadcast_to(keys, [self.batch, self.width]) if positions is None else positions
@@ -108,6 +113,7 @@ class Layout:
         if window:
             visible = ops.logical_and(visible, ops.abs(keys - ops.expand_dims(queries, 2)) <= window)
         if example_ids is not None:
-            own = ops.take_along_axis(example_ids, queries, axis=1)
-            visible = ops.logical_and(visible, ops.equal(own[:, :, None], example_ids[:, : self.width][:, None]))
+            query_examples = ops.take_along_axis(example_ids, queries, axis=1)
+            same_example = ops.equal(query_examples[:, :, None], example_ids[:, : self.width][:, None])
+            visible = ops.logical_and(visible, same_example)
         return ops.where(visible, 0.0, MASKED)[:, None]

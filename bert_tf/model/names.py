@@ -1,10 +1,15 @@
 """The names that weights have here, whatever their family. They are BERT's in `transformers`."""
 
 ENCODER = "bert"
-BLOCKS, POOLER, EMBEDDINGS = f"{ENCODER}.encoder.", f"{ENCODER}.pooler.", f"{ENCODER}.embeddings."
+BLOCKS = f"{ENCODER}.encoder."
+POOLER = f"{ENCODER}.pooler."
+EMBEDDINGS = f"{ENCODER}.embeddings."
 FINAL_NORM = f"{ENCODER}.final_LayerNorm."
 WORD_EMBEDDINGS = f"{EMBEDDINGS}word_embeddings.weight"
-MASKED_LM, NEXT_SENTENCE, SPANS, CLASSIFIER = "cls.predictions.", "cls.seq_relationship.", "qa_outputs.", "classifier."
+MASKED_LM = "cls.predictions."
+NEXT_SENTENCE = "cls.seq_relationship."
+SPANS = "qa_outputs."
+CLASSIFIER = "classifier."
 PROJECTION = "projection."
 WORD_BIAS = f"{MASKED_LM}bias"
 
@@ -22,5 +27,5 @@ _PARTS = {
 
 
 def part_of(name: str) -> str:
-    """What messages call the part that a weight belongs to. A part is loaded whole, or not at all."""
+    """Names the part that a weight belongs to, for messages. A part is loaded whole, or not at all."""
     return next((part for prefix, part in _PARTS.items() if name.startswith(prefix)), name.split(".")[0])

@@ -44,7 +44,7 @@ VARIANTS = [
 
 
 class Column(NamedTuple):
-    """A task of the table. `scale` turns its `score` into points out of 100."""
+    """A task in the ablation table. `scale` turns its `score` into points out of 100."""
 
     task: str
     score: str
@@ -71,7 +71,7 @@ def _glue_column(data_dir: str, data_set: DataSet) -> Column:
 
 
 def _squad_column(options: Ablation) -> Column:
-    for path in (options.squad_train_file, options.squad_eval_file):  # A fault must not wait for the pre-training.
+    for path in (options.squad_train_file, options.squad_eval_file):  # A bad file must fail before pre-training.
         read_squad(Source(path), False, for_training=True)
     actions = Actions(
         do_train=True, do_predict=True, train_file=options.squad_train_file, predict_file=options.squad_eval_file
@@ -99,7 +99,7 @@ def _pretrained(run: Run, options: Ablation, variant: Variant) -> StoredModel:
 
 
 def _fine_tuned(run: Run, options: Ablation, variant: Variant, source: StoredModel, column: Column) -> list[float]:
-    """A score for each seed."""
+    """Fine-tunes one variant on one task, and returns a score for each seed."""
     tuning = column.options.of(
         options,
         learning_rate=options.finetuning_learning_rate,
@@ -122,7 +122,7 @@ def _fine_tuned(run: Run, options: Ablation, variant: Variant, source: StoredMod
 
 
 def ablate(run: Run, options: Ablation) -> None:
-    """Every step is a run of its own under `run`, so the whole resumes as they do."""
+    """Each pre-training and fine-tuning is a run of its own under `run`, so the ablation resumes as they do."""
     columns = _columns(options)
     run.cluster.check_batch_size(options.finetuning_batch_size, "finetuning_batch_size")
     results: Results = {}

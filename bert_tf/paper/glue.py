@@ -53,7 +53,7 @@ class Glue(Classification):
             return
         name = next(entry.submission for entry in self.data_set.test if entry.name == split.variant)
         values = self.target.predicted(outputs["logits"])
-        # The server rejects a similarity outside its scale.
+        # The GLUE server rejects a similarity outside its scale.
         cells = [self.labels[index] for index in values] if self.labels else [f"{v:.3f}" for v in values.clip(0, 5)]
         path = os.path.join(self.options.output_dir, "submission", f"{name or self.data_set.name}.tsv")
         write_table(path, ["index", "prediction"], zip((e.id for e in split.examples), cells, strict=True))
@@ -61,7 +61,7 @@ class Glue(Classification):
 
 
 def run_glue(data_dir: str, data_set: DataSet | None, language: str, actions: Actions, options: FineTuning) -> None:
-    """With no `data_set`, every one under `data_dir`, each in a folder of its own."""
+    """Runs one task, or with no `data_set`, every task under `data_dir`, each in a folder of its own."""
     options = launch.with_stored_precision(options, actions)
     data_sets = [data_set] if data_set else tasks_under(data_dir)
     export_dirs = [
@@ -69,7 +69,7 @@ def run_glue(data_dir: str, data_set: DataSet | None, language: str, actions: Ac
         for each in data_sets
     ]
     with launch.start_run(options, options.output_dir, *export_dirs) as run:
-        # Read all first, so that a fault in the last task's files does not wait for the others to train.
+        # All tasks are read first, so that a bad file fails before any training.
         splits = {each: read_glue(data_dir, each, actions, language, options.encoding) for each in data_sets}
         scores = {}
         for each, export_dir in zip(data_sets, export_dirs, strict=True):
@@ -84,7 +84,7 @@ def run_glue(data_dir: str, data_set: DataSet | None, language: str, actions: Ac
 
 
 def report_table(path: str, results: dict[DataSet, Scores]) -> None:
-    """The paper's Table 1, on the dev sets. As there, the average counts MNLI twice and leaves WNLI out."""
+    """Writes the paper's Table 1 for the dev sets. As there, the average counts MNLI twice and leaves WNLI out."""
     cells: dict[str, float] = {}
     for data_set, scores in results.items():
         metric = data_set.metrics[0]

@@ -1,4 +1,4 @@
-"""GLUE's and XNLI's folders, whose columns are known by their place."""
+"""Reads GLUE's and XNLI's folders, in whose files each column has a fixed index."""
 
 import os
 from collections.abc import Sequence
@@ -26,18 +26,13 @@ def read_glue(
         for entry in entries:
             name = entry.path.format(language=language)
             path = os.path.join(folder, name)
-            if name.startswith("../") and not files.is_file(path):  # A store knows no `..`.
+            if name.startswith("../") and not files.is_file(path):  # A remote store does not resolve `..`.
                 path = os.path.join(os.path.dirname(folder), name.removeprefix("../"))
             if entry.optional and not files.is_file(path):
                 warn(f"Leaving out {path}, which does not exist.")
             else:
-                splits.append(
-                    Split(
-                        role,
-                        read_split(Source(path, encoding=encoding), entry.columns or columns, data_set, language),
-                        entry.name,
-                    )
-                )
+                examples = read_split(Source(path, encoding=encoding), entry.columns or columns, data_set, language)
+                splits.append(Split(role, examples, entry.name))
         return splits
 
     return Splits(
@@ -55,7 +50,7 @@ def tasks_under(data_dir: str) -> list[DataSet]:
 
 
 class GlueReader(TableReader):
-    """Hands on splits that were read beforehand."""
+    """A reader for splits that `read_glue` has already read."""
 
     always_evaluates = False
 

@@ -1,3 +1,5 @@
+"""The options of GLUE runs and of the ablation."""
+
 from bert_tf.tasks.options import FineTuning, Outputs
 from bert_tf.tasks.pretraining.options import PreTraining
 from bert_tf.training.options import Cadence, Hardware, Schedule

@@ -1,4 +1,4 @@
-"""The one input pipeline: record files to batches. Any step's batch is computed directly, never by replay."""
+"""The input pipeline, from record files to batches. Any step's batch is computed without replaying earlier ones."""
 
 import contextlib
 import copy
@@ -13,7 +13,7 @@ from data_prep.io.console import InputError
 from data_prep.records.reader import Picks, RecordSet
 from data_prep.text.sequences import Features
 
-# Changes a batch on the host. Its second argument is the place of the first row in the stream of examples.
+# Such a function changes a batch on the host. Its second argument is the first row's offset in the stream of examples.
 Prepare = Callable[[Features, int], Features]
 
 _GARDEN_NAMES = {"input_word_ids": "input_ids", "input_type_ids": "segment_ids"}
@@ -34,7 +34,7 @@ def _schema(record: bytes, path: str) -> dict[str, tf.io.FixedLenFeature]:
 
 
 class Examples:
-    """Records as arrays, checked against the model's tables because XLA would clamp a bad id in silence."""
+    """Reads records as arrays. It checks their ids against the model's tables, since XLA silently clamps a bad id."""
 
     def __init__(self, records: RecordSet, config: BertConfig) -> None:
         self.records, self.config = records, config
@@ -43,7 +43,7 @@ class Examples:
         self._schema = _schema(records.read_block(0)[0], records.path_of(0))
         self.widths = {_GARDEN_NAMES.get(name, name): spec.shape[0] for name, spec in self._schema.items()}
         self._epoch = lru_cache(maxsize=2)(self._epoch_order)
-        for block in np.unique(records.file_first_blocks)[:-1].tolist():  # Refuses a file of another shape now.
+        for block in np.unique(records.file_first_blocks)[:-1].tolist():  # A file of another shape fails early.
             self._parse(records.read_block(block), records.path_of(block))
 
     def prepared_by(self, prepare: Prepare) -> "Examples":
@@ -52,12 +52,12 @@ class Examples:
         return examples
 
     def shuffled(self, steps: range, batch_size: int, rows: range, seed: int) -> Generator[Features, None, None]:
-        """Some rows of each step's global batch."""
+        """Yields the given `rows` of each step's global batch."""
         picks = (self._shuffled_picks(step, batch_size, rows, seed) for step in steps)
         return self._read(picks, (step * batch_size + rows.start for step in steps))
 
     def in_order(self, batches: Sequence[np.ndarray]) -> Generator[Features, None, None]:
-        """A batch for each array of record numbers."""
+        """Yields a batch for each array of record numbers."""
         return self._read(map(self._ordered_picks, batches), (int(indices[0]) for indices in batches))
 
     def _shuffled_picks(self, step: int, batch_size: int, rows: range, seed: int) -> Picks:
@@ -67,23 +67,24 @@ class Examples:
         """
         stream = step * batch_size + np.arange(rows.start, rows.stop)
         epochs, in_epoch = np.divmod(stream, self.count)
-        along, lanes = np.divmod(in_epoch, batch_size)
-        ranks = lanes * (self.count // batch_size) + np.minimum(lanes, self.count % batch_size) + along
+        step_in_epoch, lanes = np.divmod(in_epoch, batch_size)
+        ranks = lanes * (self.count // batch_size) + np.minimum(lanes, self.count % batch_size) + step_in_epoch
         blocks, places = np.empty_like(ranks), np.empty_like(ranks)
         for epoch in np.unique(epochs).tolist():
-            order, firsts = self._epoch(seed, epoch)
-            own = epochs == epoch
-            at = firsts.searchsorted(ranks[own], "right") - 1
-            blocks[own], places[own] = order[at], ranks[own] - firsts[at]
+            order, first_ranks = self._epoch(seed, epoch)
+            in_this_epoch = epochs == epoch
+            index = first_ranks.searchsorted(ranks[in_this_epoch], "right") - 1
+            blocks[in_this_epoch] = order[index]
+            places[in_this_epoch] = ranks[in_this_epoch] - first_ranks[index]
         return Picks(blocks.tolist(), places.tolist())
 
     def _ordered_picks(self, indices: np.ndarray) -> Picks:
-        _, firsts = self._epoch(None, 0)
-        blocks = firsts.searchsorted(indices, "right") - 1
-        return Picks(blocks.tolist(), (indices - firsts[blocks]).tolist())
+        _, first_ranks = self._epoch(None, 0)
+        blocks = first_ranks.searchsorted(indices, "right") - 1
+        return Picks(blocks.tolist(), (indices - first_ranks[blocks]).tolist())
 
     def _epoch_order(self, seed: int | None, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        """The blocks in order, and the rank of each one's first record."""
+        """Returns the epoch's order of blocks, and the rank of each block's first record in that order."""
         sizes = self.records.block_records
         order = np.arange(len(sizes)) if seed is None else np.random.default_rng([seed, epoch]).permutation(len(sizes))
         return order, np.cumsum(sizes[order]) - sizes[order]
@@ -108,11 +109,14 @@ class Examples:
         limits = {
             "input_ids": ("vocab_size", self.config.vocab_size),
             "masked_lm_ids": ("vocab_size", self.config.vocab_size),
-            "segment_ids": ("type_vocab_size", self.config.type_vocab_size or 2),  # With no table they are not read.
+            "segment_ids": ("type_vocab_size", self.config.type_vocab_size or 2),  # Without a table, none is read.
             "masked_lm_positions": ("sequence length", self.widths["input_ids"]),
         }
         for name, (limit_name, limit) in limits.items():
-            if name in batch and (outside := batch[name][(batch[name] < 0) | (batch[name] >= limit)]).size:
+            if name not in batch:
+                continue
+            outside = batch[name][(batch[name] < 0) | (batch[name] >= limit)]
+            if outside.size:
                 raise InputError(
                     f"{path} has {outside[0]} among its {name}, but the {limit_name} is {limit}. "
                     "The records were made for another model or vocabulary."

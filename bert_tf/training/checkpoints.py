@@ -48,18 +48,24 @@ class State:
 
 class Checkpoints:
     def __init__(self, run_folder: str, spec: ModelSpec, model: TaskModel, optimizer: Optimizer) -> None:
-        self.run_folder, self.spec, self.model, self.optimizer = run_folder, spec, model, optimizer
-        is_whole = all(weight.trainable for weight in model.weights) or spec.head.frozen_features
-        self._weights_file = WEIGHTS if is_whole else TRAINED_PART
+        self.run_folder = run_folder
+        self.spec = spec
+        self.model = model
+        self.optimizer = optimizer
+        saves_all_weights = all(weight.trainable for weight in model.weights) or spec.head.frozen_features
+        self._weights_file = WEIGHTS if saves_all_weights else TRAINED_PART
 
     def save(self, state: State, keep: int) -> None:
-        is_whole, spec = self._weights_file == WEIGHTS, dataclasses.replace(self.spec, global_step=state.step)
-        trained = self.optimizer.weights
-        weights = tensors_of(self.model) if is_whole else {name: each.numpy() for name, each in trained.items()}
+        saves_all_weights = self._weights_file == WEIGHTS
+        spec = dataclasses.replace(self.spec, global_step=state.step)
+        if saves_all_weights:
+            weights = tensors_of(self.model)
+        else:
+            weights = {name: weight.numpy() for name, weight in self.optimizer.weights.items()}
         if not is_finite(weights):
             raise NotFinite
         with atomic.new_folder(checkpoint_folder(self.run_folder, state.step), marker=CONFIG) as folder:
-            if is_whole:
+            if saves_all_weights:
                 write_model_files(folder, spec, weights)
             else:
                 write_tensors(os.path.join(folder, TRAINED_PART), weights)
@@ -68,16 +74,16 @@ class Checkpoints:
             checksums = {name: files.crc32c(os.path.join(folder, name)) for name in (self._weights_file, SLOTS)}
             content = {"format_version": FORMAT_VERSION, "crc32c": checksums, **vars(state)}
             atomic.write_json(os.path.join(folder, STATE), content, indent=None)
-        # A checkpoint that may be resumed from needs the one that was best at its time.
+        # A run that resumes from a kept checkpoint also needs the one that was best at that step.
         steps = checkpoint_steps(self.run_folder)
-        needed = {state.step, *steps[-keep:], *(self._best_of(step) for step in steps[-keep:])}
+        needed = {state.step, *steps[-keep:], *(self._best_step_at(step) for step in steps[-keep:])}
         for step in set(steps) - needed:
             ownership.remove_ours(checkpoint_folder(self.run_folder, step), marker=CONFIG)
 
-    def newest_whole(self, tidy: bool) -> State | None:
-        """The newest checkpoint's state, passing over damaged ones. `tidy` clears those away, and half-written ones."""
+    def newest_intact(self, tidy: bool) -> State | None:
+        """Returns the newest intact checkpoint's state. `tidy` sets damaged ones aside, and deletes partial ones."""
         steps = checkpoint_steps(self.run_folder)
-        state = next(filter(None, map(self._whole_state, reversed(steps))), None)
+        state = next(filter(None, map(self._intact_state, reversed(steps))), None)
         if steps and state is None:
             raise InputError(
                 f"Every checkpoint in {self.run_folder} is damaged. Restore one, or start in a new `output_dir`."
@@ -110,7 +116,7 @@ class Checkpoints:
         self.restore_weights(step)
         self.optimizer.assign_slots(read_tensors(os.path.join(checkpoint_folder(self.run_folder, step), SLOTS)))
 
-    def _content(self, step: int) -> dict[str, Any]:
+    def _read_state_file(self, step: int) -> dict[str, Any]:
         path = os.path.join(checkpoint_folder(self.run_folder, step), STATE)
         try:
             content = read_json_object(path)
@@ -119,17 +125,18 @@ class Checkpoints:
         check_format_version(content.get("format_version"), FORMAT_VERSION, path)
         return content
 
-    def _best_of(self, step: int) -> int | None:
-        return self._content(step).get("best_step")
+    def _best_step_at(self, step: int) -> int | None:
+        return self._read_state_file(step).get("best_step")
 
-    def _whole_state(self, step: int) -> State | None:
-        content, folder = self._content(step), checkpoint_folder(self.run_folder, step)
+    def _intact_state(self, step: int) -> State | None:
+        content = self._read_state_file(step)
+        folder = checkpoint_folder(self.run_folder, step)
         try:
-            whole = all(
+            is_intact = all(
                 files.crc32c(os.path.join(folder, name)) == content["crc32c"][name]
                 for name in (self._weights_file, SLOTS)
             )
             state = State(**{entry.name: content[entry.name] for entry in dataclasses.fields(State)})
         except (KeyError, FileNotFoundError):
             return None
-        return state if whole and state.step == step else None
+        return state if is_intact and state.step == step else None

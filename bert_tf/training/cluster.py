@@ -20,7 +20,7 @@ from data_prep.text.sequences import Features
 
 
 class Transfer(NamedTuple):
-    """The batches of one call to the devices."""
+    """The batches for one call to the devices, one for each of `steps`."""
 
     iterator: Iterator[Any]
     steps: int
@@ -38,7 +38,10 @@ def _without_arithmetic_pass() -> Iterator[None]:
 
 @contextlib.contextmanager
 def repeatable_sums() -> Iterator[None]:
-    """That pass merges sums into AddN, whose order of addition, and so its rounding, varies with thread timing."""
+    """Turns off Grappler's arithmetic optimization, so that results are repeatable.
+
+    That pass merges sums into AddN, whose order of addition, and so its rounding, varies with thread timing.
+    """
     with _without_arithmetic_pass():
         # TensorFlow caches the options for each thread, and setting one clears only the calling thread's copy.
         tf.config.optimizer.set_experimental_options({})
@@ -50,7 +53,7 @@ def repeatable_sums() -> Iterator[None]:
 
 @cache
 def _mirrored_on_cpu(count: int) -> tf.distribute.Strategy:
-    """One for the whole process: a second would reuse the first's keys for its collective ops."""
+    """The process shares one strategy, since a second would reuse the first's keys for its collective ops."""
     cpu = tf.config.list_physical_devices("CPU")[0]
     if len(tf.config.get_logical_device_configuration(cpu) or [cpu]) < count:
         try:
@@ -65,7 +68,7 @@ def _tpu_strategy(hardware: Hardware) -> tf.distribute.Strategy:
     try:
         if not (hardware.tpu_zone or hardware.gcp_project):
             return distribute_utils.get_distribution_strategy("tpu", tpu_address=address)
-        # The Garden's helper has no place for a zone or a project.
+        # Model Garden's helper takes no zone or project.
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(
             tpu=address, zone=hardware.tpu_zone, project=hardware.gcp_project
         )
@@ -89,7 +92,8 @@ def _workers_in_tf_config() -> int:
 def _make_strategy(hardware: Hardware) -> tf.distribute.Strategy:
     if hardware.on_tpu:
         return _tpu_strategy(hardware)
-    kind, gpus = hardware.distribution_strategy, len(tf.config.list_physical_devices("GPU"))
+    kind = hardware.distribution_strategy
+    gpus = len(tf.config.list_physical_devices("GPU"))
     replicas = hardware.num_replicas or max(gpus, 1)
     if kind == "auto" and _workers_in_tf_config() > 1:
         kind = "multi_worker"
@@ -135,9 +139,10 @@ class Cluster:
             tf.function(tf.negative, jit_compile=self.compiles)(tf.constant(1.0))
 
     def describe(self) -> str:
-        """Such as `2 GPUs (NVIDIA L4), bfloat16, XLA on`."""
-        count, gpus = self.replicas, tf.config.list_physical_devices("GPU")
-        plural = "s" * (count > 1)
+        """Returns a description such as `2 GPUs (NVIDIA L4), bfloat16, XLA on`."""
+        count = self.replicas
+        gpus = tf.config.list_physical_devices("GPU")
+        plural = "s" if count > 1 else ""
         if self.on_tpu:
             where = f"{count} TPU core{plural}"
         elif gpus:
@@ -165,7 +170,7 @@ class Cluster:
             warn("There is no GPU. These replicas share one CPU, which tests mirroring but is no faster.")
 
     def matmul_rate(self) -> float:
-        """Operations a second, of all replicas together. It takes a few hundredths of a second."""
+        """Measures the FLOP/s of matrix products on all replicas together, in a few hundredths of a second."""
         size = 4096 if self.accelerated else 512
         with tf.device(self.strategy.extended.worker_devices[0] if self.on_tpu else None):
             matrix = tf.ones([size, size])
@@ -181,12 +186,12 @@ class Cluster:
             raise InputError(f"`{option}={size}` does not divide among {among}. Use {' or '.join(map(str, nearest))}.")
 
     def local_rows(self, batch_size: int) -> range:
-        """This process's part of a global batch."""
-        each = batch_size // self.replicas
-        return range(self.local_replicas.start * each, self.local_replicas.stop * each)
+        """Returns the rows of a global batch that belong to this process."""
+        per_replica = batch_size // self.replicas
+        return range(self.local_replicas.start * per_replica, self.local_replicas.stop * per_replica)
 
     def distribute(self, batches: Sequence[Features]) -> Transfer:
-        """Deals this process's rows of each batch among its replicas, and starts them on their way there."""
+        """Splits this process's rows of each batch among its replicas, and starts their transfer to the devices."""
         local = len(self.local_replicas)
         # [steps, replicas, rows of one replica, ...]
         stacked = {
@@ -200,14 +205,14 @@ class Cluster:
             own = {name: np.split(values, hosts, axis=1)[host] for name, values in stacked.items()}
             rows = {name: values.reshape(-1, *values.shape[2:]) for name, values in own.items()}
             options = tf.data.Options()
-            options.autotune.enabled = False  # Its thread naps for seconds, and dropping the iterator waits for it.
-            # Endless, so that no replica has to ask the others whether it has ended.
+            options.autotune.enabled = False  # Deleting the iterator would wait seconds for the autotuner's thread.
+            # The dataset repeats, so that no replica has to ask the others whether their data has ended.
             return tf.data.Dataset.from_tensor_slices(rows).repeat().with_options(options)
 
         return Transfer(iter(self.strategy.distribute_datasets_from_function(dataset)), len(batches))
 
     def gather(self, value: float) -> np.ndarray:
-        """Every process's value. Returns only once all of them have called, so it is also a barrier."""
+        """Returns every process's value. It waits until all of them have called, so it is also a barrier."""
         if not self.is_multi_worker:
             return np.array([value])
         own = self.strategy.experimental_distribute_values_from_function(lambda _: tf.constant([value], tf.float64))
@@ -218,7 +223,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def explaining_faults(self) -> Iterator[None]:
-        """Turns the two faults that are the machine's, not the program's, into short messages."""
+        """Turns a full disk, a lack of device memory and a lost worker into short messages."""
         try:
             yield
         except tf.errors.ResourceExhaustedError as error:

@@ -11,12 +11,12 @@ from data_prep.text.sequences import Features
 
 
 class Feed:
-    """`order` starts to read, mask and transfer some batches on a thread, and `take` waits for them."""
+    """`prefetch` starts to read, mask and transfer some batches on a thread, and `take` waits for them."""
 
     def __init__(self, cluster: Cluster, batches: Generator[Features, None, None]) -> None:
         self._cluster, self._batches = cluster, batches
         self._thread = ThreadPoolExecutor(1, "bert-tf-feed")
-        self._ordered: Future[Transfer] | None = None
+        self._pending: Future[Transfer] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -25,12 +25,12 @@ class Feed:
         self._thread.shutdown()
         self._batches.close()
 
-    def order(self, steps: int) -> None:
-        self._ordered = self._thread.submit(contextvars.copy_context().run, self._load, steps) if steps else None
+    def prefetch(self, steps: int) -> None:
+        self._pending = self._thread.submit(contextvars.copy_context().run, self._load, steps) if steps else None
 
     def take(self) -> Transfer:
-        assert self._ordered
-        return self._ordered.result()
+        assert self._pending
+        return self._pending.result()
 
     def _load(self, steps: int) -> Transfer:
         return self._cluster.distribute(list(islice(self._batches, steps)))

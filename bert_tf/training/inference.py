@@ -15,7 +15,7 @@ from bert_tf.training.feed import Feed
 from data_prep.io.console import progress
 from data_prep.text.sequences import Features
 
-# Takes a batch and the model's outputs. Gives what is kept of them, as tensors [batch, ...].
+# Such a function takes a batch and the model's outputs, and returns what to keep, as tensors [batch, ...].
 Collect = Callable[[Tensors, Tensors], Tensors]
 
 _BATCHES_PER_TRANSFER = 32
@@ -29,10 +29,11 @@ class Rows(Protocol):
 
 
 class RowsInMemory:
-    """Features that are only read once, in the shapes and types that their records would give."""
+    """Holds features that are read only once, and yields them in the shapes and types that records would have."""
 
     def __init__(self, slabs: Iterable[Features], prepare: Prepare = lambda batch, _: batch) -> None:
-        parts, self._prepare = list(slabs), prepare
+        parts = list(slabs)
+        self._prepare = prepare
         self.count = sum(len(part["input_ids"]) for part in parts)
         self.features = {
             name: np.concatenate([part[name] for part in parts]).reshape(self.count, -1) for name in parts[0]
@@ -51,7 +52,8 @@ class Inference:
     def __init__(
         self, cluster: Cluster, model: Callable[..., Tensors], collect: Collect, on_host: bool = False
     ) -> None:
-        self.cluster, self._collect_on_host = cluster, collect if on_host else None
+        self.cluster = cluster
+        self._collect_on_host = collect if on_host else None
         mode = Mode(skip_padding=not cluster.xla)
 
         def forward(batch: Tensors) -> Any:
@@ -72,7 +74,7 @@ class Inference:
         return self._collect_on_host(*found) if self._collect_on_host else found
 
     def __call__(self, examples: Rows, batch_size: int, label: str, max_batches: int | None = None) -> Features:
-        """One row for each record, in order, in every process."""
+        """Returns one row for each record, in order. Every process gets all of them."""
         count = min(examples.count, max_batches * batch_size) if max_batches else examples.count
         batch_size += -batch_size % self.cluster.replicas
         rows = np.array(self.cluster.local_rows(batch_size))
@@ -85,10 +87,10 @@ class Inference:
             Feed(self.cluster, batches) as feed,
             repeatable_sums(),
         ):
-            feed.order(min(_BATCHES_PER_TRANSFER, len(starts)))
+            feed.prefetch(min(_BATCHES_PER_TRANSFER, len(starts)))
             for done in range(0, len(starts), _BATCHES_PER_TRANSFER):
                 transfer = feed.take()
-                feed.order(min(_BATCHES_PER_TRANSFER, len(starts) - done - transfer.steps))
+                feed.prefetch(min(_BATCHES_PER_TRANSFER, len(starts) - done - transfer.steps))
                 for start in starts[done : done + transfer.steps]:
                     for name, values in self._collected(transfer.iterator).items():
                         results[name].append(values)

@@ -33,8 +33,9 @@ from data_prep.io.console import InputError, Interrupted, Terminated, note, warn
 _LOOP_SECONDS = 4.0
 _MAX_CURVE_POINTS = 2000
 _BUDGET_SAMPLE = 2048
-_EXPLOSION = 3
-_PLATEAU_MARGIN, _PLATEAU_STEPS = 0.1, 500  # A loss within this share of it, after this many steps and half of the run.
+_EXPLOSION_FACTOR = 3
+# A loss is stuck if it is within this share of the plateau, after this many steps and half of the run.
+_PLATEAU_MARGIN, _PLATEAU_STEPS = 0.1, 500
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Phase:
 
 @dataclass(frozen=True)
 class Plan:
-    """`evaluate` runs every `eval_steps`. With `keep_best`, the highest `headline` score picks the result."""
+    """`evaluate` runs every `eval_steps`. With `keep_best`, the step with the best `headline` score is the result."""
 
     objective: Objective
     phases: list[Phase]
@@ -60,7 +61,7 @@ class Plan:
     keep_best: bool = False
     plateau: Plateau | None = None
     rate_factor: Callable[[str], float] | None = None
-    starts_fitted: bool = False  # The first loss is then near 0, and its rise is no sign of a fault.
+    starts_fitted: bool = False  # A fitted head starts with a loss near 0, so a rising loss is no fault.
 
 
 class Diverged(InputError):
@@ -85,7 +86,7 @@ def _deferred_signals() -> Iterator[list[int]]:
         for number, handler in previous.items():
             signal.signal(number, handler)
         if signal.SIGTERM in received and callable(previous[signal.SIGTERM]):
-            signal.raise_signal(signal.SIGTERM)  # The program's own handler hears of it too.
+            signal.raise_signal(signal.SIGTERM)  # The calling program's own handler must run too.
 
 
 def plan_execution(cluster: Cluster, phase: Phase, seed: int) -> Execution:
@@ -109,14 +110,21 @@ def add_to_curve(state: State, loss: float, total_steps: int) -> None:
 
 
 def _rows_to_train(model: TaskModel, plan: Plan) -> UsedRows:
-    """A masked-LM head has a gradient for every word, and LAMB needs the norm of the whole table."""
+    """Returns the embedding rows to update, or {} for whole tables.
+
+    A masked-LM head has a gradient for every word, and LAMB needs the norm of the whole table.
+    """
     needs_all = isinstance(model.head, PreTrainingHead) or plan.schedule.optimizer == "lamb" or len(plan.phases) > 1
     return {} if needs_all or WORD_EMBEDDINGS not in model.trained_tensors() else used_rows(plan.phases[0].examples)
 
 
 class Trainer:
     def __init__(self, run: Run, spec: ModelSpec, model: TaskModel, plan: Plan) -> None:
-        self._run, self.folder, self.cluster, self.model, self.plan = run, run.folder, run.cluster, model, plan
+        self._run = run
+        self.folder = run.folder
+        self.cluster = run.cluster
+        self.model = model
+        self.plan = plan
         rows = _rows_to_train(model, plan)
         with run.cluster.strategy.scope():
             self.optimizer = Optimizer(model.trained_tensors(), plan.schedule, plan.rate_factor, rows)
@@ -125,11 +133,15 @@ class Trainer:
         self.state = State()
         self.first_step = self._saved_step = 0
         self.tokens_per_second, self._has_warned = 0.0, False
-        self._steppers: dict[Execution, Stepper] = {}  # Only the newest, since a traced step holds much memory.
+        # Only the newest stepper is kept, since a traced step holds much memory.
+        self._steppers: dict[Execution, Stepper] = {}
 
     def start_over(self, run: Run, plan: Plan) -> None:
-        """Readies it for a plan that differs only in its length, its evaluation, and in having some of the examples."""
-        self._run, self.folder, self.plan, self.state = run, run.folder, plan, State()
+        """Resets the trainer for a plan that differs only in its steps, its evaluation and its subset of examples."""
+        self._run = run
+        self.folder = run.folder
+        self.plan = plan
+        self.state = State()
         self.checkpoints.run_folder = run.folder
         self.optimizer.reset(plan.schedule.num_train_steps)
         self.counters.reset()
@@ -145,18 +157,18 @@ class Trainer:
             for phase in self.plan.phases:
                 if self.state.step in phase.steps:
                     self._run_phase(phase, monitor, signals)
-            self._stop_for(self._agreed_signal(signals))  # One may have come during the last pause.
+            self._stop_for(self._agreed_signal(signals))  # A signal may have come during the last pause.
         if self.state.best_step not in (None, total):
             self.checkpoints.restore_weights(self.state.best_step or 0)
         return self.state
 
     def _resume(self) -> None:
         cluster, counters = self.cluster, self.counters
-        if cluster.is_chief:  # It clears damaged checkpoints away before the others look.
-            self.state = self.checkpoints.newest_whole(tidy=True) or self.state
+        if cluster.is_chief:  # The chief clears damaged checkpoints away before the other workers look.
+            self.state = self.checkpoints.newest_intact(tidy=True) or self.state
         cluster.barrier()
         if not cluster.is_chief:
-            self.state = self.checkpoints.newest_whole(tidy=False) or self.state
+            self.state = self.checkpoints.newest_intact(tidy=False) or self.state
         state = self.state
         if len(set(cluster.gather(state.step))) > 1:
             raise InputError(f"The workers see different checkpoints in {self.folder}. All must share that folder.")
@@ -177,43 +189,47 @@ class Trainer:
         return self._steppers[execution]
 
     def _run_phase(self, phase: Phase, monitor: Monitor, signals: list[int]) -> None:
-        cluster, state, schedule = self.cluster, self.state, self.plan.schedule
+        cluster = self.cluster
+        state = self.state
+        schedule = self.plan.schedule
         stepper = self._stepper(plan_execution(cluster, phase, schedule.random_seed))
         remaining = range(state.step - phase.steps.start, len(phase.steps))
         batches = phase.examples.shuffled(
             remaining, phase.batch_size, cluster.local_rows(phase.batch_size), schedule.random_seed
         )
-        pace = 1
+        steps_per_call = 1
         with Feed(cluster, batches) as feed:
-            feed.order(pace)
+            feed.prefetch(steps_per_call)
             while state.step < phase.steps.stop:
                 started = time.perf_counter()
                 transfer = feed.take()
-                feed.order(self._steps_to_pause(state.step + transfer.steps, phase, pace))
-                report = stepper.run(transfer)
+                feed.prefetch(self._steps_to_pause(state.step + transfer.steps, phase, steps_per_call))
+                totals = stepper.run(transfer)
                 # All processes must agree on the next pause, and on stopping.
                 seconds = float(cluster.gather(time.perf_counter() - started).max())
                 stop_signal = self._agreed_signal(signals)
-                # The pace grows gently, so that reading the next steps never takes longer than running these.
+                # The count grows slowly, so that reading the next steps never takes longer than running these.
                 wanted = min(int(transfer.steps * _LOOP_SECONDS / seconds), schedule.num_train_steps // 25)
-                pace = max(1, min(wanted, pace + 1 + pace // 8))
-                if report.diverged:
+                steps_per_call = max(1, min(wanted, steps_per_call + 1 + steps_per_call // 8))
+                if totals.diverged:
                     raise self._divergence(state.step + transfer.steps)
                 state.step += transfer.steps
-                add_to_curve(state, report.loss, schedule.num_train_steps)
-                self._watch(report.loss)
+                add_to_curve(state, totals.loss, schedule.num_train_steps)
+                self._warn_of_bad_loss(totals.loss)
                 rate = float(self.optimizer.rate_at(state.step - 1))
-                self.tokens_per_second = report.tokens / seconds
-                monitor.trained(state.step, report.loss, self.tokens_per_second, rate)
+                self.tokens_per_second = totals.tokens / seconds
+                monitor.trained(state.step, totals.loss, self.tokens_per_second, rate)
                 self._pause(monitor, stop_signal)
 
-    def _watch(self, loss: float) -> None:
+    def _warn_of_bad_loss(self, loss: float) -> None:
         """Warns once of a loss that explodes, or that stays on the plateau."""
-        first, step, plateau = self.state.losses[0][1], self.state.step, self.plan.plateau
+        first = self.state.losses[0][1]
+        step = self.state.step
+        plateau = self.plan.plateau
         if self._has_warned or not self.cluster.is_chief:
             return
         is_late = step >= max(_PLATEAU_STEPS, self.plan.schedule.num_train_steps // 2)
-        if loss > _EXPLOSION * (first + 1) and not self.plan.starts_fitted:
+        if loss > _EXPLOSION_FACTOR * (first + 1) and not self.plan.starts_fitted:
             warn(f"The loss has grown from {first:.3g} to {loss:.3g} by step {step:,}. Try a lower `learning_rate`.")
             self._has_warned = True
         elif plateau and is_late and loss > (1 - _PLATEAU_MARGIN) * plateau.loss:
@@ -222,11 +238,11 @@ class Trainer:
             )
             self._has_warned = True
 
-    def _steps_to_pause(self, step: int, phase: Phase, pace: int) -> int:
+    def _steps_to_pause(self, step: int, phase: Phase, steps_per_call: int) -> int:
         cadence = self.plan.cadence
         periods = [cadence.save_checkpoints_steps, self.plan.eval_steps if self.plan.evaluate else None]
         pauses = [period - step % period for period in periods if period]
-        return min(pace, cadence.iterations_per_loop, phase.steps.stop - step, *pauses)
+        return min(steps_per_call, cadence.iterations_per_loop, phase.steps.stop - step, *pauses)
 
     def _pause(self, monitor: Monitor, stop_signal: int) -> None:
         """Evaluates, saves and stops, where each is due."""
@@ -256,7 +272,8 @@ class Trainer:
 
     def _evaluate(self, monitor: Monitor) -> None:
         assert self.plan.evaluate
-        state, scores = self.state, self.plan.evaluate()
+        state = self.state
+        scores = self.plan.evaluate()
         monitor.evaluated(state.step, scores)
         name = self.plan.headline
         if self.plan.keep_best and all(
@@ -277,7 +294,7 @@ class Trainer:
                 raise self._divergence(state.step) from None
             except OSError as error:
                 raise InputError(
-                    f"Cannot save step {state.step:,} in {self.folder}: {error.strerror}. {self._survivor()} "
+                    f"Cannot save step {state.step:,} in {self.folder}: {error.strerror}. {self._what_is_saved()} "
                     "Fix that, and run the same command again."
                 ) from None
         self.cluster.barrier()
@@ -286,10 +303,10 @@ class Trainer:
     def _divergence(self, step: int) -> Diverged:
         return Diverged(
             f"Training diverged by step {step:,}: the loss or its gradients became NaN or infinite. "
-            f"{self._survivor()} Try a lower `learning_rate`."
+            f"{self._what_is_saved()} Try a lower `learning_rate`."
         )
 
-    def _survivor(self) -> str:
+    def _what_is_saved(self) -> str:
         if self._saved_step and not self._run.is_temporary:
             return f"The checkpoint of step {self._saved_step:,} is intact."
         return "Nothing was saved."

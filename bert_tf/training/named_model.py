@@ -1,4 +1,4 @@
-"""Which model a run means, where its `output_dir` may hold one too."""
+"""Chooses between the model that a run names and one that its `output_dir` already holds."""
 
 import os
 from collections.abc import Callable
@@ -14,13 +14,13 @@ from data_prep.io.console import InputError, note
 Named = str | StoredModel | None
 
 
-def _differing(first: StoredModel, second: StoredModel) -> list[str]:
+def _differing_tensors(first: StoredModel, second: StoredModel) -> list[str]:
     shared = first.tensors.keys() & second.tensors.keys()
     return [name for name in shared if not np.array_equal(first.tensors[name], second.tensors[name])]
 
 
 def _is_rescaled(name: str, first: StoredModel, second: StoredModel) -> bool:
-    """As a temperature leaves a classifier's weights."""
+    """Whether this is a classifier's tensor that differs only in scale, as it does after temperature scaling."""
     one, other = (each.tensors[name] / max(np.linalg.norm(each.tensors[name]), 1e-30) for each in (first, second))
     return name.startswith(CLASSIFIER) and one.shape == other.shape and np.allclose(one, other, atol=1e-5)
 
@@ -28,7 +28,7 @@ def _is_rescaled(name: str, first: StoredModel, second: StoredModel) -> bool:
 def model_to_use(
     folder: str, named: Named, will_train: bool, open_model: Callable[[Named], StoredModel]
 ) -> StoredModel:
-    """The original's command lines name the checkpoint that the folder's run began from, and mean its result."""
+    """Without training, the original's commands name the initial checkpoint, but mean the folder's trained model."""
     found = None if will_train else locate_in(folder)
     if found is None:
         return open_model(named)
@@ -36,8 +36,9 @@ def model_to_use(
     own = open_model(found.prefix or found.folder)
     if not named or (is_path and os.path.realpath(str(named)) in map(os.path.realpath, (folder, found.folder))):
         return own
-    other, settings = open_model(named), read_settings(folder) or {}
-    differing = _differing(own, other)
+    other = open_model(named)
+    settings = read_settings(folder) or {}
+    differing = _differing_tensors(own, other)
     if not (differing or is_path):
         return other
     # The original's own runs do not say what they began from.

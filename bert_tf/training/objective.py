@@ -15,7 +15,7 @@ class Objective(NamedTuple):
 
     `weights(batch)` and `losses(batch, outputs)` give, for each term, tensors of one shape [batch, ...].
     Where a row's loss depends on other rows, `joint(batch, outputs)` first sees the whole global batch, with no
-    gradients. It gives tensors [batch, ...], which join the batch that `losses` gets.
+    gradients. It gives tensors [batch, ...], which are added to the batch that `losses` gets.
     """
 
     weights: Callable[[Tensors], Tensors]
@@ -28,9 +28,9 @@ def one_weight_each(batch: Tensors) -> Tensors:
 
 
 def softened_divergence(targets: Tensors, outputs: Tensors) -> Tensor:
-    """The KL divergence from a teacher's probabilities at a raised temperature (Hinton et al., 2015)."""
+    """Returns the KL divergence from a teacher's probabilities at a raised temperature (Hinton et al., 2015)."""
     total = 0.0
-    for name, theirs in targets.items():
-        wanted, found = (tf.nn.log_softmax(logits / _TEMPERATURE) for logits in (theirs, outputs[name]))
-        total += tf.reduce_sum(tf.exp(wanted) * (wanted - found), axis=-1)
+    for name, teacher_logits in targets.items():
+        teacher, student = (tf.nn.log_softmax(logits / _TEMPERATURE) for logits in (teacher_logits, outputs[name]))
+        total += tf.reduce_sum(tf.exp(teacher) * (teacher - student), axis=-1)
     return total * _TEMPERATURE**2 / len(targets)

@@ -13,18 +13,20 @@ from bert_tf.training.options import Schedule
 from bert_tf.training.used_rows import UsedRows, shape_of
 from bert_tf.weights.stored import Arrays
 
-BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
+BETA_1 = 0.9
+BETA_2 = 0.999
+EPSILON = 1e-6
 
 
 def learning_rate_at(schedule: Schedule, step: tf.Tensor) -> tf.Tensor:
-    """Rises from 0 over the warm-up. The linear decay counts from step 0, not from the end of the warm-up."""
+    """The rate rises from 0 over the warm-up. Its linear decay counts from step 0, not from the warm-up's end."""
     step = tf.cast(step, tf.float32)
     rising, falling = step / max(schedule.num_warmup_steps, 1), 1 - step / schedule.num_train_steps
     return schedule.learning_rate * tf.where(step < schedule.num_warmup_steps, rising, tf.maximum(falling, 0.0))
 
 
 def _decays(weight: tf.Variable) -> bool:
-    """Not biases, or the scales of LayerNorm."""
+    """Weight decay leaves out biases and LayerNorm's scales."""
     return weight.shape.rank > 1
 
 
@@ -32,7 +34,7 @@ class Optimizer:
     """Create it in the strategy's scope. `slots` holds its whole state, under stable names.
 
     `rate_factor` gives each weight's rate, by its name, as a multiple of the schedule's.
-    A table in `rows` has gradients and slots for those rows alone. Adam would never move any other, but to decay it.
+    A table in `rows` has gradients and slots for those rows alone, since only weight decay changes its other rows.
     """
 
     def __init__(
@@ -42,9 +44,11 @@ class Optimizer:
         rate_factor: Callable[[str], float] | None = None,
         rows: UsedRows | None = None,
     ) -> None:
-        self.weights, self.schedule, self.rows = weights, schedule, rows or {}
-        self._factors = {name: rate_factor(name) if rate_factor else 1.0 for name in weights}
-        self._pace = tf.Variable(1.0, trainable=False)
+        self.weights = weights
+        self.schedule = schedule
+        self.rows = rows or {}
+        self._rate_factors = {name: rate_factor(name) if rate_factor else 1.0 for name in weights}
+        self._schedule_speed = tf.Variable(1.0, trainable=False)
 
         def zeros(name: str) -> tf.Variable:
             return tf.Variable(tf.zeros(shape_of(name, weights[name], self.rows)), trainable=False)
@@ -53,7 +57,7 @@ class Optimizer:
         self._gathered = {name: zeros(name) for name in self.rows}  # Adam's kernel takes only whole variables.
 
     def slot_arrays(self) -> Arrays:
-        """Each in the shape of its whole weight."""
+        """Returns each slot in the shape of its whole weight, with zeros for unused rows."""
         arrays = {name: slot.numpy() for name, slot in self.slots.items()}
         for name, values in arrays.items():
             if (weight := name.rpartition(".")[0]) in self.rows:
@@ -63,14 +67,15 @@ class Optimizer:
 
     def assign_slots(self, arrays: Arrays) -> None:
         for name, slot in self.slots.items():
-            slot.assign(arrays[name][self.rows.get(name.rpartition(".")[0], ...)])
+            weight = name.rpartition(".")[0]
+            slot.assign(arrays[name][self.rows[weight]] if weight in self.rows else arrays[name])
 
     def rate_at(self, step: tf.Tensor) -> tf.Tensor:
-        return learning_rate_at(self.schedule, tf.cast(step, tf.float32) * self._pace)
+        return learning_rate_at(self.schedule, tf.cast(step, tf.float32) * self._schedule_speed)
 
     def reset(self, steps: int) -> None:
         """Starts over, and runs through the schedule in this many steps."""
-        self._pace.assign(self.schedule.num_train_steps / steps)
+        self._schedule_speed.assign(self.schedule.num_train_steps / steps)
         for slot in self.slots.values():
             slot.assign(tf.zeros(slot.shape))
 
@@ -83,13 +88,13 @@ class Optimizer:
         powers = tf.pow([BETA_1, BETA_2], tf.cast(step + 1, tf.float32)) if corrects else tf.zeros(2)
         update = self._lamb if self.schedule.optimizer == "lamb" else self._adam
         constants = (*tf.unstack(betas), *tf.unstack(powers))
-        rates = {factor: rate * factor for factor in dict.fromkeys(self._factors.values())}
+        rates = {factor: rate * factor for factor in dict.fromkeys(self._rate_factors.values())}
         for name, weight in self.weights.items():
             # A handle is this replica's own copy of a variable. Every replica makes the same change to its copy.
             handles = weight.handle, self.slots[f"{name}.adam_m"].handle, self.slots[f"{name}.adam_v"].handle
-            decay = self.schedule.weight_decay * _decays(weight)
+            decay = self.schedule.weight_decay if _decays(weight) else 0.0
             apply = partial(self._adam_on_rows, name) if name in self.rows else update
-            apply(*handles, gradients[name], decay, rates[self._factors[name]], *constants)
+            apply(*handles, gradients[name], decay, rates[self._rate_factors[name]], *constants)
 
     def _adam_on_rows(
         self,
@@ -101,8 +106,10 @@ class Optimizer:
         decay: float,
         *rest: tf.Tensor,
     ) -> None:
-        """A sparse update of the variable itself would make TensorFlow copy it at every later read."""
-        table, rows, part = _decayed(_read(weight), rest[0], decay), self.rows[name], self._gathered[name].handle
+        """Updates a gathered copy of the rows. A sparse update would make TensorFlow copy the table at every read."""
+        table = _decayed(_read(weight), rest[0], decay)
+        rows = self.rows[name]
+        part = self._gathered[name].handle
         tf.raw_ops.AssignVariableOp(resource=part, value=tf.gather(table, rows))
         self._adam(part, m, v, gradient, 0.0, *rest)
         tf.raw_ops.AssignVariableOp(
@@ -124,7 +131,7 @@ class Optimizer:
             lr=rate,
             beta1=beta_1,
             beta2=beta_2,
-            epsilon=EPSILON * tf.sqrt(1 - power_2),  # The kernel adds it before the correction, AdamW after.
+            epsilon=EPSILON * tf.sqrt(1 - power_2),  # The kernel adds it before bias correction, AdamW after.
             grad=gradient,
         )
 
@@ -137,14 +144,14 @@ class Optimizer:
         square = beta_2 * _read(v) + (1 - beta_2) * tf.square(gradient)
         change = mean / (1 - power_1) / (tf.sqrt(square / (1 - power_2)) + EPSILON) + decay * value
         if gradient.shape.rank == 2:  # The trust ratio leaves out biases and LayerNorm, as the decay does.
-            size, change_size = tf.norm(value), tf.norm(change)
-            rate *= tf.where((size > 0) & (change_size > 0), size / change_size, 1.0)
+            weight_norm, change_norm = tf.norm(value), tf.norm(change)
+            rate *= tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
         for handle, new in ((m, mean), (v, square), (weight, value - rate * change)):
             tf.raw_ops.AssignVariableOp(resource=handle, value=new)
 
 
 def _decayed(value: tf.Tensor, rate: tf.Tensor, decay: float) -> tf.Tensor:
-    """Not a product with 1 - rate * decay, which float32 rounds coarsely."""
+    """Subtracts the decay, since float32 would round the factor 1 - rate * decay coarsely."""
     return value - value * (rate * decay) if decay else value
 
 

@@ -1,4 +1,4 @@
-"""The options of any training. `Schedule` decides its result, and `Hardware` only how it gets there."""
+"""The options of any training. `Schedule` decides its result, and `Hardware` only how that is computed."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias

@@ -19,7 +19,7 @@ _UPLOAD_SECONDS = 60
 
 
 class Plateau(NamedTuple):
-    """The loss of a model that has learned nothing of use, what it goes by, and what to do if a run stays there."""
+    """The loss of a trivial baseline, that baseline's name, and advice for a run whose loss stays there."""
 
     loss: float
     name: str
@@ -47,15 +47,16 @@ def plot_curves(path: str, state: State, headline: str, plateau: Plateau | None)
 
 
 class Monitor:
-    """The progress bar, TensorBoard and the caller's callbacks. Silent in every process but the chief."""
+    """Reports to the progress bar, TensorBoard and the caller's callbacks. Only the chief process reports."""
 
     def __init__(self, run: Run, first_step: int, total_steps: int, plateau: Plateau | None = None) -> None:
         self.run, self.total_steps = run, total_steps
-        self._beside = f" ({plateau.name}: {plateau.loss:.2f})" if plateau else ""
+        self._plateau_note = f" ({plateau.name}: {plateau.loss:.2f})" if plateau else ""
         label = f"Training for the score, {run.part}" if run.is_fold else "Training"
         self.bar = progress(label, total_steps, "step", initial=first_step, disable=not run.cluster.is_chief)
-        self._folder, self._uploaded_at = run.path("tensorboard"), time.monotonic()
-        # TensorFlow writes the events itself, and cannot write to every store. So they are copied there.
+        self._folder = run.path("tensorboard")
+        self._uploaded_at = time.monotonic()
+        # TensorFlow cannot write events to every remote store, so it writes them locally and they are uploaded.
         self._staged = tempfile.TemporaryDirectory(prefix="bert-tf-") if files.is_remote(run.folder) else None
         local = self._staged.name if self._staged else self._folder
         kinds = ("train", "eval") if run.writes_reports else ()
@@ -73,12 +74,15 @@ class Monitor:
             self._staged.cleanup()
 
     def _upload(self, staged: str) -> None:
-        with contextlib.suppress(OSError):  # Curves must not end a run. Its next checkpoint reports a store that fails.
+        # A failed upload must not end a run. If the store is down, saving the next checkpoint reports that.
+        with contextlib.suppress(OSError):
             atomic.copy_files(staged, self._folder, files.names_under(staged))
         self._uploaded_at = time.monotonic()
 
     def trained(self, step: int, loss: float, tokens_per_second: float, learning_rate: float) -> None:
-        self.bar.set_postfix_str(f"loss {loss:.4f}{self._beside}, {tokens_per_second:,.0f} tokens/s", refresh=False)
+        self.bar.set_postfix_str(
+            f"loss {loss:.4f}{self._plateau_note}, {tokens_per_second:,.0f} tokens/s", refresh=False
+        )
         self.bar.update(step - self.bar.n)
         self._write(
             "train", step, {"loss": loss, "tokens_per_second": tokens_per_second, "learning_rate": learning_rate}
@@ -93,8 +97,9 @@ class Monitor:
         report = {"kind": kind, "step": step, "total_steps": self.total_steps, **scores}
         if self.run.part:
             report["run"] = self.run.part
-        for callback in self.run.callbacks if self.run.cluster.is_chief else ():
-            callback(dict(report))
+        if self.run.cluster.is_chief:
+            for callback in self.run.callbacks:
+                callback(dict(report))
         if writer := self.writers.get(kind):
             with writer.as_default(step):
                 for name, value in scores.items():

@@ -1,4 +1,4 @@
-"""One use of an `output_dir`: who may write there, and what it already holds."""
+"""A run and its `output_dir`: which process may write there, and what the folder already holds."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ def _has_finished(folder: str) -> bool:
 
 
 def has_begun(folder: str) -> bool:
-    """Whether the folder holds any training that a run would go on from."""
+    """Whether the folder holds any training that a run would resume from."""
     parents = [os.path.join(folder, name) for name in (_FOLDS, SEARCH_FOLDER)]
     parts = [folder, *(os.path.join(parent, name) for parent in parents for name in files.names_in(parent))]
     return any(each.endswith(".npz") or _has_finished(each) or checkpoint_steps(each) for each in parts)
@@ -39,8 +39,8 @@ class Run:
     cluster: Cluster
     is_temporary: bool = False
     callbacks: Sequence[Callback] = ()
-    part: str = ""  # Its name within a larger run, such as a search.
-    is_fold: bool = False  # Whether it trains only to score held-out rows.
+    part: str = ""  # The run's name within a larger run, such as a search.
+    is_fold: bool = False  # Whether the run trains only to score held-out rows.
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -53,7 +53,7 @@ class Run:
         return self.path(_FOLDS)
 
     def fold(self, number: int) -> "Run":
-        """When it has ended, only a file of its outputs stays, under the folder's name with .npz."""
+        """Returns a fold's run. When that has ended, only its outputs remain, under its folder's name with .npz."""
         return replace(
             self, folder=os.path.join(self.folds_folder, f"fold-{number}"), part=f"fold-{number}", is_fold=True
         )
@@ -118,14 +118,14 @@ class Run:
             )
 
     def check_takes_a_changed_model(self) -> None:
-        """For a run that does not train, but fits something that the model keeps."""
+        """Checks that a run which does not train can save what it fits, such as a temperature, with the model."""
         if self.has_begun and not self.finished:
             raise InputError(f"The run in {self.folder} has not finished, so it has no model to store settings with.")
         if not self.finished:
             self.check_model_folder_is_free()
 
     def discard_checkpoints(self) -> None:
-        """For a finished run among many, whose checkpoints would fill the disk. Its curves stay, for reports."""
+        """Deletes a finished run's checkpoints, since many runs would fill the disk. Its curves stay, for reports."""
         if self.cluster.is_chief:
             if files.is_file(state := state_file(self.folder)):
                 atomic.write_bytes(self.path(KEPT_STATE), files.read_bytes(state))

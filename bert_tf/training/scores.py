@@ -10,7 +10,7 @@ from data_prep.io.text_files import read_lines
 
 Scores = dict[str, float]
 
-_SCORES = "eval_results.txt"
+_SCORES_FILE = "eval_results.txt"
 
 
 def _number(value: float) -> str:
@@ -23,22 +23,25 @@ def mean_and_deviation(scores: list[float], decimals: int) -> str:
 
 
 def signed_score(scores: Scores, name: str) -> float:
-    """That score, with the sign that makes higher better."""
+    """Returns the named score, with the sign that makes higher better."""
     if name not in scores:
         raise InputError(f"`best_metric` is {name}, but the scores are {', '.join(scores)}.")
     return -scores[name] if name.endswith(("loss", "rmse", "mae")) else scores[name]
 
 
+def _without_duplicate_loss(scores: Scores) -> Scores:
+    """Where there is an `eval_loss`, `loss` is the same number under the original's other name for it."""
+    return {name: value for name, value in scores.items() if not (name == "loss" and "eval_loss" in scores)}
+
+
 def headline_first(scores: Scores, headline: str) -> Scores:
-    names = sorted(scores, key=lambda name: name != headline)
-    # Where there are both, they are one number under two names.
-    return {name: scores[name] for name in names if not (name == "loss" and "eval_loss" in scores)}
+    names = sorted(_without_duplicate_loss(scores), key=lambda name: name != headline)
+    return {name: scores[name] for name in names}
 
 
 def summary(scores: Scores) -> str:
-    """Where there is an `eval_loss`, `loss` is the same number under the original's other name for it."""
-    names = [name for name, value in scores.items() if not isinstance(value, int)]
-    names = [name for name in names if not (name == "loss" and "eval_loss" in scores)]
+    """Formats the first five scores that are not counts, on one line."""
+    names = [name for name, value in _without_duplicate_loss(scores).items() if not isinstance(value, int)]
     return ", ".join(f"{name} {scores[name]:.4f}" for name in names[:5])
 
 
@@ -47,15 +50,15 @@ def score_lines(scores: Scores) -> list[str]:
 
 
 def write_scores(folder: str | None, scores: Scores) -> None:
-    """Shows them, and with a folder, writes them there."""
+    """Prints the scores, and also writes them into `folder` if there is one."""
     lines = score_lines(scores)
     if folder:
-        atomic.write_text(os.path.join(folder, _SCORES), "".join(f"{line}\n" for line in lines))
-    note("\n  ".join([f"Scores, also in {os.path.join(folder, _SCORES)}:" if folder else "Scores:", *lines]))
+        atomic.write_text(os.path.join(folder, _SCORES_FILE), "".join(f"{line}\n" for line in lines))
+    note("\n  ".join([f"Scores, also in {os.path.join(folder, _SCORES_FILE)}:" if folder else "Scores:", *lines]))
 
 
 def read_scores(folder: str) -> Scores:
-    path = os.path.join(folder, _SCORES)
+    path = os.path.join(folder, _SCORES_FILE)
     lines = [line.partition(" = ") for line in read_lines(path)] if files.is_file(path) else []
     return {name: int(value) if value.isdigit() else float(value) for name, equals, value in lines if equals}
 

@@ -17,9 +17,9 @@ from data_prep.records.manifest import check_format_version
 
 FORMAT_VERSION = 2
 _FILE = "run.json"
-# Only recorded, and never compared. The same weights may come from elsewhere, a run may go on in another precision,
-# it takes its choices from this very file, and a further output does not change its training.
-_RECORDS = "hub_model", "precision", "choices", "gives_vector"
+# These settings are recorded but never compared. The same weights may come from another source, a run may resume in
+# another precision, its recipe's choices are read from this file, and an extra output does not change its training.
+_NOT_COMPARED = "hub_model", "precision", "choices", "gives_vector"
 
 Settings = dict[str, Any]
 
@@ -43,30 +43,30 @@ def model_settings(spec: ModelSpec, source: StoredModel) -> Settings:
 
 
 def _differences(stored: Settings, settings: Settings) -> list[str]:
-    """A setting that is newer than the stored run was off in it."""
+    """Describes each setting that differs. One that is newer than the stored run counts as off in that run."""
     stored = stored | {name: None for name, value in settings.items() if value and name not in stored}
     return [
         f"{name} (other content)" if isinstance(old, dict) else f"{name} (was {old}, now {settings.get(name)})"
         for name, old in stored.items()
-        if settings.get(name) != old and name not in _RECORDS
+        if settings.get(name) != old and name not in _NOT_COMPARED
     ]
 
 
 def read_settings(folder: str) -> Settings | None:
-    """Those that the folder's run began with, if it has."""
+    """Returns the settings that the folder's run began with, or None if no run has begun there."""
     path = os.path.join(folder, _FILE)
     if not (has_begun(folder) and files.is_file(path)):
         return None
     stored = read_json_object(path)
     version = stored.pop("format_version", None)
     check_format_version(version, FORMAT_VERSION, path)
-    if version == 1 and "train_file" in stored:  # Every fine-tuning run was then as the original's are.
+    if version == 1 and "train_file" in stored:  # In version 1, all fine-tuning used the paper's recipe.
         stored |= {"recipe": "paper", "as_original": True}
     return stored
 
 
 def check_settings(run: Run, settings: Settings) -> None:
-    """Refuses to go on with a run that began with other settings. Call it before writing anything."""
+    """Refuses to resume a run that began with other settings. Call it before writing anything."""
     if not run.finished:
         run.check_model_folder_is_free()
     if not run.has_begun:

@@ -12,20 +12,21 @@ from bert_tf.training.gradients import Gradients, fold_in
 from bert_tf.training.optimizers import Optimizer
 from data_prep.text.sequences import SEQUENCE_INPUTS
 
-_INITIAL_LOSS_SCALE, _STEPS_BEFORE_DOUBLING = 2.0**15, 1000
+_INITIAL_LOSS_SCALE = 2.0**15
+_STEPS_BEFORE_DOUBLING = 1000
 T = TypeVar("T")
 
 
 class StepTotals(NamedTuple):
-    """Of the steps in one call: their mean loss, their real tokens, and whether any of them broke down."""
+    """The mean loss of the steps in one call, their count of real tokens, and whether any of them diverged."""
 
     loss: float
     tokens: int
     diverged: bool
 
 
-def _own_copy(value: float | int) -> tf.Variable:
-    """A variable that each replica changes by itself. They all compute the same value."""
+def _replica_local(value: float | int) -> tf.Variable:
+    """Makes a variable that each replica updates by itself. They all compute the same value."""
     return tf.Variable(
         value,
         trainable=False,
@@ -36,18 +37,18 @@ def _own_copy(value: float | int) -> tf.Variable:
 
 def _sum_over_replicas(values: T) -> T:
     sums = tf.distribute.get_replica_context().all_reduce("sum", values)
-    freed_with_its_graph(tf.nest.flatten(sums)[0])  # One custom gradient serves them all.
+    freed_with_its_graph(tf.nest.flatten(sums)[0])  # All of the sums share one custom gradient.
     return sums
 
 
 class Counters:
-    """The state besides weights and slots. Only float16 scales its loss."""
+    """The training state besides weights and optimizer slots. The loss is scaled only in float16."""
 
     def __init__(self, precision: str) -> None:
         self.scales_loss = precision == "float16"
-        self.step = _own_copy(0)
-        self.loss_scale = _own_copy(_INITIAL_LOSS_SCALE if self.scales_loss else 1.0)
-        self.steps_since_overflow = _own_copy(0)
+        self.step = _replica_local(0)
+        self.loss_scale = _replica_local(_INITIAL_LOSS_SCALE if self.scales_loss else 1.0)
+        self.steps_since_overflow = _replica_local(0)
 
     def reset(self) -> None:
         self.step.assign(0)
@@ -56,15 +57,20 @@ class Counters:
 
 
 class Stepper:
-    """Create it in the strategy's scope."""
+    """Runs training steps on the devices. Create it in the strategy's scope."""
 
     def __init__(self, cluster: Cluster, gradients: Gradients, optimizer: Optimizer, counters: Counters) -> None:
-        self.cluster, self.gradients, self.optimizer, self.counters = cluster, gradients, optimizer, counters
-        self._loss, self._tokens, self._failures = _own_copy(0.0), _own_copy(0.0), _own_copy(0)
+        self.cluster = cluster
+        self.gradients = gradients
+        self.optimizer = optimizer
+        self.counters = counters
+        self._loss = _replica_local(0.0)
+        self._tokens = _replica_local(0.0)
+        self._failures = _replica_local(0)
         self.device_loop = tf.function(orbit.utils.create_tf_while_loop_fn(self._step))
 
     def run(self, transfer: Transfer) -> StepTotals:
-        """One step for each batch, with no return to Python in between."""
+        """Takes one step for each batch, with no return to Python in between."""
         for total in (self._loss, self._tokens, self._failures):
             total.assign(tf.zeros([], total.dtype))
         with repeatable_sums():
@@ -73,13 +79,16 @@ class Stepper:
             float(self._loss.numpy()) / transfer.steps, int(self._tokens.numpy()), self._failures.numpy() > 0
         )
 
-    @tf.autograph.experimental.do_not_convert  # Nothing here needs it, and it takes seconds.
+    @tf.autograph.experimental.do_not_convert  # Nothing here needs AutoGraph, which takes seconds.
     def _step(self, iterator: Iterator[Tensors]) -> None:
         self.cluster.strategy.run(self._replica_step, args=(next(iterator),))
 
     def _replica_step(self, batch: Tensors) -> None:
-        replicas, counters, schedule = tf.distribute.get_replica_context(), self.counters, self.optimizer.schedule
-        step, loss_scale = counters.step.read_value(), counters.loss_scale.read_value()
+        replicas = tf.distribute.get_replica_context()
+        counters = self.counters
+        schedule = self.optimizer.schedule
+        step = counters.step.read_value()
+        loss_scale = counters.loss_scale.read_value()
 
         weights = self.gradients.objective.weights(batch)
         sizes = {term: tf.reduce_sum(values) for term, values in weights.items()}
@@ -90,7 +99,7 @@ class Stepper:
             batch = batch | self._joint(batch, seed)
         loss, gradients = _sum_over_replicas(self.gradients(batch, counts, seed, loss_scale))
 
-        # Only now, after the sum, do all replicas see the same norm, and the same overflow.
+        # Clipping follows the all-reduce, so that all replicas see the same norm and the same overflow.
         norm = tf.linalg.global_norm(list(gradients.values())) / loss_scale
         finite = tf.math.is_finite(norm)
         factor = schedule.max_grad_norm / tf.maximum(norm, schedule.max_grad_norm) / loss_scale
@@ -108,22 +117,23 @@ class Stepper:
         self._failures.assign_add(tf.cast(failed, tf.int32))
 
     def _joint(self, batch: Tensors, seed: tf.Tensor) -> Tensors:
-        """This replica's rows of what the objective makes of the whole global batch."""
-        replicas, joint = tf.distribute.get_replica_context(), self.gradients.objective.joint
+        """Applies the objective's `joint` to the global batch, and returns this replica's rows of the result."""
+        replicas = tf.distribute.get_replica_context()
+        joint = self.gradients.objective.joint
         assert joint
         rows = batch["input_ids"].shape[0]
-        own = replicas.replica_id_in_sync_group * rows + tf.range(rows)
+        own_rows = replicas.replica_id_in_sync_group * rows + tf.range(rows)
 
-        def everyones(values: tf.Tensor) -> tf.Tensor:
-            """As floats, which every device sums across replicas. They are exact for integers below 2 ** 24."""
+        def all_gather(values: tf.Tensor) -> tf.Tensor:
+            """Gathers by a float32 all-reduce, which every device supports. Integers below 2 ** 24 stay exact."""
             placed = tf.math.unsorted_segment_sum(
-                tf.cast(values, tf.float32), own, rows * replicas.num_replicas_in_sync
+                tf.cast(values, tf.float32), own_rows, rows * replicas.num_replicas_in_sync
             )
             return tf.cast(_sum_over_replicas(placed), values.dtype)
 
         labels = {name: values for name, values in batch.items() if name not in SEQUENCE_INPUTS}
-        gathered = tf.nest.map_structure(everyones, (labels, self.gradients.outputs(batch, seed)))
-        return {name: tf.gather(values, own) for name, values in joint(*gathered).items()}
+        gathered = tf.nest.map_structure(all_gather, (labels, self.gradients.outputs(batch, seed)))
+        return {name: tf.gather(values, own_rows) for name, values in joint(*gathered).items()}
 
     def _adjust_loss_scale(self, scale: tf.Tensor, finite: tf.Tensor) -> None:
         streak = tf.where(finite, self.counters.steps_since_overflow.read_value() + 1, 0)

@@ -1,4 +1,4 @@
-"""A run from its first weights to the model that it leaves."""
+"""Runs a trainer, and saves or reads the run's finished model."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ class Result(NamedTuple):
 
 def train(run: Run, trainer: Trainer) -> int:
     """Leaves the trained weights in the trainer's model, and returns their step."""
-    state, plan = trainer.run(), trainer.plan
+    state = trainer.run()
+    plan = trainer.plan
     if run.writes_reports:
         plot_curves(run.path("curves.png"), state, plan.headline, plan.plateau)
     if state.best_step and run.cluster.is_chief:
@@ -27,7 +28,7 @@ def train(run: Run, trainer: Trainer) -> int:
 
 
 def finished_model(run: Run) -> StoredModel | None:
-    """The model of a run that has already trained and saved it. Every process gets the same answer."""
+    """Returns the run's model if it is already trained and saved. Every process gets the same answer."""
     finished = run.finished
     run.cluster.barrier()
     if not finished:
@@ -37,7 +38,7 @@ def finished_model(run: Run) -> StoredModel | None:
 
 
 def save(run: Run, model: StoredModel, has_new_weights: bool = True) -> None:
-    """The one place where a run writes its model folder."""
+    """This is the only place where a run writes its model folder."""
     if run.cluster.is_chief:
         if has_new_weights or not run.finished:
             write_folder(run.model_folder, model.spec, model.tensors)

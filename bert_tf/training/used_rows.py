@@ -1,4 +1,4 @@
-"""The rows of the word embeddings that a run can change. A small table of texts has few of the vocabulary's words."""
+"""Finds the rows of the word embeddings that a run has gradients for. A small data set uses few of them."""
 
 import contextlib
 
@@ -8,20 +8,23 @@ import tensorflow as tf
 from bert_tf.model.names import WORD_EMBEDDINGS
 from bert_tf.training.batches import Examples
 
-UsedRows = dict[str, np.ndarray]  # By a table's name, and in rising order.
+UsedRows = dict[str, np.ndarray]  # It maps a table's name to its used rows, in ascending order.
 
-_MOST_USED = 0.6  # Beyond this share of the table, picking the rows saves nothing.
+_MOST_USED = 0.6  # Beyond this share of the table, gathering the rows saves nothing.
 _RECORDS_AT_ONCE, _MOST_RECORDS = 1024, 100_000
 
 
 def used_rows(examples: Examples) -> UsedRows:
-    """Only for a model that uses the table for nothing but looking up its inputs."""
+    """Returns the rows of the examples' token ids, or {} if there are too many rows or records.
+
+    This is valid only for a model that uses the table for nothing but looking up its inputs.
+    """
     if examples.count > _MOST_RECORDS:
         return {}
-    is_used, numbers = np.zeros(examples.config.vocab_size, bool), np.arange(examples.count)
-    with contextlib.closing(
-        examples.in_order(np.split(numbers, numbers[_RECORDS_AT_ONCE::_RECORDS_AT_ONCE]))
-    ) as batches:
+    is_used = np.zeros(examples.config.vocab_size, bool)
+    numbers = np.arange(examples.count)
+    chunks = np.split(numbers, numbers[_RECORDS_AT_ONCE::_RECORDS_AT_ONCE])
+    with contextlib.closing(examples.in_order(chunks)) as batches:
         for batch in batches:
             is_used[batch["input_ids"]] = True
             if is_used.mean() > _MOST_USED:
@@ -30,12 +33,12 @@ def used_rows(examples: Examples) -> UsedRows:
 
 
 def shape_of(name: str, weight: tf.Variable, rows: UsedRows) -> list[int]:
-    """Of the weight's gradient, and of its slots."""
+    """Returns the shape of the weight's gradient and of its optimizer slots."""
     return [len(rows[name]), *weight.shape[1:]] if name in rows else list(weight.shape)
 
 
 def dense_gradient(name: str, gradient: tf.Tensor | tf.IndexedSlices, weight: tf.Variable, rows: UsedRows) -> tf.Tensor:
-    """A sparse gradient with repeated ids would give a wrong norm and wrong moments."""
+    """Makes a gradient dense, since a sparse one with repeated ids would give a wrong norm and wrong moments."""
     if name in rows:
         places = tf.searchsorted(rows[name], tf.cast(gradient.indices, tf.int32))
         gradient = tf.math.unsorted_segment_sum(gradient.values, places, len(rows[name]))

@@ -43,10 +43,13 @@ def is_empty(request: Record) -> bool:
 
 
 class Engine:
-    """`runtime` is asked for when it is first needed. `folder` is an export's version, and None for a live model."""
+    """Answers requests with a model. It calls `runtime` only when the runtime is first needed.
 
-    takes_either = False  # A published classifier does not say whether it reads pairs, so each request decides.
-    qualifies_answers = True
+    `folder` is the version folder of an export, and None for a model that is not one.
+    """
+
+    pair_is_optional = False  # A published classifier does not say if it reads pairs, so each request decides.
+    qualifies_answers = True  # Whether the answers to empty and truncated texts are changed to say so.
     _last_columns: tuple[tuple[str, ...] | None, dict[str, str]] = None, {}
 
     def __init__(
@@ -57,50 +60,60 @@ class Engine:
         format_version: int = FORMAT_VERSION,
     ) -> None:
         self.format_version = format_version
-        self.spec, self.folder, self._runtime = spec, folder, runtime
-        self.task, self.labels = public_name(stored_name(spec.head.task)), list(spec.head.labels)
+        self.spec = spec
+        self.folder = folder
+        self._runtime = runtime
+        self.task = public_name(stored_name(spec.head.task))
+        self.labels = list(spec.head.labels)
         self.kind = load_answerer(spec.head.task)
         trained = (spec.task_settings.get("columns") or {}).items()
         self.columns = {option.removesuffix("_column"): name for option, name in trained if option.startswith("text")}
         self.joined = spec.text.text_columns or []
 
     @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """The tokenizer does not need the runtime, which is slow to trace and which a SavedModel may lack."""
+        return self.spec.tokenizer()
+
+    @cached_property
     def answerer(self) -> Answerer:
-        runtime = self._runtime()  # First, since it says what an export lacks.
-        return self.kind(self.spec, runtime)
+        runtime = self._runtime()  # The runtime comes first, since its error says what an export lacks.
+        answerer = self.kind(self.spec, runtime)
+        self.tokenizer = answerer.tokenizer  # The two share one tokenizer, with its cache of words.
+        return answerer
 
     @cached_property
     def fingerprint(self) -> str | None:
-        """Of a sentence encoder, which shares it with its exports."""
+        """Identifies a sentence encoder. A model and its exports have the same fingerprint."""
         return self.folder and exported_fingerprint(self.folder)
 
     def with_prompt(self, name: str | None) -> "Engine":
-        """It shares this one's runtime."""
+        """Returns an engine that uses the named prompt, and shares this one's runtime."""
         spec = self.kind.with_prompt(self.spec, name)
         if spec.head != self.spec.head and self.format_version < 4:
             raise InputError(f"{self.folder} can pool only past the prompt that it was exported with. Export it again.")
         return Engine(spec, lambda: self.answerer.runtime, self.folder, self.format_version)
 
     def inputs(self, wants_pair: bool) -> dict[str, bool]:
-        """Each input's name, and whether one example has a list of texts there."""
+        """Maps each input's name to whether one example has a list of texts there."""
         if self.joined:
             return dict.fromkeys(self.joined, False)
-        return self.kind.inputs(bool(self.spec.text.text_pair) or (wants_pair and self.takes_either))
+        return self.kind.inputs(bool(self.spec.text.text_pair) or (wants_pair and self.pair_is_optional))
 
     def columns_for(self, names: tuple[str, ...]) -> dict[str, str]:
-        """Which of these names holds each input."""
+        """Maps each input to the column, among `names`, that holds it."""
         last = self._last_columns
         if last[0] != names:  # Rows mostly have the same names as the one before.
             last = self._last_columns = names, input_columns(names, self.inputs(wants_pair=False), self.columns)
         return last[1]
 
     def request(self, row: Record) -> Record:
-        """The inputs that the model takes, checked. Other keys are ignored."""
+        """Returns the row's inputs to the model, checked. Other keys are ignored."""
         row = with_nested_keys(row)
         return self.checked({name: row[column] for name, column in self.columns_for(tuple(row)).items()})
 
     def checked(self, row: Record) -> Record:
-        """From the inputs under their own names."""
+        """Checks and cleans a row whose keys are already the names of the model's inputs."""
         wants_pair = bool(_text(row.get("text_pair"), "text_pair"))
         inputs = self.inputs(wants_pair)
         if "text_pair" in self.kind.inputs(bool(self.spec.text.text_pair)) and "text" in row and "text_pair" not in row:
@@ -111,19 +124,16 @@ class Engine:
             raise InputError(f'This {self.task} model takes no "text_pair", only: {", ".join(inputs)}.')
         return {name: (_texts if is_list else _text)(row[name], name) for name, is_list in inputs.items()}
 
-    @cached_property
-    def tokenizer(self) -> Tokenizer:
-        return self.spec.tokenizer()
-
     def cuts(self, request: Record) -> bool:
         return self.qualifies_answers and self.kind.cuts(self.spec, self.tokenizer, request)
 
     def _qualified(self, request: Record, answer: Record) -> Record:
-        """An empty text gets no answer, and one that was cut is never sure."""
+        """An empty text gets no answer, and the answer to a truncated one is never sure."""
         if is_empty(request):
             return self.kind.for_empty_text(answer)
         if self.cuts(request):
-            return answer | ({"is_sure": False} if "is_sure" in answer else {}) | {"is_truncated": True}
+            unsure = {"is_sure": False} if "is_sure" in answer else {}
+            return answer | unsure | {"is_truncated": True}
         return answer
 
     def answer(self, requests: list[Record], batch_size: int | None = None) -> list[Record]:
@@ -132,8 +142,7 @@ class Engine:
 
     def model_answers(self, requests: list[Record], batch_size: int | None) -> list[Record]:
         answers = []
-        for at in range(0, len(requests), _REQUESTS_AT_ONCE):
-            answers += self.answerer(
-                requests[at : at + _REQUESTS_AT_ONCE], batch_size or self.answerer.runtime.batch_size
-            )
+        for start in range(0, len(requests), _REQUESTS_AT_ONCE):
+            chunk = requests[start : start + _REQUESTS_AT_ONCE]
+            answers += self.answerer(chunk, batch_size or self.answerer.runtime.batch_size)
         return answers

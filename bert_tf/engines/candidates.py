@@ -1,4 +1,4 @@
-"""The exports that may be the fastest on this machine."""
+"""Lists the exports that may be the fastest on this machine."""
 
 from pathlib import Path
 from typing import Any
@@ -25,9 +25,10 @@ _WAYS: list[dict[str, Any]] = [
 ]
 
 
-def described(way: Exporting) -> str:
-    """Such as "onnx int8 in onnxruntime"."""
-    return f"{way.format} {way.quantize or way.precision}" + (f" in {way.runtime}" if way.runtime else "")
+def described(candidate: Exporting) -> str:
+    """Returns a description such as "onnx int8 in onnxruntime"."""
+    runtime = f" in {candidate.runtime}" if candidate.runtime else ""
+    return f"{candidate.format} {candidate.quantize or candidate.precision}{runtime}"
 
 
 def _has_bfloat16() -> bool:
@@ -35,36 +36,37 @@ def _has_bfloat16() -> bool:
     return features.exists() and "bf16" in features.read_text()
 
 
-def _suits_cpu(way: Exporting) -> bool:
-    if way.format == "saved_model" and way.quantize:
+def _suits_cpu(candidate: Exporting) -> bool:
+    if candidate.format == "saved_model" and candidate.quantize:
         return int8.has_kernel()
-    return way.precision != "bfloat16" or _has_bfloat16()
+    return candidate.precision != "bfloat16" or _has_bfloat16()
 
 
-def _missing_extra(way: Exporting) -> str | None:
-    if way.runtime == "openvino" and not has_packages("openvino"):
+def _missing_extra(candidate: Exporting) -> str | None:
+    if candidate.runtime == "openvino" and not has_packages("openvino"):
         return "openvino"
-    return None if has_packages(*PACKAGES.get(way.format, ())) else way.format.removesuffix("_hf")
+    return None if has_packages(*PACKAGES.get(candidate.format, ())) else candidate.format.removesuffix("_hf")
 
 
 def candidates(options: Exporting, old_format: str | None) -> list[Exporting]:
-    """Those that agree with the choices that the caller made, and with the exports that the folder holds."""
-    given, ways = options.given(*_CHOICES), []
+    """Returns the installed candidates that agree with the caller's options, and with the folder's exports."""
+    given = options.given(*_CHOICES)
+    matching = []
     for choices in _WAYS:
         if choices["format"] == "onnx" and options.format == "onnx_hf":
             choices = choices | {"format": "onnx_hf"}
-        way = Exporting(eval_file=options.eval_file, **choices)
-        if given.items() <= way.to_dict().items() and _suits_cpu(way):
-            ways.append(way)
-    if not ways:
+        candidate = Exporting(eval_file=options.eval_file, **choices)
+        if given.items() <= candidate.to_dict().items() and _suits_cpu(candidate):
+            matching.append(candidate)
+    if not matching:
         raise InputError(f"`fastest` has nothing to try on this machine with `{next(iter(given))}` as it is given.")
-    if not (allowed := [way for way in ways if can_follow(way.format, old_format)]):
+    if not (allowed := [candidate for candidate in matching if can_follow(candidate.format, old_format)]):
         raise InputError(f"`export_dir` holds {old_format} exports. Choose another folder.")
-    if old_format == "saved_model" and len(allowed) < len(ways):
+    if old_format == "saved_model" and len(allowed) < len(matching):
         note("The folder holds SavedModels, so only those are tried. In a new folder, other formats compete too.")
     extras = sorted(set(filter(None, map(_missing_extra, allowed))))
     remedy = f"In the bert-tf checkout, run: {install_command(','.join(extras))}"
-    if not (installed := [way for way in allowed if not _missing_extra(way)]):
+    if not (installed := [candidate for candidate in allowed if not _missing_extra(candidate)]):
         raise InputError(f"These exports need more packages. {remedy}")
     if extras:
         note(f"Some formats are not installed, and may be faster. {remedy}")

@@ -23,12 +23,12 @@ from data_prep.records.reader import holds_records
 _FILES = "report.html eval_results.txt per_class.tsv per_type.tsv confusion_matrix.png mistakes.csv".split()
 
 
-def _evaluate(problem: Problem, engine: Engine) -> Evaluate:
+def _evaluator(problem: Problem, engine: Engine) -> Evaluate:
     return lambda split: Evaluation(split, outputs_of(problem, split, engine.answerer))
 
 
 def _write_report(problem: Problem, scored: Evaluation, scores: Scores, folder: str) -> None:
-    from bert_tf.report.page import write_page  # The light install has its library only as an extra.
+    from bert_tf.report.page import write_page  # In the light install, Jinja is only an extra.
 
     write_scores(folder, scores)
     problem.write_report(*scored, folder)
@@ -45,19 +45,19 @@ def _write_report(problem: Problem, scored: Evaluation, scores: Scores, folder: 
 
 
 def export_scores(engine: Engine, data: Data, options: FineTuning) -> Scores:
-    fixed = (*Hardware.declared(), *Pooling.declared(), *ModelChanges.declared(), "teacher", "export_dir")
-    if given := options.given(*fixed):
+    needs_model_folder = (*Hardware.declared(), *Pooling.declared(), *ModelChanges.declared(), "teacher", "export_dir")
+    if given := options.given(*needs_model_folder):
         raise InputError(f"`{next(iter(given))}` needs the model folder, not an export.")
     if isinstance(data, str | os.PathLike) and holds_records(os.fspath(data), "eval_file"):
         raise InputError("An export is scored on texts, not on pre-training records. Load the model folder instead.")
     if (folder := options.output_dir) and locate_in(folder):
         raise InputError(f"{folder} holds a model, whose scores would be replaced. Choose a new `output_dir`.")
-    _ = engine.answerer  # It says what an export lacks.
+    _ = engine.answerer  # This fails early, with an error that says what the export lacks.
     with only_progress(), results_folder(folder, _FILES, [data]):
         problem = read_problem(engine, data, options)
         if problem.fits_held_out:
             raise InputError("An export cannot be calibrated, or get new thresholds. Load the model folder instead.")
-        evaluate = _evaluate(problem, engine)
+        evaluate = _evaluator(problem, engine)
         scored = evaluate(problem.evals[0])
         scores = problem.final_scores(*scored)
         if folder:
@@ -66,6 +66,6 @@ def export_scores(engine: Engine, data: Data, options: FineTuning) -> Scores:
 
 
 def grades_of(engine: Engine, data: Data, options: FineTuning) -> Grades:
-    _ = engine.answerer
+    _ = engine.answerer  # This fails early, with an error that says what the export lacks.
     problem = read_problem(engine, data, options, admits_new_labels=True)
-    return problem.grades(*_evaluate(problem, engine)(problem.evals[0]))
+    return problem.grades(*_evaluator(problem, engine)(problem.evals[0]))

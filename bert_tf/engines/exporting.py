@@ -1,4 +1,4 @@
-"""Exports a model in one way, or in the fastest of all. With examples, it sets each export beside the float model."""
+"""Exports a model in a given format, or in the fastest. With examples, it compares each export to the float model."""
 
 import os
 import shutil
@@ -31,13 +31,13 @@ _FEW_EXAMPLES = 100
 
 
 class _Examples:
-    """The rows of `eval_file`. If an export calibrates, some serve that, and no model is scored on those."""
+    """The rows of `eval_file`. If an export needs calibration, some rows are used for that and are never scored."""
 
     def __init__(self, engine: KerasEngine, options: Exporting, calibrates: bool) -> None:
         group = load_reader(engine.task).options_class
         self.problem = problem = read_problem(engine, options.eval_file, group.of(options, precision=None))
         (self.scored,) = problem.evals
-        self._least_seconds = _SECONDS_TO_CHOOSE if options.fastest else 0
+        self._min_seconds = _SECONDS_TO_CHOOSE if options.fastest else 0
         self.samples: Sequence[Features] = ()
         share = min(_CALIBRATION_SHARE, _CALIBRATION_ROWS / len(self.scored.examples))
         if calibrates and (rows := problem.reader.grouping(self.scored, bars_seen=False).share(share)):
@@ -45,24 +45,24 @@ class _Examples:
             note(f"Of {count}, {len(rows):,} calibrate int8, and the others give the scores.")
             self.samples = model_inputs(problem, self.scored.part("eval", rows), engine)
             self.scored = self.scored.without(rows)
-        self.of_float_model = self.measure("float32 model", engine, 4 * engine.model.count_params())
+        self.float_measurement = self.measure("float32 model", engine, 4 * engine.model.count_params())
 
     def measure(self, name: str, engine: Engine, size: int) -> Measurement:
-        score, speed = score_and_speed(self.problem, self.scored, engine, f"Scoring {name}", self._least_seconds)
+        score, speed = score_and_speed(self.problem, self.scored, engine, f"Scoring {name}", self._min_seconds)
         return Measurement(name, score, size / 1e6, speed)
 
     def measure_export(self, name: str, folder: str, stand_in: Engine | None = None) -> Measurement:
-        """`stand_in` runs the same layers, for an export that takes no token ids."""
+        """An export that takes no token ids is scored through `stand_in`, which runs the same layers."""
         with atomic.local_copy(folder) as local:
             sizes = {path.stat().st_ino: path.stat().st_size for path in Path(local).rglob("*") if path.is_file()}
             return self.measure(name, stand_in or open_export(local, Running()), sum(sizes.values()))
 
     def report(self, measurements: list[Measurement]) -> None:
-        report([self.of_float_model, *measurements], self.problem.deciding_score, None)
+        report([self.float_measurement, *measurements], self.problem.deciding_score, None)
 
 
 def _servable(engine: KerasEngine, options: Exporting, examples: _Examples | None) -> Servable:
-    """A SavedModel's weights are narrowed before it is written. Other formats have tools for that."""
+    """A SavedModel's weights are quantized or cast before it is written. Other formats have tools for that."""
     servable = engine.servable._replace(fingerprint=engine.fingerprint)
     if options.calibrates:
         if not (examples and examples.samples):
@@ -77,47 +77,49 @@ def _servable(engine: KerasEngine, options: Exporting, examples: _Examples | Non
 
 
 def _export_fastest(engine: KerasEngine, export_dir: str, options: Exporting) -> str:
-    ways = candidates(options, latest_format(export_dir))
+    to_try = candidates(options, latest_format(export_dir))
     atomic.check_writable(export_dir)
-    examples = _Examples(engine, options, any(way.calibrates for way in ways))
+    examples = _Examples(engine, options, any(candidate.calibrates for candidate in to_try))
     max_loss = examples.problem.point if options.max_loss is None else options.max_loss
     # Without the margin, a float32 export could fail a `max_loss` of 0 by its rounding.
-    least_score = examples.of_float_model.score - max_loss - 1e-4 * examples.problem.point
+    min_score = examples.float_measurement.score - max_loss - 1e-4 * examples.problem.point
     if (count := len(examples.scored.examples)) < _FEW_EXAMPLES:
         rows = f"{count} {examples.problem.reader.example_name}"
         warn(f"{rows} are too few to show a small loss. Use a larger `eval_file` if you can.")
-    note(f"Trying {counted(len(ways), 'export')}, which can take a few minutes each for a large model.")
-    measurements, best = [], None
+    note(f"Trying {counted(len(to_try), 'export')}, which can take a few minutes each for a large model.")
+    measurements = []
+    best = None
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
-        trial, kept = os.path.join(scratch, "trial"), os.path.join(scratch, "kept")
-        for way in progress("Exporting", unit=" exports", leave=False, iterable=ways):
+        trial = os.path.join(scratch, "trial")
+        kept = os.path.join(scratch, "kept")
+        for candidate in progress("Exporting", unit=" exports", leave=False, iterable=to_try):
             shutil.rmtree(trial, ignore_errors=True)
             os.mkdir(trial)
             try:
-                write_version(_servable(engine, way, examples), trial, way)
-                found = examples.measure_export(described(way), trial)
+                write_version(_servable(engine, candidate, examples), trial, candidate)
+                found = examples.measure_export(described(candidate), trial)
             except (OSError, MemoryError):
                 raise
             except Exception as error:  # Not every format can hold every model, and each tool has its own errors.
                 cause = error.__cause__ or error
-                warn(f"Leaving out {described(way)}: {textwrap.shorten(str(cause) or repr(cause), 200)}")
+                warn(f"Leaving out {described(candidate)}: {textwrap.shorten(str(cause) or repr(cause), 200)}")
                 continue
             measurements.append(found)
-            if found.score >= least_score and (not best or found.records_per_second > best[1].records_per_second):
-                best = way, found
+            if found.score >= min_score and (not best or found.records_per_second > best[1].records_per_second):
+                best = candidate, found
                 shutil.rmtree(kept, ignore_errors=True)
                 os.rename(trial, kept)
         examples.report(measurements)
         if not best:
             raise InputError(f"No export stays within a `max_loss` of {max_loss:g}. Raise it, or allow float32.")
-        way, found = best
+        candidate, found = best
 
         def fill(folder: str) -> str:
             for name in os.listdir(kept):
                 shutil.move(os.path.join(kept, name), folder)
             return f"{found.name}, the fastest whose score falls by at most {max_loss:g}"
 
-        return add_version(export_dir, way.format, fill)
+        return add_version(export_dir, candidate.format, fill)
 
 
 def export_model(engine: KerasEngine, export_dir: str, options: Exporting) -> str:

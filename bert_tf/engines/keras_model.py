@@ -28,7 +28,7 @@ from data_prep.text.sequences import Features
 
 
 def serving_spec(source: StoredModel, options: Serving) -> ModelSpec:
-    """The options come first, then what the model states, then what is usual for its task."""
+    """Each setting comes from the options, or else from the model, or else from its task's default."""
     spec = source.spec
     own_task = spec.head.task if load_answerer(spec.head.task).can_serve(spec) else HEADLESS
     task = stored_name(options.task or own_task)
@@ -41,7 +41,7 @@ def serving_spec(source: StoredModel, options: Serving) -> ModelSpec:
         raise InputError(f"`{min(foreign)}` is for another task than that of {source.origin}. Leave it out.")
     spec = spec.with_text(**options.given("max_seq_length", "text_pair", "prompt_name"))
     spec = answerer.for_serving(spec, options)
-    _ = spec.text.prompt  # Refuses an unknown name now.
+    _ = spec.text.prompt  # An unknown prompt name fails here.
     length = spec.text.max_seq_length or min(answerer.usual_length, spec.config.max_length)
     spec.check_length(length)
     return spec.with_text(max_seq_length=length)
@@ -75,10 +75,12 @@ class KerasEngine(Engine):
         super().__init__(serving_spec(source, options), lambda: traced(self.servable))
         self.model = load_model(self.spec, source, will_train=False)
         self.servable = Servable(self.spec, self.model, load_task(self.spec.head.task).pipeline)
-        self.takes_either = source.spec.text.text_pair is None and options.text_pair is None
-        # Only what the model does not hold stays in memory, such as an unused pooler. Another task's head does not.
-        used, kept = self.model.named_weights(), "" if self.spec.head.task == source.spec.head.task else POOLER
-        unused = {name: tensor for name, tensor in source.tensors.items() if name not in used and name.startswith(kept)}
+        self.pair_is_optional = source.spec.text.text_pair is None and options.text_pair is None
+        # Of the source's tensors, only those that the model lacks stay in memory, such as an unused pooler.
+        # Another task's head is dropped.
+        used = self.model.named_weights()
+        prefix = "" if self.spec.head.task == source.spec.head.task else POOLER
+        unused = {name: each for name, each in source.tensors.items() if name not in used and name.startswith(prefix)}
         length_is_known = bool(source.spec.text.max_seq_length or options.max_seq_length)
         self._source = dataclasses.replace(source, tensors=unused, length_is_known=length_is_known)
 
@@ -87,8 +89,8 @@ class KerasEngine(Engine):
         return fingerprint(self.spec, tensors_of(self.model)) if self.task == HEADLESS else None
 
     def stored(self) -> StoredModel:
-        """The weights, with the settings that they are served with."""
-        spec = self.spec.with_text(text_pair=None) if self.takes_either else self.spec
+        """Returns the weights, with the settings that they are served with."""
+        spec = self.spec.with_text(text_pair=None) if self.pair_is_optional else self.spec
         if isinstance(spec.head, PreTrainingHead):  # It is served without its next-sentence head, but keeps it.
             spec = dataclasses.replace(spec, head=self._source.spec.head)
         return dataclasses.replace(self._source, spec=spec, tensors=self._source.tensors | tensors_of(self.model))

@@ -17,7 +17,7 @@ _OUTPUTS = {"single_label_classification": "", "multi_label_classification": "si
 
 
 def _with_stated_output(spec: ModelSpec, problem_type: str | None, folder: str) -> ModelSpec:
-    """Version 2 does not say whether a classifier's logits go through a softmax, a sigmoid or neither."""
+    """Format version 2 does not say whether a classifier's logits go through a softmax, a sigmoid or neither."""
     if problem_type:
         output = _OUTPUTS[problem_type]
         return spec.with_head(output=output if spec.head.labels or output == "sigmoid" else "")
@@ -59,7 +59,7 @@ def open_export(folder: str, options: Running) -> Engine:
     try:
         with atomic.local_copy(folder) as local:
             return _engine(folder if files.is_remote(folder) else os.path.abspath(folder), local, description, options)
-    except Exception as error:  # Each runtime has its own.
+    except Exception as error:  # Each runtime has its own error types.
         if isinstance(error, InputError | ImportError | MemoryError) or getattr(error, "errno", None):
-            raise  # An errno is the disk's or the store's fault, not the export's.
+            raise  # An errno means that the disk or the store failed, not that the export is corrupt.
         raise InputError(f"{folder} is truncated or corrupt. Copy it again, or export again.") from error

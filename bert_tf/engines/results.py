@@ -1,4 +1,4 @@
-"""A folder for the tables and the page of a tool that trains no model."""
+"""Guards the output folder of a tool that writes tables or a report, but trains no model."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from data_prep.io import atomic, files, ownership
 
 
 def results_folder(folder: str | None, names: Collection[str], inputs: Collection[object]) -> AbstractContextManager:
-    """As `own_folder`, for files among which is a report."""
+    """Acts as `own_folder`, and first checks that the packages for a report are installed."""
     if folder is not None:
         require_packages("A report", "review", "jinja2", "matplotlib")
     return own_folder(folder, names, inputs)

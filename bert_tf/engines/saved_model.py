@@ -1,4 +1,4 @@
-"""A SavedModel, which answers through its own text steps, as it does in TF Serving."""
+"""The engine for a SavedModel, which tokenizes and decodes in its own graph, as it does in TF Serving."""
 
 import re
 from itertools import groupby, islice
@@ -21,9 +21,9 @@ from data_prep.text.sequences import Features
 _BATCH_SIZE = 32
 
 
-def _plain(values: Any) -> Any:
+def _decoded(values: Any) -> Any:
     if isinstance(values, list):
-        return [_plain(value) for value in values]
+        return [_decoded(value) for value in values]
     return values.decode() if isinstance(values, bytes) else values
 
 
@@ -37,7 +37,7 @@ def _size(request: Record) -> int:
 
 
 class SavedModelEngine(Engine):
-    """What the graph does not take, Python answers around the `tokens` signature, if the export has a tokenizer."""
+    """Python answers what the graph cannot take, with the `tokens` signature, if the export has a tokenizer."""
 
     def __init__(self, spec: ModelSpec, folder: str, local: str, version: int) -> None:
         super().__init__(spec, self._on_tokens, folder, version)
@@ -60,22 +60,21 @@ class SavedModelEngine(Engine):
         return Runtime(run, _BATCH_SIZE)
 
     def model_answers(self, requests: list[Record], batch_size: int | None) -> list[Record]:
-        """Texts of like length share a batch, since attention computes on the longest one's grid."""
+        """Texts of similar length share a batch, since attention computes on the longest one's grid."""
         if self._on_text is None or (self.spec.vocab and any(_size(each) > MAX_WINDOWED_CHARS for each in requests)):
             return super().model_answers(requests, batch_size)
-        order = sorted(range(len(requests)), key=lambda at: (_shape(requests[at]), _size(requests[at])))
+        order = sorted(range(len(requests)), key=lambda index: (_shape(requests[index]), _size(requests[index])))
         answers: dict[int, Record] = {}
-        for _, group in groupby(order, lambda at: _shape(requests[at])):
+        for _, group in groupby(order, lambda index: _shape(requests[index])):
             while batch := list(islice(group, batch_size or _BATCH_SIZE)):
-                answers.update(zip(batch, self._answer_batch([requests[at] for at in batch]), strict=True))
-        return [answers[at] for at in range(len(requests))]
+                answers.update(zip(batch, self._answer_batch([requests[index] for index in batch]), strict=True))
+        return [answers[index] for index in range(len(requests))]
 
     def _answer_batch(self, batch: list[Record]) -> list[Record]:
         names = dict(zip(self.joined, graph_names(self.joined), strict=True))
         try:
-            outputs = self._on_text(
-                **{names.get(name, name): tf.constant([row[name] for row in batch]) for name in batch[0]}
-            )
+            inputs = {names.get(name, name): tf.constant([row[name] for row in batch]) for name in batch[0]}
+            outputs = self._on_text(**inputs)
         except tf.errors.InvalidArgumentError as error:
             if not (limit := re.search(r"assertion failed: \[(.*)\]", error.message)):
                 raise
@@ -83,5 +82,5 @@ class SavedModelEngine(Engine):
                 raise InputError(limit.group(1)) from None
             # The caller did not choose this batch, so the limits of a whole request do not apply to it.
             return [answer for row in batch for answer in self._answer_batch([row])]
-        columns = {name: _plain(outputs[name].numpy().tolist()) for name in sorted(outputs)}
+        columns = {name: _decoded(outputs[name].numpy().tolist()) for name in sorted(outputs)}
         return [self.kind.of_graph(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]

@@ -1,4 +1,4 @@
-"""Two models on the same evaluation, side by side: score, size and speed."""
+"""Compares models on the same evaluation, by score, size and speed."""
 
 import time
 from typing import NamedTuple
@@ -16,10 +16,10 @@ class Measurement(NamedTuple):
 
 
 def measure(name: str, evaluator: Evaluator, size: int) -> Measurement:
-    """`size` is in bytes. The speed is from token ids, at `eval_batch_size`."""
+    """`size` is in bytes. The speed leaves out tokenization, and is measured at `eval_batch_size`."""
     problem = evaluator.problem
     evaluator.warm_up()
-    evaluator.forget()
+    evaluator.clear_outputs()
     started = time.perf_counter()
     records = len(next(iter(evaluator.outputs(problem.evals[0]).values())))
     speed = records / (time.perf_counter() - started)

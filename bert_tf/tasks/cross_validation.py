@@ -1,4 +1,4 @@
-"""An answer for every row of a table, from a model that was trained on the others."""
+"""Cross-validation: predicts every row of a table with a model that was trained on the other folds."""
 
 import copy
 import dataclasses
@@ -23,8 +23,8 @@ def _with_options(problem: Problem, source: StoredModel, defaults: dict[str, Any
     return type(problem)(problem.task, source, problem.actions, options.changed(**added))
 
 
-def _unspoiled(problem: Problem) -> Problem:
-    """A model that has learned these rows would vouch for their labels, so its base model takes its place."""
+def _from_model_new_to_rows(problem: Problem) -> Problem:
+    """Swaps in the base model if the source was trained on these rows, since it would repeat their labels."""
     source = problem.source
     if not source.spec.trained_rows or source.spec.head.task != problem.task:
         return problem
@@ -40,30 +40,30 @@ def _unspoiled(problem: Problem) -> Problem:
 
 
 def _folds_of_every_row(problem: Problem) -> list[list[int]]:
-    """Also of a class's only row, which is often a misspelt label."""
+    """Unlike a run's folds, these also hold out a class's only row, which is often a misspelt label."""
     grouping = problem.reader.grouping(problem.train[0], bars_seen=False)
     groups = list(rows_of_groups(grouping.groups).values())
     if len(groups) < 2 * recipe.FOLDS:
         raise InputError(f"Cross-validation needs {2 * recipe.FOLDS} different texts, and there are {len(groups)}.")
     folds = grouping.folds(recipe.FOLDS)
-    dealt = {row for rows in folds for row in rows}
+    assigned = {row for rows in folds for row in rows}
     folds += [[] for _ in range(recipe.FOLDS - len(folds))]
     for rows in groups:
-        if rows[0] not in dealt:
+        if rows[0] not in assigned:
             min(folds, key=len).extend(rows)
     return list(map(sorted, folds))
 
 
 def cross_validate(run: Run, problem: Problem) -> Grades:
-    """The problem's options must hold nothing out."""
-    problem = _unspoiled(problem)
+    """Grades every training row by its out-of-fold prediction. The problem's options must hold nothing out."""
+    problem = _from_model_new_to_rows(problem)
     problem.keeps_model = False
     problem.load(None, run.cluster.replicas)
     problem.folds = _folds_of_every_row(problem)
     options = problem.options
     run.cluster.check_batch_size(options.train_batch_size, "train_batch_size")
     seconds = recipe.training_seconds(problem.workload, problem.source, options)
-    # That estimate counts a last training on every row, which takes as long as a fold and a quarter.
+    # The estimate includes a final training on every row, which takes as long as 1.25 folds, so one fold is left out.
     like_a_run = dataclasses.replace(problem.recipe, folds=recipe.FOLDS - 1)
     duration = recipe.duration_in_words(like_a_run, seconds, options, run.cluster.matmul_rate())
     note(f"Cross-validation trains {recipe.FOLDS} models, which takes {duration}.")
@@ -74,9 +74,9 @@ def cross_validate(run: Run, problem: Problem) -> Grades:
         fitting.train_folds(bar.update)
     held_out = held_out_evaluation(run, problem)
     assert held_out
-    held_out = problem.with_second_opinions(held_out, fitting.head_start if problem.recipe.fits_head else None)
+    held_out = problem.with_stacked_logits(held_out, fitting.head_start if problem.recipe.fits_head else None)
     grades = problem.grades(*held_out)
-    places = [row for rows in problem.folds for row in rows]
-    in_order = sorted(zip(places, grades.rows, strict=True), key=lambda pair: pair[0])
-    # A file in CoNLL's columns has no rows to count, so a sentence's place stands for its row.
+    indices = [row for rows in problem.folds for row in rows]
+    in_order = sorted(zip(indices, grades.rows, strict=True), key=lambda pair: pair[0])
+    # A CoNLL file has no table rows, so a sentence's index serves as its row.
     return grades._replace(rows=[row if problem.reader.row_places else row | {"row": at} for at, row in in_order])

@@ -1,4 +1,4 @@
-"""A problem's records, and a model's outputs on them."""
+"""Writes a problem's splits as TFRecords, and runs a model on them."""
 
 import os
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bert_tf.tasks.distillation import Teacher
-from bert_tf.tasks.overview import vocabulary_lack
+from bert_tf.tasks.overview import describe_unknown_tokens
 from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.reader import Split
 from bert_tf.training.batches import Examples
@@ -28,8 +28,18 @@ from data_prep.text.sequences import Features
 Records = dict[Split, Examples]
 
 
+def _warn_of_unknown_tokens(problem: Problem, split: Split) -> None:
+    if split in problem.train:
+        unknown = problem.unknown_training_tokens
+    else:
+        unknown = describe_unknown_tokens(problem.reader, split, problem.tokenizer)
+    if unknown:
+        warn(f"{split.name}: {unknown}. Choose a model that can read such text.")
+
+
 def write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | None = None) -> Examples:
-    spec, path = problem.spec, run.path(f"{split.name}.tf_record")
+    spec = problem.spec
+    path = run.path(f"{split.name}.tf_record")
     vocab = spec.required_vocab()
     inputs = split.digest, vocab.sha256, spec.do_lower_case, spec.head.labels, problem.record_settings
     fingerprint = repr(
@@ -52,30 +62,33 @@ def write_split(run: Run, problem: Problem, split: Split, teacher: Teacher | Non
         )
         if counts["truncated"] > 0.25 * counts["sequences"] and split.role == "train":
             warn(f"Much of the text is never read. {problem.advice_on_truncation()}")
-        if split.role != "predict" and (lack := vocabulary_lack(problem.reader, split, problem.tokenizer)):
-            warn(f"{split.name}: {lack}. Choose a model that can read such text.")
+        if split.role != "predict":
+            _warn_of_unknown_tokens(problem, split)
     run.cluster.barrier()
     return Examples(run.open_records([path]), spec.config).prepared_by(problem.prepare)
 
 
 def write_splits(run: Run, problem: Problem, teacher: Teacher | None = None) -> Records:
-    """`train.tf_record` and its kin, reused while the examples, the settings and the code stay the same."""
+    """Writes a TFRecord file for each split, or reuses it if the examples, settings and code are the same."""
     splits = dict.fromkeys([*problem.train, *problem.choosing, *problem.evals, *problem.predicts])
     return {split: write_split(run, problem, split, teacher if split in problem.train else None) for split in splits}
 
 
 class Evaluator:
-    """Keeps each split's outputs until it is told that the weights have changed."""
+    """Runs a model on a problem's splits. It caches the outputs, so call `clear_outputs` when the weights change."""
 
     def __init__(self, cluster: Cluster, problem: Problem, model: Any, records: Records) -> None:
-        self.problem, self.model, self.records = problem, model, records
+        self.problem = problem
+        self.model = model
+        self.records = records
+        # The lambda looks `self.problem` up at each call, since `adopt` replaces it.
         self._inference = Inference(cluster, model, lambda *both: self.problem.collect(*both), on_host=True)
         self._outputs: dict[Split, Features] = {}
 
     def warm_up(self) -> None:
         self._inference(self.records[self.problem.evals[0]], self.problem.options.eval_batch_size, "", max_batches=1)
 
-    def forget(self) -> None:
+    def clear_outputs(self) -> None:
         self._outputs.clear()
 
     def outputs(self, split: Split) -> Features:
@@ -91,20 +104,23 @@ class Evaluator:
         return Evaluation(split, self.outputs(split))
 
     def adopt(self, model: StoredModel) -> None:
-        for adapter in self.model.adapters.by_kernel.values():  # A stored model's kernels have them merged in.
+        """Takes over a stored model's weights and settings."""
+        for adapter in self.model.adapters.by_kernel.values():  # A stored model's kernels already include the adapters.
             adapter.up.assign(np.zeros(adapter.up.shape, np.float32))
         assign_tensors(self.model, rescaled(model.tensors, model.spec.head, self.model.head))
         self.problem = self.problem.for_model(model.spec)
-        self.forget()
+        self.clear_outputs()
 
-    def remember(self, split: Split, outputs: Features) -> None:
+    def set_outputs(self, split: Split, outputs: Features) -> None:
         self._outputs[split] = outputs
 
     def scores(self, are_final: bool = False) -> Scores:
-        """Those that are not final may choose a setting, and come from the rows that are set aside for that."""
-        problem, scores = self.problem, {}
-        for split in problem.evals if are_final else problem.choosing or problem.evals:
-            score = problem.final_scores if are_final else problem.score
+        """Scores that are not final may choose a setting, so they come from the `choosing` rows if there are any."""
+        problem = self.problem
+        splits = problem.evals if are_final else (problem.choosing or problem.evals)
+        score = problem.final_scores if are_final else problem.score
+        scores = {}
+        for split in splits:
             for name, value in score(split, self.outputs(split)).items():
                 if not split.variant:
                     scores[name] = value
@@ -113,10 +129,10 @@ class Evaluator:
         return scores
 
     def fresh_scores(self) -> Scores:
-        self.forget()
+        self.clear_outputs()
         return self.scores()
 
     def evaluation_of(self, split: Split) -> Evaluation:
-        """Of some rows that have no records of their own."""
+        """Runs the model on a split that has no TFRecord file. The outputs are not cached."""
         rows = RowsInMemory(self.problem.features(split, Counter()), self.problem.prepare)
         return Evaluation(split, self._inference(rows, self.problem.options.eval_batch_size, "Evaluating"))

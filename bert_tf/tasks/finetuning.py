@@ -17,7 +17,7 @@ from bert_tf.tasks.problem import Choice, Evaluation, Problem
 from bert_tf.tasks.reporting import report_fine_tuning
 from bert_tf.tasks.scoring import Trained, earlier_scores, learned_nothing, main_evaluation, scores_of
 from bert_tf.tasks.search import search
-from bert_tf.tasks.summary import nothing_learned, summary_of, why_unscored
+from bert_tf.tasks.summary import summary_of, why_nothing_learned, why_unscored
 from bert_tf.training.options import Updates
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores, signed_score, summary, write_scores
@@ -31,7 +31,8 @@ from data_prep.io.console import InputError, note, quietly, warn
 
 
 def _settings(problem: Problem, options: FineTuning, teacher: Teacher | None = None) -> Settings:
-    own = ("num_train_epochs", "max_steps", "warmup_proportion", "keep_best", "num_restarts", "best_metric")
+    """Returns the settings that must be the same for a run to resume."""
+    names = ("num_train_epochs", "max_steps", "warmup_proportion", "keep_best", "num_restarts", "best_metric")
     choosing = problem.choosing or problem.evals
     return {
         **model_settings(problem.spec, problem.source),
@@ -39,10 +40,10 @@ def _settings(problem: Problem, options: FineTuning, teacher: Teacher | None = N
         **problem.loss_settings,
         **(teacher.settings if teacher else {}),
         **Updates.of(options).to_dict(),
-        **{name: getattr(options, name) for name in own},
+        **{name: getattr(options, name) for name in names},
         "lora_rank": options.lora_rank,
         "frozen": None if options.freeze_layers is None else f"the embeddings and {options.freeze_layers} layers",
-        "num_train_steps": 0,  # They follow from the epochs.
+        "num_train_steps": 0,  # The step counts follow from the epochs.
         "num_warmup_steps": 0,
         "learning_rates": options.rates,
         "train_file": {"content": problem.train[0].digest},
@@ -58,7 +59,8 @@ def _announce(run: Run, problem: Problem, records: Records) -> None:
     """Says what the recipe chose, and about how long that will take."""
     if not run.cluster.is_chief or (problem.as_original and problem.options.recipe == "paper"):
         return
-    options, count, folds = problem.options, records[problem.train[0]].count, problem.folds
+    options, folds = problem.options, problem.folds
+    count = records[problem.train[0]].count
     work = problem.workload._replace(rows=count)
     seconds = recipe.training_seconds(work, problem.source, options.changed(max_seq_length=problem.length))
     duration = recipe.duration_in_words(problem.recipe, seconds, options, run.cluster.matmul_rate())
@@ -73,10 +75,10 @@ def _announce(run: Run, problem: Problem, records: Records) -> None:
 def _start(
     run: Run, problem: Problem, options: FineTuning, teacher: Teacher | None, records: Records | None
 ) -> Evaluator:
-    """Checks that the run may begin or resume, and gives its first model. Records are written unless given."""
+    """Checks that the run may begin or resume, builds its initial model, and writes `records` unless given."""
     settings = _settings(problem, options, teacher)
     check_settings(run, settings)
-    # Before the records, so that a model that does not fit is refused before any work.
+    # The model is built before the records, so that an unsuitable one is refused before any work.
     model = model_to_train(run, problem.spec, problem.start, options)
     records = records or write_splits(run, problem, teacher)
     write_settings(run, settings)
@@ -84,15 +86,15 @@ def _start(
 
 
 def _score_before_training(run: Run, evaluator: Evaluator) -> None:
-    """Shows where the model starts, and refuses an unknown `best_metric` now."""
+    """Shows the initial model's scores, and refuses an unknown `best_metric` before any training."""
     problem = evaluator.problem
     if run.has_begun or not problem.evals or not (problem.scores_start or problem.options.best_metric):
         return
     scores = evaluator.scores()
-    signed_score(scores, problem.deciding_score)
+    signed_score(scores, problem.deciding_score)  # This raises if there is no such score.
     if problem.scores_start and run.cluster.is_chief:
         note(f"Before training: {summary(scores)}.")
-    evaluator.forget()
+    evaluator.clear_outputs()
 
 
 def _snapshot(evaluator: Evaluator, step: int) -> StoredModel:
@@ -102,7 +104,7 @@ def _snapshot(evaluator: Evaluator, step: int) -> StoredModel:
 
 
 def _adopted(evaluator: Evaluator, stored: StoredModel) -> StoredModel:
-    """Gives the evaluator a saved model, with what was fitted for it. The settings of this call come first."""
+    """Loads a saved model into the evaluator, with what was fitted for it. This run's settings override its own."""
     spec = evaluator.problem.spec
     stated = {name: value for name, value in spec.task_settings.items() if value is not None}
     settings = stored.spec.task_settings | stated
@@ -148,10 +150,11 @@ def _best_of_search(run: Run, problem: Problem, teacher: Teacher | None) -> Trai
     return Trained(evaluator, _adopted(evaluator, best))
 
 
-def _compare(run: Run, teacher: Teacher, student: Evaluator) -> None:
+def _compare_with_teacher(run: Run, teacher: Teacher, student: Evaluator) -> None:
     problem = student.problem
     if problem.reader.holds_out and problem.reader.seen(problem.evals[0], teacher.problem.spec.trained_rows):
-        return note("The teacher was trained on the held-out rows. To compare the two models, pass `eval_file`.")
+        note("The teacher was trained on the held-out rows. To compare the two models, pass `eval_file`.")
+        return
     with quietly():
         records = write_splits(run.child(FOLDER), teacher.problem)
     evaluators = {"teacher": Evaluator(run.cluster, teacher.problem, teacher.model, records), "student": student}
@@ -160,7 +163,7 @@ def _compare(run: Run, teacher: Teacher, student: Evaluator) -> None:
         report(measurements, student.problem.deciding_score, run.path("teacher.tsv") if run.writes_reports else None)
 
 
-def _as_it_is(run: Run, problem: Problem) -> Trained:
+def _without_training(run: Run, problem: Problem) -> Trained:
     if problem.options.teacher is not None:
         raise InputError("`teacher` needs `do_train`.")
     if problem.fits_held_out:
@@ -178,8 +181,8 @@ def _trained(run: Run, problem: Problem, teacher: Teacher | None) -> Trained:
     return _best_of_search(run, problem, teacher) if options.searches else _trained_once(run, problem, options, teacher)
 
 
-def _fitted(trained: Trained) -> Trained:
-    """With what needs held-out rows, such as a temperature or thresholds."""
+def _fitted_on_held_out(trained: Trained) -> Trained:
+    """Fits what needs held-out rows, such as a temperature or thresholds."""
     evaluator, model, held_out = trained
     problem = evaluator.problem
     if not problem.fits_held_out:
@@ -192,13 +195,18 @@ def _fitted(trained: Trained) -> Trained:
     evaluator.adopt(model)
     if held_out:
         return Trained(evaluator, model, Evaluation(held_out.split, outputs))
-    evaluator.remember(rows.split, outputs)
+    evaluator.set_outputs(rows.split, outputs)
     return Trained(evaluator, model)
 
 
 def _report(run: Run, trained: Trained, scores: Scores, is_current: bool, verdict: Sequence[str]) -> None:
-    """Unless `is_current`, the folder's scores and its report are an earlier call's, which could say more."""
-    evaluator, problem, scored = trained.evaluator, trained.evaluator.problem, main_evaluation(trained)
+    """Writes the scores, the predictions and the report, and prints the summary.
+
+    If `is_current` is false, the scores are an earlier call's. That call's report could say more, so it is kept.
+    """
+    evaluator = trained.evaluator
+    problem = evaluator.problem
+    scored = main_evaluation(trained)
     predictions = {split: evaluator.outputs(split) for split in problem.predicts}
     if problem.evals and scored and is_current and not run.is_temporary:
         scored = problem.explained(scored, evaluator.evaluation_of)
@@ -207,11 +215,17 @@ def _report(run: Run, trained: Trained, scores: Scores, is_current: bool, verdic
         return
     if scored:
         write_scores(run.folder if run.writes_reports else None, scores)
-    if trained.held_out and not problem.evals and run.writes_reports:  # A later evaluation replaces the others.
+    if trained.held_out and not problem.evals and run.writes_reports:
+        # The folds' folder keeps a copy, since a later evaluation replaces the scores in the run's folder.
         with quietly():
             write_scores(run.folds_folder, scores)
     findings = problem.findings(*scored) if scored else Findings()
-    sentences = list(verdict) or (summary_of(problem, scored, scores, findings, has_failed) if is_current else [])
+    failure = why_nothing_learned(problem, scores) if has_failed else None
+    sentences = list(verdict)
+    if is_current and not verdict:
+        sentences = summary_of(problem, scored, scores, findings, has_failed)
+        if failure:
+            sentences.append(failure)
     if run.writes_reports:
         if scored:
             problem.write_report(*scored, run.folder)
@@ -219,8 +233,8 @@ def _report(run: Run, trained: Trained, scores: Scores, is_current: bool, verdic
             problem.write_predictions(split, outputs, run.folder)
         if is_current:
             report_fine_tuning(run, problem, scored, scores, findings, sentences)
-    if has_failed:
-        warn(nothing_learned(problem, scores))
+    if failure:
+        warn(failure)
     elif problem.train and sentences and not problem.as_original:
         note("\n".join(sentences))
     elif problem.train and is_current and not scored:
@@ -236,12 +250,13 @@ def solve(run: Run, problem: Problem, choose: Callable[[StoredModel], Choice] | 
     if problem.options.export_dir:
         check_raw_text_export(problem.source.spec)
     problem.load(read_settings(run.folder) if problem.actions.do_train else None, run.cluster.replicas)
-    for overview in problem.overviews if run.cluster.is_chief else ():
-        warn_of_repeats(overview)
+    if run.cluster.is_chief:
+        for overview in problem.overviews:
+            warn_of_repeats(overview)
     is_new = bool(problem.train) and not run.finished
     teacher = Teacher(run, problem) if problem.train and problem.options.teacher is not None else None
-    trained = _trained(run, problem, teacher) if problem.train else _as_it_is(run, problem)
-    fitted = _fitted(trained)
+    trained = _trained(run, problem, teacher) if problem.train else _without_training(run, problem)
+    fitted = _fitted_on_held_out(trained)
     choice = choose(fitted.model) if choose else Choice(fitted.model, {}, [])
     if choice.model is not fitted.model:
         fitted.evaluator.adopt(choice.model)
@@ -251,10 +266,10 @@ def solve(run: Run, problem: Problem, choose: Callable[[StoredModel], Choice] | 
     has_changed = text_keys(after) != text_keys(before) or after.familiarity is not before.familiarity
     if not run.is_temporary and (is_new or has_changed):
         save(run, fitted.model, has_new_weights=fitted.model.tensors is not trained.model.tensors)
-    has_lost_rows = not (scores or is_new) and bool(problem.folds or problem.actions.do_eval)
-    if has_lost_rows:
+    lacks_held_out_rows = not (scores or is_new) and bool(problem.folds or problem.actions.do_eval)
+    if lacks_held_out_rows:
         scores = earlier_scores(run, problem)
-    _report(run, fitted, scores, not has_lost_rows, choice.sentences)
+    _report(run, fitted, scores, not lacks_held_out_rows, choice.sentences)
     if teacher and problem.evals:
-        _compare(run, teacher, fitted.evaluator)
+        _compare_with_teacher(run, teacher, fitted.evaluator)
     return Result(fitted.model, scores)

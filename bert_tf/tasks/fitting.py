@@ -35,7 +35,7 @@ def _folds(run: Run, problem: Problem) -> list[tuple[Run, list[int]]]:
 
 
 def held_out_evaluation(run: Run, problem: Problem) -> Evaluation | None:
-    """The outputs of all folds as one. None if there are no folds, or if the checkpoints have been removed."""
+    """Joins the folds' outputs. Returns None if there are no folds, or if the checkpoints have been removed."""
     paths = [_outputs_file(fold) for fold, _ in _folds(run, problem)]
     if not paths or not all(map(files.is_file, paths)):
         return None
@@ -47,20 +47,24 @@ def held_out_evaluation(run: Run, problem: Problem) -> Evaluation | None:
 
 
 class Fitting:
-    """Every training starts from the weights that the evaluator's model has now, and all share one traced step."""
+    """Runs a problem's trainings. All start from the evaluator's initial weights, and share one traced step."""
 
     def __init__(self, run: Run, evaluator: Evaluator, options: FineTuning, teacher: Teacher | None) -> None:
-        self.run, self.evaluator, self.options, self.teacher = run, evaluator, options, teacher
+        self.run = run
+        self.evaluator = evaluator
+        self.options = options
+        self.teacher = teacher
         self.problem, self.model = evaluator.problem, evaluator.model
         evaluates = self.problem.evals and (self.problem.evaluates_each_epoch or options.keep_best)
         examples = evaluator.records[self.problem.train[0]]
         self._final_plan = self._plan(examples, evaluator.fresh_scores if evaluates else None)
         self._trainer = Trainer(run, self.problem.spec, self.model, self._final_plan)
         weights = self.model.trained_tensors().values() if self.problem.folds else ()
-        self._start = [(weight, weight.numpy()) for weight in weights]
+        self._initial_weights = [(weight, weight.numpy()) for weight in weights]
 
     def _plan(self, examples: Examples, evaluate: Callable[[], Scores] | None) -> Plan:
-        problem, options, batch_size = self.problem, self.options, self.options.train_batch_size
+        problem, options = self.problem, self.options
+        batch_size = options.train_batch_size
         steps = options.steps_for(examples.count)
         return Plan(
             (self.teacher or problem).objective,
@@ -68,7 +72,8 @@ class Fitting:
             Schedule.of(options, num_train_steps=steps, num_warmup_steps=int(steps * options.warmup_proportion)),
             cadence=options,
             evaluate=evaluate,
-            # Rounded up, so that the last epoch's evaluation is the final one. Epochs of a few steps share one.
+            # An epoch is rounded up, so that the last epoch's evaluation is the final one. Very short epochs share an
+            # evaluation.
             eval_steps=max(math.ceil(examples.count / batch_size), min(steps // 20, 20)),
             headline=problem.deciding_score,
             keep_best=options.keep_best,
@@ -81,7 +86,7 @@ class Fitting:
         return self.problem.head_start(self.run.cluster, self.model)
 
     def _train(self, run: Run, plan: Plan, held_out: Sequence[int]) -> int:
-        for weight, values in self._start:
+        for weight, values in self._initial_weights:
             weight.assign(values)
         resumes = run.cluster.gather(len(checkpoint_steps(run.folder))).all()
         if self.problem.recipe.fits_head and not resumes:
@@ -90,8 +95,11 @@ class Fitting:
         return train(run, self._trainer)
 
     def _outputs_without(self, fold: Run, held_out: list[int]) -> Features:
-        problem, teacher = self.problem, self.teacher and self.teacher.without(held_out)
-        trained_on, evaluate = problem.train[0].without(held_out), self.evaluator.evaluation_of
+        """Trains without the `held_out` rows, and returns the outputs for them."""
+        problem = self.problem
+        teacher = self.teacher and self.teacher.without(held_out)
+        trained_on = problem.train[0].without(held_out)
+        evaluate = self.evaluator.evaluation_of
         examples = muted_context().run(write_split, fold, problem, trained_on, teacher)
         evaluation = cache(lambda: evaluate(problem.train[0].part("eval", held_out)))
         plan = self._plan(examples, lambda: problem.score(*evaluation()))
@@ -115,8 +123,8 @@ class Fitting:
             after_each()
 
     def train_final(self) -> int:
-        """Returns the step of the weights that it leaves in the model."""
+        """Trains on every training row. Returns the step of the weights that it leaves in the model."""
         step = self._train(self.run, self._final_plan, held_out=())
         if step != self._final_plan.schedule.num_train_steps or not self._final_plan.evaluate:
-            self.evaluator.forget()
+            self.evaluator.clear_outputs()
         return step

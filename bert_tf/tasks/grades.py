@@ -16,13 +16,14 @@ class Grades(NamedTuple):
         metric: The score that sums the rows up.
         labels: The model's labels, and then any that only the data has.
         rows: A dict for each example:
-            row, place: Its place among the data's rows, from 0, and as a message would name it.
+            row: The example's index among the data's rows, from 0.
+            place: The example's location as a message names it, such as "line 4".
             texts, cells: What the model read, and all of the row's own columns.
             label, predicted: The given answer and the model's.
-            credit: From 0 to 1, where 1 is a right answer. Numbers have none.
-            is_trained_on: None if the model does not record its training rows.
-            probabilities: For a class or several labels.
-            counts: For several labels or tags: those that are right, predicted and given.
+            credit: A value from 0 to 1, where 1 is a right answer. Regression has none.
+            is_trained_on: Whether the model was trained on the row, or None if it does not record its training rows.
+            probabilities: Each label's probability, for the kinds "class" and "labels".
+            counts: How many labels or tags are right, predicted and given, for the kinds "labels" and "tags".
             words, label_probabilities, predicted_probabilities: For tags, with an entry for each word.
     """
 
@@ -33,8 +34,9 @@ class Grades(NamedTuple):
 
 
 def graded_rows(reader: Reader, split: Split, answers: Iterable[Record]) -> list[Record]:
-    """Adds what every task knows of its rows. `answers` has one for each example."""
-    table, rows = split.table, []
+    """Adds the fields that all tasks share to `answers`, which has a dict for each example."""
+    table = split.table
+    rows = []
     seen = set(reader.seen(split, reader.trained_rows))
     for at, (example, answer) in enumerate(zip(split.examples, answers, strict=True)):
         number, cells = table.rows[at] if table else (at, [])

@@ -36,8 +36,9 @@ def load_model(
 
 
 def initial_model(run: Run, spec: ModelSpec, source: StoredModel, will_train: bool, seed: int) -> TaskModel:
-    """The model that a run starts from, on its devices."""
-    resumes, length = will_train and run.has_begun, spec.text.max_seq_length or 0
+    """Builds the model that a run starts from, on the run's devices."""
+    resumes = will_train and run.has_begun
+    length = spec.text.max_seq_length or 0
     if run.cluster.xla and length > _LONGEST_UNDER_XLA and run.cluster.is_chief:
         warn(f"Under XLA, attention builds all {length:,} x {length:,} scores. If memory runs out, pass `xla=false`.")
     with run.cluster.strategy.scope(), quietly(resumes or not run.cluster.is_chief):
@@ -45,11 +46,13 @@ def initial_model(run: Run, spec: ModelSpec, source: StoredModel, will_train: bo
 
 
 def model_to_train(run: Run, spec: ModelSpec, source: StoredModel, options: FineTuning) -> TaskModel:
-    """The same, with only those weights trainable that the options ask for."""
-    given, depth = options.given(*PartialFineTuning.declared()), spec.config.num_hidden_layers
+    """Builds the initial model, with only those weights trainable that the options ask for."""
+    given = options.given(*PartialFineTuning.declared())
+    depth = spec.config.num_hidden_layers
     if given and (not source.tensors or spec.head.frozen_features):
         raise InputError(f"`{next(iter(given))}` needs a trained encoder to start from, and no `frozen_features`.")
-    if (options.freeze_layers or 0) > depth - bool(options.lora_rank):
+    most_frozen = depth - 1 if options.lora_rank else depth  # Adapters need a layer that is not frozen.
+    if (options.freeze_layers or 0) > most_frozen:
         raise InputError(f"`freeze_layers` is {options.freeze_layers}, but the model has only {depth} layers.")
     model = initial_model(run, spec, source, True, options.random_seed)
     if given:
@@ -64,6 +67,6 @@ def model_to_train(run: Run, spec: ModelSpec, source: StoredModel, options: Fine
 
 
 def checked(source: StoredModel) -> StoredModel:
-    """The source, once it is known to be whole."""
+    """Returns the source, after checking that its weights load into a model."""
     load_model(source.spec, source, will_train=False)
     return source

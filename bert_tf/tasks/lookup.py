@@ -17,5 +17,5 @@ def load_reader(task: str) -> type[Reader]:
 
 
 def load_problem(task: str) -> Any:
-    """Its subclass of `Problem`."""
+    """Returns the task's subclass of `Problem`."""
     return importlib.import_module(f"bert_tf.tasks.{stored_name(task)}.problem").PROBLEM

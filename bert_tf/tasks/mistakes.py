@@ -1,4 +1,4 @@
-"""What the tasks share in picking the mistakes for a report."""
+"""Picks the mistakes that a report shows, for any task."""
 
 from collections.abc import Callable
 
@@ -7,10 +7,10 @@ import numpy as np
 from bert_tf.report.content import MISTAKES_SHOWN, Mistake, Mistakes
 
 
-def worst_rows(measures: np.ndarray) -> list[int]:
-    """Those with the highest measures, of the rows where it is above 0."""
-    highest = np.argsort(-measures, kind="stable")[:MISTAKES_SHOWN]
-    return [int(row) for row in highest if measures[row] > 0]
+def worst_rows(errors: np.ndarray) -> list[int]:
+    """Returns the rows with the largest errors, largest first. A row with an error of 0 is right, and is left out."""
+    highest = np.argsort(-errors, kind="stable")[:MISTAKES_SHOWN]
+    return [int(row) for row in highest if errors[row] > 0]
 
 
 def most_confident(confidence: np.ndarray, unit: str, describe: Callable[[int], Mistake]) -> Mistakes:

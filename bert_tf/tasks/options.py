@@ -76,7 +76,7 @@ class Search(Options):
 
     def check(self) -> None:
         super().check()
-        _ = self.rates
+        _ = self.rates  # This raises if they cannot be parsed.
 
 
 class Distillation(Options):
@@ -119,8 +119,8 @@ class FineTuning(
         128, "Tokens in one sequence. A model that was trained for this task keeps its own.", low=8
     )
     num_train_epochs: float = number(3.0, "Passes over the training records.", low=1e-9)
-    max_steps: int | None = count(None, "Shortens a run that those passes would make longer than this.")
-    warmup_proportion: float = share(0.1, "The share of the steps over which the rate rises.")
+    max_steps: int | None = count(None, "The most training steps. It shortens a run whose epochs would take more.")
+    warmup_proportion: float = share(0.1, "The share of the steps over which the learning rate rises.")
     eval_fraction: float = share(
         0.1,
         "With no `eval_file`, the share of `train_file` that is scored and never trained on. Unless it is given, "
@@ -129,7 +129,7 @@ class FineTuning(
     eval_batch_size: int = count(8, "Examples in one evaluation batch.")
     predict_batch_size: int = count(8, "Examples in one prediction batch.")
     bilstm_layers: int = count(0, "BiLSTM layers between the encoder and the head.", low=0)
-    bilstm_size: int = count(768, "Their width, both directions together.", low=2)
+    bilstm_size: int = count(768, "The width of the BiLSTM layers, both directions together.", low=2)
 
     @property
     def picks_best(self) -> bool:
@@ -137,7 +137,7 @@ class FineTuning(
 
     @property
     def cross_validates(self) -> bool:
-        """Whether the user asks for that, whatever it costs."""
+        """Whether the user asks for cross-validation, whatever it costs."""
         return False
 
     def steps_for(self, records: int) -> int:

@@ -12,12 +12,14 @@ from data_prep.datasets.fields import ColumnUsage
 from data_prep.io.console import some, warn
 from data_prep.text.tokenizer import Tokenizer
 
-_SAMPLES, _PROBED, _MEASURED = 5, 300, 2000
+_SAMPLES = 5
+_ROWS_FOR_UNKNOWN_TOKENS = 300
+_ROWS_FOR_LENGTHS = 2000
 T = TypeVar("T")
 
 
 class Placed(NamedTuple):
-    place: str  # Such as "line 4".
+    place: str  # The item's location in its source, such as "line 4".
     item: Item
 
 
@@ -33,7 +35,7 @@ class Spread(NamedTuple):
 
 
 class Overview(NamedTuple):
-    """Of one labelled split. `lengths` are in `length_unit`, and `numbers` are the labels that are quantities."""
+    """Statistics of one labelled split. `lengths` are in `length_unit`, and `numbers` are the regression labels."""
 
     name: str
     source: str
@@ -44,19 +46,21 @@ class Overview(NamedTuple):
     numbers: Spread | None
     lengths: Spread
     length_unit: str
-    conflicts: list[list[Placed]]  # Each is one text's different labels.
+    conflicts: list[list[Placed]]  # Each entry holds the copies of one text that have different labels.
     also_in_training: list[Placed]
 
 
 def evenly(entries: Sequence[T], count: int) -> list[T]:
+    """Returns up to `count` evenly spaced entries, in order."""
     return [entries[at] for at in sorted(set(np.linspace(0, len(entries) - 1, count).round().astype(int)))]
 
 
 def place_of(split: Split, row: int, at: int = 0) -> str:
-    """Of the item `at` of the example `row`."""
+    """Names the location of item `at` of example `row`, such as "line 4"."""
     if not split.table:
         return f"example {row + 1}"
-    unit, number = split.table.source.unit, split.table.rows[row][0]
+    unit = split.table.source.unit
+    number, _ = split.table.rows[row]
     return f"{unit} {number + (at if unit == 'question' else 0)}"
 
 
@@ -79,14 +83,16 @@ def _conflicts(entries: list[Placed]) -> list[list[Placed]]:
 
 def overviews(reader: Reader, splits: Splits, tokenize: Callable[[str], Sequence[int]] | None = None) -> list[Overview]:
     """Lengths are measured on a sample of the rows, in tokens if there is a way to `tokenize`, and else in words."""
-    found, trained_on = [], set()  # type: ignore[var-annotated]
+    found = []
+    trained_on: set[tuple[str, ...]] = set()
     for split in (*splits.train, *splits.evals):
         if not (entries := _placed(reader, split)):
             continue
         labels = [label for _, item in entries for label in (*item.labels, *(span[2] for span in item.spans))]
         numbers = [label for label in labels if not isinstance(label, str)]
         lengths = [
-            sum(len((tokenize or str.split)(text)) for text in item.texts) for _, item in evenly(entries, _MEASURED)
+            sum(len((tokenize or str.split)(text)) for text in item.texts)
+            for _, item in evenly(entries, _ROWS_FOR_LENGTHS)
         ]
         overview = Overview(
             name=split.name,
@@ -119,12 +125,14 @@ def warn_of_repeats(overview: Overview) -> None:
         )
 
 
-def vocabulary_lack(reader: Reader, split: Split, tokenizer: Tokenizer) -> str | None:
-    """Says what the model reads as its unknown token, if that is enough to matter."""
-    vocab, words = tokenizer.vocabulary, Counter[str]()
+def describe_unknown_tokens(reader: Reader, split: Split, tokenizer: Tokenizer) -> str | None:
+    """Describes the text that becomes the unknown token. Returns None if there is too little of it to matter."""
+    vocab = tokenizer.vocabulary
     unknown_id = vocab.ids.get(vocab.specials.unknown, -1)
-    items = [item for example in evenly(split.examples, _PROBED) for item in reader.items(example)]
-    texts, tokens, rows = [" ".join(item.texts) for item in evenly(items, _PROBED)] if items else [], 0, 0
+    items = [item for example in evenly(split.examples, _ROWS_FOR_UNKNOWN_TOKENS) for item in reader.items(example)]
+    texts = [" ".join(item.texts) for item in evenly(items, _ROWS_FOR_UNKNOWN_TOKENS)] if items else []
+    words = Counter[str]()
+    tokens = rows = 0
     for text in texts:
         encoding = tokenizer.encode_with_offsets(text)
         words.update(text[start:end] for id, start, end in zip(*encoding, strict=True) if id == unknown_id)

@@ -15,7 +15,7 @@ from bert_tf.report.content import Findings, Section
 from bert_tf.tasks.grades import Grades
 from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions, FineTuning
-from bert_tf.tasks.overview import Overview, evenly, overviews
+from bert_tf.tasks.overview import Overview, describe_unknown_tokens, evenly, overviews
 from bert_tf.tasks.reader import Reader, Split, Splits
 from bert_tf.tasks.recipe import Recipe, Workload, choose
 from bert_tf.training.objective import Objective, Tensor, Tensors, softened_divergence
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from bert_tf.training.cluster import Cluster
     from bert_tf.training.settings import Settings
 
-_MEASURED = 2000
-TEACHER = "teacher_"  # Starts the name of a teacher's output in a record.
+_ROWS_FOR_LENGTHS = 2000
+TEACHER = "teacher_"  # The prefix of a teacher's outputs in a record.
 
 
 class Evaluation(NamedTuple):
@@ -45,14 +45,14 @@ class Evaluation(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """The model that a run saves, as a judge outside the task chose it, with the scores and the words that say why."""
+    """The model that a run saves, as chosen by code outside the task, with scores and sentences that say why."""
 
     model: StoredModel
     scores: Scores
     sentences: list[str]
 
 
-Evaluate = Callable[[Split], Evaluation]  # With the model as it is now.
+Evaluate = Callable[[Split], Evaluation]  # Runs the model on a split, with its current weights.
 
 
 class Problem(ABC):
@@ -61,26 +61,32 @@ class Problem(ABC):
     reader: Reader
     objective: Objective
     headline: str  # The score that picks the best model.
-    point = 0.01  # A hundredth of the best `headline` score.
-    follows_prompt = False
-    cuts_texts = False  # Whether a text that is too long loses a part.
+    point = 0.01  # One point of the `headline` score, which is a hundredth of its best value.
+    follows_prompt = False  # Whether the task puts the model's prompt before each text.
+    cuts_texts = False  # Whether long texts are truncated, and not read in windows.
     scores_start = False  # Whether the model that training starts from has a score worth showing.
     distilled_outputs: tuple[str, ...] = ()  # The outputs that a student learns from a teacher.
     outputs_each_token = False  # Whether the model has an output for each token.
-    keeps_model = True  # False where the run only wants the answers for held-out rows.
+    keeps_model = True  # Whether the run wants the model, and not only its answers for held-out rows.
     admits_new_labels = False  # Whether rows to score may have labels that the model lacks.
 
     def __init__(self, task: str, source: StoredModel, actions: Actions, options: FineTuning) -> None:
-        self.task, self.source, self.actions, self.options = task, source, actions, options
-        self.given_options, self.recipe = options, Recipe()
+        self.task = task
+        self.source = source
+        self.actions = actions
+        self.options = options
+        self.given_options = options
+        self.recipe = Recipe()
         if actions.do_predict and type(self).write_predictions is Problem.write_predictions:
             raise InputError(f"The task {task} has no `do_predict`. Use `bert-tf predict`.")
 
     def load(self, begun_with: "Settings | None" = None, replicas: int = 1) -> Self:
-        """Reads the data, chooses the recipe, and describes the model. `begun_with` is the run's to resume."""
-        self._begun_with, own = begun_with or {}, self.source.spec
+        """Reads the data, chooses the recipe, and describes the model. `begun_with` has a resumed run's settings."""
+        self._begun_with = begun_with or {}
+        own = self.source.spec
         self.as_original: bool = self._begun_with.get("as_original", self.is_originals_task)
-        self.tokenizer, self.reader = own.tokenizer(), self.new_reader()
+        self.tokenizer = own.tokenizer()
+        self.reader = self.new_reader()
         self.reader.as_original = self.as_original
         self.reader.admits_new_labels = self.admits_new_labels
         self.reader.trained_rows = own.trained_rows if own.head.task == self.task else b""
@@ -88,13 +94,8 @@ class Problem(ABC):
         self.train, self.evals, self.predicts, self.choosing, folds = splits
         if self.train:
             self._choose_recipe(replicas, needs_folds=bool(folds))
-        if (
-            self.train
-            and self.reader.holds_out
-            and own.head.task == self.task
-            and own.global_step
-            and not own.trained_rows
-        ):
+        has_unrecorded_rows = own.head.task == self.task and own.global_step and not own.trained_rows
+        if self.train and self.reader.holds_out and has_unrecorded_rows:
             warn(
                 f"{self.source.origin} does not record its training rows. If those include the rows that are held "
                 "out here, the scores are too high. Pass new rows as `eval_file`."
@@ -103,7 +104,7 @@ class Problem(ABC):
         trained_rows = self.reader.trained_rows_after([*self.train, *self.choosing])
         spec = dataclasses.replace(self.describe(), trained_rows=trained_rows)
         if self.train:
-            # A hub model that records training rows of its own could not stand in for a model that has seen none.
+            # Cross-validation restarts from `base_model`, so a hub model that records training rows cannot be one.
             base_model = own.base_model or (None if own.trained_rows else self.source.hub_name)
             spec = dataclasses.replace(spec, familiarity=None, base_model=base_model)
         self.length: int = spec.text.max_seq_length or 0
@@ -111,7 +112,7 @@ class Problem(ABC):
         return self
 
     def reading_length(self, spec: ModelSpec) -> int | None:
-        """Of the texts that are scored or predicted. Training reads `length` tokens."""
+        """Returns the most tokens that are read of a text to score or predict. Training reads `length` tokens."""
         return spec.text.max_seq_length
 
     def length_of(self, split: Split) -> int:
@@ -123,7 +124,7 @@ class Problem(ABC):
         return self.options.is_originals_script and self.options.recipe == "paper"
 
     def _choose_recipe(self, replicas: int, needs_folds: bool) -> None:
-        """From here on, the `options` hold the recipe's values too."""
+        """Chooses the recipe, or restores a resumed run's, and adds its values to `options`."""
         given, begun_with = self.given_options, self._begun_with
         usual = begun_with.get("recipe") or ("paper" if self.as_original else "auto")
         name = given.recipe if given.given("recipe") else usual
@@ -137,12 +138,14 @@ class Problem(ABC):
     @cached_property
     def workload(self) -> Workload:
         items = [item for example in self.train[0].examples for item in self.reader.items(example)]
-        lengths = [sum(len(self.tokenizer.encode(text)) for text in item.texts) for item in evenly(items, _MEASURED)]
+        lengths = [
+            sum(len(self.tokenizer.encode(text)) for text in item.texts) for item in evenly(items, _ROWS_FOR_LENGTHS)
+        ]
         has_head = self.source.spec.head.task == self.task and not self.source.spec.head.labels
         return self.refined(Workload(self.task, len(items), np.array(lengths), has_trained_head=has_head))
 
     def refined(self, work: Workload) -> Workload:
-        """With what only the task knows of it."""
+        """Adds what only the task knows to the workload."""
         return work
 
     def new_reader(self) -> Reader:
@@ -152,16 +155,22 @@ class Problem(ABC):
     def overviews(self) -> list[Overview]:
         return overviews(self.reader, Splits(self.train, self.evals, []), self.tokenizer.encode)
 
+    @cached_property
+    def unknown_training_tokens(self) -> str | None:
+        """Describes the training text that becomes the unknown token, if there is enough of it to matter."""
+        return describe_unknown_tokens(self.reader, self.train[0], self.tokenizer)
+
     def for_model(self, spec: ModelSpec) -> Self:
-        """The same problem, once the model has gained what was fitted on held-out rows."""
+        """Returns a copy with another `spec`, such as one with what was fitted on held-out rows."""
         other = copy.copy(self)
         other.spec = spec
         return other
 
     def for_teacher(self, source: StoredModel, spec: ModelSpec) -> Self:
-        """The same evaluation, for a teacher that is used as `spec` says."""
+        """Returns a copy that evaluates a teacher on the same rows, with the teacher's tokenizer and `spec`."""
         other = self.for_model(spec)
-        other.source, other.tokenizer = source, spec.tokenizer()
+        other.source = source
+        other.tokenizer = spec.tokenizer()
         other.train, other.predicts, other.choosing = [], [], []
         return other
 
@@ -170,23 +179,24 @@ class Problem(ABC):
         """The weights that training starts from. A head that is fitted anew takes nothing from the source's."""
         if not self.recipe.fits_head:
             return self.source
-        tensors = {name: each for name, each in self.source.tensors.items() if not name.startswith(CLASSIFIER)}
-        return dataclasses.replace(self.source, tensors=tensors)
+        _, others = split_off_classifier(self.source.tensors)
+        return dataclasses.replace(self.source, tensors=others)
 
     @property
     def deciding_score(self) -> str:
         return self.options.best_metric or self.headline
 
     def describe(self) -> ModelSpec:
+        """Returns the spec of the model that this run trains or uses."""
         return self.spec_with()
 
     @property
     def uses_trained_head(self) -> bool:
-        """Whether the source is scored or asked as it is."""
+        """Whether the source's own head scores or predicts, with no training."""
         return not self.actions.do_train and self.source.spec.head.task == self.task
 
     def spec_with(self, labels: tuple[str, ...] = (), text_pair: bool | None = None) -> ModelSpec:
-        """The options come first. Then, for a model that is used as it is, come its own head and settings."""
+        """Builds the model's spec. Given options come first, and then, if nothing is trained, the source's own head."""
         own, options = self.source.spec, self.options
         length = min(options.max_seq_length, own.config.max_length)
         if self.uses_trained_head:
@@ -206,11 +216,14 @@ class Problem(ABC):
         return spec
 
     def inherited_options(self, **own: Any) -> dict[str, Any]:
-        """These options where they are given, and else the source's `own` values, if its task is trained further."""
+        """Returns the options named in `own` that the user gave.
+
+        If the source is trained further on its own task, its values in `own` fill in for the others.
+        """
         given = self.options.given(*own)
         if not self.actions.do_train or self.source.spec.head.task != self.task:
             return given
-        # A run that resumes goes on as it began, which in version 0.2 was without the source's values.
+        # A resumed run keeps the values that it began with. A run of version 0.2 began without the source's.
         kept = {name: self._begun_with.get(name, value) for name, value in own.items() if value and name not in given}
         for name, value in kept.items():
             if value and value != getattr(self.options, name) and not self._begun_with:
@@ -224,17 +237,17 @@ class Problem(ABC):
 
     @property
     def record_settings(self) -> dict[str, Any]:
-        """What decides the records, besides the examples, the labels and the tokenizer."""
+        """The settings that decide the records, besides the examples, the labels and the tokenizer."""
         return {"max_seq_length": self.length}
 
     @property
     def loss_settings(self) -> dict[str, Any]:
-        """Its own options that decide the loss."""
+        """The task's own options that decide the loss."""
         return {}
 
     @property
     def untrained_weights(self) -> Arrays:
-        """Those of the source that the trained model should keep, though it does not use them."""
+        """The source's weights that the saved model keeps, although training does not use them."""
         return {}
 
     def advice_on_truncation(self) -> str:
@@ -242,33 +255,33 @@ class Problem(ABC):
 
     @abstractmethod
     def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
-        """The split's records, in slabs. It may count `sequences` and those `truncated`."""
+        """Yields the split's records, in slabs. It may add to `counts["sequences"]` and `counts["truncated"]`."""
 
     def prepare(self, batch: Features, position: int) -> Features:
         """Changes a batch of records on the host, before the model sees it."""
         return batch
 
     def teacher_losses(self, targets: Tensors, outputs: Tensors) -> Tensor:
-        """In the shape of the objective's losses."""
+        """Returns the distillation loss against the teacher's `targets`, in the shape of the objective's losses."""
         return softened_divergence(targets, outputs)
 
     def of_sequences(self, batch: Features, outputs: Features) -> Features:
-        """The model's outputs, from those that an export gave for each of a record's sequences."""
+        """Merges an export's outputs for each of a record's sequences into the outputs for the record."""
         return outputs
 
     def collect(self, batch: Features, outputs: Features) -> Features:
-        """What `score` needs of a batch."""
+        """Returns what `score` needs of a batch and its outputs."""
         return outputs
 
     @abstractmethod
     def score(self, split: Split, outputs: Features) -> Scores: ...
 
     def final_scores(self, split: Split, outputs: Features) -> Scores:
-        """With any that only a finished model needs."""
+        """Returns the scores, including any that are computed only for the finished model."""
         return self.score(split, outputs)
 
     def baseline_scores(self, scored: Evaluation) -> Scores:
-        """What simpler methods score on the same rows, when they learn from the same others."""
+        """Returns the scores of simpler methods on the same rows, when they learn from the same training rows."""
         return {}
 
     def learned_nothing(self, scored: Evaluation) -> bool:
@@ -276,7 +289,10 @@ class Problem(ABC):
         return False
 
     def head_start(self, cluster: "Cluster", model: "TaskModel") -> Callable[[Sequence[int]], Arrays]:
-        """For a recipe that fits the head first: its weights, from all training rows but the given ones."""
+        """Returns a function that fits the head on all training rows but the given ones, and gives its weights.
+
+        It is needed only if the recipe `fits_head`.
+        """
         raise NotImplementedError
 
     @property
@@ -286,11 +302,11 @@ class Problem(ABC):
     def fit_held_out(
         self, model: StoredModel, held_out: Evaluation, evaluate: Evaluate
     ) -> tuple[StoredModel, Features]:
-        """The model with what needs held-out rows, such as a threshold, and the outputs to score those rows by."""
+        """Fits what needs held-out rows, such as a threshold. Returns the new model, and the outputs to score."""
         raise NotImplementedError
 
     def fold_outputs(self, held_out: Evaluation, trained_on: Split, evaluate: Evaluate) -> Features:
-        """What is kept of a fold, whose model is about to be replaced."""
+        """Returns the outputs to store for a fold, while that fold's model is still loaded."""
         return held_out.outputs
 
     @property
@@ -303,36 +319,42 @@ class Problem(ABC):
         """Options that name the columns that were read."""
         return {}
 
-    def with_second_opinions(self, held_out: Evaluation, head_start: Any) -> Evaluation:
-        """The folds' outputs, improved by simpler models. `head_start` is None unless the recipe fits the head."""
+    def with_stacked_logits(self, held_out: Evaluation, head_start: Any) -> Evaluation:
+        """Stacks the folds' logits with simpler models' logits. `head_start` is None unless the recipe `fits_head`."""
         return held_out
 
     def explained(self, scored: Evaluation, evaluate: Evaluate) -> Evaluation:
-        """With whatever further outputs `findings` needs to say why the model errs."""
+        """Adds any further outputs that `findings` needs to explain the model's mistakes."""
         return scored
 
     def grades(self, split: Split, outputs: Features) -> Grades:
-        """Each labelled row beside the model's answer."""
+        """Pairs each labelled row with the model's answer."""
         raise InputError(f"The answers of a {public_name(self.task)} model cannot be judged row by row.")
 
     def check_is_fitted(self, model: StoredModel) -> None:  # noqa: B027
-        """Refuses options that ask for a fit which the model lacks, where no held-out outputs are left to make it."""
+        """Refuses options that ask for a fit that the model lacks. It is called if the folds' outputs are gone."""
 
     def write_report(self, split: Split, outputs: Features, folder: str) -> None:  # noqa: B027
-        """Tables and plots beyond the scores."""
+        """Writes any tables and plots beyond the scores."""
 
     def findings(self, split: Split, outputs: Features) -> Findings:
-        """For report.html: the worst mistakes, and how each label fares."""
+        """Returns the worst mistakes and each label's scores, for report.html."""
         return Findings()
 
     def report_sections(self, split: Split, outputs: Features) -> list[Section]:
-        """More charts for report.html."""
+        """Returns more charts for report.html."""
         return []
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
         raise NotImplementedError
 
 
+def split_off_classifier(tensors: Arrays) -> tuple[Arrays, Arrays]:
+    """Returns the classifier's tensors, and all the others."""
+    classifier = {name: each for name, each in tensors.items() if name.startswith(CLASSIFIER)}
+    return classifier, {name: each for name, each in tensors.items() if name not in classifier}
+
+
 def in_rows_of(batch: Features, length: int) -> Features:
-    """For records that hold several sequences end to end: [batch, sequences, length]."""
+    """Reshapes records that hold several sequences end to end into [batch, sequences, length]."""
     return batch | {name: batch[name].reshape(len(batch[name]), -1, length) for name in SEQUENCE_INPUTS}

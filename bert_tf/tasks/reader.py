@@ -1,4 +1,4 @@
-"""How a task gets its examples. Nothing here or in a task's own reader needs TensorFlow."""
+"""Reads a task's examples, and decides which are held out. No reader needs TensorFlow."""
 
 import dataclasses
 import hashlib
@@ -31,7 +31,7 @@ def _unpacked(hashes: bytes) -> set[bytes]:
 
 
 def is_among(trained_rows: bytes) -> Callable[[Sequence[str]], bool]:
-    """A test of whether an example with these texts is one of those rows."""
+    """Returns a function that tells whether an example with the given texts is among the `trained_rows`."""
     known = _unpacked(trained_rows)
     return lambda texts: bool(known) and _hash(Item(tuple(texts)).key) in known
 
@@ -45,13 +45,16 @@ class Item(NamedTuple):
 
     @property
     def key(self) -> tuple[str, ...]:
-        """Equal for copies."""
+        """A key that is equal for copies of a text, which may differ in case, spacing or their final mark."""
         return tuple(map(text_key, self.texts))
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The examples of one input, each a tuple. `table` has a row for each. `variant` tells several of a role apart."""
+    """The examples of one input, each a tuple.
+
+    `table` has a row for each example. `variant` tells apart splits of the same `role`, such as MNLI's two evaluations.
+    """
 
     role: str
     examples: Sequence[Any]
@@ -79,33 +82,40 @@ class Split:
 
 
 class Splits(NamedTuple):
-    """`choosing` rows choose a setting, such as the best epoch, and so are never scored.
+    """All of a run's splits.
 
-    `folds` are rows of `train`, each of which a training of its own could hold out.
+    The `choosing` rows choose a setting, such as the best epoch, and so never give a final score. Each of the `folds`
+    lists rows of `train` that a training of its own could hold out.
     """
 
-    train: list[Split]  # One or none.
+    train: list[Split]  # There is at most one.
     evals: list[Split]
     predicts: list[Split]
-    choosing: Sequence[Split] = ()  # One or none.
+    choosing: Sequence[Split] = ()  # There is at most one.
     folds: Sequence[list[int]] = ()
 
 
 class Reader(ABC):
-    """`model` is the one that the run starts from. With none, the data is read as for training a new one."""
+    """Reads a task's files into splits.
+
+    `model` is the one that the run starts from. Without one, the data is read as for training a new model.
+    """
 
     options_class: ClassVar[type[FineTuning]] = FineTuning
     example_name = "rows"
-    # As in the original's scripts, a run is then scored only where it asks, on rows that it never trains on.
+    # Whether the run follows the original's scripts: it is scored only if asked, on rows that it never trains on.
     as_original = False
-    always_evaluates = False  # Whether even such a run is scored without `do_eval`.
+    always_evaluates = False  # Whether even an `as_original` run is scored without `do_eval`.
     holds_out = False  # Whether the rows that are scored come from the training file.
-    trained_rows = b""  # Of the model, if it was trained for this task.
+    trained_rows = b""  # The hashes of the model's training rows, if it was trained for this task.
     admits_new_labels = False  # Whether rows to score may have labels that the model lacks.
 
     def __init__(self, actions: Actions, options: FineTuning, model: StoredModel | None = None) -> None:
-        self.actions, self.options, self.model = actions, options, model
-        self.row_places: dict[int, int] = {}  # Of the last table: from a row's number to its place among all rows.
+        self.actions = actions
+        self.options = options
+        self.model = model
+        # For the last labelled table, this maps a row's number to its index before any rows were left out.
+        self.row_places: dict[int, int] = {}
 
     @abstractmethod
     def read(self, source: Source, role: str) -> Split:
@@ -115,21 +125,21 @@ class Reader(ABC):
     def items(self, example: Any) -> Iterable[Item]: ...
 
     def read_unlabelled(self, source: Source) -> Sequence[Any]:
-        """For a teacher to label."""
+        """Reads examples for a teacher to label."""
         return self.read(source, "predict").examples
 
     def groups(self, examples: Sequence[Any]) -> Sequence[Hashable]:
-        """Examples of one group are held out together. By default, those are the copies of a text."""
+        """Returns each example's group, whose members are held out together. By default, copies form a group."""
         if self.as_original:
             return range(len(examples))
         return [next(iter(self.items(example)), Item(())).key for example in examples]
 
     def stratum(self, example: Any) -> Any:
-        """Each stratum gives up the same share of its groups."""
+        """Returns the example's stratum. The same share of each stratum's groups is held out."""
         return ""
 
     def trained_spec(self, task: str, head_name: str) -> ModelSpec:
-        """Of a model that is used as it is, and must have been trained for the task."""
+        """Returns the spec of a model that is used without training, and so must have been trained for the task."""
         assert self.model
         if self.model.spec.head.task != task:
             raise InputError(f"{self.model.origin} has no trained {head_name} head. Train it first with `do_train`.")
@@ -142,7 +152,7 @@ class Reader(ABC):
         return Source.of(data, role, self.options)
 
     def table(self, source: Source, role: str, expected: Sequence[str] = (), named: Sequence[str] = ()) -> Table:
-        """The rows that count, with plain fields. Every row of a file to predict counts."""
+        """Reads the selected rows, with nested fields flattened. All rows of a file to predict are selected."""
         return self.chosen(read_table(source, expected), role, named)
 
     def chosen(self, table: Table, role: str, named: Sequence[str] = ()) -> Table:
@@ -152,22 +162,24 @@ class Reader(ABC):
         return selected(table, self.options, named, strict=role == "train" or not self.actions.do_train)
 
     def parts(self, example: Any) -> Iterable[tuple[str, ...]]:
-        """More keys that tell a row, even when it is read from other columns."""
+        """Returns more keys that identify a row, even if it is later read from other columns."""
         return ()
 
     def seen(self, split: Split, trained_rows: bytes) -> list[int]:
-        """The places of the examples that are among those rows."""
+        """Returns the indices of the examples that are among the `trained_rows`."""
         known = _unpacked(trained_rows)
+        if not known:
+            return []
         keys = ([*(item.key for item in self.items(each)), *self.parts(each)] for each in split.examples)
-        return [at for at, own in enumerate(keys) if not known.isdisjoint(map(_hash, own))] if known else []
+        return [at for at, own in enumerate(keys) if not known.isdisjoint(map(_hash, own))]
 
     def trained_rows_after(self, splits: Sequence[Split]) -> bytes:
-        """A model keeps these hashes, to know later which rows it has learned from."""
+        """Returns the row hashes for a model that also trains on these splits, so that it can recognize them later."""
         examples = [example for split in splits for example in split.examples]
         keys = {item.key for example in examples for item in self.items(example)}
-        # A part that different rows share, such as a standard greeting, tells none of them.
-        parts = Counter(part for own in {tuple(self.parts(example)) for example in examples} for part in own)
-        keys |= {part for part, count in parts.items() if count == 1}
+        # A key that different rows share, such as a standard greeting, identifies none of them.
+        counts = Counter(key for own in {tuple(self.parts(example)) for example in examples} for key in own)
+        keys |= {key for key, count in counts.items() if count == 1}
         return b"".join(sorted(_unpacked(self.trained_rows) | set(map(_hash, keys))))
 
     @property
@@ -177,7 +189,8 @@ class Reader(ABC):
 
     def read_splits(self) -> Splits:
         actions, options = self.actions, self.options
-        has_file, has_share = actions.eval_file is not None, bool(options.given("eval_fraction"))
+        has_file = actions.eval_file is not None
+        has_share = bool(options.given("eval_fraction"))
         scores_unasked = self.always_evaluates or not self.as_original or (has_share and not has_file)
         evaluates = actions.do_eval or (actions.do_train and scores_unasked)
         can_hold_out = actions.train_file is not None and (options.eval_fraction > 0 or options.cross_validates)
@@ -186,17 +199,22 @@ class Reader(ABC):
         reads_train = actions.do_train or (actions.do_eval and not has_file)
         train = [self.read(self.input("train"), "train")] if reads_train else []
         evals = [self.read(self.input("eval"), "eval")] if evaluates and has_file else []
-        splits = Splits(train, evals, [self.read(self.input("predict"), "predict")] if actions.do_predict else [])
+        predicts = [self.read(self.input("predict"), "predict")] if actions.do_predict else []
+        splits = Splits(train, evals, predicts)
         if not actions.do_train:
             return splits._replace(train=[], evals=self._never_trained_on(train[0])) if train else splits
         return self._with_held_out_rows(splits) if evaluates and can_hold_out else splits
 
     def grouping(self, split: Split, bars_seen: bool = True) -> Grouping:
+        """With `bars_seen`, rows that the model was already trained on are never held out."""
         barred = self.seen(split, self.trained_rows) if bars_seen and not self.as_original else ()
         return Grouping(self.groups(split.examples), list(map(self.stratum, split.examples)), barred)
 
     def _with_held_out_rows(self, splits: Splits) -> Splits:
-        options, (whole,), self.holds_out = self.options, splits.train, not splits.evals
+        """Sets training rows aside as an evaluation, as folds, or to fit thresholds. docs/recipe.md has the rules."""
+        options = self.options
+        (whole,) = splits.train
+        self.holds_out = not splits.evals
         is_small = sum(len(list(self.items(example))) for example in whole.examples) <= SMALL_TABLE
         needs_eval = self.as_original or not is_small
         if not splits.evals and options.eval_fraction and (options.given("eval_fraction") or options.picks_best):
@@ -216,8 +234,10 @@ class Reader(ABC):
         return splits._replace(train=[whole.without(held)], choosing=[whole.part("choosing", held)] if held else [])
 
     def _with_evaluation(self, splits: Splits) -> Splits:
-        """The held-out rows are never trained on."""
-        options, (whole,) = self.options, splits.train
+        """Moves a share of the training rows into an evaluation split, which is never trained on."""
+        options = self.options
+        (whole,) = splits.train
+        # If `with_choosing_rows` will take half of the held-out rows, twice as many are held out.
         is_halved = options.picks_best and not (self.as_original or options.given("eval_fraction"))
         grouping = self.grouping(whole)
         held = grouping.share(options.eval_fraction * (2 if is_halved else 1))
@@ -244,10 +264,10 @@ class Reader(ABC):
         return splits._replace(evals=[whole.without(chosen)], choosing=[whole.part("choosing", chosen)])
 
     def _never_trained_on(self, whole: Split) -> list[Split]:
-        """For a model that is scored on its own training file."""
+        """Returns the rows of a model's own training file that it was not trained on, as the splits to score."""
         self.holds_out = True
         if not self.trained_rows:
-            self.as_original = True  # Such a model comes from a release that held out rows in that way.
+            self.as_original = True  # A model with no hashes comes from a release that held out rows in this way.
             evals = self._with_evaluation(Splits([whole], [], [])).evals
             warn("They are new to the model only if it trained with this same `eval_fraction` and no `eval_file`.")
             return evals

@@ -40,7 +40,7 @@ def _trained_with(run: Run) -> Settings:
 
 
 def _search(run: Run) -> SearchTrials | None:
-    """From the folder, so that a repeated call shows it too."""
+    """Reads the search's trials from the run's folder, so that a repeated call shows them too."""
     if not files.is_file(run.path("search.tsv")):
         return None
     header, *rows = (line.split("\t") for line in read_lines(run.path("search.tsv")) if line)
@@ -59,7 +59,7 @@ def _search(run: Run) -> SearchTrials | None:
 
 
 def _write(run: Run, report: Report, trains: bool) -> None:
-    """A run that only predicts or exports leaves an earlier report, which says more."""
+    """A run that only predicts or exports keeps an earlier report, since that one says more."""
     if trains or report.scores or not files.is_file(run.path(FILE)):
         write_page(run.folder, report)
 

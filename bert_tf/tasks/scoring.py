@@ -1,4 +1,4 @@
-"""A trained model's scores, each from rows that it has not learned from."""
+"""Computes a trained model's scores, from rows that it was not trained on."""
 
 import dataclasses
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Trained(NamedTuple):
 
 
 def main_evaluation(trained: Trained) -> Evaluation | None:
-    """The rows that the main scores come from."""
+    """Returns the evaluation that the main scores come from."""
     evaluator, evals = trained.evaluator, trained.evaluator.problem.evals
     return evaluator.evaluation(evals[0]) if evals else trained.held_out
 
@@ -33,10 +33,10 @@ def _prefixed(prefix: str, scores: Scores) -> Scores:
 
 
 def _unseen_scores(evaluator: Evaluator) -> Scores:
-    """Where the user's `eval_file` has rows that the model was trained on, the scores of its other rows."""
+    """If `eval_file` has rows that the model was trained on, this returns the scores of its other rows."""
     problem, split = evaluator.problem, evaluator.problem.evals[0]
     seen = [] if problem.as_original else problem.reader.seen(split, problem.spec.trained_rows)
-    if seen and not problem.train:  # A run that trains has said so already.
+    if seen and not problem.train:  # A run that trains has already warned of this.
         warn(f"The model has learned from {len(seen):,} of these {len(split.examples):,} rows, which flatters it.")
     if not 0 < len(seen) < len(split.examples):
         return {}
@@ -45,21 +45,23 @@ def _unseen_scores(evaluator: Evaluator) -> Scores:
 
 
 def scores_of(trained: Trained) -> Scores:
-    """Beside an `eval_file`'s scores, those of held-out training rows start with cv_."""
+    """Returns all of a run's scores. Beside an `eval_file`'s, those of held-out training rows start with cv_."""
     evaluator, model, held_out = trained
-    problem, scored = evaluator.problem, main_evaluation(trained)
+    problem = evaluator.problem
+    scored = main_evaluation(trained)
     if scored is None:
         return {}
     if problem.evals:
         scores = evaluator.scores(are_final=True) | _unseen_scores(evaluator)
-        scores |= _prefixed("cv", problem.final_scores(*held_out)) if held_out else {}
+        if held_out:
+            scores |= _prefixed("cv", problem.final_scores(*held_out))
     else:
         scores = problem.final_scores(*scored)
     return scores | problem.baseline_scores(scored) | {"global_step": model.spec.global_step}
 
 
 def earlier_scores(run: Run, problem: Problem) -> Scores:
-    """For a model that was trained on every row, only the run that trained it could hold some out."""
+    """Reads the stored scores of a model that was trained on every row, since no rows are left to score it."""
     if scores := read_scores(run.folds_folder):
         note("The model was trained on every one of these rows. Its scores are those that its training held out.")
         write_scores(run.folder if run.writes_reports else None, scores)
@@ -72,7 +74,8 @@ def earlier_scores(run: Run, problem: Problem) -> Scores:
 
 def learned_nothing(trained: Trained) -> bool:
     """A run with no score is judged on some of its own training rows, which it should at least have learned."""
-    problem, scored = trained.evaluator.problem, main_evaluation(trained)
+    problem = trained.evaluator.problem
+    scored = main_evaluation(trained)
     if scored is None and not problem.as_original:
         rows = evenly(range(len(problem.train[0].examples)), _PROBED_ROWS)
         scored = trained.evaluator.evaluation_of(problem.train[0].part("eval", rows))

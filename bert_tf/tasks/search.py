@@ -21,9 +21,13 @@ def trial_folder(rate: float, seed: int) -> str:
 def search(
     run: Run, options: FineTuning, headline: str, score_trial: Callable[[Run, FineTuning], float]
 ) -> StoredModel:
-    """Each trial is a run under `search/`. Returns the best one's model."""
+    """Runs each trial in a folder under `search/`, and returns the best one's model.
+
+    `score_trial` returns a signed score, of which higher is better.
+    """
     seeds = range(options.random_seed, options.random_seed + options.num_restarts)
-    rows, folders, sign = [], [], signed_score({headline: 1.0}, headline)
+    sign = signed_score({headline: 1.0}, headline)  # This is -1 for a loss or an error.
+    rows, folders = [], []
     for rate, seed in product(options.rates or [options.learning_rate], seeds):
         note(f"Search: learning rate {rate:g}, seed {seed}.")
         child = run.child(trial_folder(rate, seed))
@@ -43,8 +47,7 @@ def search(
         write_table(run.path("search.tsv"), ["learning_rate", "random_seed", headline], rows)
         for rate in dict.fromkeys(rate for rate, _, _ in rows):
             scores = [score for trial_rate, _, score in rows if trial_rate == rate]
-            note(
-                f"  rate {rate:g}: {headline} {mean_and_deviation(scores, 4)}, best {max(scores, key=sign.__mul__):.4f}"
-            )
+            best_score = max(scores) if sign > 0 else min(scores)
+            note(f"  rate {rate:g}: {headline} {mean_and_deviation(scores, 4)}, best {best_score:.4f}")
         note(f"Keeping the best, {os.path.dirname(best.origin)}.")
     return best

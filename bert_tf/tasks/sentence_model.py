@@ -1,4 +1,4 @@
-"""The encoder under a sentence encoder's pooling and projections."""
+"""The base of models that turn a text into one vector, with a sentence encoder's pooling and projections."""
 
 from keras import ops
 
@@ -27,7 +27,8 @@ class SentenceModel(TaskModel):
     head: SentenceHead
 
     def build_head(self) -> None:
-        self.vector_size, self.projections = self.width * len(self.head.pooling.split("+")), []
+        self.vector_size = self.width * len(self.head.pooling.split("+"))
+        self.projections = []
         for index, (units, kind) in enumerate(self.head.projections):
             if kind == LAYER_NORM:
                 self.projections.append(self.layer_norm(f"projection-{index}", units, epsilon=1e-5))
@@ -36,7 +37,7 @@ class SentenceModel(TaskModel):
             self.vector_size = units
 
     def vectors(self, features: Tensors, mode: Mode, states: Tensor | None = None) -> Tensor:
-        """[batch, size], in float32. `states` are the tokens', if they have been computed already."""
+        """Returns [batch, size], in float32. Pass the tokens' `states` if they have been computed already."""
         head = self.head
         if states is None and head.pooling == "cls" and not head.skips_prompt:
             vectors = self.encoder.states_at(features, mode, self.encoder.summary_positions(features))[:, 0]

@@ -3,18 +3,18 @@
 import numpy as np
 
 from bert_tf.report.content import Findings
-from bert_tf.tasks.overview import vocabulary_lack
 from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.recipe import usual_rate
 from bert_tf.training.scores import Scores, signed_score
 from data_prep.io.console import counted, rounded
 
-_FEW_UPDATES, _FEW_ROWS = 100, 20
+_FEW_UPDATES = 100
+_FEW_ROWS = 20
 _NAMES = {"f1": "F1", "micro_f1": "micro F1", "mrr": "mean reciprocal rank", "mae": "mean error"}
 
 
 def _main_score(problem: Problem, scores: Scores) -> str:
-    """For numbers, an error in their own units says more than a correlation."""
+    """Names the score to quote. For regression, an error in the labels' units says more than a correlation."""
     return "eval_mae" if "eval_mae" in scores else problem.headline
 
 
@@ -23,25 +23,27 @@ def _baseline(kind: str, name: str, scores: Scores) -> float | None:
 
 
 def _tfidf_lead(problem: Problem, scores: Scores) -> float:
+    """Returns by how much the TF-IDF baseline beats the model, or 0 if there is no baseline."""
     name = _main_score(problem, scores)
     theirs = _baseline("tfidf", name, scores)
     return 0 if theirs is None else signed_score({name: theirs}, name) - signed_score(scores, name)
 
 
-def _cut_share(problem: Problem) -> float:
-    """Of the training texts. Tasks that read in windows cut none."""
+def _truncated_share(problem: Problem) -> float:
+    """Returns the share of the training texts that are truncated. Tasks that read in windows truncate none."""
     return float(np.mean(problem.workload.lengths > problem.length)) if problem.cuts_texts else 0.0
 
 
-def _rare_beside_one(problem: Problem) -> tuple[str, int] | None:
-    """The second commonest label with its count, if that is too few to learn beside the first."""
+def _rare_second_label(problem: Problem) -> tuple[str, int] | None:
+    """Returns the second commonest label with its count, if that is too few to learn beside the commonest."""
     counts = problem.overviews[0].label_counts
     return counts[1] if len(counts) > 1 and counts[1][1] < min(_FEW_ROWS, counts[0][1] / 4) else None
 
 
 def _unscored_labels(problem: Problem, findings: Findings) -> str | None:
-    """Where only the rows that are new to the model could be held out, and those lack most labels."""
-    present, total = sum(count > 0 for *_, count in findings.label_scores), len(findings.label_scores)
+    """Returns a caveat if only rows that are new to the model were held out, and they lack half the labels or more."""
+    present = sum(count > 0 for *_, count in findings.label_scores)
+    total = len(findings.label_scores)
     if problem.reader.holds_out and problem.reader.trained_rows and 0 < 2 * present <= total:
         return f"Those rows have only {present} of the {total} labels. To score the others, pass `eval_file`."
     return None
@@ -59,21 +61,23 @@ def why_unscored(problem: Problem) -> str:
     return f"This run has no score, because {reason}."
 
 
-def nothing_learned(problem: Problem, scores: Scores) -> str:
-    """With the likeliest cause."""
-    options, usual = problem.options, usual_rate(problem.workload, problem.source)
-    rate, steps = options.learning_rate, options.steps_for(problem.workload.rows)
+def why_nothing_learned(problem: Problem, scores: Scores) -> str:
+    """Says that the model learned nothing, and names the likeliest cause."""
+    options = problem.options
+    rate = options.learning_rate
+    usual = usual_rate(problem.workload, problem.source)
+    steps = options.steps_for(problem.workload.rows)
     name = _main_score(problem, scores)
     tfidf, constant = _baseline("tfidf", name, scores), _baseline("constant", name, scores)
     has_own_rate = problem.given_options.given("learning_rate") and problem.source.tensors and not options.lora_rank
     if has_own_rate and not usual / 20 < rate < 4 * usual:
         cause = f"`learning_rate={rate:g}` is far from the {usual:g} that suits this model. Leave it out"
-    elif lack := vocabulary_lack(problem.reader, problem.train[0], problem.tokenizer):
-        cause = f"{lack}. Choose a model that can read such text"
-    elif rare := _rare_beside_one(problem):
+    elif unknown := problem.unknown_training_tokens:
+        cause = f"{unknown}. Choose a model that can read such text"
+    elif rare := _rare_second_label(problem):
         cause = f"nearly all rows have one label, and {rare[0]!r} has only {counted(rare[1], 'row')}. Add such rows"
-    elif _cut_share(problem) > 0.25:
-        cause = f"{_cut_share(problem):.0%} of the texts are cut. {problem.advice_on_truncation()[:-1]}"
+    elif _truncated_share(problem) > 0.25:
+        cause = f"{_truncated_share(problem):.0%} of the texts are cut. {problem.advice_on_truncation()[:-1]}"
     elif tfidf is not None and constant and abs(tfidf - constant) < 0.1 * constant:
         cause = "the labels do not follow from the texts, since TF-IDF learns nothing either. Check the columns"
     elif not problem.source.tensors:
@@ -102,7 +106,7 @@ def _how_good(problem: Problem, scored: Evaluation, scores: Scores) -> str:
     return f"{sentence}."
 
 
-def _beside_what(problem: Problem, scores: Scores) -> str | None:
+def _how_baselines_do(problem: Problem, scores: Scores) -> str | None:
     name = _main_score(problem, scores)
     constant, tfidf = _baseline("constant", name, scores), _baseline("tfidf", name, scores)
     if constant is None or tfidf is None:
@@ -110,27 +114,31 @@ def _beside_what(problem: Problem, scores: Scores) -> str | None:
     return f"One answer for every text gets {rounded(constant)}, and TF-IDF with a linear model {rounded(tfidf)}."
 
 
-def _weakest(findings: Findings) -> tuple[str, float, int] | None:
-    """The label with the most rows among those of the lowest F1, unless all are perfect."""
+def _weakest_label(findings: Findings) -> tuple[str, float, int] | None:
+    """Returns the label, F1 and row count with the lowest F1, unless all are perfect. Ties go to more rows."""
     ranked = sorted((f1, -count, label) for label, _, _, f1, count in findings.label_scores if count)
-    return (ranked[0][2], ranked[0][0], -ranked[0][1]) if ranked and ranked[0][0] < 1 else None
+    if not ranked:
+        return None
+    f1, negated_count, label = ranked[0]
+    return (label, f1, -negated_count) if f1 < 1 else None
 
 
 def _where_it_fails(findings: Findings) -> str | None:
-    if not (weakest := _weakest(findings)):
+    if not (weakest := _weakest_label(findings)):
         return findings.mistakes and findings.mistakes.summary
     label, f1, count = weakest
     return f"It is weakest on {label!r}, with an F1 of {f1:.2f} on {counted(count, 'example')}."
 
 
 def _what_next(problem: Problem, scores: Scores, findings: Findings) -> str:
-    weakest, counts = _weakest(findings), dict(problem.overviews[0].label_counts if problem.train else ())
+    weakest = _weakest_label(findings)
+    counts = dict(problem.overviews[0].label_counts if problem.train else ())
     if problem.train and problem.options.recipe == "paper" and _tfidf_lead(problem, scores) > 0:
         return "Next, try `recipe=auto`, which suits small tables better."
     has_mistakes = bool(findings.mistakes and findings.mistakes.worst)
-    if problem.train and has_mistakes and _cut_share(problem) > 0.25:
-        return f"Of the texts, {_cut_share(problem):.0%} are cut. {problem.advice_on_truncation()}"
-    if problem.train and vocabulary_lack(problem.reader, problem.train[0], problem.tokenizer):
+    if problem.train and has_mistakes and _truncated_share(problem) > 0.25:
+        return f"Of the texts, {_truncated_share(problem):.0%} are cut. {problem.advice_on_truncation()}"
+    if problem.train and problem.unknown_training_tokens:
         return "Next, try a model whose vocabulary can read all of these texts."
     if _tfidf_lead(problem, scores) > 0:
         return "Since TF-IDF does better, try a larger model next, or one for your language or field."
@@ -144,15 +152,12 @@ def _what_next(problem: Problem, scores: Scores, findings: Findings) -> str:
 def summary_of(
     problem: Problem, scored: Evaluation | None, scores: Scores, findings: Findings, has_failed: bool
 ) -> list[str]:
-    failure = nothing_learned(problem, scores) if has_failed else None
+    """If the model `has_failed`, this gives no weak spot and no advice. The caller adds `why_nothing_learned`."""
     if scored is None:
-        return [each for each in (why_unscored(problem), failure) if each] if problem.train else []
-    if not failure and (unscored := _unscored_labels(problem, findings)):
+        return [why_unscored(problem)] if problem.train else []
+    if not has_failed and (unscored := _unscored_labels(problem, findings)):
         return [_how_good(problem, scored, scores), unscored]
-    sentences = [
-        _how_good(problem, scored, scores),
-        _beside_what(problem, scores),
-        None if failure else _where_it_fails(findings),
-        failure or _what_next(problem, scores, findings),
-    ]
+    sentences = [_how_good(problem, scored, scores), _how_baselines_do(problem, scores)]
+    if not has_failed:
+        sentences += [_where_it_fails(findings), _what_next(problem, scores, findings)]
     return list(filter(None, sentences))

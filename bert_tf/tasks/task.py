@@ -9,5 +9,5 @@ from bert_tf.model.heads import TaskModel
 
 
 class Task(NamedTuple):
-    model: Callable[[BertConfig, Head, str], TaskModel]  # The last is the precision.
+    model: Callable[[BertConfig, Head, str], TaskModel]  # It is called with the config, the head and the precision.
     pipeline: type[Pipeline]

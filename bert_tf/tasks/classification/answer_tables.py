@@ -1,11 +1,11 @@
-"""The user's own table with a classifier's answers as more columns."""
+"""Writes the user's own table with a classifier's answers as more columns."""
 
 import os
 from typing import Any
 
 import numpy as np
 
-from bert_tf.tasks.classification.answerer import OF_EMPTY_TEXT, with_added_last
+from bert_tf.tasks.classification.answerer import EMPTY_TEXT_FIELDS, with_optional_fields_last
 from bert_tf.tasks.classification.targets import Categorical, Columns, Target
 from bert_tf.tasks.reader import Split
 from data_prep.io.console import note
@@ -13,7 +13,8 @@ from data_prep.io.table_writing import unrounded, write_table
 from data_prep.io.tables import Table
 from data_prep.text.sequences import Features
 
-_FEW_LABELS, _LIKELIEST = 10, 3
+_FEW_LABELS = 10
+_LIKELIEST = 3  # How many labels a mistake shows, where there are more than `_FEW_LABELS`.
 _MISTAKES = "mistakes.csv"
 _EXTENSIONS = {None: "jsonl", "\t": "tsv"}
 
@@ -25,8 +26,8 @@ def _unused_names(names: list[str], table: Table) -> list[str]:
 
 
 def _with_answers(table: Table, answers: Columns) -> tuple[list[str], list[list[Any]]]:
-    """The table's header and rows, with the model's answers as more columns."""
-    answers = with_added_last(answers)
+    """Returns the table's header and rows, with the model's answers as more columns."""
+    answers = with_optional_fields_last(answers)
     header = [*table.columns, *_unused_names(list(answers), table)]
     rows = zip(table.rows, *answers.values(), strict=True)
     return header, [[*unrounded(cells), *new] for (_, cells), *new in rows]
@@ -57,11 +58,12 @@ def write_mistakes(folder: str, target: Categorical, table: Table, outputs: Feat
 def write_answers(folder: str, target: Target, split: Split, outputs: Features, is_cut: np.ndarray) -> None:
     """As in `predict`, an empty text gets no answer, and one that was cut is never sure."""
     assert split.table
-    answers, is_empty = _answer_columns(target, outputs), [not "".join(each.texts).strip() for each in split.examples]
-    of_empty_text = {name: None for name in answers if name.startswith("predicted_")} | OF_EMPTY_TEXT
-    for name in answers.keys() & of_empty_text.keys():
+    answers = _answer_columns(target, outputs)
+    is_empty = [not "".join(each.texts).strip() for each in split.examples]
+    empty_text_fields = {name: None for name in answers if name.startswith("predicted_")} | EMPTY_TEXT_FIELDS
+    for name in answers.keys() & empty_text_fields.keys():
         cells = zip(answers[name], is_empty, strict=True)
-        answers[name] = [of_empty_text[name] if is_blank else cell for cell, is_blank in cells]
+        answers[name] = [empty_text_fields[name] if is_blank else cell for cell, is_blank in cells]
     if is_cut.any():
         answers["is_truncated"] = is_cut.tolist()
         if "is_sure" in answers:

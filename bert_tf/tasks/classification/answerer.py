@@ -1,3 +1,5 @@
+"""Turns raw texts into a classifier's answers, in plain Python."""
+
 from collections.abc import Sequence
 
 from bert_tf.inference.answerer import Answerer, overflows, stacked
@@ -11,13 +13,13 @@ from data_prep.options import Options
 from data_prep.text.sequences import Features
 from data_prep.text.tokenizer import Tokenizer
 
-OF_EMPTY_TEXT: Record = {"confidence": 0.0, "is_sure": False, "is_familiar": False}
+EMPTY_TEXT_FIELDS: Record = {"confidence": 0.0, "is_sure": False, "is_familiar": False}
 
 
-def with_added_last(fields: Record) -> Record:
-    """Only some models have these, so the others' columns keep their places in a table."""
-    added = {name: fields[name] for name in ("confidence", "is_familiar") if name in fields}
-    return {name: value for name, value in fields.items() if name not in added} | added
+def with_optional_fields_last(fields: Record) -> Record:
+    """Moves the fields that only some models have to the end, so that a table's other columns keep their order."""
+    optional = {name: fields[name] for name in ("confidence", "is_familiar") if name in fields}
+    return {name: value for name, value in fields.items() if name not in optional} | optional
 
 
 class ClassAnswerer(Answerer):
@@ -35,7 +37,7 @@ class ClassAnswerer(Answerer):
 
     @classmethod
     def of_graph(cls, row: Record) -> Record:
-        row = with_added_last({name: value for name, value in row.items() if name != "is_truncated"})
+        row = with_optional_fields_last({name: value for name, value in row.items() if name != "is_truncated"})
         return row | {"labels": list(filter(None, row["labels"]))} if "labels" in row else row
 
     @classmethod
@@ -50,7 +52,7 @@ class ClassAnswerer(Answerer):
     @classmethod
     def for_empty_text(cls, answer: Record) -> Record:
         nothing: Record = {"label": None, "labels": [], "score": None, "scores": None}
-        nothing |= OF_EMPTY_TEXT
+        nothing |= EMPTY_TEXT_FIELDS
         return {name: nothing.get(name, value) for name, value in answer.items()}
 
     def __call__(self, requests: Sequence[Record], batch_size: int) -> list[Record]:
@@ -59,13 +61,14 @@ class ClassAnswerer(Answerer):
         if settings.long_texts != "windows":
             rows = self.outputs(self.truncated(requests, keeps_tail=settings.long_texts == "head_tail"), batch_size)
             return [self._answer(target, row) for row in rows]
-        room, prompt = self.template.room(self.length, 0), self.spec.text.prompt
+        room = self.template.room(self.length, 0)
+        prompt = self.spec.text.prompt
         windows = [
             text_windows(self.tokenizer.encode(prompt + each["text"]), room)[: settings.max_windows or 1]
             for each in requests
         ]
-        found = iter(self.outputs([(ids, None) for own in windows for ids in own], batch_size))
-        return [self._answer(target, target.pooled(stacked([next(found) for _ in own]))) for own in windows]
+        window_outputs = iter(self.outputs([(ids, None) for own in windows for ids in own], batch_size))
+        return [self._answer(target, target.pooled(stacked([next(window_outputs) for _ in own]))) for own in windows]
 
     def _answer(self, target: Target, outputs: Features) -> Record:
         answer = target.answer(outputs["logits"])
@@ -73,7 +76,7 @@ class ClassAnswerer(Answerer):
             answer["is_familiar"] = bool(familiarity.is_familiar(outputs["vector"]))
             if "is_sure" in answer:
                 answer["is_sure"] &= answer["is_familiar"]
-        return with_added_last(answer)
+        return with_optional_fields_last(answer)
 
 
 ANSWERER = ClassAnswerer

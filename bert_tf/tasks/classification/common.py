@@ -11,12 +11,7 @@ from bert_tf.report.content import Findings, Section
 from bert_tf.tasks.classification.findings import findings_of, label_scores, predicted_against_true, predicted_in
 from bert_tf.tasks.classification.metrics import is_chance
 from bert_tf.tasks.classification.settings import ClassifierSettings
-from bert_tf.tasks.classification.targets import (
-    Categorical,
-    Classes,
-    Target,
-    target_of,
-)
+from bert_tf.tasks.classification.targets import Categorical, Classes, Target, target_of
 from bert_tf.tasks.grades import Grades, graded_rows
 from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.reader import Split
@@ -29,11 +24,12 @@ from data_prep.io.console import note
 from data_prep.io.table_writing import write_table
 from data_prep.text.sequences import Features
 
-_MOST_CLASSES_DRAWN, _LEAST_R2 = 40, 0.02
+_MOST_CLASSES_DRAWN = 40
+_LEAST_R2 = 0.02  # A regression with a lower R² is no better than a constant.
 
 
 class Classification(Problem):
-    """What GLUE, a user's table and multiple choice share."""
+    """The base of the problems for GLUE, a user's table and multiple choice."""
 
     distilled_outputs = ("logits",)
     cuts_texts = True
@@ -44,7 +40,7 @@ class Classification(Problem):
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        """The first is the headline."""
+        """The names of the scores, of which the first is the headline."""
         return self.target.metrics
 
     @property
@@ -80,7 +76,8 @@ class Classification(Problem):
         )
 
     def collect(self, batch: Features, outputs: Features) -> Features:
-        logits, true = outputs["logits"], self.target.true(batch)
+        logits = outputs["logits"]
+        true = self.target.true(batch)
         return {"logits": logits, "targets": true, "loss": self.target.row_losses(true, logits)}
 
     def score(self, split: Split, outputs: Features) -> Scores:

@@ -1,4 +1,4 @@
-"""What a report shows of classes, labels and numbers."""
+"""Builds what a report shows of a classifier or a regression: mistakes, each label's scores, and charts."""
 
 from collections import Counter
 
@@ -13,11 +13,12 @@ from bert_tf.tasks.reader import Split
 from data_prep.io.console import rounded
 from data_prep.text.sequences import Features
 
-_MOST_DOTS, _MOST_CHARTS = 500, 6
+_MOST_DOTS = 500
+_MOST_CHARTS = 6
 
 
 def predicted_in(target: Target, outputs: Features) -> np.ndarray:
-    """Rows that chose the thresholds bring their own answers, from thresholds that other rows chose."""
+    """Returns the predictions. Rows that fitted the thresholds have cross-validated ones in `outputs`."""
     return outputs["predicted"] if "predicted" in outputs else target.predicted(outputs["logits"])
 
 
@@ -44,26 +45,26 @@ def _in_words(target: Target, answer: np.ndarray) -> str:
 
 def findings_of(target: Target, split: Split, outputs: Features) -> Findings:
     true, predicted = outputs["targets"], target.predicted(outputs["logits"])
-    measures = target.mistake_sizes(true, outputs["logits"])
+    sizes = target.mistake_sizes(true, outputs["logits"])
 
     def describe(row: int) -> Mistake:
         example = split.examples[row]
         answers = _in_words(target, true[row]), _in_words(target, predicted[row])
         weights = weighted_spans(example, outputs["word_weights"][row]) if "word_weights" in outputs else ()
-        return Mistake(place_of(split, row), list(example.texts), *answers, float(measures[row]), weights=weights)
+        return Mistake(place_of(split, row), list(example.texts), *answers, float(sizes[row]), weights=weights)
 
     if not isinstance(target, Categorical):
-        summary = f"Half of the {len(true):,} examples are off by no more than {rounded(np.median(measures))}."
-        return Findings(Mistakes("Largest errors", summary, "Error", list(map(describe, worst_rows(measures)))))
+        summary = f"Half of the {len(true):,} examples are off by no more than {rounded(np.median(sizes))}."
+        return Findings(Mistakes("Largest errors", summary, "Error", list(map(describe, worst_rows(sizes)))))
     confusion = None
     if isinstance(target, Classes):
         names = np.array(target.names, object)
         confusion = Confusion(target.names, Counter(zip(names[true], names[predicted], strict=True)))
-    return Findings(most_confident(measures, "examples", describe), label_scores(target, outputs), confusion)
+    return Findings(most_confident(sizes, "examples", describe), label_scores(target, outputs), confusion)
 
 
 def predicted_against_true(target: Target, outputs: Features) -> Section:
-    """For numbers."""
+    """Returns scatter plots for a regression, one for each of its first few outputs."""
     count = len(outputs["targets"])
     rows = np.linspace(0, count - 1, min(count, _MOST_DOTS)).astype(int)
     true = outputs["targets"].reshape(count, -1)[rows]

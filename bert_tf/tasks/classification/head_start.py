@@ -1,4 +1,4 @@
-"""The head's first weights: a linear model on the frozen encoder's vectors.
+"""Initializes the head as a linear model on the frozen encoder's vectors.
 
 A random head sends noise into the encoder until it has learned, which a small table never recovers from.
 This is LP-FT (Kumar et al., 2022). It costs one forward pass over the rows.
@@ -31,12 +31,13 @@ from data_prep.text.sequences import SEQUENCE_INPUTS
 Linear = tuple[np.ndarray, np.ndarray]  # A weight [outputs, size] and a bias [outputs].
 
 _BATCH_SIZE = 16
-_NEVER = 8.0  # The logit against a label that no row of a fit has.
+_ABSENT_LOGIT = -8.0  # The logit of a label that no row of a fit has.
 
 
 def _logistic(vectors: np.ndarray, classes: np.ndarray, count: int, row_weights: np.ndarray) -> Linear:
-    """For classes from 0 to `count`, of which some may have no row."""
-    weight, bias = np.zeros((count, vectors.shape[1])), np.full(count, -_NEVER)
+    """Fits a logistic regression for `count` classes, of which some may have no row."""
+    weight = np.zeros((count, vectors.shape[1]))
+    bias = np.full(count, _ABSENT_LOGIT)
     present = np.unique(classes).astype(int)
     bias[present] = 0
     if len(present) > 1:
@@ -51,8 +52,10 @@ def _linear(target: Target, vectors: np.ndarray, true: np.ndarray, row_weights: 
     if isinstance(target, Classes):
         return _logistic(vectors, true, len(target.names), row_weights)
     if isinstance(target, Categorical):
-        each = [_logistic(vectors, column, 2, row_weights) for column in true.T]
-        return np.array([weight[1] - weight[0] for weight, _ in each]), np.array([b[1] - b[0] for _, b in each])
+        # Each label has a binary fit of its own, whose two logits differ by the input of that label's sigmoid.
+        fits = [_logistic(vectors, column, 2, row_weights) for column in true.T]
+        weights = np.array([weight[1] - weight[0] for weight, _ in fits])
+        return weights, np.array([bias[1] - bias[0] for _, bias in fits])
     columns = true.reshape(len(true), -1)
     if len(columns) < 2:
         return np.zeros((columns.shape[1], vectors.shape[1])), columns[0]
@@ -61,7 +64,10 @@ def _linear(target: Target, vectors: np.ndarray, true: np.ndarray, row_weights: 
 
 
 def fit_head(target: Target, vectors: np.ndarray, true: np.ndarray, row_weights: np.ndarray) -> Linear:
-    """Some encoders' vectors lie in a narrow cone, so the fit sees them centred, and with a variance of 1 in all."""
+    """Fits a linear head.
+
+    Some encoders' vectors lie in a narrow cone, so the fit sees them centred, and scaled to a total variance of 1.
+    """
     centre = vectors.mean(axis=0, dtype=np.float64)
     spread = np.sqrt(vectors.var(axis=0, dtype=np.float64).sum()).clip(1e-3)
     with small_fits():
@@ -70,7 +76,7 @@ def fit_head(target: Target, vectors: np.ndarray, true: np.ndarray, row_weights:
 
 
 def _vectors(cluster: Cluster, problem: Classification, model: Any, examples: list[Example]) -> np.ndarray:
-    """[examples, size]. A text in windows gets the mean of theirs."""
+    """Returns the sentence vectors, as [examples, size]. A text that is read in windows gets their mean."""
 
     def forward(batch: Tensors, *, mode: Mode) -> Tensors:
         return {"vectors": model.vectors(batch, mode)}
@@ -83,20 +89,25 @@ def _vectors(cluster: Cluster, problem: Classification, model: Any, examples: li
 
 
 class HeadStart:
-    """Each label's name is one more example, and is never held out."""
+    """Fits the head on vectors that are computed once. Each label's name is one more example, and is never held out."""
 
     def __init__(self, cluster: Cluster, problem: Classification, model: Any, rarity: float) -> None:
-        self.problem, self.rarity, own = problem, rarity, problem.train[0].examples
-        sample, names = from_each_class(own, recipe.HEAD_ROWS), name_examples(problem.target)
-        examples = [*(own[row] for row in sample), *names]
-        self.rows = np.array([*sample, *[-1] * len(names)])
+        self.problem = problem
+        self.rarity = rarity
+        train = problem.train[0].examples
+        sample = from_each_class(train, recipe.HEAD_ROWS)
+        names = name_examples(problem.target)
+        examples = [*(train[row] for row in sample), *names]
+        self.rows = np.array([*sample, *[-1] * len(names)])  # A label's name has the row -1.
         self.vectors = _vectors(cluster, problem, model, examples)
         self.true = problem.target.encoded([example.label for example in examples])
 
     def __call__(self, held_out: Sequence[int]) -> Arrays:
-        target, head = self.problem.target, self.problem.spec.head_as(ClassifierHead)
+        target = self.problem.target
+        head = self.problem.spec.head_as(ClassifierHead)
         kept = ~np.isin(self.rows, held_out)
-        true, is_name = self.true[kept], self.rows[kept] < 0
+        true = self.true[kept]
+        is_name = self.rows[kept] < 0
         row_weights = np.where(is_name, recipe.name_weight(head.num_outputs), 1.0)
         if isinstance(target, Classes):
             row_weights *= target.class_weights(true, self.rarity)[true]
@@ -106,6 +117,6 @@ class HeadStart:
         return {f"{CLASSIFIER}weight": weight.astype(np.float32), f"{CLASSIFIER}bias": bias.astype(np.float32)}
 
     def logits_of(self, held_out: Sequence[int]) -> np.ndarray:
-        """Of those rows, from a head that is fitted without them. The table must be no larger than the sample."""
+        """Returns those rows' logits from a head that is fitted without them. The sample must hold the whole table."""
         head = self(held_out)
         return self.vectors[held_out] @ head[f"{CLASSIFIER}weight"].T + head[f"{CLASSIFIER}bias"]

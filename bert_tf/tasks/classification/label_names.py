@@ -1,4 +1,4 @@
-"""Labels' names as texts: more examples for a head's first fit, and the only ones for a classifier with none."""
+"""Uses labels' names as texts: as more examples for the head's first fit, and for zero-shot classification."""
 
 import dataclasses
 import re
@@ -17,13 +17,13 @@ from data_prep.datasets.texts import Example
 from data_prep.io.console import InputError, warn
 from data_prep.io.text_files import read_json_object
 
-_SCALE = 20.0  # Of cosines, as in sentence-transformers' training.
+_SCALE = 20.0  # It turns cosines into logits, as in sentence-transformers' training.
 _SAME_COSINE = 1 - 1e-6
 _RECOMMENDED = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def as_text(label: str) -> str:
-    """card_arrival, card-arrival and cardArrival all become words."""
+    """Splits a label such as card_arrival, card-arrival or cardArrival into words."""
     return re.sub(r"[_\-\s]+|(?<=[a-z])(?=[A-Z])", " ", label).strip()
 
 
@@ -32,7 +32,7 @@ def _has_words(label: str) -> bool:
 
 
 def name_examples(target: Target) -> list[Example]:
-    """None for numbers, and where the labels are only numbered."""
+    """Returns an example for each label's name. There are none for regression, or if a name has no words."""
     if not (isinstance(target, Categorical) and all(map(_has_words, target.names))):
         return []
     if isinstance(target, Classes):
@@ -46,8 +46,9 @@ def is_sentence_encoder(source: StoredModel) -> bool:
 
 
 def sentence_spec(source: StoredModel) -> ModelSpec:
-    """The source as a sentence encoder with vectors of length 1: by its own pooling, or else by the mean."""
-    spec, head = source.spec, sentence_part(source.spec.head_as(SentenceHead))
+    """Describes the source as a sentence encoder with unit vectors, from its own pooling or else from the mean."""
+    spec = source.spec
+    head = sentence_part(spec.head_as(SentenceHead))
     if not (is_sentence_encoder(source) and head.has_known_pooling):
         head = SentenceHead(pooling="mean")
     head = dataclasses.replace(head, normalize=True, truncate_dim=0)
@@ -73,8 +74,9 @@ def _descriptions(labels: Any) -> dict[str, str]:
 
 
 def zero_shot(source: StoredModel, labels: Any, embed: Callable[[StoredModel, list[str]], np.ndarray]) -> StoredModel:
-    """A classifier whose logits are a text's scaled cosines to the labels' names or descriptions."""
-    descriptions, spec = _descriptions(labels), sentence_spec(source)
+    """Builds a classifier whose logits are a text's scaled cosines to the labels' names or descriptions."""
+    descriptions = _descriptions(labels)
+    spec = sentence_spec(source)
     if is_entailment(source.spec.head.labels):
         raise InputError(
             f"{source.origin} judges pairs, but `labels` needs a sentence encoder, such as {_RECOMMENDED}."
@@ -87,7 +89,9 @@ def zero_shot(source: StoredModel, labels: Any, embed: Callable[[StoredModel, li
         warn(f"`labels` replaces the trained classifier of {source.origin}, which is not used.")
     vectors = embed(dataclasses.replace(source, spec=spec), list(descriptions.values()))
     names = list(descriptions)
-    for first, second in np.argwhere(np.triu(vectors @ vectors.T > _SAME_COSINE, 1)):
+    equal_pairs = np.argwhere(np.triu(vectors @ vectors.T > _SAME_COSINE, 1))
+    if len(equal_pairs):
+        first, second = equal_pairs[0]
         raise InputError(
             f"{source.origin} reads the labels {names[first]!r} and {names[second]!r} as the same. "
             "Describe them in other words, or choose a model for their language."

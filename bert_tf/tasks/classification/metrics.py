@@ -1,4 +1,4 @@
-"""Scores of predicted against true values. The libraries take a second to import, so that waits until needed."""
+"""Scores predictions against true values. SciPy and scikit-learn are slow to import, so that waits until needed."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,7 +10,7 @@ from data_prep.io.process_state import shared_by_threads, without_python_warning
 
 @shared_by_threads
 def small_fits() -> Iterator[None]:
-    """On a busy machine, BLAS threads that wait for each other cost 25 times the CPU of one."""
+    """Limits BLAS to one thread, and hides warnings. On a busy machine, more threads cost 25 times the CPU."""
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1), without_python_warnings():  # A fit that has not quite converged serves as well.
@@ -38,20 +38,24 @@ def metric(name: str, true: np.ndarray, predicted: np.ndarray) -> float:
 
 
 def best_threshold(true: np.ndarray, probabilities: np.ndarray) -> float:
-    """Of the best F1. It lies halfway to the next row, so that rounding in another batch cannot move one across it."""
+    """Returns the threshold with the best F1.
+
+    It lies halfway to the next row, so that rounding in another batch cannot move a row across it.
+    """
     if not true.any():
         return 0.5
     from sklearn import metrics
 
     precision, recall, thresholds = metrics.precision_recall_curve(true, probabilities)
-    best = int((precision * recall / np.maximum(precision + recall, 1e-12))[:-1].argmax())
+    half_f1 = precision * recall / np.maximum(precision + recall, 1e-12)
+    best = int(half_f1[:-1].argmax())  # The curve's last point has no threshold.
     return float(thresholds[best] + (thresholds[best - 1] if best else 0)) / 2
 
 
 def interval(name: str, score_of: Callable[[np.ndarray], float], copies: list[list[int]]) -> tuple[float, float]:
-    """The 95% interval of a score: Wilson's for an accuracy, and else by the bootstrap.
+    """Returns the 95% interval of a score: Wilson's for an accuracy, and otherwise the bootstrap's.
 
-    `copies` holds the rows of each different text, which are no more evidence than one of them.
+    `copies` lists the rows of each different text. Copies of a text count as one observation.
     """
     import scipy.stats
 
@@ -67,9 +71,13 @@ def interval(name: str, score_of: Callable[[np.ndarray], float], copies: list[li
 
 
 def is_chance(true: np.ndarray, predicted: np.ndarray) -> bool:
-    """Both are [rows, outputs]. For classes, this correlation is Matthews's, and its limit two standard errors."""
+    """Whether the predictions barely correlate with the true values. Both are [rows, outputs].
+
+    For classes, the correlation is Matthews's, and the limit is two standard errors, kept between 0.05 and 0.3.
+    """
     true, predicted = true - true.mean(axis=0), predicted - predicted.mean(axis=0)
     if not true.any():
         return False
     correlation = (true * predicted).sum() / max(np.linalg.norm(true) * np.linalg.norm(predicted), 1e-30)
-    return bool(correlation < np.clip(2 / np.sqrt(len(true) * max(true.shape[1] - 1, 1)), 0.05, 0.3))
+    limit = np.clip(2 / np.sqrt(len(true) * max(true.shape[1] - 1, 1)), 0.05, 0.3)
+    return bool(correlation < limit)

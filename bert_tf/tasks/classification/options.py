@@ -1,3 +1,5 @@
+"""The options of classification and regression on the user's own table."""
+
 from bert_tf.tasks.options import FineTuning
 from data_prep.datasets.user_data import ColumnNames
 from data_prep.io.console import InputError
@@ -12,9 +14,9 @@ class ClassificationOptions(ColumnNames, FineTuning):
         None, "A row has any number of labels: a list, a cell with | ; or commas, or columns of 0 and 1."
     )
     label_separator: str | None = text(None, "What stands between a cell's labels. Default: | ; # or else a comma.")
-    tune_thresholds: bool = switch(False, "Give each of those labels a threshold of its own, not one for all.")
+    tune_thresholds: bool = switch(False, "With `multi_label`, give each label its own threshold, not one for all.")
     class_weight: str | None = text(
-        None, "Weighs each class against how common it is. `recipe=auto` goes half way.", ["balanced", "none"]
+        None, "Gives rarer classes more weight in the loss. `recipe=auto` goes half way.", ["balanced", "none"]
     )
     skip_labels: str | None = text(None, "Leaves out the rows with these labels, separated by commas.")
     keep_labels: str | None = text(None, "Labels such as N/A or none that are real classes, separated by commas.")

@@ -1,4 +1,4 @@
-"""Texts or pairs of texts with their labels, from the user's own table."""
+"""Reads texts or pairs of texts, with their labels, from the user's own table."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ from data_prep.io.tables import Table, read_table
 from data_prep.options import comma_list
 from data_prep.text.tokenizer_json import JsonVocab
 
-_TELLING_CHARACTERS = 25
+_IDENTIFYING_CHARACTERS = 25  # A cell of this length is taken to identify its row.
 
 
 def _has_several_labels(table: Table, columns: ColumnNames, options: ClassificationOptions) -> bool:
@@ -39,15 +39,20 @@ def _has_several_labels(table: Table, columns: ColumnNames, options: Classificat
     return any(labels is not None and len(labels) != 1 for labels in table_labels.stated_labels(table, columns))
 
 
-def learn_target(table: Table, columns: ColumnNames, options: ClassificationOptions, known: Sequence[str]) -> Target:
-    """What the training rows' labels are. `known` are those of the model that training starts from."""
+def _infer_target(
+    table: Table, columns: ColumnNames, options: ClassificationOptions, known: Sequence[str]
+) -> tuple[Target, list[float] | None]:
+    """Infers the kind of target from the training rows. `known` are the labels of the model that training starts from.
+
+    For a single number, it also returns the parsed labels, so that they need not be parsed again.
+    """
     kept = [*known, *comma_list(options.keep_labels)]
     if options.multi_label and options.regression:
         raise InputError("`multi_label` contradicts `regression`. Use one of the two.")
     if len(several := tuple(table_labels.label_columns(table, columns))) > 1:
         if not (options.multi_label or options.regression):
             raise InputError("`label_column` names several columns. Add `multi_label` for 0 and 1, or `regression`.")
-        return SeveralLabels(several) if options.multi_label else SeveralNumbers(several)
+        return (SeveralLabels(several) if options.multi_label else SeveralNumbers(several)), None
     if _has_several_labels(table, columns, options):
         cells = [cell for row in table_labels.listed_labels(table, columns, options.label_separator) for cell in row]
         if not cells:
@@ -58,7 +63,7 @@ def learn_target(table: Table, columns: ColumnNames, options: ClassificationOpti
         if options.label_separator is None and not lists:
             table_labels.check_labels_are_parted(cells)
         table_labels.check_no_label_means_none(cells, kept, can_skip=False)
-        return SeveralLabels(table_labels.classes_of(cells, table.source.name))
+        return SeveralLabels(table_labels.classes_of(cells, table.source.name)), None
     if options.label_separator:
         raise InputError("`label_separator` needs `multi_label`.")
     cells = table_labels.label_cells(table, columns)
@@ -67,13 +72,14 @@ def learn_target(table: Table, columns: ColumnNames, options: ClassificationOpti
     knows_all = {class_key(cell.text) for cell in cells} <= set(map(class_key, known))
     may_be_numbers = options.regression is None and not knows_all
     if options.regression or (may_be_numbers and table_labels.are_quantities(cells, columns.label_column or "label")):
-        if len(cells) > 1 and len(set(table_labels.targets_of(cells))) == 1:
+        numbers = table_labels.targets_of(cells)
+        if len(cells) > 1 and len(set(numbers)) == 1:
             raise InputError(f"{table.source.name}: every row has the label {cells[0].text}. Check `label_column`.")
-        return Number()
+        return Number(), numbers
     table_labels.check_no_label_means_none(cells, kept)
     if table.delimiter:
         table_labels.check_no_second_header(cells, kept)
-    return Classes(table_labels.classes_of(cells, table.source.name))
+    return Classes(table_labels.classes_of(cells, table.source.name)), None
 
 
 class TableReader(Reader):
@@ -83,7 +89,7 @@ class TableReader(Reader):
     options_class = ClassificationOptions
     always_evaluates = True
     columns: ColumnNames
-    joined_columns: list[str] | None = None  # Where the text is made of several.
+    joined_columns: list[str] | None = None  # The columns that are joined into the text, if there are several.
     target: Target = Number()
 
     def read_splits(self) -> Splits:
@@ -106,40 +112,45 @@ class TableReader(Reader):
 
     @property
     def fits_thresholds(self) -> bool:
-        """`tune_thresholds` asks for the evaluation's rows instead."""
+        """With `tune_thresholds`, the thresholds are fitted on the evaluation's rows instead."""
         return isinstance(self.target, SeveralLabels) and not (self.as_original or self.options.tune_thresholds)
 
     def read(self, source: Source, role: str) -> Split:
         options = self.options
-        as_it_came = read_table(source, user_data.likely_columns(options))
-        table = self.chosen(as_it_came, role, [*options.named, *ColumnNames(**self._trained_columns).named])
+        raw_table = read_table(source, user_data.likely_columns(options))
+        table = self.chosen(raw_table, role, [*options.named, *ColumnNames(**self._trained_columns).named])
         if not hasattr(self, "columns"):
             self._find_columns(table, labelled=role != "predict")
         if role == "predict":
-            return Split(role, self._examples(table, [self.target.blank] * len(table.rows)), table=as_it_came)
+            return Split(role, self._examples(table, [self.target.blank] * len(table.rows)), table=raw_table)
         if options.skip_labels:
             table = table_labels.without_labels(table, self.columns, comma_list(options.skip_labels))
         table = self._annotated(table)
         table = table.with_class_names() if self._takes_class_names else table
+        numbers: list[float] | None = None
         if role == "train" and self.actions.do_train:
-            self.target = learn_target(table, self.columns, options, self.model.spec.head.labels if self.model else ())
+            known = self.model.spec.head.labels if self.model else ()
+            self.target, numbers = _infer_target(table, self.columns, options, known)
             places = [table.require(name, "Check `text_column`.") for name in self._text_columns]
             texts = listed([repr(table.columns[at]) for at in places])
             note(f"Learning {self.columns.label_column!r}, {self.target}, from {texts}.")
         if self.admits_new_labels and not self._has_label_columns(table):
             self.target = self._with_new_labels(table)
-        labels = self.target.labels_in(table, self.columns, options.label_separator)
+        labels = numbers or self.target.labels_in(table, self.columns, options.label_separator)
         examples = self._examples(table, labels)
         names = self.target.names if self._has_label_columns(table) else table_labels.label_columns(table, self.columns)
         used = [table.find([name]) for name in (*self._text_columns, *names)]
         if role == "train" or not self.actions.do_train:
             self._check_no_other_column_is_meant(table, used)
-        # Beside a gold label, as in MNLI, the single annotators' votes say nothing more.
+        # Beside a gold label, as in MNLI, the individual annotators' labels add nothing.
         votes = [f"label{number}" for number in range(1, 10)] if self.columns.label_column == "gold_label" else []
         return Split(role, examples, table=table, usage=column_usage(table, used, options, used[-1], votes))
 
     def _with_new_labels(self, table: Table) -> Target:
-        """Only where the data shares some label with the model, since a wrong column would else score 0 in silence."""
+        """Returns the target with the table's new labels added.
+
+        Nothing is added if the table shares no label with the model, since a wrong column would then silently score 0.
+        """
         target = self.target
         if isinstance(target, SeveralLabels):
             rows = table_labels.listed_labels(table, self.columns, self.options.label_separator)
@@ -159,7 +170,7 @@ class TableReader(Reader):
         return replace(target, names=target.names + added)
 
     def _annotated(self, table: Table) -> Table:
-        """Among several labels, a row with none may be one that nobody has looked at."""
+        """Handles rows that may not have been annotated. With several labels, a row that has none may be one."""
         options = self.options
         if len(table_labels.label_columns(table, self.columns)) > 1 or self._has_label_columns(table):
             return table
@@ -179,8 +190,10 @@ class TableReader(Reader):
         return table._replace(rows=list(compress(table.rows, stated)))
 
     def _check_no_other_column_is_meant(self, table: Table, used: Sequence[int | None]) -> None:
-        """Where the user named no column, and the model remembers none."""
-        name, options, trained = table.source.name, self.options, self._trained_columns.values()
+        """Refuses an ambiguous text or label column, if the user named none and the model remembers none."""
+        name = table.source.name
+        options = self.options
+        trained = self._trained_columns.values()
         unused = unused_columns(table, used, options)
         if not (options.label_column or self.columns.label_column in trained or self._has_label_columns(table)):
             user_data.check_one_label_column(table, self.columns.label_column or "label", unused)
@@ -201,9 +214,11 @@ class TableReader(Reader):
         return [Item(example.texts, self.target.shown(example.label))]
 
     def parts(self, example: Example) -> Iterable[tuple[str, ...]]:
-        """Joined columns in any order, and each of their cells that is long enough to be the row's own."""
-        cells = sorted(map(text_key, example.texts)) if self.joined_columns else []
-        return [tuple(cells), *((cell,) for cell in cells if len(cell) >= _TELLING_CHARACTERS)] if cells else []
+        """A row of joined columns is identified by its cells in any order, and by each cell that is long enough."""
+        if not self.joined_columns:
+            return []
+        cells = sorted(map(text_key, example.texts))
+        return [tuple(cells), *((cell,) for cell in cells if len(cell) >= _IDENTIFYING_CHARACTERS)]
 
     def stratum(self, example: Example) -> Any:
         return example.label
@@ -214,14 +229,14 @@ class TableReader(Reader):
 
     @property
     def _takes_class_names(self) -> bool:
-        """A model that learned the classes' numbers is scored on those."""
+        """Whether class names replace class numbers. A model that learned the numbers is scored on the numbers."""
         if self.actions.do_train:
             return not self.options.regression
         numbered = all(name.removeprefix("LABEL_").isdigit() for name in self.target.names)
         return isinstance(self.target, Categorical) and not numbered
 
     @property
-    def _strips(self) -> bool:
+    def _strips_spaces(self) -> bool:
         """Spaces around a text are kept for a tokenizer that may read them, as `predict` keeps them."""
         return not (self.model and isinstance(self.model.spec.vocab, JsonVocab))
 
@@ -273,9 +288,9 @@ class TableReader(Reader):
     def _examples(self, table: Table, labels: Sequence[Any]) -> list[Example]:
         source = table.source
         if self.joined_columns:
-            examples = user_data.joined_texts_of(table, self.joined_columns, self._strips)
+            examples = user_data.joined_texts_of(table, self.joined_columns, self._strips_spaces)
         else:
-            examples = user_data.texts_of(table, self.columns, self._strips)
+            examples = user_data.texts_of(table, self.columns, self._strips_spaces)
         rows = zip(table.rows, examples, strict=True)
         if empty := [number for (number, _), each in rows if not "".join(each.texts).strip()]:
             note(f"{source.places(empty)}: the text is empty. Such rows are kept.")

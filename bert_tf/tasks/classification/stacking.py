@@ -1,4 +1,4 @@
-"""Joins several models' held-out logits into one opinion, which is better calibrated than any of them."""
+"""Stacking: combines several models' held-out logits, which gives better calibrated ones than any model's own."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,10 @@ from bert_tf.tasks.classification.metrics import small_fits
 from bert_tf.tasks.classification.targets import Categorical
 
 
-def stacked_logits(target: Categorical, true: np.ndarray, opinions: Sequence[np.ndarray]) -> np.ndarray:
-    """The sum with the lowest loss, which has a weight for each opinion and one bias. So few cannot overfit."""
-    terms = np.stack([*(each / max(each.std(), 1e-6) for each in opinions), np.ones_like(opinions[0])], axis=-1)
-    bounds = [(0.0, None)] * len(opinions) + [(None, None)]
+def stacked_logits(target: Categorical, true: np.ndarray, model_logits: Sequence[np.ndarray]) -> np.ndarray:
+    """Returns the weighted sum with the lowest cross-entropy. A weight for each model and one bias cannot overfit."""
+    terms = np.stack([*(each / max(each.std(), 1e-6) for each in model_logits), np.ones_like(model_logits[0])], axis=-1)
+    bounds = [(0.0, None)] * len(model_logits) + [(None, None)]
     smoothing = 1 / (len(true) + 2)
     with small_fits():
         best = scipy.optimize.minimize(

@@ -26,7 +26,11 @@ Columns = dict[str, Sequence[Any]]
 
 @dataclass(frozen=True)
 class Target(ABC):
-    """`logits` are [rows, outputs] everywhere. `output` is what the stored head calls this kind."""
+    """What a model predicts for each row.
+
+    `logits` are [rows, outputs], unless a method says otherwise. `output` is the stored head's name for this kind of
+    target.
+    """
 
     names: tuple[str, ...] = ()
     output: str = ""
@@ -41,10 +45,11 @@ class Target(ABC):
     def labels_in(self, table: Table, columns: ColumnNames, separator: str | None = None) -> Sequence[Any]: ...
 
     def shown(self, label: Any) -> tuple[str | float, ...]:
-        """A row's label as a person would read it."""
+        """Returns a row's label as a person would read it."""
         return label if isinstance(label, tuple) else (label,)
 
     def true(self, batch: Tensors) -> Tensor:
+        """Returns the true labels: [rows] for one class or one number, and [rows, outputs] for several."""
         return batch["label_ids"][:, 0]
 
     @abstractmethod
@@ -52,7 +57,7 @@ class Target(ABC):
 
     @abstractmethod
     def row_losses(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        """[rows]: the same in NumPy, for the scores."""
+        """Computes `losses` in NumPy, as [rows], for the scores."""
 
     @property
     def objective(self) -> Objective:
@@ -62,69 +67,69 @@ class Target(ABC):
     def teacher_losses(self, theirs: Tensor, own: Tensor) -> Tensor: ...
 
     def over_windows(self, outputs: Tensors, real: Tensor) -> Tensors:
-        """Each [texts, windows, size] -> [texts, size], from the windows that `real` [texts, windows] marks."""
+        """Pools each output from [texts, windows, size] to [texts, size]. `real` [texts, windows] masks the padding."""
         weights = ops.cast(real, "float32")[:, :, None]
         count = ops.maximum(ops.sum(weights, axis=1), 1.0)
         return {name: ops.sum(values * weights, axis=1) / count for name, values in outputs.items()}
 
     def pooled(self, outputs: Features) -> Features:
-        """As `over_windows`, for one text: each [windows, size] -> [size]"""
+        """Does the same as `over_windows` in NumPy, for one text: [windows, size] -> [size]."""
         return {name: values.mean(axis=0) for name, values in outputs.items()}
 
     def values(self, logits: np.ndarray) -> np.ndarray:
-        """The probabilities, or the numbers themselves."""
+        """Returns the probabilities, or for regression the predicted numbers."""
         return logits
 
     def predicted(self, logits: np.ndarray) -> np.ndarray:
-        """In the form of `true`."""
+        """Returns the predictions, in the form of `true`."""
         return self.values(logits)
 
     def measure(self, name: str, true: np.ndarray, predicted: np.ndarray) -> float:
         return metric(name, true, predicted)
 
     def mistake_sizes(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        """[rows]: how bad each answer is, or 0 where it is right."""
+        """Returns how bad each row's answer is, or 0 where it is right."""
         return np.abs(self.predicted(logits) - true).reshape(len(true), -1).max(axis=1)
 
     def plain(self, answer: np.ndarray) -> Any:
-        """One row in the form of `true`, as `predict` would give it."""
+        """Converts one row from the form of `true` to the Python value that `predict` gives."""
         return answer.tolist()
 
     def encoded(self, labels: Sequence[Any]) -> np.ndarray:
-        """The examples' labels, in the form of `true`."""
+        """Converts the examples' labels to the form of `true`."""
         return np.array(labels, np.float64)
 
     def as_matrix(self, answers: np.ndarray, outputs: int) -> np.ndarray:
-        """From the form of `true` to [rows, outputs]."""
+        """Converts from the form of `true` to [rows, outputs]."""
         return answers.reshape(len(answers), outputs).astype(np.float64)
 
     @abstractmethod
     def answer_columns(self, logits: np.ndarray) -> Columns:
-        """What a table of predictions gains."""
+        """Returns the columns that are added to a table of predictions."""
 
     @abstractmethod
     def answer(self, logits: np.ndarray) -> Record:
-        """From one row's logits."""
+        """Returns the answer for one row, whose `logits` are [outputs]."""
 
     @abstractmethod
     def answers(self, logits: Tensor) -> Tensors:
-        """The same for all rows, in the serving graph."""
+        """Returns the answers for all rows, as ops in the serving graph."""
 
 
 @dataclass(frozen=True)
 class Categorical(Target):
-    """The two kinds whose answers are labels. With a `sure_threshold`, answers say whether they are sure."""
+    """The base of the targets whose answers are labels. With a `sure_threshold`, answers say whether they are sure."""
 
     sure_threshold: float | None = None
     gives_confidence: bool = False
 
     @abstractmethod
     def confidence(self, logits: np.ndarray) -> np.ndarray:
-        """[rows]: the probability that the whole answer is right."""
+        """Returns each row's probability that its whole answer is right."""
 
     @abstractmethod
     def log_loss(self, true: np.ndarray, logits: np.ndarray, smoothing: float) -> float:
-        """The mean cross-entropy, where that share of each row's label is moved to the wrong answers."""
+        """Returns the mean cross-entropy with label smoothing, which moves that share to the wrong answers."""
 
     def is_right(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
         return (self.predicted(logits) == true).reshape(len(true), -1).all(axis=1)
@@ -133,7 +138,7 @@ class Categorical(Target):
         return self.confidence(logits) > np.float32(self.sure_threshold)
 
     def _confidence_fields(self, confidence: Any) -> dict[str, Any]:
-        """From a NumPy array, or from a tensor."""
+        """`confidence` may be a NumPy array or a tensor."""
         fields = {"confidence": confidence} if self.gives_confidence else {}
         if self.sure_threshold is not None:
             fields["is_sure"] = confidence > np.float32(self.sure_threshold)
@@ -143,7 +148,7 @@ class Categorical(Target):
         return {name: each.tolist() for name, each in self._confidence_fields(self.confidence(logits)).items()}
 
     def over_windows(self, outputs: Tensors, real: Tensor) -> Tensors:
-        """The logits get a soft maximum, so that one sure window decides."""
+        """The logits are pooled by log-mean-exp, a soft maximum, so that one confident window decides."""
         weights = ops.cast(real, "float32")[:, :, None]
         count = ops.maximum(ops.sum(weights, axis=1), 1.0)
         logits = ops.logsumexp(outputs["logits"] + (weights - 1) * 1e4, axis=1) - ops.log(count)
@@ -159,8 +164,9 @@ class Categorical(Target):
         return self._plain_confidence_fields(logits) | named
 
     def likeliest_columns(self, logits: np.ndarray, count: int) -> Columns:
-        """In the place of a probability for each of many labels."""
-        values, columns = self.values(logits), dict[str, Sequence[Any]]()
+        """Returns columns for the `count` likeliest labels, for use where there are too many labels to show all."""
+        values = self.values(logits)
+        columns: Columns = {}
         for rank, places in enumerate(np.argsort(-values, axis=1, kind="stable")[:, :count].T, 1):
             columns[f"likeliest_{rank}"] = [self.names[at] for at in places]
             columns[f"likeliest_{rank}_probability"] = values[np.arange(len(values)), places].tolist()
@@ -168,10 +174,10 @@ class Categorical(Target):
 
     @abstractmethod
     def balanced_objective(self, true: np.ndarray, power: float) -> Objective:
-        """Weighs each class against how common it is among the training rows. At a `power` of 1, all weigh alike."""
+        """Gives the training rows' rarer classes more weight. At a `power` of 1, the classes are balanced."""
 
     def at_temperature(self, temperature: float) -> Self:
-        """The target that gives the same labels from logits that are divided by it."""
+        """Returns the target that predicts the same labels from logits that are divided by the temperature."""
         return self
 
 
@@ -200,7 +206,7 @@ class Classes(Categorical):
         return (answers[:, None] == np.arange(outputs)).astype(np.float64)
 
     def class_weights(self, true: np.ndarray, power: float) -> np.ndarray:
-        """[classes]. Their mean over the rows is 1."""
+        """Returns a weight for each class, scaled so that the mean over the rows is 1."""
         counts = np.bincount(true, minlength=len(self.names))
         weights = np.maximum(counts, 1) ** -float(power)
         return weights * len(true) / (weights @ counts)
@@ -228,7 +234,7 @@ class Classes(Categorical):
         return float(np.mean((1 - smoothing) * own + smoothing * others))
 
     def mistake_sizes(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        """The probability of the wrong class."""
+        """A mistake's size is the probability of the wrongly predicted class."""
         return self.values(logits).max(axis=1) * (self.predicted(logits) != true)
 
     def plain(self, answer: np.ndarray) -> Any:
@@ -272,9 +278,12 @@ class SeveralLabels(Categorical):
             return table_labels.column_targets(table, self.names, binary=True)
         rows = table_labels.listed_labels(table, columns, separator)
         found = table_labels.class_names([cell for cells in rows for cell in cells], self.names)
-        places, grid = {name: at for at, name in enumerate(self.names)}, np.zeros((len(rows), len(self.names)), bool)
-        grid[np.repeat(np.arange(len(rows)), list(map(len, rows))), [places[name] for name in found]] = True
-        return [tuple(map((0.0, 1.0).__getitem__, row)) for row in grid.tolist()]  # All rows share the two floats.
+        places = {name: at for at, name in enumerate(self.names)}
+        row_of_each_label = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+        grid = np.zeros((len(rows), len(self.names)), bool)
+        grid[row_of_each_label, [places[name] for name in found]] = True
+        # All rows share the same two float objects, which saves memory where there are many labels.
+        return [tuple([1.0 if has_label else 0.0 for has_label in row]) for row in grid.tolist()]
 
     def true(self, batch: Tensors) -> Tensor:
         return batch["label_ids"]
@@ -316,7 +325,7 @@ class SeveralLabels(Categorical):
         return float(self.row_losses(wanted, logits).mean())
 
     def tuned(self, true: np.ndarray, logits: np.ndarray, for_each_label: bool) -> Self:
-        """With the thresholds of the best F1 on these rows. One for all labels needs far fewer rows."""
+        """Returns a copy with the thresholds of the best F1 on these rows. A shared threshold needs far fewer rows."""
         if for_each_label:
             return replace(self, thresholds=list(map(best_threshold, true.T, self.values(logits).T)))
         return replace(self, thresholds=[best_threshold(true.ravel(), self.values(logits).ravel())] * len(self.names))
@@ -331,7 +340,7 @@ class SeveralLabels(Categorical):
         return list(self.shown(answer))
 
     def mistake_sizes(self, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        """The probability of the surest wrong decision."""
+        """A mistake's size is the probability of the row's most confident wrong decision."""
         return (np.abs(self.values(logits) - true) * (self.predicted(logits) != true)).max(axis=1)
 
     def answer_columns(self, logits: np.ndarray) -> Columns:
@@ -355,7 +364,7 @@ class SeveralLabels(Categorical):
 
 @dataclass(frozen=True)
 class Numeric(Target):
-    """The two kinds whose answers are numbers. Their errors count in units of the training labels' `deviations`."""
+    """The base of the regression targets. Their losses are in units of the training labels' standard `deviations`."""
 
     deviations: tuple[float, ...] = ()
     metrics = ("pearson", "spearman", "r2", "rmse", "mae")
@@ -397,12 +406,12 @@ class Number(Numeric):
         return {"predicted_score": self.predicted(logits).tolist()}
 
     def answer(self, logits: np.ndarray) -> Record:
-        beside = {"probability": float(sigmoid(logits)[0])} if self.offers_sigmoid else {}
-        return {"score": float(self.values(logits)[0])} | beside
+        probability = {"probability": float(sigmoid(logits)[0])} if self.offers_sigmoid else {}
+        return {"score": float(self.values(logits)[0])} | probability
 
     def answers(self, logits: Tensor) -> Tensors:
-        beside = {"probability": tf.sigmoid(logits)[:, 0]} if self.offers_sigmoid else {}
-        return {"score": (tf.sigmoid(logits) if self.output else logits)[:, 0]} | beside
+        probability = {"probability": tf.sigmoid(logits)[:, 0]} if self.offers_sigmoid else {}
+        return {"score": (tf.sigmoid(logits) if self.output else logits)[:, 0]} | probability
 
 
 @dataclass(frozen=True)
@@ -444,8 +453,13 @@ def target_of(head: ClassifierHead, settings: ClassifierSettings = ClassifierSet
     if not head.labels:
         return Number(output=head.output, deviations=head.deviations, offers_sigmoid=head.offers_sigmoid)
     if head.output == SeveralLabels.output:
-        fitted = settings.sure_threshold, head.gives_vector, settings.thresholds, bool(settings.needs_label)
-        return SeveralLabels(head.labels, head.output, *fitted)
+        return SeveralLabels(
+            head.labels,
+            sure_threshold=settings.sure_threshold,
+            gives_confidence=head.gives_vector,
+            thresholds=settings.thresholds,
+            needs_label=bool(settings.needs_label),
+        )
     if head.output:
         return SeveralNumbers(head.labels, deviations=head.deviations)
     return Classes(head.labels, sure_threshold=settings.sure_threshold, gives_confidence=head.gives_vector)

@@ -1,3 +1,5 @@
+"""The classifier's Keras models, and its pipeline in a SavedModel's graph."""
+
 import math
 from typing import Any
 
@@ -13,17 +15,14 @@ from bert_tf.model.encoder import Mode
 from bert_tf.model.heads import SequenceClassifier, TaskModel, one_by_one
 from bert_tf.model.kernels import Tensor, Tensors
 from bert_tf.tasks.classification.settings import ClassifierSettings
-from bert_tf.tasks.classification.targets import (
-    Target,
-    target_of,
-)
+from bert_tf.tasks.classification.targets import Target, target_of
 from bert_tf.tasks.sentence_model import SentenceModel
 from bert_tf.tasks.task import Task
 from bert_tf.weights.heads import ClassifierHead, SentenceClassifierHead
 from data_prep.datasets.texts import head_size, window_stride
 
-_BLANK = r"[\s\pZ\x0b\x1c-\x1f\x85]*"  # What Python's `strip` takes.
-_NOTHING = {"label": "", "labels": "", "score": math.nan, "scores": math.nan, "confidence": 0.0}
+_BLANK = r"[\s\pZ\x0b\x1c-\x1f\x85]*"  # These are the characters that Python's `strip` removes.
+_EMPTY_TEXT_VALUES = {"label": "", "labels": "", "score": math.nan, "scores": math.nan, "confidence": 0.0}
 
 
 class PoolerClassifier(SequenceClassifier):
@@ -31,11 +30,12 @@ class PoolerClassifier(SequenceClassifier):
 
     def build(self, _: Any = None) -> None:
         super().build()
-        if self.head.deviations:  # 16 bits would round a year, and overflow with a price.
+        if self.head.deviations:  # In regression, 16 bits would round a year and overflow with a price.
             self.classifier.dtype_policy = "float32"
 
     def _outputs(self, features: Tensors, mode: Mode) -> Tensors:
-        head, vector = self.head, self.summary_states(features, mode)
+        head = self.head
+        vector = self.summary_states(features, mode)
         logits = ops.cast(self.classifier(self.dropped(vector, mode)), "float32")
         outputs = {"logits": logits * head.deviations + head.means if head.is_standardized else logits}
         return outputs | {"vector": ops.cast(vector, "float32")} if head.gives_vector else outputs
@@ -87,8 +87,9 @@ class Classifier(Pipeline):
         return super().example | ({"text_pair": ["Another one."]} if self.spec.text.text_pair else {})
 
     def _head_and_tail(self, text: tf.Tensor) -> tuple[Segment, tf.Tensor]:
-        """With each text's whole count of tokens."""
-        tokens, room = self.tokenize(limits.windowable(text, "text")), self.template.room(self.length, 0)
+        """Returns the start and the end of each text as one segment, and each text's token count before truncation."""
+        tokens = self.tokenize(limits.windowable(text, "text"))
+        room = self.template.room(self.length, 0)
         counts = tf.minimum(tokens.counts, room)
         rows, places = spread(counts)
         skipped = tf.where(places < head_size(room), 0, tf.gather(tokens.counts - counts, rows))
@@ -101,14 +102,16 @@ class Classifier(Pipeline):
         ids, counts = self.tokenize.leading_ids(text, most + 1)
         read = Segment(ids, tf.cumsum(counts, exclusive=True), tf.minimum(counts, most))
         windows = slide(read, tf.fill(tf.shape(counts), room), window_stride(room))
-        outputs, each = self.run(self.lay_out(windows.segment)), count_by(windows.texts, tf.size(text))
-        columns = tf.range(tf.reduce_max(each))[None]
-        places = tf.cumsum(each, exclusive=True)[:, None] + tf.minimum(columns, each[:, None] - 1)
+        outputs = self.run(self.lay_out(windows.segment))
+        window_counts = count_by(windows.texts, tf.size(text))
+        # The outputs are laid out as [texts, windows, size], where a text's last window also fills its padding.
+        columns = tf.range(tf.reduce_max(window_counts))[None]
+        places = tf.cumsum(window_counts, exclusive=True)[:, None] + tf.minimum(columns, window_counts[:, None] - 1)
         grids = {name: tf.gather(values, places) for name, values in outputs.items()}
-        return self.target.over_windows(grids, columns < each[:, None]), counts > most
+        return self.target.over_windows(grids, columns < window_counts[:, None]), counts > most
 
     def _outputs(self, text: tf.Tensor, *others: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
-        """With whether each text was cut."""
+        """Returns the model's outputs, and whether each text was truncated."""
         if self.settings.long_texts == "windows":
             return self._over_windows(text)
         if self.settings.long_texts == "head_tail":
@@ -117,11 +120,13 @@ class Classifier(Pipeline):
         segments = [self.leading(each) for each in (text, *others)]
         counts = sum(each.counts for each in segments)
         if self.spec.text.text_columns:
-            features, room = self.lay_out(self.joined(segments)), self.template.room(self.length, 0) - len(others)
+            features = self.lay_out(self.joined(segments))
+            room = self.template.room(self.length, 0) - len(others)
         else:
             paired = tf.cast((segments[1].counts > 0) | bool(self.spec.text.library_pairs), tf.int32) if others else 0
             segments = self.compared(segments, (text, *others)) if others else segments
-            features, room = self.truncated(*segments), self.template.room(self.length, paired)
+            features = self.truncated(*segments)
+            room = self.template.room(self.length, paired)
         return self.run(features), counts > room
 
     def __call__(self, **texts: tf.Tensor) -> Tensors:
@@ -129,7 +134,7 @@ class Classifier(Pipeline):
         outputs, is_cut = self._outputs(self.prompted(first), *others)
         answers = self.target.answers(outputs["logits"])
         is_empty = tf.strings.regex_full_match(tf.strings.join([first, *others]), _BLANK)
-        for name, nothing in _NOTHING.items():
+        for name, nothing in _EMPTY_TEXT_VALUES.items():
             if name in answers:
                 blank = is_empty if answers[name].shape.rank == 1 else is_empty[:, None]
                 answers[name] = tf.where(blank, nothing, answers[name])
@@ -138,7 +143,7 @@ class Classifier(Pipeline):
             answers["is_familiar"] = (tf.reduce_sum(tf.square(along), axis=1) > familiarity.threshold) & ~is_empty
         if "is_sure" in answers:
             answers["is_sure"] &= ~(is_cut | is_empty) & answers.get("is_familiar", True)
-        # TF Serving answers a lone output without its name, so one more would break that model's clients.
+        # TF Serving returns a single output without its name, so adding a second would break that model's clients.
         return answers | {"is_truncated": is_cut} if len(answers) > 1 else answers
 
 

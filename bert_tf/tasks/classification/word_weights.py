@@ -1,4 +1,4 @@
-"""The weights of the words in a classifier's worst mistakes, for its report."""
+"""Weighs the words of a classifier's worst mistakes by occlusion, for its report."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,8 @@ from bert_tf.tasks.reader import Split
 from data_prep.datasets.texts import Example
 
 _MOST_WORDS = 96
-_MOST_WORDS_READ = 10_000  # By all passes together. The worst mistake is explained whatever that takes.
+# This limits the words that all forward passes read together. The worst mistake is explained even if it needs more.
+_MOST_WORDS_READ = 10_000
 
 
 def _shown_words(example: Example) -> list[Word]:
@@ -27,7 +28,7 @@ def _without(example: Example, word: Word) -> Example:
 
 
 def _support(target: Target, true: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    """[examples]: how much each of the variants supports the wrong answer that the first gets."""
+    """Returns how much each variant of a text supports the wrong answer. Row 0 of `logits` is the whole text's."""
     values = target.values(logits).astype(np.float64)
     if isinstance(target, Classes):
         return log_odds(values, int(values[0].argmax()), are_exclusive=True)
@@ -39,7 +40,7 @@ def _support(target: Target, true: np.ndarray, logits: np.ndarray) -> np.ndarray
 
 
 def word_weights(target: Target, scored: Evaluation, evaluate: Evaluate) -> np.ndarray:
-    """[rows, words], with NaN for a row that is not explained."""
+    """Returns how much each word supports its row's wrong answer, as [rows, words]. Unexplained rows are NaN."""
     examples, true = scored.split.examples, scored.outputs["targets"]
     variants: dict[int, list[Example]] = {}
     budget = _MOST_WORDS_READ
@@ -53,18 +54,18 @@ def word_weights(target: Target, scored: Evaluation, evaluate: Evaluate) -> np.n
     if variants:
         logits = evaluate(Split("eval", [each for own in variants.values() for each in own])).outputs["logits"]
         ends = np.cumsum(list(map(len, variants.values())))
-        for row, own in zip(variants, np.split(logits, ends[:-1]), strict=True):
-            support = _support(target, true[row], own)
-            weights[row, : len(own) - 1] = support[0] - support[1:]
+        for row, row_logits in zip(variants, np.split(logits, ends[:-1]), strict=True):
+            support = _support(target, true[row], row_logits)
+            weights[row, : len(row_logits) - 1] = support[0] - support[1:]
     return weights
 
 
 def weighted_spans(example: Example, weights: np.ndarray) -> Sequence[Sequence[WeightedSpan]]:
-    """For each of the example's texts, from its row of `word_weights`. The largest weight is 1 or -1."""
+    """Returns spans for each of the example's texts, from its row of `word_weights`, scaled to at most 1 in size."""
     if np.isnan(weights[0]):
         return ()
     shares = weights / max(np.nanmax(np.abs(weights)), 1e-9)
     words = list(zip(_shown_words(example), shares.tolist(), strict=False))
     return [
-        [(start, end, share) for (at, start, end), share in words if at == own] for own in range(len(example.texts))
+        [(start, end, share) for (at, start, end), share in words if at == text] for text in range(len(example.texts))
     ]

@@ -1,14 +1,14 @@
-"""TF Serving's own batching, which merges requests, and can pad each tensor with that tensor's first element."""
+"""Supports TF Serving's batching, which merges requests and can pad each tensor with its own first element."""
 
 import tensorflow as tf
 
 from bert_tf.export.limits import MAX_REQUEST_TEXTS
 from data_prep.text.vocab import Vocab
 
-# The server reads this name in a version's folder, given `enable_per_model_batching_parameters`.
+# With `enable_per_model_batching_parameters`, the server reads this file in a version's folder.
 PARAMETERS_FILE = "batching_params.pbtxt"
 # The server splits a large request, pads `tokens` of different lengths, and joins each request's outputs again. It can
-# join only outputs of one width, so a model with others gets no such file, and is then not batched.
+# join only outputs of one width, so a model whose outputs vary in width gets no such file, and is not batched.
 PARAMETERS = f"""\
 max_batch_size {{ value: {MAX_REQUEST_TEXTS} }}
 enable_large_batch_splitting {{ value: true }}
@@ -20,12 +20,12 @@ max_enqueued_batches {{ value: 10000 }}
 
 
 def trailing(matches: tf.Tensor) -> tf.Tensor:
-    """The run of true values that ends each row, along the last axis."""
+    """Marks the run of true values that ends each row, along the last axis."""
     return tf.cumsum(tf.cast(~matches, tf.int32), axis=-1, reverse=True) == 0
 
 
 def without_server_padding(features: dict[str, tf.Tensor], vocab: Vocab | None) -> dict[str, tf.Tensor]:
-    """The server pads ids with [CLS] and masks with 1. No real sequence ends in [CLS], so such an end is masked."""
+    """Masks trailing [CLS] tokens. The server pads ids with [CLS] and masks with 1, and no real sequence ends so."""
     if vocab is None or vocab.specials.start not in vocab.ids:
         return features
     ids = features["input_ids"]

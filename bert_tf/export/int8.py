@@ -1,7 +1,7 @@
-"""int8 weights for the SavedModel, with one scale for each token, so that no answer depends on its batch.
+"""Quantizes a SavedModel to int8. Activations get one scale for each token, so that no answer depends on its batch.
 
-All use of a private op is here. `_QuantizedMatMul` is oneDNN's, and in TensorFlow's builds for Linux on x86-64.
-The public quantized product is 50 times slower than float32.
+This is the only file that uses a private op. `_QuantizedMatMul` comes from oneDNN, and is part of TensorFlow's
+builds for Linux on x86-64. The public quantized matmul is 50 times slower than float32.
 """
 
 import numpy as np
@@ -15,7 +15,8 @@ from data_prep.io.console import InputError
 _OP = "_QuantizedMatMul"
 # Without VNNI, a CPU sums two products of an input and a weight in 16 bits. Larger weights could overflow there.
 _LARGEST_WEIGHT = 63
-LARGEST_INPUT, ZERO = 127, 128  # Inputs are shifted to be unsigned, which the CPU multiplies faster.
+LARGEST_INPUT = 127
+ZERO_POINT = 128  # Inputs are shifted to be unsigned, which the CPU multiplies faster.
 
 
 def has_kernel() -> bool:
@@ -28,18 +29,20 @@ def check_kernel() -> None:
 
 
 def levels_and_scales(values: np.ndarray, largest: int = _LARGEST_WEIGHT) -> tuple[np.ndarray, np.ndarray]:
-    """With a scale for each row."""
+    """Quantizes a matrix symmetrically. Returns its int8 levels, and a scale for each row."""
     scales = np.abs(values).max(axis=1).clip(1e-12) / largest
     return np.rint(values / scales[:, None]).astype(np.int8), scales
 
 
 class _Matrix:
-    """[outputs, inputs], with a scale for each output."""
+    """An int8 matrix [outputs, inputs], with a scale for each output."""
 
     def __init__(self, values: np.ndarray) -> None:
         levels, scales = levels_and_scales(values)
-        self.levels, self.scales = tf.Variable(levels, trainable=False), tf.Variable(scales, trainable=False)
-        self.unshift = tf.Variable((-ZERO * levels.sum(axis=1) * scales).astype(np.float32), trainable=False)
+        self.levels = tf.Variable(levels, trainable=False)
+        self.scales = tf.Variable(scales, trainable=False)
+        # The op adds this as its bias, which cancels the inputs' zero point.
+        self.unshift = tf.Variable((-ZERO_POINT * levels.sum(axis=1) * scales).astype(np.float32), trainable=False)
 
     def rows(self, indices: tf.Tensor) -> tf.Tensor:
         levels, scales = (tf.gather(tf.convert_to_tensor(each), indices) for each in (self.levels, self.scales))
@@ -49,7 +52,7 @@ class _Matrix:
         """[tokens, inputs] -> [tokens, outputs]"""
         largest = tf.maximum(tf.reduce_max(states, 1, keepdims=True), -tf.reduce_min(states, 1, keepdims=True))
         scales = tf.maximum(largest, 1e-12) / LARGEST_INPUT
-        levels = tf.cast(states * (1 / scales) + (ZERO + 0.5), tf.uint8)
+        levels = tf.cast(states * (1 / scales) + (ZERO_POINT + 0.5), tf.uint8)
         weight_limits = self.scales * 127
         operands = [tf.bitcast(levels, tf.quint8), tf.bitcast(self.levels, tf.qint8), self.unshift.read_value()]
         *_, operation, _ = op_def_library._apply_op_helper(

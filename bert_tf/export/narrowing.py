@@ -1,4 +1,4 @@
-"""Copies of a model for graphs alone, whose large weights are stored in fewer bits."""
+"""Makes copies of a model whose large weights are stored in fewer bits. They serve only to trace graphs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from bert_tf.weights.transfer import assign_tensors, new_model, tensors_of
 
 
 class HalfMatrix:
-    """[outputs, inputs] in the type that is computed in, so that no request has to cast it."""
+    """A matrix [outputs, inputs] that is stored in the compute dtype, so that no request has to cast it."""
 
     def __init__(self, values: np.ndarray, precision: str) -> None:
         self.values = tf.Variable(tf.cast(values, precision), trainable=False)
@@ -27,14 +27,18 @@ class HalfMatrix:
 
 class _NarrowDense:
     def __init__(self, matrix: Any, dense: Dense) -> None:
-        self.matrix, self.bias = matrix, dense.bias.value if dense.use_bias else tf.zeros(dense.units)
+        self.matrix = matrix
+        self.bias = dense.bias.value if dense.use_bias else tf.zeros(dense.units)
 
     def __call__(self, states: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.matrix.product(states, self.bias)
 
 
 def narrowed(original: TaskModel, matrix_of: Callable[[np.ndarray], Any], precision: str = "float32") -> TaskModel:
-    """The word table and the blocks' dense layers become what `matrix_of` makes of them. The small rest stays."""
+    """Copies the model, and converts its word embeddings and its blocks' dense kernels with `matrix_of`.
+
+    The other weights are small, and stay as they are. `matrix_of` returns an object with `rows` and `product`.
+    """
     model = new_model(type(original), original.config, original.head, precision)
     assign_tensors(model, tensors_of(original))
     embeddings = model.encoder.embeddings

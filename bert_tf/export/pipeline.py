@@ -1,4 +1,4 @@
-"""What every task's graph shares: tokens to model inputs, sliding windows, and running the model in slabs."""
+"""The graph steps that all tasks share: laying out tokens, sliding windows, and running the model in chunks."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -17,12 +17,12 @@ from data_prep.text.sequences import Features, fit_columns, fit_pair
 from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Vocab
 
-_ROWS_PER_SLAB = 64
-_MOST_COMPARED = 10_000  # Tokens.
+_ROWS_PER_CHUNK = 64
+_MOST_COMPARED = 10_000  # To tell which text of a pair is longer, its tokens are counted up to this number.
 
 
 class Segment(NamedTuple):
-    """For each row, `counts` of these `ids`, from `firsts` on."""
+    """Ragged rows of token ids. Row `i` is `ids[firsts[i] : firsts[i] + counts[i]]`."""
 
     ids: tf.Tensor
     firsts: tf.Tensor
@@ -33,7 +33,11 @@ class Segment(NamedTuple):
 
 
 class WindowBatch(NamedTuple):
-    """`texts` [windows] says whose each is. `best` [windows, room] marks each token in the one window that owns it."""
+    """The sliding windows of a batch of texts.
+
+    `texts` [windows] holds the index of each window's text, and `segment` its tokens. `best` [windows, room] marks
+    each token in the one window that gives it the most context.
+    """
 
     texts: tf.Tensor
     segment: Segment
@@ -45,13 +49,14 @@ def graph_tokenizer(vocab: Vocab, do_lower_case: bool) -> GraphTokenizer:
 
 
 def slide(tokens: Tokens | Segment, room: tf.Tensor, stride: int) -> WindowBatch:
-    """The graph's twin of `data_prep.text.windows`. `room` is [texts]."""
+    """Cuts texts into windows, as `data_prep.text.windows` does. `room` [texts] is a window's size in tokens."""
     step = tf.minimum(room, stride)
     texts, index = spread(1 + (tf.maximum(tokens.counts - room, 0) + step - 1) // step)
     skipped = index * tf.gather(step, texts)
     sizes = tf.minimum(tf.gather(room, texts), tf.gather(tokens.counts, texts) - skipped)
     firsts = tf.gather(tokens.firsts, texts) + skipped
 
+    # A window scores a token by the context on its shorter side, and then by its own size.
     places = tf.range(tf.maximum(tf.reduce_max(sizes), 1))[None]
     token = tf.where(places < sizes[:, None], firsts[:, None] + places, -1)
     score = 100 * tf.minimum(places, sizes[:, None] - 1 - places) + sizes[:, None]
@@ -62,10 +67,15 @@ def slide(tokens: Tokens | Segment, room: tf.Tensor, stride: int) -> WindowBatch
 
 
 class Pipeline:
-    """The graph's twin of a task's `Answerer`. A subclass gives an `example` request, and `__call__` to match."""
+    """Repeats a task's `Answerer` as graph ops.
+
+    A subclass defines `__call__`, and an `example` request whose keys are that method's parameters.
+    """
 
     def __init__(self, spec: ModelSpec, model: TaskModel) -> None:
-        self.spec, self.model, self.vocab = spec, model, spec.required_vocab()
+        self.spec = spec
+        self.model = model
+        self.vocab = spec.required_vocab()
         self.template = self.vocab.template
         self.tokenize = graph_tokenizer(self.vocab, spec.do_lower_case)
         self.length = spec.text.max_seq_length or spec.config.max_length
@@ -79,6 +89,7 @@ class Pipeline:
 
     @classmethod
     def token_example(cls) -> dict[str, np.ndarray]:
+        """Returns a small request for the `tokens` signature, which fixes its inputs' names and ranks."""
         ones = np.ones((1, 2), np.int32)
         return {"input_ids": ones, "input_mask": ones, "segment_ids": 0 * ones}
 
@@ -87,14 +98,15 @@ class Pipeline:
         return model(features, mode=Mode())
 
     def leading(self, texts: tf.Tensor) -> Segment:
-        """Each text's first tokens: all that a sequence can hold, and perhaps more."""
+        """Tokenizes the start of each text: all the tokens that a sequence can hold, and perhaps more."""
         ids, counts = self.tokenize.leading_ids(texts, self.length)
         return Segment(ids, tf.cumsum(counts, exclusive=True), counts)
 
     def compared(self, segments: Sequence[Segment], texts: Sequence[tf.Tensor]) -> list[Segment]:
-        """The leading tokens of pairs, with counts that show which of the two whole texts is longer.
+        """Returns the segments of text pairs, with counts that show which of the two whole texts is longer.
 
-        `tokenizers` gives that one an odd room's spare token. Two texts of over `_MOST_COMPARED` go by their bytes.
+        When `tokenizers` truncates both texts to an odd total, the longer one keeps the spare token. Two texts that
+        both reach `_MOST_COMPARED` tokens are compared by their bytes.
         """
         if not (self.spec.text.library_pairs and self.template.room(self.length, 1) % 2):
             return list(segments)
@@ -109,10 +121,11 @@ class Pipeline:
         ]
 
     def joined(self, columns: list[Segment]) -> Segment:
-        """As much of each column as fits, with a separator between two."""
+        """Joins several text columns into one segment: as much of each as fits, with separators between them."""
         room = self.template.room(self.length, 0)
         kept = fit_columns(tf.stack([each.counts for each in columns], axis=1), room - (len(columns) - 1), tf)
-        starts, places = tf.cumsum(kept + 1, axis=1, exclusive=True), tf.range(room)[None]
+        starts = tf.cumsum(kept + 1, axis=1, exclusive=True)
+        places = tf.range(room)[None]
         ids = self.template.separator
         for index, column in enumerate(columns):
             within = places - starts[:, index, None]  # [rows, room]
@@ -121,12 +134,15 @@ class Pipeline:
         return Segment(tf.reshape(ids, [-1]), tf.range(tf.shape(kept)[0]) * room, starts[:, -1] + kept[:, -1])
 
     def lay_out(self, first: Segment, second: Segment | None = None, paired: tf.Tensor | int = 1) -> Tensors:
-        """By the template, as wide as the longest row."""
-        template, first_counts = self.template, first.counts[:, None]
+        """Builds the model's inputs with the template's special tokens, padded to the longest row."""
+        template = self.template
+        first_counts = first.counts[:, None]
         counts = (first_counts, 0, 0) if second is None else (first_counts, second.counts[:, None], paired)
-        sizes, second_starts = template.size(*counts), template.second_start(first_counts)
+        sizes = template.size(*counts)
+        second_starts = template.second_start(first_counts)
         columns = tf.range(tf.maximum(tf.reduce_max(sizes), 2))[None]
-        real, in_second = columns < sizes, columns >= second_starts
+        real = columns < sizes
+        in_second = columns >= second_starts
         ids = at(first.ids, first.firsts[:, None] + columns - 1)
         if second is not None:
             ids = tf.where(in_second, at(second.ids, second.firsts[:, None] + columns - second_starts), ids)
@@ -139,6 +155,7 @@ class Pipeline:
         }
 
     def truncated(self, first: Segment, second: Segment | None = None) -> Tensors:
+        """Builds the model's inputs from texts or pairs, truncated to fit one sequence."""
         if second is None:
             return self.lay_out(first._replace(counts=tf.minimum(first.counts, self.template.room(self.length, 0))))
         as_library = bool(self.spec.text.library_pairs)
@@ -147,28 +164,31 @@ class Pipeline:
         return self.lay_out(first._replace(counts=kept[0]), second._replace(counts=kept[1]), paired[:, None])
 
     def run(self, features: Tensors, call: Callable[..., Tensors] | None = None) -> Tensors:
-        with tf.device(None):  # The text steps around it are pinned to the CPU.
-            return self._in_slabs(features, call or self.model)
+        """Runs the model on the features, or runs `call` in its place."""
+        with tf.device(None):  # Only the text steps are pinned to the CPU, and the model is not.
+            return self._in_chunks(features, call or self.model)
 
-    def _in_slabs(self, features: Tensors, call: Callable[..., Tensors]) -> Tensors:
-        """The model's outputs. A few rows at a time, so that memory stays bounded however large the request."""
+    def _in_chunks(self, features: Tensors, call: Callable[..., Tensors]) -> Tensors:
+        """Calls the model on a few rows at a time, so that memory stays bounded however large the request is."""
         model = tf.function(lambda rows: call(rows, mode=Mode()), autograph=False)
         forward = model.get_concrete_function({name: tf.TensorSpec([None, None], tf.int32) for name in features})
         shapes = {
             name: tf.TensorShape([None, *output.shape[1:]]) for name, output in forward.structured_outputs.items()
         }
 
-        def slab(index: tf.Tensor, results: dict[str, tf.TensorArray]) -> tuple[tf.Tensor, dict[str, tf.TensorArray]]:
-            start = index * _ROWS_PER_SLAB
-            outputs = forward({name: values[start : start + _ROWS_PER_SLAB] for name, values in features.items()})
+        def run_chunk(
+            index: tf.Tensor, results: dict[str, tf.TensorArray]
+        ) -> tuple[tf.Tensor, dict[str, tf.TensorArray]]:
+            start = index * _ROWS_PER_CHUNK
+            outputs = forward({name: values[start : start + _ROWS_PER_CHUNK] for name, values in features.items()})
             return index + 1, {name: results[name].write(index, outputs[name]) for name in results}
 
-        slabs = (tf.shape(features["input_ids"])[0] + _ROWS_PER_SLAB - 1) // _ROWS_PER_SLAB
+        chunks = (tf.shape(features["input_ids"])[0] + _ROWS_PER_CHUNK - 1) // _ROWS_PER_CHUNK
         empty = {
-            name: tf.TensorArray(tf.float32, slabs, infer_shape=False, element_shape=shape)
+            name: tf.TensorArray(tf.float32, chunks, infer_shape=False, element_shape=shape)
             for name, shape in shapes.items()
         }
-        _, results = tf.while_loop(lambda index, _: index < slabs, slab, (0, empty), parallel_iterations=1)
+        _, results = tf.while_loop(lambda index, _: index < chunks, run_chunk, (0, empty), parallel_iterations=1)
         return {name: tf.ensure_shape(array.concat(), shapes[name]) for name, array in results.items()}
 
 
@@ -178,5 +198,5 @@ class Servable(NamedTuple):
     spec: ModelSpec
     model: TaskModel
     pipeline: type[Pipeline]
-    samples: Sequence[Features] = ()  # Inputs from real examples, for a format that calibrates on them.
-    fingerprint: str | None = None  # Of a sentence encoder's float weights.
+    samples: Sequence[Features] = ()  # A format that calibrates does so on these inputs from real examples.
+    fingerprint: str | None = None  # For a sentence encoder, this identifies the float weights.

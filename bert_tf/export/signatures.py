@@ -24,15 +24,15 @@ def _traced(function: Any, example: dict[str, np.ndarray], dtype: tf.DType) -> S
     specs = {name: tf.TensorSpec([None] * values.ndim, dtype, name) for name, values in example.items()}
 
     def serve(**inputs: tf.Tensor) -> Tensors:
-        # No graph need handle an empty batch: the example is answered in its place, and cut off again.
+        # An empty batch is replaced by the example, whose answer is sliced off again. So no pipeline meets one.
         rows = tf.stack([tf.shape(values)[0] for values in inputs.values()])
         message = f"{' and '.join(inputs)} must have the same number of rows."
-        count = limits.provided(tf.reduce_all(rows == rows[0]), message, rows[0])
+        count = limits.asserted(tf.reduce_all(rows == rows[0]), message, rows[0])
         inputs = tf.cond(
             count > 0, lambda: inputs, lambda: {name: tf.constant(example[name], dtype) for name in inputs}
         )
         if dtype == tf.string:
-            inputs = {name: limits.few_enough(values, name) for name, values in inputs.items()}
+            inputs = {name: limits.within_count_limit(values, name) for name, values in inputs.items()}
         return {name: values[:count] for name, values in function(**inputs).items()}
 
     return Signature(tf.function(serve, autograph=False).get_concrete_function(**specs), example)
@@ -42,14 +42,14 @@ def text_signature(servable: Servable) -> Signature:
     pipeline = servable.pipeline(servable.spec, servable.model)
 
     def answers(**texts: tf.Tensor) -> Tensors:
-        with tf.device("/cpu:0"):  # Some of these ops have no GPU kernel, and would be copied to and fro in loops.
+        with tf.device("/cpu:0"):  # Some text ops have no GPU kernel, so loops would copy tensors back and forth.
             return pipeline(**texts)  # type: ignore[operator]
 
     return _traced(answers, {name: np.array(values, object) for name, values in pipeline.example.items()}, tf.string)
 
 
 def tokens_signature(servable: Servable) -> Signature:
-    """The head's raw outputs, from features that the caller made."""
+    """Traces the signature that returns the head's raw outputs, from features that the caller has built."""
     spec, model, pipeline, *_ = servable
 
     def outputs(**features: tf.Tensor) -> Tensors:

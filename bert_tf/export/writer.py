@@ -1,4 +1,4 @@
-"""Adds a version to an export. Each format's module fills it."""
+"""Adds a version folder to an export. The format's own module writes the model into it."""
 
 import importlib
 import os
@@ -20,7 +20,7 @@ PACKAGES = {"onnx": _ONNX, "onnx_hf": _ONNX, "openvino": (*_ONNX, "openvino", "n
 
 
 def format_module(name: str) -> Any:
-    """It has `write(servable, folder, options)`, which returns a summary of the inputs and outputs."""
+    """Imports a format's module. Its `write(servable, folder, options)` returns a summary of the inputs and outputs."""
     require_packages(f"`format={name}`", name.removesuffix("_hf"), *PACKAGES.get(name, ()))
     return importlib.import_module(f"bert_tf.export.formats.{name}")
 
@@ -33,7 +33,7 @@ def _remove_unfinished(export_dir: str) -> None:
 
 
 def latest_format(export_dir: str) -> str | None:
-    """Of the newest version in a folder that may take another."""
+    """Returns the format of the newest version, if any. Refuses a folder that holds anything but versions."""
     others = [name for name in files.names_in(export_dir) if not (name.isdecimal() or name.startswith("."))]
     if others or files.is_file(export_dir):
         raise InputError(f"`export_dir`: {export_dir} must hold only version folders. Choose a folder of its own.")
@@ -42,7 +42,11 @@ def latest_format(export_dir: str) -> str | None:
 
 
 def can_follow(format: str, old: str | None) -> bool:
-    """TF Serving would try to load any new version as a SavedModel. bert-tf opens them all."""
+    """Whether a version in this format may follow one in the `old` format.
+
+    TF Serving would try to load any new version as a SavedModel, so those do not mix with the other formats.
+    bert-tf opens them all.
+    """
     return old is None or (format == "saved_model") == (old == "saved_model")
 
 
@@ -52,7 +56,7 @@ def check_export_dir(export_dir: str, format: str = "saved_model") -> None:
 
 
 def check_raw_text_export(spec: ModelSpec) -> None:
-    """Refuses, before any training, a tokenizer that the graph lacks."""
+    """Refuses, before any training, a tokenizer that the graph cannot reproduce."""
     if isinstance(vocab := spec.required_vocab(), JsonVocab):
         refuse_unknown_steps(vocab)
 
@@ -66,7 +70,7 @@ def write_version(servable: Servable, folder: str, options: Exporting) -> str:
 
 
 def add_version(export_dir: str, format: str, fill: Callable[[str], str]) -> str:
-    """`fill` writes the next version into a local folder, and returns a summary. Returns that version's folder."""
+    """Adds the next version and returns its folder. `fill` writes it into a local folder, and returns a summary."""
     check_export_dir(export_dir, format)
     with atomic.lock(export_dir, f"Another export is being written to {export_dir}. Wait for it.", name=None):
         _remove_unfinished(export_dir)

@@ -1,1 +1,1 @@
-"""Answers from raw text in plain Python, around any runtime. Nothing here needs TensorFlow."""
+"""Turns raw text into answers in plain Python, with any runtime. Nothing here needs TensorFlow."""

@@ -1,4 +1,4 @@
-"""Raw text to answers in plain Python, around any model that takes arrays and gives arrays."""
+"""The base class that turns raw text into answers in plain Python, with any model that maps arrays to arrays."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -14,14 +14,15 @@ from data_prep.options import Options
 from data_prep.text.sequences import SEQUENCE_INPUTS, Features
 from data_prep.text.tokenizer import Tokenizer
 
-Pieces = tuple[Any, Any | None]  # The ids of one sequence's first text, and of its second if it has one.
+SequenceIds = tuple[Any, Any | None]  # The ids of a sequence's first text, and of its second if it has one.
 
-_CHEAP_PADDING = 64  # Tokens. A sequence that needs more, and is half as long as the longest, waits for a later batch.
+# A sequence waits for a later batch if it needs this many tokens of padding, and would be at least half padding.
+_CHEAP_PADDING = 64
 _TOKENS_PER_BATCH = 8192  # This bounds the memory of a batch, however long its texts are.
 
 
 class Runtime(NamedTuple):
-    """A model behind any library. `batch_size` is the count of sequences that suits that library."""
+    """A model as some library runs it. `batch_size` is the number of sequences that suits that library."""
 
     run: Callable[[Features], Features]
     batch_size: int
@@ -32,8 +33,8 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    shares = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return shares / shares.sum(axis=-1, keepdims=True)
+    exponentials = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return exponentials / exponentials.sum(axis=-1, keepdims=True)
 
 
 def log_sum_exp(logits: np.ndarray, axis: int = -1) -> np.ndarray:
@@ -57,9 +58,12 @@ def texts_in(spec: ModelSpec, request: Record) -> tuple[Text, str | None]:
 
 
 def overflows(spec: ModelSpec, tokenizer: Tokenizer, request: Record) -> bool:
-    """Whether its texts are too long for one sequence."""
-    (text, text_pair), length = texts_in(spec, request), spec.text.max_seq_length or spec.config.max_length
-    if len("  ".join(("", *([text] if isinstance(text, str) else text), text_pair or "")).encode()) < length // 2:
+    """Whether the request's texts are too long for one sequence."""
+    text, text_pair = texts_in(spec, request)
+    length = spec.text.max_seq_length or spec.config.max_length
+    columns = [text] if isinstance(text, str) else text
+    size_in_bytes = len("  ".join(("", *columns, text_pair or "")).encode())
+    if size_in_bytes < length // 2:  # So short a text fits, and need not be tokenized.
         return False
     counts: Counter[str] = Counter()
     fitted_pairs([(text, text_pair)], tokenizer, length, counts, as_library=bool(spec.text.library_pairs))
@@ -67,26 +71,32 @@ def overflows(spec: ModelSpec, tokenizer: Tokenizer, request: Record) -> bool:
 
 
 def by_length(sizes: Sequence[int], batch_size: int) -> Iterator[tuple[list[int], int]]:
-    """Each batch's places among sequences of these sizes, and its width. Sequences of like length share a batch."""
-    order, start = sorted(range(len(sizes)), key=lambda at: -sizes[at]), 0
+    """Batches sequences of similar length, longest first. Yields each batch's indices in `sizes`, and its width."""
+    order = sorted(range(len(sizes)), key=lambda at: -sizes[at])
+    start = 0
     while start < len(order):
         width = sizes[order[start]]
-        places = order[start : start + max(1, min(batch_size, _TOKENS_PER_BATCH // width))]
-        places = [at for at in places if 2 * sizes[at] > width or width - sizes[at] < _CHEAP_PADDING]
-        yield places, width
-        start += len(places)
+        indices = order[start : start + max(1, min(batch_size, _TOKENS_PER_BATCH // width))]
+        indices = [at for at in indices if 2 * sizes[at] > width or width - sizes[at] < _CHEAP_PADDING]
+        yield indices, width
+        start += len(indices)
 
 
 class Answerer:
-    """As it stands, it reads the start of each text and answers with the model's outputs. Most tasks do more."""
+    """Answers one task's requests.
 
-    usual_length = 512  # For a model that does not state its own.
-    own_options: Collection[str] = ()  # Those that only this task takes.
+    This base class truncates each text, and returns the model's raw outputs. Most tasks override `__call__`.
+    """
+
+    usual_length = 512  # The default `max_seq_length`, for a model that does not state one.
+    own_options: Collection[str] = ()  # The names of the serving options that only this task takes.
     model_inputs: Collection[str] = SEQUENCE_INPUTS
     _has_warned = False
 
     def __init__(self, spec: ModelSpec, runtime: Runtime) -> None:
-        self.spec, self.runtime, self.tokenizer = spec, runtime, spec.tokenizer()
+        self.spec = spec
+        self.runtime = runtime
+        self.tokenizer = spec.tokenizer()
         self.template = self.tokenizer.vocabulary.template
         self.length = spec.text.max_seq_length or spec.config.max_length
 
@@ -97,40 +107,42 @@ class Answerer:
 
     @classmethod
     def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
-        """The model as it is served. A subclass applies its task's options, and fills in what it needs to know."""
+        """Returns the spec to serve. A subclass applies its task's options, and fills in missing settings."""
         return spec
 
     @classmethod
     def with_prompt(cls, spec: ModelSpec, name: str | None) -> ModelSpec:
-        """The served model, with another of its prompts before each text."""
+        """Returns a spec that puts the model's prompt of this name before each text."""
         spec = spec.with_text(prompt_name=name)
-        _ = spec.text.prompt  # Refuses an unknown name now.
+        _ = spec.text.prompt  # Reading the property raises an error for an unknown name.
         return spec
 
     @classmethod
     def inputs(cls, text_pair: bool) -> dict[str, bool]:
-        """Each input's name, and whether one request has a list of texts there."""
+        """Maps each input's name to whether a single request holds a list of texts for it."""
         return {"text": False}
 
     @classmethod
     def of_graph(cls, row: Record) -> Record:
-        """One row of a SavedModel's padded outputs, as this class would answer."""
+        """Converts one row of a SavedModel's padded outputs to the answer that this class would give."""
         return row
 
     @classmethod
     def cuts(cls, spec: ModelSpec, tokenizer: Tokenizer, request: Record) -> bool:
-        """Whether a part of the request is never read. Tasks that read in windows read all."""
+        """Whether the request is truncated. A task that reads its texts in sliding windows loses nothing."""
         return False
 
     @classmethod
     def for_empty_text(cls, answer: Record) -> Record:
+        """Returns what to answer for an empty text, given the model's own answer to it."""
         return answer
 
     def __call__(self, requests: Sequence[Record], batch_size: int) -> list[Record]:
         rows = self.outputs(self.truncated(requests), batch_size)
         return [{name: row[name].tolist() for name in sorted(row)} for row in rows]
 
-    def truncated(self, requests: Sequence[Record], keeps_tail: bool = False) -> list[Pieces]:
+    def truncated(self, requests: Sequence[Record], keeps_tail: bool = False) -> list[SequenceIds]:
+        """Tokenizes each request to fit one sequence. Warns once of truncation, unless the tail is kept."""
         texts = (texts_in(self.spec, request) for request in requests)
         counts: Counter[str] = Counter()
         pairs = fitted_pairs(texts, self.tokenizer, self.length, counts, keeps_tail, bool(self.spec.text.library_pairs))
@@ -142,20 +154,20 @@ class Answerer:
         return pairs
 
     def run(self, features: Features) -> Features:
-        """The model's outputs for a batch of `model_inputs`."""
+        """Returns the model's outputs for a batch of `model_inputs`."""
         return self.runtime.run(features)
 
     def read(self, features: Features) -> Features:
-        """What the answers need of a batch of sequences."""
+        """Runs a batch of sequences, and returns what decoding needs. A subclass may add inputs or reduce outputs."""
         return self.run(features)
 
-    def outputs(self, sequences: Sequence[Pieces], batch_size: int) -> list[Features]:
-        """What was `read` of each sequence. Outputs for each token may be longer than the sequence."""
+    def outputs(self, sequences: Sequence[SequenceIds], batch_size: int) -> list[Features]:
+        """Calls `read` in batches, and returns each sequence's row. Per-token outputs include the batch's padding."""
         sizes = [self.template.size(len(a), 0 if b is None else len(b), b is not None) for a, b in sequences]
         rows: list[Features] = [{}] * len(sequences)
-        for places, width in by_length(sizes, batch_size):
-            features = self.template.lay_out([sequences[at] for at in places], width)
+        for indices, width in by_length(sizes, batch_size):
+            features = self.template.lay_out([sequences[at] for at in indices], width)
             found = self.read({name: values.astype(np.int32) for name, values in features.items()})
-            for row, at in enumerate(places):
+            for row, at in enumerate(indices):
                 rows[at] = {name: values[row] for name, values in found.items()}
         return rows

@@ -1,4 +1,4 @@
-"""The many ways in which a caller may hand over examples, as one list of rows."""
+"""Converts the many forms in which a caller may pass examples to one list of rows."""
 
 import contextlib
 import re
@@ -17,7 +17,7 @@ ColumnsFor = Callable[[tuple[str, ...]], dict[str, str]]
 
 
 def with_nested_keys(row: Mapping[Any, Any]) -> Record:
-    """The row, and each value of its objects under a name such as data.sentence."""
+    """Returns the row with each nested value added under a dotted name, such as data.sentence."""
     flat = {str(name): value for name, value in row.items()}
     for name, value in row.items():
         if isinstance(value, Mapping):
@@ -26,7 +26,11 @@ def with_nested_keys(row: Mapping[Any, Any]) -> Record:
 
 
 def input_columns(names: Sequence[str], inputs: Collection[str], trained: Mapping[str, str]) -> dict[str, str]:
-    """Each input's column: as the model was `trained`, or else by its own name, or else as training would find it."""
+    """Maps each of the model's `inputs` to one of the column `names`.
+
+    It prefers the columns that the model was `trained` on, then those that are named as the inputs are, and then
+    those that training would detect.
+    """
     table = Table(Source("The input"), list(names), [])
 
     def find(name: str) -> str | None:
@@ -37,14 +41,14 @@ def input_columns(names: Sequence[str], inputs: Collection[str], trained: Mappin
     if trained and all(map(find, trained.values())):
         return found | {name: find(column) or column for name, column in trained.items()}
     if "text" in inputs and not found.keys() >= set(inputs):
-        with contextlib.suppress(InputError):  # The caller says what is missing.
+        with contextlib.suppress(InputError):  # The caller reports the missing columns.
             usual = find_columns(table, ColumnNames(), labelled=False).given("text_column", "text_pair_column")
             return found | {option.removesuffix("_column"): column for option, column in usual.items()}
     return found
 
 
 def graph_names(columns: Sequence[str]) -> list[str]:
-    """The inputs of a SavedModel that joins these columns. TensorFlow takes only plain names."""
+    """Names the inputs of a SavedModel that joins these columns. TensorFlow accepts only plain identifiers."""
     names = [re.sub(r"[^a-z0-9]+", "_", column.lower()).strip("_") for column in columns]
     are_usable = len(set(names)) == len(names) and all(name.isidentifier() and not iskeyword(name) for name in names)
     return names if are_usable and "self" not in names else [f"text_{at + 1}" for at in range(len(names))]
@@ -55,12 +59,12 @@ def _is_text(value: Any) -> bool:
 
 
 def _is_column(value: Any, takes_list: bool) -> bool:
-    """Whether it holds a value for each of many examples."""
+    """Whether `value` holds many examples. For an input that `takes_list`, a list of texts is one example."""
     return np.iterable(value) and not _is_text(value) and not (takes_list and any(map(_is_text, value)))
 
 
 def rows_of_columns(columns: Mapping[str, Any], list_inputs: Collection[str]) -> tuple[list[Record], bool]:
-    """The rows, and whether they were given as many. A single value goes to every row."""
+    """Returns the rows, and whether they were given as a batch. A single value is broadcast to every row."""
     lists = {name: list(value) for name, value in columns.items() if _is_column(value, name in list_inputs)}
     sizes = {len(values) for values in lists.values()}
     if len(sizes) > 1:
@@ -78,15 +82,19 @@ def _row(example: Any) -> Record:
 
 
 def rows_of_inputs(inputs: Any, columns_for: ColumnsFor, list_inputs: Collection[str]) -> tuple[list[Record], bool]:
-    """From a text, a dict, a data frame, or an iterable of texts, pairs or dicts."""
+    """Returns the rows, and whether they were given as a batch.
+
+    `inputs` is a text, a dict, a data frame, or an iterable of texts, pairs or dicts.
+    """
     if hasattr(inputs, "columns"):  # Iterating over a data frame would give its column names.
-        return rows_of(inputs, "The data frame") if len(inputs) else [], True
+        rows = rows_of(inputs, "The data frame") if len(inputs) else []
+        return rows, True
     if isinstance(inputs, Mapping):
         columns = with_nested_keys(inputs)
-        rows, many = rows_of_columns(
-            {name: columns[name] for name in columns_for(tuple(columns)).values()}, list_inputs
-        )
-        return [dict.fromkeys(columns) | row for row in rows], many  # The other names may have told which is the text.
+        used = {name: columns[name] for name in columns_for(tuple(columns)).values()}
+        rows, many = rows_of_columns(used, list_inputs)
+        # The unused names stay as keys, since they may have decided which column is the text.
+        return [dict.fromkeys(columns) | row for row in rows], many
     if _is_text(inputs) or not np.iterable(inputs):
         return [_row(inputs)], False
     return list(map(_row, inputs)), True

@@ -1,4 +1,4 @@
-"""Weighs words by occlusion: each is left out in turn, and its weight is how far the answer then falls."""
+"""Weighs words by occlusion: each is left out in turn, and its weight is how far the answer's score then falls."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,11 +8,11 @@ import numpy as np
 from data_prep.datasets.spans import word_spans
 
 _TINY = 1e-30
-_FILLER = "."  # Stands in for a text's only word, since an empty text gets no answer.
+_FILLER = "."  # This replaces a text's only word, since an empty text gets no answer.
 
 
 class Word(NamedTuple):
-    """`input` is the place of its text among the example's texts."""
+    """A word's character offsets. `input` is the index of its text among the example's texts."""
 
     input: int
     start: int
@@ -24,11 +24,11 @@ def words_of(texts: Sequence[str]) -> list[Word]:
 
 
 def without(texts: Sequence[str], words: Sequence[Word]) -> list[str]:
-    """The words are neighbours. One space goes with them, as if they had never been written."""
+    """Removes a run of adjacent words from the texts. One space goes too, as if they had never been written."""
     changed = list(texts)
     for at in {word.input for word in words}:
-        own = [word for word in words if word.input == at]
-        before, after = texts[at][: own[0].start], texts[at][own[-1].end :]
+        chosen = [word for word in words if word.input == at]
+        before, after = texts[at][: chosen[0].start], texts[at][chosen[-1].end :]
         if before[-1:] in ("", " "):
             after = after.removeprefix(" ")
         changed[at] = before + after if (before + after).strip() else _FILLER
@@ -36,7 +36,7 @@ def without(texts: Sequence[str], words: Sequence[Word]) -> list[str]:
 
 
 def log_odds(probabilities: np.ndarray, label: int, are_exclusive: bool) -> np.ndarray:
-    """[examples, labels] -> [examples]. A probability near 1 barely moves, where its log-odds still do."""
-    own = probabilities[:, label]
-    rest = np.delete(probabilities, label, axis=1).sum(axis=1) if are_exclusive else (1 - own).clip(1e-7)
-    return np.log(own.clip(_TINY)) - np.log(rest.clip(_TINY))
+    """[examples, labels] -> [examples]. A probability near 1 barely moves, while its log-odds still do."""
+    chosen = probabilities[:, label]
+    rest = np.delete(probabilities, label, axis=1).sum(axis=1) if are_exclusive else (1 - chosen).clip(1e-7)
+    return np.log(chosen.clip(_TINY)) - np.log(rest.clip(_TINY))

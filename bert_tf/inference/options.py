@@ -1,11 +1,13 @@
-"""The options of exporting."""
+"""The options for writing an export, and for running one."""
 
 from data_prep.datasets.fields import Selection
 from data_prep.io.console import InputError
 from data_prep.io.sources import Reading
 from data_prep.options import Accepts, Data, Options, data, like, number, switch, text
 
-TEXT_SIGNATURE, TOKENS_SIGNATURE = "serving_default", "tokens"
+TEXT_SIGNATURE = "serving_default"
+TOKENS_SIGNATURE = "tokens"
+MAX_WINDOWED_CHARS = 100_000  # The longest text that a serving graph reads in full.
 
 
 class Running(Options):
@@ -18,7 +20,7 @@ class Running(Options):
     )
     problem_type: str | None = text(
         None,
-        "What a classifier's outputs are, for such an export of format version 2, which does not say.",
+        "What a classifier's outputs are. Only an export of format version 2 needs it, since that does not say.",
         ["single_label_classification", "multi_label_classification", "regression"],
     )
 
@@ -26,16 +28,21 @@ class Running(Options):
 class Exporting(Reading, Selection):
     """Export"""
 
-    signatures: str = text(f"{TEXT_SIGNATURE},{TOKENS_SIGNATURE}", "tokens alone needs only TensorFlow's core ops.")
+    signatures: str = text(
+        f"{TEXT_SIGNATURE},{TOKENS_SIGNATURE}",
+        "A SavedModel's signatures. With tokens alone, it needs only TensorFlow's core ops.",
+    )
     format: str = text(
         "saved_model",
         "For TF Serving, ONNX runtimes, Hugging Face's ONNX tools, OpenVINO, or LiteRT.",
         ["saved_model", "onnx", "onnx_hf", "openvino", "litert"],
     )
-    quantize: str | None = text(None, "A quarter of the size, and faster on CPUs.", ["int8"])
+    quantize: str | None = text(
+        None, "Quantize the weights, for a quarter of the size and more speed on CPUs.", ["int8"]
+    )
     precision: str = text(
         "float32",
-        "Half the size. bfloat16 is faster on CPUs that have it, and float16 on GPUs.",
+        "16-bit weights halve the size. bfloat16 is faster on CPUs that have it, and float16 on GPUs.",
         ["float32", "bfloat16", "float16"],
     )
     eval_file: Accepts[Data] = data("Examples on which to score and time the export, beside the float model.")
@@ -46,12 +53,12 @@ class Exporting(Reading, Selection):
         False, "Try every format, runtime and precision that this machine has on `eval_file`, and keep the fastest."
     )
     max_loss: float | None = number(
-        None, "How far the score of the fastest may fall. Default: one point, so 0.01, or 1 for a score in percent."
+        None, "How far `fastest` may lower the score. Default: one point, so 0.01, or 1 for a score in percent."
     )
 
     @property
     def calibrates(self) -> bool:
-        """Whether it is static int8, whose scales come from examples."""
+        """Whether the export is static int8, whose scales are calibrated on examples."""
         return self.format == "openvino" and bool(self.quantize)
 
     @property

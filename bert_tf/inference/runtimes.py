@@ -1,4 +1,4 @@
-"""ONNX Runtime, OpenVINO and LiteRT, each as a function from arrays to arrays. None needs TensorFlow."""
+"""Wraps ONNX Runtime, OpenVINO and LiteRT, each as a function from arrays to arrays. None needs TensorFlow."""
 
 import os
 import sys
@@ -32,7 +32,7 @@ def _one_at_a_time(run: Run) -> Run:
 
 
 def _with_our_names(run: Run, inputs: Collection[str]) -> Run:
-    """For a model in the layout of Hugging Face's tools. Any other is run as it is."""
+    """Adapts a model with Hugging Face's input and output names to ours. Any other model is run as it is."""
 
     def renamed(features: Features) -> Features:
         outputs = run({name: features[ours].astype(np.int64) for ours, name in HF_INPUTS.items() if name in inputs})
@@ -41,15 +41,14 @@ def _with_our_names(run: Run, inputs: Collection[str]) -> Run:
             return {"embedding": outputs[HF_VECTOR]}
         if "masked_lm_positions" not in features:
             return outputs
-        return {
-            "masked_lm_logits": np.take_along_axis(outputs["logits"], features["masked_lm_positions"][..., None], 1)
-        }
+        positions = features["masked_lm_positions"][..., None]
+        return {"masked_lm_logits": np.take_along_axis(outputs["logits"], positions, 1)}
 
     return renamed if "attention_mask" in inputs else run
 
 
 def _batch_size(description: dict[str, Any]) -> int:
-    """Before format version 4, int8 had one scale for a whole batch, so a text is free of its neighbours only alone."""
+    """An int8 export from before format version 4 has one scale for a whole batch, so each text must run alone."""
     return 1 if description.get("quantize") and description["format_version"] < 4 else 16
 
 
@@ -60,7 +59,8 @@ def _onnx_runtime(path: str, description: dict[str, Any]) -> Runtime:
     if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":  # The program may have imported it before us.
         onnxruntime.disable_telemetry_events()
     settings = onnxruntime.SessionOptions()
-    settings.log_severity_level, settings.intra_op_num_threads = 4, usable_cores()
+    settings.log_severity_level = 4  # Only fatal errors are logged.
+    settings.intra_op_num_threads = usable_cores()
     providers = [
         name
         for name in ("CUDAExecutionProvider", "CPUExecutionProvider")
@@ -77,7 +77,8 @@ def _onnx_runtime(path: str, description: dict[str, Any]) -> Runtime:
 
 def import_openvino() -> Any:
     require_packages("OpenVINO", "openvino", "openvino")
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # Else importing it reports to Intel.
+    # With its telemetry module blocked, importing OpenVINO sends no report to Intel.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino
 
     return openvino
@@ -93,9 +94,8 @@ def _openvino(path: str, description: dict[str, Any]) -> Runtime:
     def run(features: Features) -> Features:
         return dict(zip(names, model(features).to_tuple(), strict=True))
 
-    return Runtime(
-        _with_our_names(_one_at_a_time(run), [each.any_name for each in model.inputs]), _batch_size(description)
-    )
+    inputs = [each.any_name for each in model.inputs]
+    return Runtime(_with_our_names(_one_at_a_time(run), inputs), _batch_size(description))
 
 
 def _litert(path: str) -> Runtime:
@@ -104,13 +104,14 @@ def _litert(path: str) -> Runtime:
 
     with silenced():
         interpreter = Interpreter(path, num_threads=usable_cores())
-        interpreter.allocate_tensors()  # It would else do so at the first request, and print a line.
+        interpreter.allocate_tensors()  # Otherwise the first request would do this, and print a line.
         signature = interpreter.get_signature_runner()
-    return Runtime(_one_at_a_time(lambda features: signature(**features)), 4)  # It computes on padding.
+    # Batches are small, because a LiteRT model also computes on padding.
+    return Runtime(_one_at_a_time(lambda features: signature(**features)), batch_size=4)
 
 
-def _usual_runtime(description: dict[str, Any]) -> str:
-    """Of an ONNX export. ONNX Runtime would compute bfloat16 in float32."""
+def _default_runtime(description: dict[str, Any]) -> str:
+    """Chooses an ONNX export's runtime. bfloat16 defaults to OpenVINO, as ONNX Runtime would compute it in float32."""
     name = description.get("runtime") or ("openvino" if description.get("precision") == "bfloat16" else "onnxruntime")
     if name == "openvino" and not has_packages("openvino"):
         warn(f"This export is meant for OpenVINO, and runs in ONNX Runtime. For its speed: {install_command(name)}")
@@ -119,9 +120,9 @@ def _usual_runtime(description: dict[str, Any]) -> str:
 
 
 def open_runtime(folder: str, format: str, description: dict[str, Any], name: str | None = None) -> Runtime:
-    """`folder` is a local version of any export but a SavedModel, and `name` the runtime that the caller wants."""
+    """Opens a local version `folder` of any export but a SavedModel. `name` is the runtime that the caller wants."""
     path = os.path.join(folder, MODEL_FILES[format])
     if format == "litert":
         return _litert(path)
-    in_openvino = format == "openvino" or (name or _usual_runtime(description)) == "openvino"
+    in_openvino = format == "openvino" or (name or _default_runtime(description)) == "openvino"
     return _openvino(path, description) if in_openvino else _onnx_runtime(path, description)

@@ -1,4 +1,4 @@
-"""An export is a folder of numbered versions, each with a description of itself."""
+"""Finds an export's numbered version folders, and reads and writes the JSON description that each holds."""
 
 import hashlib
 import importlib.util
@@ -28,12 +28,14 @@ MODEL_FILES = {
     "openvino": "openvino_model.xml",
     "litert": "model.tflite",
 }
-_ABOUT_THE_EXPORT = "format_version format task labels head quantize precision runtime has_familiarity".split()
-_ABOUT_THE_EXPORT += ["fingerprint", "similarity"]
+# A description's other keys are the model's text and task settings.
+_EXPORT_KEYS = (
+    "format_version format task labels head quantize precision runtime has_familiarity fingerprint similarity"
+).split()
 
 
 def install_command(extra: str) -> str:
-    """For the light install or the full one, whichever this is."""
+    """Returns the pip command that adds an extra to this install, whether it is the light one or the full one."""
     project = "." if has_packages("tensorflow") else "./light"
     return f'pip install "{project}[{extra}]"'
 
@@ -48,7 +50,7 @@ def require_packages(purpose: str, extra: str, *packages: str) -> None:
 
 
 def versions_in(export_dir: str) -> list[int]:
-    """Without those whose upload was cut off."""
+    """Lists the version numbers in ascending order, without any whose upload was interrupted."""
     names = [name for name in files.names_in(export_dir) if name.isdecimal()]
     return sorted(int(name) for name in names if atomic.is_taken(os.path.join(export_dir, name)))
 
@@ -59,7 +61,7 @@ def format_in(folder: str) -> str | None:
 
 
 def find_export(folder: str) -> str | None:
-    """The folder itself or its newest version, if that is an export."""
+    """Returns the folder itself or its newest version, whichever is an export, or else None."""
     for candidate in (folder, *(os.path.join(folder, str(version)) for version in versions_in(folder)[-1:])):
         is_described = files.is_file(os.path.join(candidate, DESCRIPTION))
         if (kind := format_in(candidate)) == "saved_model" or (kind and is_described):
@@ -99,11 +101,11 @@ def read_description(folder: str) -> dict[str, Any]:
 
 
 def exported_spec(description: dict[str, Any], folder: str) -> ModelSpec:
-    """All that answering needs to know. The encoder's shape is inside the export, so `config` has only a length."""
+    """Rebuilds the spec that an `Answerer` needs. The export holds the encoder, so `config` states only a length."""
     head = new_head(description["task"], labels=tuple(description["labels"]))
     if "head" in description:
         head = own_keys.read_head(description["head"])
-    text, settings = own_keys.read_text({key: description[key] for key in description.keys() - _ABOUT_THE_EXPORT})
+    text, settings = own_keys.read_text({key: description[key] for key in description.keys() - _EXPORT_KEYS})
     vocab, lower = read_tokenizer(os.path.join(folder, EXTRA) if format_in(folder) == "saved_model" else folder)
     familiarity = read_familiarity(os.path.join(folder, EXTRA))
     if description.get("has_familiarity") and not familiarity:
@@ -116,7 +118,7 @@ def exported_spec(description: dict[str, Any], folder: str) -> ModelSpec:
 
 
 def exported_fingerprint(folder: str) -> str:
-    """An export that does not state its model's has one of its own, from its files."""
+    """Returns the model's fingerprint as the export states it, or else a hash of the export's files."""
     if stated := read_description(folder).get("fingerprint"):
         return stated
     checksums = [files.crc32c(os.path.join(folder, name)) for name in files.names_under(folder)]

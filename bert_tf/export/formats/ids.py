@@ -1,4 +1,4 @@
-"""What the formats share whose model takes token ids, and has its tokenizer in files beside it."""
+"""The code shared by the formats whose model takes token ids, and whose tokenizer is in files beside it."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ def input_specs(servable: Servable) -> dict[str, tf.TensorSpec]:
 
 
 def head_function(servable: Servable, skip_padding: bool) -> Any:
-    """The head's raw outputs, from the inputs in their order."""
+    """Returns a `tf.function` from positional inputs, in the order of `input_specs`, to the head's raw outputs."""
     specs = input_specs(servable)
 
     def outputs(*inputs: tf.Tensor) -> Tensors:
@@ -30,8 +30,6 @@ def finish(servable: Servable, function: Any, folder: str) -> str:
     spec = servable.spec
     write_tokenizer_files(folder, spec)
     write_tokenizer_definition(folder, spec)
-    inputs, outputs = (
-        (each.name for each in function.input_signature),
-        function.get_concrete_function().structured_outputs,
-    )
+    inputs = [each.name for each in function.input_signature]
+    outputs = function.get_concrete_function().structured_outputs
     return f"{', '.join(inputs)} -> {', '.join(outputs)}"

@@ -1,6 +1,7 @@
-"""int8 for ONNX Runtime, with one scale for each token.
+"""Quantizes an ONNX graph to int8 for ONNX Runtime, with one activation scale for each token.
 
-Its own quantizer has one scale for a whole batch. That loses more, and lets texts move each other's answers.
+ONNX Runtime's own quantizer has one scale for a whole batch. That loses more accuracy, and lets the texts in a
+batch change each other's answers.
 """
 
 from typing import Any
@@ -9,18 +10,18 @@ import numpy as np
 import onnx
 from onnx.helper import make_node
 
-from bert_tf.export.int8 import LARGEST_INPUT, ZERO, levels_and_scales
+from bert_tf.export.int8 import LARGEST_INPUT, ZERO_POINT, levels_and_scales
 
 _CONSTANTS: dict[str, Any] = {
     "int8/step": np.float32(1 / LARGEST_INPUT),
-    "int8/zero": np.uint8(ZERO),
+    "int8/zero": np.uint8(ZERO_POINT),
     "int8/least": np.float32(1e-12),
 }
-_SMALLEST = 1024  # Of a matrix that is worth it.
+_MIN_ELEMENTS = 1024  # A matrix with fewer elements is not worth quantizing.
 
 
 def _quantizing(states: str) -> list[onnx.NodeProto]:
-    """To `levels`, and each token's `largest` value, which they are shares of."""
+    """Returns nodes that divide each token's states by their `largest` magnitude, and round them to uint8 `levels`."""
     return [
         make_node("Abs", [states], [f"{states}/sizes"]),
         make_node("ReduceMax", [f"{states}/sizes"], [f"{states}/most"], axes=[-1]),
@@ -48,20 +49,23 @@ def _look_up(table: str, indices: str, result: str) -> list[onnx.NodeProto]:
 
 
 def quantize(model: onnx.ModelProto) -> None:
-    """Products with a stored matrix, and look-ups in one."""
+    """Quantizes, in place, the matmuls with a stored matrix and the row look-ups in one."""
     graph = model.graph
     matrices = {
         each.name: each
         for each in graph.initializer
-        if len(each.dims) == 2 and each.data_type == onnx.TensorProto.FLOAT and np.prod(each.dims) >= _SMALLEST
+        if len(each.dims) == 2 and each.data_type == onnx.TensorProto.FLOAT and np.prod(each.dims) >= _MIN_ELEMENTS
     }
-    nodes, arrays, quantized = [], dict(_CONSTANTS), set()
+    nodes: list[onnx.NodeProto] = []
+    arrays = dict(_CONSTANTS)
+    quantized: set[str] = set()  # Several matmuls may read the same states, which are quantized once.
     for node in graph.node:
-        is_by_row = not any(attribute.i for attribute in node.attribute)
+        is_by_row = not any(attribute.i for attribute in node.attribute)  # A Gather's `axis` is 0.
         if node.op_type == "MatMul" and (name := node.input[1]) in matrices:
             levels, scales = levels_and_scales(onnx.numpy_helper.to_array(matrices[name]).T)
             arrays |= {f"{name}/columns": levels.T, f"{name}/columns/scales": scales}
-            nodes += [] if node.input[0] in quantized else _quantizing(node.input[0])
+            if node.input[0] not in quantized:
+                nodes += _quantizing(node.input[0])
             nodes += _product(node.input[0], name, node.output[0])
             quantized.add(node.input[0])
         elif node.op_type == "Gather" and (name := node.input[0]) in matrices and is_by_row:

@@ -1,4 +1,4 @@
-"""OpenVINO's own format, from our ONNX. Its int8 is static: NNCF fixes the activations' scales on examples."""
+"""Writes OpenVINO's own format from our ONNX. Its int8 is static: NNCF calibrates activation scales on examples."""
 
 import logging
 import os
@@ -16,21 +16,23 @@ from data_prep.text.sequences import Features
 
 
 def _quantized(model: Any, samples: Sequence[Features]) -> Any:
-    import nncf  # After OpenVINO, whose import switches off the telemetry of both.
+    import nncf  # This must follow `import_openvino`, which switches off the telemetry of both.
     from rich import get_console
 
-    logging.getLogger("nncf").setLevel(logging.ERROR)  # Its own function would also change the program's handlers.
-    with silenced(), without_python_warnings(), get_console().capture():  # It draws its own bars on stdout.
+    logging.getLogger("nncf").setLevel(logging.ERROR)  # NNCF's own setter would also change the program's handlers.
+    with silenced(), without_python_warnings(), get_console().capture():  # NNCF draws progress bars on stdout.
         return nncf.quantize(
             model, nncf.Dataset(samples), subset_size=len(samples), model_type=nncf.ModelType.TRANSFORMER
         )
 
 
 def write(servable: Servable, folder: str, options: Exporting) -> str:
-    openvino, function = import_openvino(), ids.head_function(servable, skip_padding=True)
+    openvino = import_openvino()
+    function = ids.head_function(servable, skip_padding=True)
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
         onnx.write_function(function, scratch, Exporting(precision=options.precision), servable.model.count_params())
         model = openvino.Core().read_model(os.path.join(scratch, MODEL_FILES["onnx"]))
-        model = _quantized(model, servable.samples) if options.quantize else model
+        if options.quantize:
+            model = _quantized(model, servable.samples)
         openvino.save_model(model, os.path.join(folder, MODEL_FILES["openvino"]), compress_to_fp16=False)
     return ids.finish(servable, function, folder)

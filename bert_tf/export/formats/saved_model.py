@@ -1,4 +1,4 @@
-"""A SavedModel for TF Serving, which takes raw text."""
+"""Writes a SavedModel for TF Serving, which takes raw text."""
 
 import os
 
@@ -19,7 +19,7 @@ _BUILDERS = {TEXT_SIGNATURE: signatures.text_signature, TOKENS_SIGNATURE: signat
 
 
 def _write_warm_up(path: str, built: dict[str, Signature]) -> None:
-    """TF Serving replays these when it loads the model, so the first real request is not the slow one."""
+    """Writes requests that TF Serving replays when it loads the model, so that the first real one is not slow."""
     with tf.io.TFRecordWriter(path) as writer:
         for name, signature in built.items():
             log = prediction_log_pb2.PredictionLog()
@@ -30,7 +30,7 @@ def _write_warm_up(path: str, built: dict[str, Signature]) -> None:
 
 
 def _can_be_batched(servable: Servable, built: dict[str, Signature]) -> bool:
-    """With no vocabulary, the server's padding cannot be told from tokens."""
+    """Batching needs outputs of a fixed width, and a vocabulary to tell the server's padding from tokens."""
     outputs = [output for signature in built.values() for output in signature.function.structured_outputs.values()]
     return servable.spec.vocab is not None and all(output.shape[1:].is_fully_defined() for output in outputs)
 
@@ -44,9 +44,11 @@ def write(servable: Servable, folder: str, options: Exporting) -> str:
         tf.saved_model.save(module, folder, {name: signature.function for name, signature in built.items()})
     if _can_be_batched(servable, built):
         atomic.write_text(os.path.join(folder, batching.PARAMETERS_FILE), batching.PARAMETERS)
-    if TOKENS_SIGNATURE in built and servable.spec.vocab:  # For Python, which then needs none of the graph's limits.
+    if TOKENS_SIGNATURE in built and servable.spec.vocab:
+        # With these files Python can tokenize by itself, free of the graph's limits.
         write_tokenizer_files(os.path.join(folder, EXTRA), servable.spec)
-    os.makedirs(os.path.dirname(path := os.path.join(folder, _WARM_UP)), exist_ok=True)
+    path = os.path.join(folder, _WARM_UP)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
     _write_warm_up(path, built)
     return "; ".join(
         f"{name}({', '.join(signature.example)}) -> {', '.join(signature.function.structured_outputs)}"

@@ -1,4 +1,4 @@
-"""The second half of Unicode's NFC, in the graph: decomposed characters are put in order and joined again."""
+"""The second half of Unicode's NFC as graph ops: canonical ordering, and then canonical composition."""
 
 import sys
 import unicodedata
@@ -9,16 +9,19 @@ import tensorflow as tf
 from tokenizers import normalizers
 
 from bert_tf.export.text.lookup import PairTable
-from bert_tf.export.text.tokens import Symbols, before, indices_of, numbered
+from bert_tf.export.text.tokens import Symbols, before, group_ids, indices_of
 
 _ROUNDS = 3  # No character decomposes into more than four.
 _LAST_MARK = "\u0345"  # Every other mark sorts before it.
-_SYLLABLES = range(0xAC00, 0xD7A4)
+_SYLLABLES = range(0xAC00, 0xD7A4)  # Hangul syllables decompose by rule, so `decomposition` lists none.
 
 
 @cache
 def _tables() -> tuple[np.ndarray, np.ndarray]:
-    """(code, combining class) and (first, second, result), of those that the library's older Unicode knows."""
+    """Returns rows of (code, combining class) for marks, and of (first, second, result) for compositions.
+
+    The `tokenizers` library has an older Unicode than Python, so only the entries that it knows are kept.
+    """
     decompose, compose = normalizers.NFD().normalize_str, normalizers.NFC().normalize_str
     marks, pairs = [], []
     for char in map(chr, range(min(0x30000, sys.maxunicode))):
@@ -34,6 +37,8 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
 
 
 class Composer:
+    """Turns symbols in NFD into NFC."""
+
     def __init__(self) -> None:
         marks, pairs = _tables()
         self._marks = PairTable(marks[:, 0], 0 * marks[:, 0])
@@ -42,17 +47,20 @@ class Composer:
         self._results = tf.constant(np.append(0, pairs[:, 2]), tf.int32)
 
     def _classes_of(self, symbols: Symbols) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each symbol's combining class, and its group: a starter, which has class 0, with the marks after it."""
+        """Returns each symbol's combining class and group. A group is a starter (class 0) with the marks after it."""
         classes = tf.gather(self._classes, self._marks.find(symbols.codes, 0 * symbols.codes) + 1)
-        return classes, numbered((classes == 0) | symbols.begins_section)
+        return classes, group_ids((classes == 0) | symbols.begins_section)
 
-    def _joined_once(self, symbols: Symbols) -> Symbols:
-        """Each starter takes in the first symbol after it that it can, unless one between them blocks that."""
+    def _composed_once(self, symbols: Symbols) -> Symbols:
+        """Composes each starter with the first later symbol that pairs with it, and that no symbol between blocks."""
         classes, groups = self._classes_of(symbols)
-        places, previous = tf.range(tf.size(classes)), before(classes, 0)
+        places = tf.range(tf.size(classes))
+        previous = before(classes, 0)
+        # A symbol can only join the starter of its predecessor's group.
         starters = before(tf.gather(tf.math.segment_min(places, groups), groups), 0)
-        is_free = ((previous == 0) | (previous < classes)) & ~symbols.begins_section
-        pairs = self._pairs.find(tf.gather(symbols.codes, starters), tf.where(is_free, symbols.codes, -1))
+        is_unblocked = ((previous == 0) | (previous < classes)) & ~symbols.begins_section
+        pairs = self._pairs.find(tf.gather(symbols.codes, starters), tf.where(is_unblocked, symbols.codes, -1))
+        # Of the symbols that could join a starter, the first does. The result replaces the starter.
         firsts = tf.math.unsorted_segment_min(places, tf.where(pairs >= 0, starters, -1), tf.size(places))
         joins = tf.gather(firsts, starters) == places
         joining = indices_of(joins)
@@ -62,8 +70,11 @@ class Composer:
 
     def __call__(self, symbols: Symbols) -> Symbols:
         classes, groups = self._classes_of(symbols)
+        # Canonical ordering sorts each group's marks by their combining class.
         order = tf.argsort(tf.cast(groups, tf.int64) * 256 + tf.cast(classes, tf.int64), stable=True)
-        symbols = symbols._replace(codes=tf.gather(symbols.codes, order))  # As in the library, offsets stay in place.
+        symbols = symbols._replace(
+            codes=tf.gather(symbols.codes, order)
+        )  # As in `tokenizers`, the offsets do not move.
         for _ in range(_ROUNDS):
-            symbols = self._joined_once(symbols)
+            symbols = self._composed_once(symbols)
         return symbols

@@ -7,27 +7,32 @@ import tensorflow as tf
 
 from data_prep.text.wordpiece import MAX_WORD_CHARS
 
-_BYTES_PER_TOKEN, _GROWTH = 6, 4  # English has about 4.5.
+_BYTES_PER_TOKEN = 6  # This is a generous first guess, since English has about 4.5.
+_GROWTH = 4  # A prefix that gave too few tokens grows by this factor.
 
 
 class Tokens(NamedTuple):
     """All texts' tokens, end to end. Text `i` has `counts[i]` of them, from `firsts[i]` on.
 
-    `starts` and `ends` count characters within a token's own text. From the plain tokenizer, `alone` marks
-    CJK ideographs and `is_mark` punctuation, even where the token is [UNK].
+    `starts` and `ends` are character offsets within a token's own text. Only the plain tokenizer sets
+    `is_ideograph` and `is_punctuation`, which hold even where the token is [UNK].
     """
 
     ids: tf.Tensor
     starts: tf.Tensor
     ends: tf.Tensor
-    alone: tf.Tensor
-    is_mark: tf.Tensor
+    is_ideograph: tf.Tensor
+    is_punctuation: tf.Tensor
     firsts: tf.Tensor
     counts: tf.Tensor
 
 
 class Symbols(NamedTuple):
-    """Each comes from the raw characters `starts` to `ends` of text `rows`. An added token has the code -1 - id."""
+    """All texts' characters or bytes, end to end, at some step of tokenizing.
+
+    Symbol `i` comes from the raw characters `starts[i]` to `ends[i]` of text `rows[i]`. An added token is one symbol,
+    with the code -1 - id.
+    """
 
     codes: tf.Tensor
     rows: tf.Tensor
@@ -39,17 +44,18 @@ class Symbols(NamedTuple):
 
     @property
     def begins_section(self) -> tf.Tensor:
-        """Nothing reaches across a text's end or an added token."""
+        """Marks where a section begins. Sections end with each text and around each added token. No step spans two."""
         added = self.codes < 0
         return (self.rows != before(self.rows, -1)) | added | before(added, False)
 
 
 def before(values: tf.Tensor, fill: object) -> tf.Tensor:
-    """Each element's predecessor."""
+    """Returns each element's predecessor, and `fill` for the first."""
     return tf.concat([tf.constant([fill], values.dtype), values], 0)[:-1]
 
 
 def after(values: tf.Tensor, fill: object) -> tf.Tensor:
+    """Returns each element's successor, and `fill` for the last."""
     return tf.concat([values, tf.constant([fill], values.dtype)], 0)[1:]
 
 
@@ -58,7 +64,10 @@ def indices_of(mask: tf.Tensor) -> tf.Tensor:
 
 
 def spread(counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """For groups of these sizes, laid end to end: each member's group, and its place within it."""
+    """Lays groups of these sizes end to end, and returns each member's group and its position within it.
+
+    [2, 0, 1] gives [0, 0, 2] and [0, 1, 0].
+    """
     ends = tf.cumsum(counts)
     members = tf.range(tf.reduce_sum(counts))
     groups = tf.searchsorted(ends, members, side="right")
@@ -66,7 +75,7 @@ def spread(counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def decode(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """All code points, and the bounds of each text's. A byte that is not UTF-8 becomes U+FFFD."""
+    """Returns all texts' code points, end to end, and their row splits. A byte that is not UTF-8 becomes U+FFFD."""
     decoded = tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8", Tsplits=tf.int32)
     return decoded.char_values, decoded.row_splits
 
@@ -84,8 +93,9 @@ def substrings(texts: tf.Tensor, rows: tf.Tensor, starts: tf.Tensor, ends: tf.Te
 
 
 def around(texts: tf.Tensor, tokens: Tokens, places: tf.Tensor, back: int, ahead: int) -> tf.Tensor:
-    """[tokens]: the characters on both sides of a place in each token's text, as far as it has them."""
-    rows, bounds = spread(tokens.counts)[0], decode(texts)[1]
+    """[tokens]: each token's text from `back` characters before its offset in `places` to `ahead` after, clipped."""
+    rows, _ = spread(tokens.counts)
+    _, bounds = decode(texts)
     sizes = tf.gather(bounds[1:] - bounds[:-1], rows)
     return substrings(texts, rows, tf.maximum(places - back, 0), tf.minimum(places + ahead, sizes))
 
@@ -101,16 +111,20 @@ def at(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
 
 
 def count_by(groups: tf.Tensor, total: tf.Tensor) -> tf.Tensor:
+    """[total]: the number of elements in each group. Elements of a negative group are not counted."""
     return tf.math.unsorted_segment_sum(tf.ones_like(groups), groups, total)
 
 
-def numbered(begins: tf.Tensor) -> tf.Tensor:
-    """Each element's group, where groups begin at the true values."""
+def group_ids(begins: tf.Tensor) -> tf.Tensor:
+    """Numbers the groups that begin at the true values, and returns each element's group."""
     return tf.cumsum(tf.cast(begins, tf.int32)) - 1
 
 
-def reached(starts: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
-    """The elements on a path from one of `starts`. `steps[i]` follows `i`, and a path's end follows itself."""
+def reachable(starts: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+    """Marks the elements on a path from one of `starts`. `steps[i]` follows `i`, and a path's end follows itself.
+
+    This is pointer jumping: each round doubles the jumps' length, so a path of n elements takes about log n rounds.
+    """
 
     def double(marks: tf.Tensor, jumps: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, ...]:
         more = marks | (count_by(tf.where(marks, jumps, -1), tf.size(marks)) > 0)
@@ -127,22 +141,24 @@ class GraphTokenizer(ABC):
 
     @abstractmethod
     def settled_counts(self, texts: tf.Tensor, tokens: Tokens) -> tf.Tensor:
-        """[texts]: no more than the tokens that would stay as they are if the text went on."""
+        """[texts]: a lower bound on the number of tokens that would stay the same if the text went on."""
 
     def squeezed(self, texts: tf.Tensor) -> tf.Tensor:
+        """A subclass may shorten the texts here, in ways that keep their token ids."""
         return texts
 
     def leading_ids(self, texts: tf.Tensor, wanted: int) -> tuple[tf.Tensor, tf.Tensor]:
-        """The ids of each text's first `wanted` tokens or more, end to end, and their counts.
+        """Returns the ids of each text's first `wanted` tokens or more, end to end, and their counts.
 
-        A text's start is enough once `wanted` of its tokens can no longer change. The others' starts grow.
+        Only a prefix of each text is tokenized. It grows until `wanted` of its tokens are settled, which means that
+        the rest of the text cannot change them, or until it is the whole text.
         """
 
         def read(texts: tf.Tensor, sizes: tf.Tensor, unsettled: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, ...]:
             texts = tf.where(unsettled, self.squeezed(tf.where(unsettled, texts, "")), texts)
-            starts = tf.strings.substr(texts, tf.zeros_like(sizes), sizes)
-            tokens = self(starts)
-            settled = self.settled_counts(starts, tokens) >= wanted
+            prefixes = tf.strings.substr(texts, tf.zeros_like(sizes), sizes)
+            tokens = self(prefixes)
+            settled = self.settled_counts(prefixes, tokens) >= wanted
             unsettled = ~settled & (tf.strings.length(texts) > sizes)
             return (
                 texts,
@@ -154,7 +170,8 @@ class GraphTokenizer(ABC):
             )
 
         sizes = tf.fill(tf.shape(texts), _BYTES_PER_TOKEN * (wanted + MAX_WORD_CHARS))
-        nothing, vector = tf.zeros([0], tf.int32), tf.TensorShape([None])
+        nothing = tf.zeros([0], tf.int32)
+        vector = tf.TensorShape([None])
         *_, ids, counts, _ = tf.while_loop(
             lambda texts, sizes, unsettled, ids, counts, has_read: ~has_read | tf.reduce_any(unsettled),
             read,

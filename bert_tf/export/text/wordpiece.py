@@ -1,7 +1,7 @@
 """The WordPiece tokenizer as graph ops, equal to the Python one in ids and offsets.
 
 tensorflow-text's BERT tokenizers differ from the original on thousands of code points, and use ops that stock
-TF Serving lacks. So characters are normalised by table, and only the WordPiece matching is tensorflow-text's.
+TF Serving lacks. So characters are normalized by table, and only the WordPiece matching is tensorflow-text's.
 """
 
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ from data_prep.text.vocab import CONTINUATION, Vocab
 from data_prep.text.wordpiece import MAX_WORD_CHARS
 
 _CAPITAL_SIGMA, _FINAL_SIGMA = ord("Σ"), ord("ς")
-_LONGEST_MATCHABLE_BYTES = 250  # The matcher's own limit on a vocabulary entry.
+_LONGEST_MATCHABLE_BYTES = 250  # This is the matcher's own limit on a vocabulary entry.
 _SIGMA_LOOKS_PAST = characters.CASE_IGNORABLE | characters.INVISIBLE
 
 
 def matchable(tokens: Sequence[str]) -> list[str]:
-    """The matcher rejects repeated, empty and very long entries. Each gets a stand-in that no word can equal."""
+    """Replaces the entries that the matcher rejects (repeated, empty or very long) by ones that no word can equal."""
     ids = {token: index for index, token in enumerate(tokens)}
     return [
         token
@@ -33,6 +33,8 @@ def matchable(tokens: Sequence[str]) -> list[str]:
 
 
 class PlainTokenizer(GraphTokenizer):
+    """BERT's original tokenizer, for a model with a plain list of tokens as its vocabulary."""
+
     def __init__(self, vocab: Vocab, do_lower_case: bool) -> None:
         self.vocab, self.do_lower_case = vocab, do_lower_case
         self._table = characters.CharacterTable(*map(tf.constant, characters.character_table(do_lower_case)))
@@ -47,38 +49,42 @@ class PlainTokenizer(GraphTokenizer):
 
     def __call__(self, texts: tf.Tensor) -> Tokens:
         table = self._table
-        codes, bounds = decode(limits.readable(texts))
+        # 1. Look up each raw character's flags, and how many characters it is normalized to.
+        codes, bounds = decode(limits.within_size_limit(texts))
         rows, places = spread(bounds[1:] - bounds[:-1])
         runs = self._runs(codes)
         flags, counts = tf.gather(table.flags, runs), tf.gather(table.counts, runs)
-        alone = has(flags, characters.ALONE)
+        is_ideograph = has(flags, characters.CJK)
         # A chunk lies between spaces, ideographs and the ends of its text.
         chunks = tf.cumsum(
-            tf.cast(has(flags, characters.SPACE) | alone | before(alone, False) | (places == 0), tf.int32)
+            tf.cast(has(flags, characters.SPACE) | is_ideograph | before(is_ideograph, False) | (places == 0), tf.int32)
         )
 
-        # From here on: the normalised characters, each with the raw character that is its source.
+        # 2. Normalize. `sources` holds the raw character that each normalized one comes from.
         sources, within = spread(counts)
         offsets = tf.gather(table.offsets, tf.gather(runs, sources))
-        normal = tf.where(offsets > 0, tf.gather(table.replacements, offsets + within), tf.gather(codes, sources))
-        starts, normal_chunks = tf.gather(places, sources), tf.gather(chunks, sources)
+        normalized = tf.where(offsets > 0, tf.gather(table.replacements, offsets + within), tf.gather(codes, sources))
+        starts = tf.gather(places, sources)
+        normalized_chunks = tf.gather(chunks, sources)
         ends = starts + 1
         if self.do_lower_case:
-            normal = tf.where(tf.gather(_final_sigmas(codes, flags, chunks), sources), _FINAL_SIGMA, normal)
-            # A stripped accent belongs to the character before it.
+            normalized = tf.where(tf.gather(_final_sigmas(codes, flags, chunks), sources), _FINAL_SIGMA, normalized)
+            # A stripped accent extends the end offset of the character before it.
             accents = indices_of((counts == 0) & ~has(flags, characters.SPACE | characters.INVISIBLE))
-            letters = tf.gather(tf.cumsum(counts), accents)  # Counted from 1, so that 0 is "none".
-            attached = tf.gather(tf.concat([[-1], normal_chunks], 0), letters) == tf.gather(chunks, accents)
+            letters = tf.gather(tf.cumsum(counts), accents)  # These count from 1, so that 0 means none.
+            attached = tf.gather(tf.concat([[-1], normalized_chunks], 0), letters) == tf.gather(chunks, accents)
             reach = tf.where(attached, tf.gather(places, accents) + 1, 0)
             ends = tf.maximum(ends, tf.math.unsorted_segment_max(reach, letters - 1, tf.size(ends)))
 
-        punctuation = has(tf.gather(table.flags, self._runs(normal)), characters.PUNCTUATION)
+        # 3. Split the chunks into words at punctuation, and the words into pieces.
+        punctuation = has(tf.gather(table.flags, self._runs(normalized)), characters.PUNCTUATION)
         word_starts = indices_of(
-            punctuation | before(punctuation, False) | (normal_chunks != before(normal_chunks, -1))
+            punctuation | before(punctuation, False) | (normalized_chunks != before(normalized_chunks, -1))
         )
-        ids, sizes = self._pieces(normal, tf.concat([word_starts, [tf.size(normal)]], 0))
+        ids, sizes = self._pieces(normalized, tf.concat([word_starts, [tf.size(normalized)]], 0))
 
-        last = tf.cumsum(sizes) - 1  # The pieces tile the normalised characters.
+        # 4. The pieces cover the normalized characters without gaps, so their sizes give their offsets.
+        last = tf.cumsum(sizes) - 1
         first = last + 1 - sizes
         first_sources = tf.gather(sources, first)
         per_text = tf.math.unsorted_segment_sum(tf.ones_like(ids), tf.gather(rows, first_sources), tf.size(texts))
@@ -86,14 +92,17 @@ class PlainTokenizer(GraphTokenizer):
             ids,
             tf.gather(starts, first),
             tf.gather(ends, last),
-            tf.gather(alone, first_sources),
+            tf.gather(is_ideograph, first_sources),
             tf.gather(punctuation, first),
             tf.cumsum(per_text, exclusive=True),
             per_text,
         )
 
     def settled_counts(self, texts: tf.Tensor, tokens: Tokens) -> tf.Tensor:
-        """The last word may go on. A Σ looks past marks for a letter, so all after the last one may change."""
+        """Counts the tokens before the last character that is not case-ignorable, less one longest word's pieces.
+
+        The last word may go on. How Σ lower-cases depends on the next letter, however many marks lie between.
+        """
         codes, bounds = decode(texts)
         rows, places = spread(bounds[1:] - bounds[:-1])
         passed_over = has(tf.gather(self._table.flags, self._runs(codes)), _SIGMA_LOOKS_PAST)
@@ -104,17 +113,18 @@ class PlainTokenizer(GraphTokenizer):
         )
 
     def squeezed(self, texts: tf.Tensor) -> tf.Tensor:
-        """The same tokens, without the long runs that give few: spaces, and the inside of a word too long to match."""
+        """Shortens the long runs that give few tokens: spaces, and the inside of a word that is too long to match."""
         texts = tf.strings.regex_replace(texts, r"[ \t\r\n]{8,}", " ")
         return tf.strings.regex_replace(texts, rf"\B[0-9A-Za-z]{{{MAX_WORD_CHARS},}}\B", "a" * MAX_WORD_CHARS)
 
     def _runs(self, codes: tf.Tensor) -> tf.Tensor:
+        """Returns each code point's row in the character table."""
         return tf.searchsorted(self._table.firsts, codes, side="right") - 1
 
-    def _pieces(self, normal: tf.Tensor, word_bounds: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each piece's id, and its length in normalised characters."""
+    def _pieces(self, normalized: tf.Tensor, word_bounds: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns each piece's id, and its length in normalized characters."""
         word_sizes = word_bounds[1:] - word_bounds[:-1]
-        words = tf.where(word_sizes > MAX_WORD_CHARS, self.vocab.specials.unknown, encode(normal, word_bounds))
+        words = tf.where(word_sizes > MAX_WORD_CHARS, self.vocab.specials.unknown, encode(normalized, word_bounds))
         pieces = self._matcher.tokenize(words)
         ids = pieces.flat_values
         whole_word = tf.gather(word_sizes, spread(tf.cast(pieces.row_lengths(), tf.int32))[0])
@@ -122,7 +132,7 @@ class PlainTokenizer(GraphTokenizer):
 
 
 def _final_sigmas(codes: tf.Tensor, flags: tf.Tensor, chunks: tf.Tensor) -> tf.Tensor:
-    """Where Σ lower-cases to ς: after a cased letter and not before one, looking past marks and apostrophes."""
+    """Marks where Σ lower-cases to ς: after a cased letter and not before one, looking past marks and apostrophes."""
     counted = indices_of(~has(flags, _SIGMA_LOOKS_PAST))
     own = tf.gather(chunks, counted)
     cased = tf.where(has(tf.gather(flags, counted), characters.CASED), own, -1)

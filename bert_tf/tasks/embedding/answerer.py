@@ -1,3 +1,5 @@
+"""Turns raw text into sentence vectors."""
+
 import dataclasses
 
 import numpy as np
@@ -13,6 +15,7 @@ from data_prep.text.tokenizer import Tokenizer
 
 
 def with_prompt_tokens(spec: ModelSpec) -> ModelSpec:
+    """Records how many leading tokens pooling skips: [CLS] and the prompt's, for a model that pools without them."""
     skips = spec.head_as(SentenceHead).skips_prompt and spec.text.prompt
     return spec.with_head(prompt_tokens=1 + len(spec.tokenizer().encode(spec.text.prompt)) if skips else 0)
 
@@ -44,7 +47,7 @@ class VectorAnswerer(Answerer):
 
     def run(self, features: Features) -> Features:
         head, mask = self.spec.head_as(SentenceHead), features["input_mask"]
-        if head.skips_prompt:
+        if head.skips_prompt:  # The prompt may differ from the graph's own, so the mask says which tokens to pool.
             is_pooled = (mask != 0) & (np.arange(mask.shape[1]) >= head.prompt_tokens)
             features = features | {"input_mask": np.where(is_pooled, np.int32(POOLED), mask)}
         return super().run(features)

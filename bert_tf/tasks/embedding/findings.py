@@ -1,4 +1,4 @@
-"""What a report shows of pairs."""
+"""Finds the worst-ranked pairs, for the report."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from data_prep.text.sequences import Features
 
 
 def worst_ranked(split: Split, outputs: Features, ranks: np.ndarray) -> Mistakes:
-    """The predicted text is the nearest one that is no positive of the anchor."""
+    """Lists the pairs whose positive ranks lowest, each with the nearest text that is not a positive of its anchor."""
     vectors, ids = outputs["vectors"], outputs["ids"]
     worst = []
     for row in worst_rows(ranks - 1):

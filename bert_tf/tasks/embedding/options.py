@@ -1,3 +1,5 @@
+"""The options for pooling sentence vectors, and for tuning them on a corpus."""
+
 from typing import Any
 
 from bert_tf.tasks.options import FineTuning
@@ -10,14 +12,14 @@ class Pooling(Options):
     """Sentence vectors"""
 
     pooling: str | None = text(None, "How the tokens' states become one vector.", POOLINGS)
-    normalize: bool | None = switch(None, "Scale them to length 1.")
+    normalize: bool | None = switch(None, "Scale the vectors to length 1.")
 
 
 class CorpusColumns(Reading):
     """The corpus's columns"""
 
     text_column: str | None = text(
-        None, "A document's text, or several, separated by commas. Default: text, or all columns of running text."
+        None, "The text's column, or several, separated by commas. Default: text, or all columns of running text."
     )
     id_column: str | None = text(None, "A document's id. Default: a column such as id or _id, or else its row.")
 

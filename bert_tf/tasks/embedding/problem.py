@@ -30,15 +30,21 @@ from data_prep.datasets.texts import encode_texts
 from data_prep.io.console import InputError, warn
 from data_prep.text.sequences import Features
 
-_SCALE = 20.0  # Of cosines, as in sentence-transformers.
-_ROWS_PER_SLAB, _FEWEST_TO_JUDGE = 1024, 10
+_SCALE = 20.0  # Logits are cosines times this, as in sentence-transformers.
+_ROWS_PER_SLAB = 1024
+_FEWEST_TO_JUDGE = 10  # With fewer candidates, the ranks cannot show that a model learned nothing.
 
 
 def _log_probabilities(vectors: Tensor, ids: Tensor) -> Tensor:
-    """[rows, texts, size] -> [rows, candidates]. `ids` [rows, texts] are equal for equal texts, and 0 for none."""
-    vectors, rows = tf.math.l2_normalize(vectors, axis=-1), ids.shape[0]
+    """Returns each anchor's log-softmax over all candidates: [rows, texts, size] -> [rows, candidates].
+
+    A row's texts are its anchor, its positive and its negatives. `ids` [rows, texts] are equal for equal texts, and
+    0 for padding.
+    """
+    vectors = tf.math.l2_normalize(vectors, axis=-1)
+    rows = ids.shape[0]
     candidates, candidate_ids = (tf.concat(tf.unstack(each[:, 1:], axis=1), 0) for each in (vectors, ids))
-    # No text that is a positive of this anchor, in any row, counts against it.
+    # A text that is a positive of this anchor, in any row, is never used as its negative.
     same_anchor = tf.cast(ids[:, :1] == ids[None, :, 0], tf.float32)
     is_positive = same_anchor @ tf.cast(ids[:, 1:2] == candidate_ids, tf.float32) > 0
     is_own = tf.range(rows)[:, None] == tf.range(candidates.shape[0])
@@ -47,32 +53,33 @@ def _log_probabilities(vectors: Tensor, ids: Tensor) -> Tensor:
 
 
 def _info_nce_losses(batch: Tensors, vectors: Tensor) -> Tensor:
-    """A teacher's share of each candidate is a target too, so its vectors may have any size."""
+    """[rows]. Distillation adds the KL divergence over the candidates, so a teacher's vectors may have any size."""
     ids = batch["text_ids"]
-    found = _log_probabilities(vectors, ids)
-    losses = -tf.gather(found, tf.range(ids.shape[0]), batch_dims=1)
-    if (theirs := batch.get(f"{TEACHER}embedding")) is None:
+    student = _log_probabilities(vectors, ids)
+    losses = -tf.gather(student, tf.range(ids.shape[0]), batch_dims=1)
+    if (teacher_vectors := batch.get(f"{TEACHER}embedding")) is None:
         return losses
-    wanted = _log_probabilities(tf.reshape(theirs, [*ids.shape, -1]), ids)
-    return losses * batch["is_labelled"][:, 0] + tf.reduce_sum(tf.exp(wanted) * (wanted - found), axis=1)
+    teacher = _log_probabilities(tf.reshape(teacher_vectors, [*ids.shape, -1]), ids)
+    return losses * batch["is_labelled"][:, 0] + tf.reduce_sum(tf.exp(teacher) * (teacher - student), axis=1)
 
 
 def _cached_gradients(batch: Tensors, outputs: Tensors) -> Tensors:
     """GradCache's first pass, over the whole global batch."""
+    vectors = outputs["embedding"]
     with tf.GradientTape() as tape:
-        tape.watch(vectors := outputs["embedding"])
+        tape.watch(vectors)
         losses = _info_nce_losses(batch, vectors)
     return {"row_losses": losses, "vector_gradients": tape.gradient(losses, vectors)}
 
 
 def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
     """GradCache's second pass. The value is the row's own loss, and the gradient is the cached one."""
-    along = tf.reduce_sum(outputs["embedding"] * batch["vector_gradients"], axis=(1, 2))
-    return {"loss": batch["row_losses"] + (along - tf.stop_gradient(along))}
+    surrogate = tf.reduce_sum(outputs["embedding"] * batch["vector_gradients"], axis=(1, 2))
+    return {"loss": batch["row_losses"] + (surrogate - tf.stop_gradient(surrogate))}
 
 
 def _prompts_by_role(text: TextSettings) -> tuple[str, str]:
-    """For anchors and for candidates."""
+    """Returns the prompt for anchors (queries), and the one for candidates (documents)."""
     query, document = (dataclasses.replace(text, prompt_name=name).prompt for name in prompt_names_by_role(text))
     return query, document
 
@@ -82,7 +89,8 @@ class Retrieval(Problem):
     objective = Objective(one_weight_each, _losses, _cached_gradients)
     headline = "eval_mrr"
     distilled_outputs = ("embedding",)
-    scores_start = follows_prompt = True
+    scores_start = True
+    follows_prompt = True
 
     def describe(self) -> ModelSpec:
         """A sentence encoder keeps its pooling, its length and its prompts. Any other model pools by the mean."""
@@ -90,7 +98,8 @@ class Retrieval(Problem):
             raise InputError("`corpus` is for training. To score a model against one, build an index with it.")
         if given := self.options.given("qrels", "text_column", "id_column"):
             raise InputError(f"`{next(iter(given))}` describes a `corpus`. Pairs have the columns anchor and positive.")
-        own, spec = self.source.spec, self.spec_with()
+        own = self.source.spec
+        spec = self.spec_with()
         if own.head.task == self.task and (own.text.max_seq_length or not self.actions.do_train):
             spec = own.with_text(max_seq_length=own.text.max_seq_length or spec.text.max_seq_length)
             spec = spec.with_text(**self.options.given("max_seq_length"))
@@ -101,8 +110,10 @@ class Retrieval(Problem):
         if not head.has_known_pooling or self.options.bilstm_layers:
             raise InputError(f"Sentence vectors need a `pooling` that bert-tf has, not {head.pooling}, and no BiLSTM.")
         self.prompts = _prompts_by_role(spec.text)
-        if self._begun_with and "prompts_by_role" not in self._begun_with:  # It began in version 0.2, and goes on so.
-            self.prompts, spec = (spec.text.prompt,) * 2, spec.with_head(truncate_dim=0)
+        if self._begun_with and "prompts_by_role" not in self._begun_with:
+            # A run that version 0.2 began resumes as it began: with one prompt for both roles, and whole vectors.
+            self.prompts = spec.text.prompt, spec.text.prompt
+            spec = spec.with_head(truncate_dim=0)
         if head.skips_prompt and set(self.prompts) != {spec.text.prompt}:
             warn("The model pools without its prompts, so every text here gets the default prompt, not its role's.")
             self.prompts = spec.text.prompt, spec.text.prompt
@@ -111,18 +122,20 @@ class Retrieval(Problem):
         return with_prompt_tokens(spec)
 
     def refined(self, work: Workload) -> Workload:
-        """Vectors from the models of several folds could not be ranked against each other."""
+        """Rules out cross-validation, since vectors from different folds' models cannot be ranked together."""
         return work._replace(rows=len(self.train[0].examples), can_cross_validate=False)
 
     def learned_nothing(self, scored: Evaluation) -> bool:
-        ranks, candidates = self._ranks(scored.outputs), len(np.unique(scored.outputs["ids"][:, 1]))
+        ranks = self._ranks(scored.outputs)
+        candidates = len(np.unique(scored.outputs["ids"][:, 1]))
         return candidates >= _FEWEST_TO_JUDGE and ranks.mean() > 0.4 * candidates
 
     def for_teacher(self, source: StoredModel, spec: ModelSpec) -> Self:
         other = super().for_teacher(source, spec)
-        other.prompts = (
-            (spec.text.prompt,) * 2 if spec.head_as(SentenceHead).skips_prompt else _prompts_by_role(spec.text)
-        )
+        if spec.head_as(SentenceHead).skips_prompt:
+            other.prompts = spec.text.prompt, spec.text.prompt
+        else:
+            other.prompts = _prompts_by_role(spec.text)
         return other
 
     @property
@@ -131,12 +144,16 @@ class Retrieval(Problem):
         return super().record_settings | {"prompt": self.spec.text.prompt, "prompts_by_role": by_role}
 
     def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
+        """A record holds `width` texts end to end: the anchor, the positive, and in training the padded negatives."""
         width = max(len(list(filter(None, pair))) for pair in split.examples) if split.role == "train" else 2
+        query_prompt, document_prompt = self.prompts
         ids = {"": 0}
         for at in range(0, len(split.examples), _ROWS_PER_SLAB):
-            filled_up = ((*pair, *[""] * width)[:width] for pair in split.examples[at : at + _ROWS_PER_SLAB])
-            texts = [text for pair in filled_up for text in pair]
-            prompted = ((self.prompts[place % width > 0] + text, None) for place, text in enumerate(texts))
+            padded = ((*pair, *[""] * width)[:width] for pair in split.examples[at : at + _ROWS_PER_SLAB])
+            texts = [text for pair in padded for text in pair]
+            prompted = (
+                ((document_prompt if place % width else query_prompt) + text, None) for place, text in enumerate(texts)
+            )
             features = encode_texts(prompted, self.tokenizer, self.length, counts)
             features["text_ids"] = np.array([ids.setdefault(text, len(ids)) for text in texts])
             yield {name: values.reshape(len(texts) // width, -1) for name, values in features.items()}
@@ -152,10 +169,14 @@ class Retrieval(Problem):
         }
 
     def _ranks(self, outputs: Features) -> np.ndarray:
-        """Each row's rank among the distinct positives, without its anchor's other ones. A tie counts against it."""
+        """Ranks each row's positive among all distinct positives, leaving out its anchor's other ones.
+
+        The best rank is 1, and a tie counts against the row.
+        """
         vectors, ids = outputs["vectors"], outputs["ids"]
         _, firsts, own = np.unique(ids[:, 1], return_index=True, return_inverse=True)
-        candidates, ranks = vectors[firsts, 1], []
+        candidates = vectors[firsts, 1]
+        ranks = []
         for row, anchor in enumerate(vectors[:, 0]):
             cosines = candidates @ anchor
             rivals = cosines >= cosines[own[row]]
@@ -173,9 +194,9 @@ class Retrieval(Problem):
         return Grades("text", "mrr", (), graded_rows(self.reader, split, answers))
 
     def score(self, split: Split, outputs: Features) -> Scores:
-        found = self._ranks(outputs)
-        recalls = {f"eval_recall_at_{top}": float((found <= top).mean()) for top in (1, 10)}
-        return {"eval_mrr": float((1 / found).mean()), **recalls, "eval_examples": len(found)}
+        ranks = self._ranks(outputs)
+        recalls = {f"eval_recall_at_{top}": float((ranks <= top).mean()) for top in (1, 10)}
+        return {"eval_mrr": float((1 / ranks).mean()), **recalls, "eval_examples": len(ranks)}
 
 
 PROBLEM = Retrieval

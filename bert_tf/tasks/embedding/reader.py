@@ -1,3 +1,5 @@
+"""Reads pairs of an anchor and its positive, with any hard negatives."""
+
 from collections.abc import Hashable, Iterable, Sequence
 
 from bert_tf.tasks.embedding.options import EmbeddingOptions
@@ -36,7 +38,7 @@ class PairReader(Reader):
         ]
 
     def parts(self, example: Pair) -> Iterable[tuple[str, ...]]:
-        """A query that was trained on is no longer new, whichever passage it comes with."""
+        """A query that was trained on counts as seen, whichever passage it comes with."""
         return [] if self.as_original else [(text_key(example[0]),)]
 
     def groups(self, examples: Sequence[Pair]) -> Sequence[Hashable]:

@@ -1,3 +1,5 @@
+"""The sentence encoder's model, and its serving graph."""
+
 import tensorflow as tf
 from keras import ops
 
@@ -11,7 +13,7 @@ from bert_tf.tasks.task import Task
 
 class SentenceEmbedder(SentenceModel):
     def call(self, features: Tensors, *, mode: Mode, with_states: bool = False) -> Tensors:
-        """`embedding` [batch, size], or for features [batch, texts, length], [batch, texts, size]."""
+        """Returns `embedding` [batch, size]. Features of shape [batch, texts, length] give [batch, texts, size]."""
         if with_states:
             states = self.token_states(features, mode)
             return {"last_hidden_state": states, "embedding": self.vectors(features, mode, states)}

@@ -1,4 +1,4 @@
-"""What a report shows of entities."""
+"""Finds the wrongly tagged sentences and the confusion of entity types, for the report."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,11 +17,11 @@ _NONE = "(no such span)"
 
 
 def wrong_sentences(reader: Reader, split: Split, predicted: list[list[str]], outputs: Features) -> Mistakes:
-    """A sentence's confidence is that of its surest wrong tag."""
-    of_words = iter(outputs["confidence"][outputs["tags"] >= 0].tolist())
+    """Lists the wrong sentences, ranked by the probability of each one's most confident wrong tag."""
+    word_confidences = iter(outputs["confidence"][outputs["tags"] >= 0].tolist())
     confidence = np.zeros(len(predicted))
     for row, (sentence, tags) in enumerate(zip(split.examples, predicted, strict=True)):
-        words = zip(sentence.tags, tags, islice(of_words, len(tags)), strict=True)
+        words = zip(sentence.tags, tags, islice(word_confidences, len(tags)), strict=True)
         confidence[row] = max(
             (probability for true, tag, probability in words if true not in (tag, UNJUDGED)), default=0
         )
@@ -39,7 +39,7 @@ def _types_by_span(tags: Sequence[str]) -> dict[tuple[int, int], str]:
 
 
 def confusion_of_types(split: Split, predicted: list[list[str]]) -> Confusion:
-    """As in the scores, two entities meet only if they have the same words."""
+    """Counts true against predicted types. As in the scores, two entities match only if they span the same words."""
     counts: Counter[tuple[str, str]] = Counter()
     for sentence, tags in zip(split.examples, predicted, strict=True):
         true, found = _types_by_span(sentence.tags), _types_by_span(tags)

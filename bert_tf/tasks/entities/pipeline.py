@@ -1,4 +1,4 @@
-"""Named entities in raw text: the graph's twin of `answerer.py` and `words.py`."""
+"""Finds named entities in raw text. It repeats `answerer.py` and `words.py` as graph ops."""
 
 from functools import cached_property
 
@@ -14,8 +14,8 @@ from bert_tf.export.text.tokens import (
     before,
     count_by,
     decode,
+    group_ids,
     indices_of,
-    numbered,
     spread,
     substrings,
 )
@@ -26,7 +26,8 @@ from bert_tf.tasks.entities.words import RULE_VOCAB
 from data_prep.datasets.conll import ABBREVIATIONS, is_outside, split_tag
 from data_prep.text.wordpiece import UNSPACED_RANGES
 
-_LACKS_ITS_SPACE = r"(?s)\p{Ll}{2}\.\p{Lu}\p{Ll}|..[,;:!?()]\pL."  # As `conll.lacks_its_space`.
+# This is the rule of `conll.lacks_its_space`, over a punctuation mark and the two characters on each side of it.
+_LACKS_ITS_SPACE = r"(?s)\p{Ll}{2}\.\p{Lu}\p{Ll}|..[,;:!?()]\pL."
 
 
 def _lines_of(texts: tf.Tensor, tokens: Tokens, rows: tf.Tensor) -> tf.Tensor:
@@ -36,8 +37,8 @@ def _lines_of(texts: tf.Tensor, tokens: Tokens, rows: tf.Tensor) -> tf.Tensor:
     return tf.gather(breaks, tf.gather(bounds, rows) + tokens.starts)
 
 
-def _cut(tokens: Tokens, begins_passage: tf.Tensor) -> Tokens:
-    """The same tokens as other passages. The first starts at 0 whatever it holds, so that there always is one."""
+def _in_passages(tokens: Tokens, begins_passage: tf.Tensor) -> Tokens:
+    """Regroups the tokens into passages. The first always starts at 0, so that there is one even without tokens."""
     firsts = tf.concat([[0], indices_of(begins_passage)[1:]], 0)
     return tokens._replace(firsts=firsts, counts=tf.concat([firsts[1:], [tf.size(tokens.ids)]], 0) - firsts)
 
@@ -45,13 +46,14 @@ def _cut(tokens: Tokens, begins_passage: tf.Tensor) -> Tokens:
 def _with_unspaced_apart(
     texts: tf.Tensor, rows: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor
 ) -> tuple[tf.Tensor, ...]:
-    """The same words, but each character of a script without spaces is a word of its own."""
+    """Splits words so that each character of a script without spaces is one. Returns their rows, starts and ends."""
     codes, bounds = decode(texts)
     words, within = spread(ends - starts)
-    rows, places = tf.gather(rows, words), tf.gather(starts, words) + within
+    rows = tf.gather(rows, words)
+    places = tf.gather(starts, words) + within
     codes = tf.gather(codes, tf.gather(bounds, rows) + places)
-    alone = tf.reduce_any([(codes >= first) & (codes <= last) for first, last in UNSPACED_RANGES], axis=0)
-    begins = (within == 0) | alone | before(alone, False)
+    is_unspaced = tf.reduce_any([(codes >= first) & (codes <= last) for first, last in UNSPACED_RANGES], axis=0)
+    begins = (within == 0) | is_unspaced | before(is_unspaced, False)
     firsts, lasts = indices_of(begins), indices_of(after(begins, True))
     return tf.gather(rows, firsts), tf.gather(places, firsts), tf.gather(places, lasts) + 1
 
@@ -65,26 +67,29 @@ class EntityFinder(Pipeline):
 
     def __call__(self, text: tf.Tensor) -> Tensors:
         text = limits.windowable(text, "text")
-        (tokens, begins_word), room, count = self._words(text), self.template.room(self.length, 0), tf.size(text)
+        tokens, begins_word = self._words(text)
+        room = self.template.room(self.length, 0)
+        count = tf.size(text)
         rows, places = spread(tokens.counts)
         begins_sentence = places == 0
         if self.settings.document_context is not None:
             lines = _lines_of(text, tokens, rows)
             begins_sentence |= lines != before(lines, -1)
         # As in training, a model reads each sentence alone unless it learned with their document around them.
-        passages = tokens if self.settings.document_context else _cut(tokens, begins_sentence)
+        passages = tokens if self.settings.document_context else _in_passages(tokens, begins_sentence)
         windows = slide(passages, tf.fill(tf.shape(passages.counts), room), room // 2)
         logits = self.run(self.lay_out(windows.segment))["logits"]
-        # Each token is best in one window, and those are in order. So this is one tag for each token.
+        # Each token has one best window, and the windows are in order. So this gives one tag for each token.
         owned = tf.where(windows.best)
         probabilities = tf.nn.softmax(tf.gather_nd(logits[:, 1:], owned))
         tags = tf.argmax(probabilities, axis=-1, output_type=tf.int32)
 
+        # A word's tag is that of its first token.
         words = indices_of(begins_word)
         word_ends = tf.gather(tokens.ends, tf.concat([words, [tf.size(rows)]], 0)[1:] - 1)
         tags = tf.gather(tags, words)
 
-        # As `conll.entities_of`: an entity goes on while its type stays, and no prefix begins or ends one.
+        # As in `conll.entities_of`, an entity goes on while its type stays the same and no prefix begins or ends one.
         labels = self.spec.head.labels
         prefixes, kinds = zip(*map(split_tag, labels), strict=True)
         inside = tf.gather([not is_outside(label) for label in labels], tags)
@@ -95,11 +100,9 @@ class EntityFinder(Pipeline):
         firsts, lasts = indices_of(inside & ~continues), indices_of(inside & ~after(continues, False))
 
         first_tokens = tf.gather(words, firsts)
-        owners, start, end = (
-            tf.gather(rows, first_tokens),
-            tf.gather(tokens.starts, first_tokens),
-            tf.gather(word_ends, lasts),
-        )
+        owners = tf.gather(rows, first_tokens)
+        start = tf.gather(tokens.starts, first_tokens)
+        end = tf.gather(word_ends, lasts)
         found = {
             "type": tf.gather(kinds, tf.gather(tags, firsts)),
             "text": substrings(text, owners, start, end),
@@ -107,37 +110,41 @@ class EntityFinder(Pipeline):
             "end": end,
             "score": tf.math.unsorted_segment_mean(
                 tf.gather(tf.reduce_max(probabilities, axis=1), words),
-                tf.where(inside, numbered(inside & ~continues), -1),
+                tf.where(inside, group_ids(inside & ~continues), -1),
                 tf.size(firsts),
             ),
         }
+
+        # Pad the flat list of entities into one row for each text.
         counts = count_by(owners, count)
         columns = tf.range(tf.maximum(tf.reduce_max(counts), 1))[None]
-        real, index = columns < counts[:, None], tf.cumsum(counts, exclusive=True)[:, None] + columns
+        real = columns < counts[:, None]
+        index = tf.cumsum(counts, exclusive=True)[:, None] + columns
         return {
-            name: tf.where(real, at(v, index), "" if v.dtype == tf.string else tf.constant(-1, v.dtype))
-            for name, v in found.items()
+            name: tf.where(real, at(values, index), "" if values.dtype == tf.string else tf.constant(-1, values.dtype))
+            for name, values in found.items()
         }
 
     @cached_property
-    def _cutter(self) -> PlainTokenizer:
-        """Finds the words. For that it needs only the few tokens that the rules name."""
+    def _word_splitter(self) -> PlainTokenizer:
+        """The tokenizer that finds the words. For that it needs only the few tokens that the rules name."""
         if isinstance(self.tokenize, PlainTokenizer):
             return self.tokenize
         return PlainTokenizer(RULE_VOCAB, do_lower_case=False)
 
     def _words(self, texts: tf.Tensor) -> tuple[Tokens, tf.Tensor]:
-        """The model's tokens, and which of them begin a word."""
-        tokens = self._cutter(texts)
+        """Returns the model's tokens, and marks those that begin a word."""
+        tokens = self._word_splitter(texts)
         rows, places = spread(tokens.counts)
         begins = self._begins_word(texts, tokens, places)
         if self.settings.cuts_marks:
-            begins |= tokens.is_mark | before(tokens.is_mark, False)
-        if self._cutter is self.tokenize and not self.settings.cuts_unspaced:
+            begins |= tokens.is_punctuation | before(tokens.is_punctuation, False)
+        if self._word_splitter is self.tokenize and not self.settings.cuts_unspaced:
             return tokens, begins
         # As in training, each word is tokenized by itself, after a space.
         firsts = indices_of(begins)
-        rows, starts = tf.gather(rows, firsts), tf.gather(tokens.starts, firsts)
+        rows = tf.gather(rows, firsts)
+        starts = tf.gather(tokens.starts, firsts)
         ends = tf.gather(tokens.ends, tf.concat([firsts, [tf.size(begins)]], 0)[1:] - 1)
         if self.settings.cuts_unspaced:
             rows, starts, ends = _with_unspaced_apart(texts, rows, starts, ends)
@@ -148,22 +155,21 @@ class EntityFinder(Pipeline):
         return pieces._replace(**spans, firsts=tf.cumsum(counts, exclusive=True), counts=counts), within == 0
 
     def _is_one_of(self, ids: tf.Tensor, spellings: tuple[str, ...]) -> tf.Tensor:
-        cutter = self._cutter
-        wanted = [cutter.vocab.ids.get(s.lower() if cutter.do_lower_case else s, -1) for s in spellings]
+        splitter = self._word_splitter
+        wanted = [splitter.vocab.ids.get(s.lower() if splitter.do_lower_case else s, -1) for s in spellings]
         return tf.reduce_any(ids[:, None] == wanted, axis=1)
 
     def _begins_word(self, texts: tf.Tensor, tokens: Tokens, places: tf.Tensor) -> tf.Tensor:
-        """Only a word's first piece was trained, so words are cut as CoNLL cuts them.
-
-        Punctuation at the edge of a word, and a possessive, are words of their own. Punctuation inside a word
-        (`Jean-Paul`) and the full stop of an abbreviation (`U.S.`) are not.
-        """
-        ids, is_mark = tokens.ids, tokens.is_mark
-        is_dash = self._is_one_of(ids, ("—", "/")) | (self._is_one_of(ids, ("-",)) & (ids == after(ids, -1)))
-        is_dash |= is_mark & tf.strings.regex_full_match(around(texts, tokens, tokens.starts, 2, 3), _LACKS_ITS_SPACE)
-        parted = (places == 0) | (tokens.starts > before(tokens.ends, 0)) | tokens.alone | before(tokens.alone, False)
-        parted |= is_dash | before(is_dash, False)
-        runs = tf.cumsum(tf.cast(parted, tf.int32)) - 1
+        """Marks the tokens that begin a word, by the rules and the steps of `words.first_tokens`."""
+        ids, is_mark = tokens.ids, tokens.is_punctuation
+        is_divider = self._is_one_of(ids, ("—", "/")) | (self._is_one_of(ids, ("-",)) & (ids == after(ids, -1)))
+        is_divider |= is_mark & tf.strings.regex_full_match(
+            around(texts, tokens, tokens.starts, 2, 3), _LACKS_ITS_SPACE
+        )
+        begins_run = (places == 0) | (tokens.starts > before(tokens.ends, 0))
+        begins_run = begins_run | tokens.is_ideograph | before(tokens.is_ideograph, False)
+        begins_run |= is_divider | before(is_divider, False)
+        runs = tf.cumsum(tf.cast(begins_run, tf.int32)) - 1
         index = tf.range(tf.size(ids))
         letters_from = tf.math.unsorted_segment_min(index, tf.where(is_mark, -1, runs), tf.size(ids))
         letters_to = tf.math.unsorted_segment_max(index, tf.where(is_mark, -1, runs), tf.size(ids))
@@ -174,4 +180,5 @@ class EntityFinder(Pipeline):
         is_initial &= ~self._is_one_of(ids, tuple("0123456789"))
         abbreviates = is_stop & before(is_initial | self._is_one_of(ids, ABBREVIATIONS), False) & (index - 1 == last)
         possessive = self._is_one_of(ids, ("'", "’")) & after(self._is_one_of(ids, ("s", "S")) & (index == last), False)
-        return parted | possessive | (((index <= first) | (index > last)) & ~abbreviates & ~before(possessive, False))
+        at_edge = (index <= first) | (index > last)
+        return begins_run | possessive | (at_edge & ~abbreviates & ~before(possessive, False))

@@ -30,7 +30,7 @@ from data_prep.io.console import note
 from data_prep.io.table_writing import write_table
 from data_prep.text.sequences import Features
 
-_NO_SKILL = 0.02
+_NO_SKILL = 0.02  # A model whose F1 is below this has learned nothing.
 
 
 def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
@@ -38,20 +38,22 @@ def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
 
 
 def weighted_tags(weights: list[float]) -> Objective:
-    """Each word counts with the weight of its true tag."""
+    """Returns the cross-entropy objective in which each word has the weight of its true tag."""
 
-    def of_words(batch: Tensors) -> Tensors:
+    def word_weights(batch: Tensors) -> Tensors:
         return {"loss": tf.cast(batch["label_mask"], tf.float32) * tf.gather(weights, batch["label_ids"])}
 
-    return Objective(of_words, _losses)
+    return Objective(word_weights, _losses)
 
 
-def _as_far_as_judged(sentence: conll.Sentence, predicted: list[str]) -> list[str]:
-    """In IOB2, and without the entities of which nobody judged any word."""
+def _without_unjudged(sentence: conll.Sentence, predicted: list[str]) -> list[str]:
+    """Returns the predicted tags in IOB2, without the entities whose words are all unannotated."""
     tags = conll.as_iob2(predicted)
-    for _, first, end in conll.entities_of(tags) if conll.UNJUDGED in (sentence.tags or ()) else []:
-        if set((sentence.tags or ())[first:end]) == {conll.UNJUDGED}:
-            tags[first:end] = [conll.OUTSIDE] * (end - first)
+    true_tags = sentence.tags or []
+    if conll.UNJUDGED in true_tags:
+        for _, first, end in conll.entities_of(tags):
+            if set(true_tags[first:end]) == {conll.UNJUDGED}:
+                tags[first:end] = [conll.OUTSIDE] * (end - first)
     return tags
 
 
@@ -63,27 +65,29 @@ class Entities(Problem):
     headline = "eval_f1"
     options: EntityOptions
     reader: EntityReader
-    distilled_outputs, outputs_each_token = ("logits",), True
+    distilled_outputs = ("logits",)
+    outputs_each_token = True
 
     def describe(self) -> ModelSpec:
         self.labels = self.reader.labels
-        spec, options = self.spec_with(self.labels), self.options
+        spec = self.spec_with(self.labels)
+        options = self.options
         if self.actions.do_train:
             spec = spec.with_settings(EntitySettings, document_context=False)
             spec = spec.with_head(frozen_features=options.frozen_features)
             if options.frozen_features and not options.given("bilstm_layers"):
                 spec = spec.with_head(bilstm_layers=2)
-        if "document_context" not in self.reader.cutting:
+        if "document_context" not in self.reader.learned_settings:
             own = self.source.spec.settings(EntitySettings)
             spec = spec.with_settings(EntitySettings, **self.inherited_options(document_context=own.document_context))
-        return spec.with_settings(EntitySettings, **self.reader.cutting)
+        return spec.with_settings(EntitySettings, **self.reader.learned_settings)
 
     @cached_property
     def objective(self) -> Objective:  # type: ignore[override]
         return weighted_tags([self.recipe.outside_weight if conll.is_outside(tag) else 1.0 for tag in self.labels])
 
     def refined(self, work: Workload) -> Workload:
-        """Documents are read in windows that overlap by half, which are far fewer than their sentences."""
+        """With document context, the rows are windows that overlap by half. They are far fewer than the sentences."""
         if not self.reader.reads_documents:
             return work
         length = min(self.options.max_seq_length, self.source.spec.config.max_length)
@@ -109,7 +113,8 @@ class Entities(Problem):
         )
 
     def collect(self, batch: Features, outputs: Features) -> Features:
-        logits, is_word = outputs["logits"], batch["label_mask"] > 0
+        logits = outputs["logits"]
+        is_word = batch["label_mask"] > 0
         losses = cross_entropy(logits, batch["label_ids"])
         return {
             "tags": np.where(is_word, logits.argmax(axis=-1), -1).astype(np.int32),
@@ -120,13 +125,14 @@ class Entities(Problem):
 
     def _predicted_tags(self, split: Split, outputs: Features) -> list[list[str]]:
         tags = (self.labels[index] for index in outputs["tags"][outputs["tags"] >= 0])
-        return [_as_far_as_judged(sentence, list(islice(tags, len(sentence.words)))) for sentence in split.examples]
+        return [_without_unjudged(sentence, list(islice(tags, len(sentence.words)))) for sentence in split.examples]
 
     def _counts(self, split: Split, outputs: Features) -> list[Counter[str]]:
-        """Hits, predicted entities and true entities, by type."""
+        """Counts the hits, the predicted entities and the true entities, each by type."""
         counts: list[Counter[str]] = [Counter(), Counter(), Counter()]
         for sentence, tags in zip(split.examples, self._predicted_tags(split, outputs), strict=True):
-            predicted, true = set(conll.entities_of(tags)), {*conll.entities_of(sentence.tags), *sentence.nested}
+            predicted = set(conll.entities_of(tags))
+            true = {*conll.entities_of(sentence.tags), *sentence.nested}
             for counter, entities in zip(counts, (predicted & true, predicted, true), strict=True):
                 counter.update(entity.type for entity in entities)
         return counts
@@ -155,32 +161,34 @@ class Entities(Problem):
     def grades(self, split: Split, outputs: Features) -> Grades:
         is_word = outputs["tags"] >= 0
         ends = np.cumsum([len(sentence.words) for sentence in split.examples])[:-1]
-        of_given, of_found = (np.split(outputs[name][is_word], ends) for name in ("label_probability", "confidence"))
+        label_probabilities = np.split(outputs["label_probability"][is_word], ends)
+        confidences = np.split(outputs["confidence"][is_word], ends)
         answers = []
         for at, (sentence, tags) in enumerate(zip(split.examples, self._predicted_tags(split, outputs), strict=True)):
-            found, given = set(conll.entities_of(tags)), {*conll.entities_of(sentence.tags), *sentence.nested}
+            found = set(conll.entities_of(tags))
+            given = {*conll.entities_of(sentence.tags), *sentence.nested}
             answer = {
                 "words": sentence.words,
                 "label": sentence.tags,
                 "predicted": tags,
                 "credit": float(found == given),
                 "counts": (len(found & given), len(found), len(given)),
-                "label_probabilities": np.where(np.array(sentence.tags) == conll.UNJUDGED, 1, of_given[at]),
-                "predicted_probabilities": of_found[at],
+                "label_probabilities": np.where(np.array(sentence.tags) == conll.UNJUDGED, 1, label_probabilities[at]),
+                "predicted_probabilities": confidences[at],
             }
             answers.append(answer)
         return Grades("tags", "f1", self.labels, graded_rows(self.reader, split, answers))
 
     def write_predictions(self, split: Split, outputs: Features, folder: str) -> None:
-        """The input's lines, with each word's IOB2 tag as one more column. For a table, its words and tags."""
-        if is_table(source := self.reader.input("predict"), self.options):
-            tagged = zip(
-                (sentence.words for sentence in split.examples), self._predicted_tags(split, outputs), strict=True
-            )
-            write_table(os.path.join(folder, "predictions.jsonl"), ["words", "tags"], tagged, None)
-            return note(
-                f"Wrote {os.path.join(folder, 'predictions.jsonl')}. For character spans, use `bert-tf predict`."
-            )
+        """Writes the input's lines with each word's IOB2 tag as one more column, or a table's words and tags."""
+        source = self.reader.input("predict")
+        if is_table(source, self.options):
+            words = (sentence.words for sentence in split.examples)
+            tagged = zip(words, self._predicted_tags(split, outputs), strict=True)
+            path = os.path.join(folder, "predictions.jsonl")
+            write_table(path, ["words", "tags"], tagged, None)
+            note(f"Wrote {path}. For character spans, use `bert-tf predict`.")
+            return
         lines = list(source.lines(quiet=True))
         for sentence, tags in zip(split.examples, self._predicted_tags(split, outputs), strict=True):
             for at, tag in enumerate(tags, sentence.line - 1):

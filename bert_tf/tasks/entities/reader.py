@@ -1,4 +1,4 @@
-"""Tagged words, from CoNLL's columns, from lists of words and tags, or from texts with spans."""
+"""Reads tagged words from CoNLL's columns, from lists of words and tags, or from texts with spans."""
 
 import dataclasses
 import re
@@ -20,17 +20,17 @@ from data_prep.io.sources import Source
 from data_prep.io.tables import Table, check_layout_may_be_known, has_records
 from data_prep.options import comma_list
 
-_WORDS, _TAGS = ("words", "tokens"), ("tags", "ner_tags", "labels")
-# The columns of a table with a word on each row, as `column_key` spells them.
-_WORD, _TAG = (
-    ("word", "token", "words", "tokens"),
-    ("tag", "ner", "nertag", "label", "tags", "nertags", "labels", "bio"),
-)
+# These columns hold a sentence's list of words, and its list of tags.
+_WORDS = ("words", "tokens")
+_TAGS = ("tags", "ner_tags", "labels")
+# These are the columns of a table with a word on each row, as `column_key` spells them.
+_WORD = ("word", "token", "words", "tokens")
+_TAG = ("tag", "ner", "nertag", "label", "tags", "nertags", "labels", "bio")
 _SENTENCE = ("sentence#", "sentenceid", "sentence", "sentid", "sentenceidx", "sentenceno", "sentencenumber")
 
 
 def is_table(source: Source, options: EntityOptions) -> bool:
-    """Else it is in CoNLL's columns, which hold no lists."""
+    """Whether the source is a table. Otherwise it is in CoNLL's columns, which hold no lists."""
     if has_records(source):
         return True
     check_layout_may_be_known(source)
@@ -43,17 +43,18 @@ def is_table(source: Source, options: EntityOptions) -> bool:
 
 
 def _lines_of(source: Source, sentences: list[Sentence]) -> Table:
+    """Returns a table without cells, which only gives each sentence's line for messages and reports."""
     return Table(source, [], [(sentence.line, []) for sentence in sentences])
 
 
 def _holds_words(table: Table, column: int) -> bool:
-    """Prodigy has tokens too, as objects."""
+    """Whether the column holds lists of strings. Prodigy also has a column of tokens, but those are objects."""
     cell = unpacked(table.rows[0][1][column])
     return isinstance(cell, list) and all(isinstance(word, str) for word in cell)
 
 
 class EntityReader(Reader):
-    """Training learns the `labels`, and the settings in `cutting`, from its data."""
+    """Reading the training data sets the `labels`, and the `EntitySettings` in `learned_settings`."""
 
     options: EntityOptions
     options_class = EntityOptions
@@ -61,37 +62,41 @@ class EntityReader(Reader):
     labels: tuple[str, ...] = ()
 
     def read_splits(self) -> Splits:
-        self.cutting: dict[str, Any] = {}
+        self.learned_settings: dict[str, Any] = {}
         if not self.actions.do_train:
             self.labels = self.trained_spec("entities", "entity").head.labels
         return super().read_splits()
 
     def read(self, source: Source, role: str) -> Split:
         learns = role == "train" and self.actions.do_train
-        in_columns = not is_table(source, self.options)
-        split = self._of_columns(source, role) if in_columns else self._of_table(source, role, learns)
-        sentences = conll.with_usual_spellings(conll.without_types(split.examples, self._skipped), self.labels)
+        is_conll = not is_table(source, self.options)
+        split = self._of_conll(source, role) if is_conll else self._of_table(source, role, learns)
+        sentences = conll.with_usual_spellings(conll.without_types(split.examples, self._skipped_types), self.labels)
         if learns:
-            self.labels, self.cutting = conll.labels_of(sentences), self.cutting or conll.how_words_are_cut(sentences)
+            self.labels = conll.labels_of(sentences)
+            self.learned_settings = self.learned_settings or conll.how_words_are_cut(sentences)
             if len(self.labels) < 2:
                 raise InputError(f"{source.name} marks no entities: every tag is {conll.OUTSIDE}.")
             if self.reads_documents and not sentences[-1].document:
                 warn(f"{source.name} has no -DOCSTART- lines, so all of it counts as one document.")
         elif role != "predict" and split.table:
-            tags, known = conll.labels_of(sentences)[1:], conll.label_ids(self.labels)
+            tags = conll.labels_of(sentences)[1:]
+            known = conll.label_ids(self.labels)
             if self.admits_new_labels and any(tag in known for tag in tags):
                 self.labels += tuple(tag for tag in tags if tag not in known)
-            conll.check_tags(sentences, self.labels, split.table, in_columns)
+            conll.check_tags(sentences, self.labels, split.table, is_conll)
         return dataclasses.replace(split, examples=sentences)
 
-    def _of_columns(self, source: Source, role: str) -> Split:
-        options, labelled = self.options, role != "predict"
+    def _of_conll(self, source: Source, role: str) -> Split:
+        options = self.options
+        labelled = role != "predict"
         if labelled and options.given("where", "label_column"):
             raise InputError(f"{source.name} has CoNLL's columns, which `where` and `label_column` cannot name.")
         sentences, usage = conll.read_conll(source, labelled, options.word_column, options.tag_column)
         return Split(role, sentences, table=_lines_of(source, sentences), usage=usage)
 
     def _of_table(self, source: Source, role: str, learns: bool) -> Split:
+        """Tries three layouts in turn: lists of words, a word on each row, and texts with spans."""
         options = self.options
         named = user_data.ColumnNames.of(options).named
         table = self.table(source, role, ["text", *_WORD], named).with_class_names()
@@ -109,7 +114,8 @@ class EntityReader(Reader):
         return self._of_spans(table, role, label_at, learns)
 
     def _of_word_rows(self, table: Table, role: str, word_at: int, tag_at: int | None) -> Split:
-        usage, sentence_at = None, table.find(_SENTENCE)
+        usage = None
+        sentence_at = table.find(_SENTENCE)
         if role == "predict":
             tag_at = None
         elif tag_at is None:
@@ -117,12 +123,12 @@ class EntityReader(Reader):
         else:
             usage = column_usage(table, [word_at, tag_at, sentence_at], self.options, known=["pos", "chunk"])
         table = conll.with_a_row_for_each_sentence(table, word_at, tag_at, sentence_at)
-        return Split(
-            role, conll.sentences_of_rows(table, 0, None if tag_at is None else 1, None), table=table, usage=usage
-        )
+        sentences = conll.sentences_of_rows(table, 0, None if tag_at is None else 1, None)
+        return Split(role, sentences, table=table, usage=usage)
 
     def _of_word_lists(self, table: Table, role: str, words_at: int, tags_at: int | None) -> Split:
-        usage, document_at = None, table.find(["document"])
+        usage = None
+        document_at = table.find(["document"])
         if role == "predict":
             tags_at = None
         elif tags_at is None:
@@ -137,7 +143,8 @@ class EntityReader(Reader):
 
     def _of_spans(self, table: Table, role: str, spans_at: int | None, learns: bool) -> Split:
         given = user_data.ColumnNames(text_column=self.options.text_column)
-        name, usage = user_data.find_columns(table, given, labelled=False).text_column or "text", None
+        name = user_data.find_columns(table, given, labelled=False).text_column or "text"
+        usage = None
         text_at = table.require(name, "Check `text_column`.")
         if role == "predict":
             marked = [spans.Marked(number, str(text or ""), None) for number, text in table.column(text_at)]
@@ -145,33 +152,36 @@ class EntityReader(Reader):
             span_columns = spans.span_columns(table) if spans_at is None else [spans_at]
             usage = column_usage(table, [text_at, *span_columns], self.options)
             marked = spans.marked_texts(table, text_at, span_columns, self.options)
-            marked = spans.without_types(marked, self._skipped) if self._skipped else marked
+            if self._skipped_types:
+                marked = spans.without_types(marked, self._skipped_types)
         if learns:  # Each text is read whole, line breaks and all.
             cuts_marks = spans.needs_marks_cut(marked)
-            self.cutting = {"cuts_marks": cuts_marks, "cuts_unspaced": True, "document_context": None}
+            self.learned_settings = {"cuts_marks": cuts_marks, "cuts_unspaced": True, "document_context": None}
         sentences = spans.tagged_words(table.source, marked, self._cuts_marks, PARTIAL in table.followed)
         if learns:
             spans.check_nesting(table.source, sentences)
         return Split(role, sentences, table=_lines_of(table.source, sentences), usage=usage)
 
     @property
-    def _skipped(self) -> list[str]:
+    def _skipped_types(self) -> list[str]:
         return comma_list(self.options.skip_labels)
 
     @property
-    def _own(self) -> EntitySettings:
+    def _stored_settings(self) -> EntitySettings:
         return self.model.spec.settings(EntitySettings) if self.model else EntitySettings()
 
     @property
     def _cuts_marks(self) -> bool:
-        return self.cutting.get("cuts_marks", bool(self._own.cuts_marks))
+        return self.learned_settings.get("cuts_marks", bool(self._stored_settings.cuts_marks))
 
     @property
     def reads_documents(self) -> bool:
-        return bool(self.options.given("document_context").get("document_context", self._own.document_context))
+        return bool(
+            self.options.given("document_context").get("document_context", self._stored_settings.document_context)
+        )
 
     def read_unlabelled(self, source: Source) -> list[Sentence]:
-        """Numbered apart, so that no window holds both labelled words and these."""
+        """Gives the documents negative numbers, so that no window holds both labelled and unlabelled words."""
         return [each._replace(document=-1 - each.document) for each in super().read_unlabelled(source)]
 
     def items(self, example: Sentence) -> Iterable[Item]:

@@ -1,3 +1,5 @@
+"""Picks one of several choices for a context, from raw text."""
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +10,11 @@ from data_prep.io.sources import Record
 from data_prep.text.sequences import Features
 from data_prep.text.tokenizer import Tokenizer
 
-NO_CHOICE = -1e4
+NO_CHOICE = -1e4  # A choice that is only padding gets this logit.
+
+
+def _pairs(request: Record) -> list[Record]:
+    return [{"text": request["context"], "text_pair": choice} for choice in request["choices"]]
 
 
 class ChoiceAnswerer(Answerer):
@@ -18,21 +24,20 @@ class ChoiceAnswerer(Answerer):
 
     @classmethod
     def cuts(cls, spec: ModelSpec, tokenizer: Tokenizer, request: Record) -> bool:
-        pairs = ({"text": request["context"], "text_pair": choice} for choice in request["choices"])
-        return any(overflows(spec, tokenizer, pair) for pair in pairs)
+        return any(overflows(spec, tokenizer, pair) for pair in _pairs(request))
 
     def run(self, features: Features) -> Features:
-        """Each choice is scored alone."""
+        """Scores each sequence alone, as an example with a single choice."""
         return super().run({name: values[:, None] for name, values in features.items()})
 
     def __call__(self, requests: Sequence[Record], batch_size: int) -> list[Record]:
-        pairs = [
-            {"text": request["context"], "text_pair": choice} for request in requests for choice in request["choices"]
-        ]
-        rows, answers = iter(self.outputs(self.truncated(pairs), batch_size)), []
-        for choices in (request["choices"] for request in requests):
+        pairs = [pair for request in requests for pair in _pairs(request)]
+        rows = iter(self.outputs(self.truncated(pairs), batch_size))
+        answers = []
+        for request in requests:
+            choices = request["choices"]
             logits = np.concatenate([next(rows)["logits"] for _ in choices])
-            # As in the graph, where repeats of the first choice at the end may be a server's padding.
+            # Trailing repeats of the first choice are masked as in the graph, where they may be TF Serving's padding.
             last = max((at for at, choice in enumerate(choices) if choice != choices[0]), default=0)
             logits[last + 1 :] = NO_CHOICE
             answers.append({"choice": int(logits.argmax()), "probabilities": softmax(logits).tolist()})

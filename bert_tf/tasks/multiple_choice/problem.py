@@ -1,3 +1,5 @@
+"""Trains and scores multiple choice, as a classification over each example's choices."""
+
 from collections import Counter
 from collections.abc import Iterator
 
@@ -16,7 +18,7 @@ from data_prep.text.sequences import Features
 class MultipleChoice(Classification):
     target = Classes()
     metrics = ("accuracy",)
-    cuts_texts = False  # Only where one choice is too long for its context.
+    cuts_texts = False  # A text is truncated only where one choice is too long to fit with its context.
 
     def describe(self) -> ModelSpec:
         return self.spec_with(text_pair=True)

@@ -1,3 +1,5 @@
+"""Reads multiple-choice examples, from SWAG's columns or from a context with a list of choices."""
+
 from collections.abc import Iterable
 
 from bert_tf.tasks.reader import Item, Reader, Split

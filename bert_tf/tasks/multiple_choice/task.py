@@ -1,4 +1,4 @@
-"""One score for each choice, and a softmax over them."""
+"""The multiple-choice model and its serving graph: one logit for each choice, and a softmax over them."""
 
 import numpy as np
 import tensorflow as tf
@@ -32,12 +32,14 @@ class Chooser(Pipeline):
 
     @classmethod
     def token_outputs(cls, model: TaskModel, features: Tensors) -> Tensors:
-        is_choice = tf.reduce_sum(features["input_mask"], axis=2) > 1  # One that the server added is down to one token.
+        # A choice that TF Serving added as padding has only one unmasked token.
+        is_choice = tf.reduce_sum(features["input_mask"], axis=2) > 1
         return {"logits": tf.where(is_choice, super().token_outputs(model, features)["logits"], NO_CHOICE)}
 
     def __call__(self, context: tf.Tensor, choices: tf.Tensor) -> Tensors:
-        choices = limits.provided(tf.shape(choices)[1] > 0, "choices is empty.", choices)
-        owners, endings = tf.range(tf.size(choices)) // tf.shape(choices)[1], tf.reshape(choices, [-1])
+        choices = limits.asserted(tf.shape(choices)[1] > 0, "choices is empty.", choices)
+        owners = tf.range(tf.size(choices)) // tf.shape(choices)[1]  # The row of each choice's context.
+        endings = tf.reshape(choices, [-1])
         segments = self.leading(context).rows(owners), self.leading(endings)
         features = self.truncated(*self.compared(segments, (tf.gather(context, owners), endings)))
 
@@ -45,7 +47,7 @@ class Chooser(Pipeline):
             return self.model({name: values[:, None] for name, values in rows.items()}, mode=mode)
 
         logits = tf.reshape(self.run(features, score_rows)["logits"], tf.shape(choices))
-        # A server pads a request with its first choice. So repeats of that choice at the end of a row get no share.
+        # TF Serving pads a request with its first choice, so trailing repeats of that choice get probability 0.
         padding = trailing(choices == choices[:, :1]) & (tf.range(tf.shape(choices)[1]) > 0)
         logits = tf.where(padding, NO_CHOICE, logits)
         return {"choice": tf.argmax(logits, axis=1, output_type=tf.int32), "probabilities": tf.nn.softmax(logits)}

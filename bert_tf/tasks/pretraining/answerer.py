@@ -1,3 +1,5 @@
+"""Finds the likeliest tokens for each mask in raw text."""
+
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,14 +16,15 @@ from data_prep.text.tokenizer_json import JsonVocab
 from data_prep.text.vocab import Specials, Vocab
 
 TOP_TOKENS = 5
-# Unicode's white space, spelled out so that Python's patterns and the graph's agree.
+# Unicode's white space is spelled out, so that Python's patterns and the graph's agree.
 _SPACES = "[\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]*"
 
 
 def mask_pattern(vocab: Vocab) -> str:
-    """BERT's spelling of the mask works for every family."""
+    """Returns a regular expression for a mask. BERT's [MASK] works for every family, beside the model's own."""
+    pattern = f"(?:{re.escape(vocab.specials.mask)}|{re.escape(Specials().mask)})"
     takes_spaces = isinstance(vocab, JsonVocab) and vocab.mask_takes_spaces
-    return _SPACES * takes_spaces + f"(?:{re.escape(vocab.specials.mask)}|{re.escape(Specials().mask)})"
+    return _SPACES + pattern if takes_spaces else pattern
 
 
 def mask_past_limit(vocab: Vocab, length: int) -> str:
@@ -51,8 +54,10 @@ class MaskAnswerer(Answerer):
         return self.tokenizer.vocabulary.spellings()
 
     def _ids(self, text: str) -> list[int]:
-        """Tokenizing would split a mask up, so it tokenizes around each."""
-        vocab, room = self.tokenizer.vocabulary, self.template.room(self.length, 0)
+        """Tokenizes the parts between the masks, since the tokenizer would split a mask up."""
+        vocab = self.tokenizer.vocabulary
+        room = self.template.room(self.length, 0)
+        # Every part is followed by a mask here, so the last mask is not in the text.
         ids = [
             index
             for part in re.split(mask_pattern(vocab), text)
@@ -63,7 +68,10 @@ class MaskAnswerer(Answerer):
         return ids[:-1][:room]
 
     def read(self, features: Features) -> Features:
-        """The likeliest `ids` with their `probabilities`, each [batch, masks, top]. A row's own masks come first."""
+        """Returns the likeliest `ids` and their `probabilities`, each [batch, masks, top].
+
+        A row's first `count` entries are its masks, and the rest is padding.
+        """
         is_mask = features["input_ids"] == self.tokenizer.vocabulary.mask_id
         counts = is_mask.sum(axis=1)
         positions = np.argsort(~is_mask, axis=1, kind="stable")[:, : max(counts.max(), 1)].astype(np.int32)

@@ -11,7 +11,7 @@ from bert_tf.export.writer import check_raw_text_export
 from bert_tf.tasks.loading import initial_model
 from bert_tf.tasks.pretraining import objective
 from bert_tf.tasks.pretraining.options import LateMasking, PreTraining
-from bert_tf.tasks.pretraining.start import looking_at_neighbours, word_shares
+from bert_tf.tasks.pretraining.start import looking_at_neighbours, unigram_frequencies
 from bert_tf.tasks.reporting import describe_start, report_pretraining
 from bert_tf.training.batches import Examples
 from bert_tf.training.inference import Inference
@@ -35,11 +35,12 @@ from data_prep.text.sequences import Features
 from data_prep.text.tokenizer_json import JsonVocab, parse_definition
 from data_prep.text.vocab import Vocab
 
-_EVALUATION_MASK_SEED = 0  # Fixed, so that runs are scored on the same masks.
+_EVALUATION_MASK_SEED = 0  # The seed is fixed, so that all runs are scored on the same masks.
 _REMEDY = "Try a lower `learning_rate`, or for a new model on a small budget, `initialization=neighbours`."
 
 
 def _stated(records: RecordSet, key: str) -> Any:
+    """Returns the value from the first manifest that has the key, or None."""
     return next((manifest.about[key] for manifest in records.manifests if key in manifest.about), None)
 
 
@@ -62,20 +63,30 @@ def _check_vocabulary(records: RecordSet, spec: ModelSpec) -> None:
             )
 
 
+def _check_written_masking(examples: Examples, options: PreTraining) -> None:
+    """Refuses masking options that differ from those with which the records were masked."""
+    stated = _stated(examples.records, "masking") or {}
+    written = stated | {"max_predictions_per_seq": examples.widths["masked_lm_ids"]}
+    for name, value in options.given(*Masking.declared()).items():
+        if written.get(name) != value:
+            raise InputError(
+                f"`{name}={value}`, but {examples.records.paths[0]} is already masked"
+                + (f", with {written[name]}" if name in written else "")
+                + ". Leave it out, or write the records with `mask_at_training`."
+            )
+
+
 def _masking(examples: Examples, spec: ModelSpec, options: PreTraining, main: bool) -> Masking | None:
-    """How to mask these records as they are read, if they need it. `main` is false for a second length."""
-    path, length = examples.records.paths[0], examples.widths["input_ids"]
+    """Returns how to mask these records as they are read, or None if they need no masking.
+
+    `main` is false for records that may have another length than `input_file`'s. The options that describe that
+    file are not held against them.
+    """
+    path = examples.records.paths[0]
+    length = examples.widths["input_ids"]
     if "masked_lm_ids" in examples.widths:
-        written = (_stated(examples.records, "masking") or {}) | {
-            "max_predictions_per_seq": examples.widths["masked_lm_ids"]
-        }
-        for name, value in options.given(*Masking.declared()).items() if main else ():
-            if written.get(name) != value:
-                raise InputError(
-                    f"`{name}={value}`, but {path} is already masked"
-                    + (f", with {written[name]}" if name in written else "")
-                    + ". Leave it out, or write the records with `mask_at_training`."
-                )
+        if main:
+            _check_written_masking(examples, options)
         return None
     if spec.config.causal:
         return None
@@ -95,8 +106,9 @@ def _prepare(spec: ModelSpec, masking: Masking | None, seed: int, batch: Feature
 
 
 def prepared(examples: Examples, spec: ModelSpec, options: PreTraining, seed: int, main: bool = False) -> Examples:
-    """The records as this model trains on them, once they are known to suit it."""
-    path, length = examples.records.paths[0], examples.widths["input_ids"]
+    """Checks that the records suit the model, and returns them with their targets added as each batch is read."""
+    path = examples.records.paths[0]
+    length = examples.widths["input_ids"]
     if main and options.max_seq_length not in (None, length):
         raise InputError(
             f"`max_seq_length` is {options.max_seq_length}, but the records in {path} have length {length}. "
@@ -109,12 +121,13 @@ def prepared(examples: Examples, spec: ModelSpec, options: PreTraining, seed: in
 
 
 def _phases(run: Run, examples: dict[str, Examples], spec: ModelSpec, options: PreTraining) -> list[Phase]:
-    total, seed = options.num_train_steps, options.random_seed
+    """Returns the phase on `input_file`, and a last one on `long_input_file` if that is given."""
+    total = options.num_train_steps
+    seed = options.random_seed
     switch = total - round(total * options.long_steps_fraction) if options.long_input_file else total
     run.cluster.check_batch_size(options.train_batch_size, "train_batch_size")
-    phases = [
-        Phase(prepared(examples["input_file"], spec, options, seed, main=True), options.train_batch_size, range(switch))
-    ]
+    main = prepared(examples["input_file"], spec, options, seed, main=True)
+    phases = [Phase(main, options.train_batch_size, range(switch))]
     if options.long_input_file:
         size = options.long_batch_size or options.train_batch_size
         run.cluster.check_batch_size(size, "long_batch_size")
@@ -130,15 +143,17 @@ def _settings(records: dict[str, RecordSet], options: PreTraining, phases: list[
         settings[name] = {"content": records[name].fingerprint} if name in records else None
     if len(phases) > 1:
         settings |= {"long_batch_size": phases[-1].batch_size, "long_steps": len(phases[-1].steps)}
-    if len(phases) > 1 or "masked_lm_ids" not in phases[0].examples.widths:  # Else it is part of the records.
+    if len(phases) > 1 or "masked_lm_ids" not in phases[0].examples.widths:  # Otherwise the records fix the masking.
         settings |= LateMasking.of(options).to_dict()
     return settings
 
 
 def _open_source(run: Run, records: dict[str, RecordSet], options: PreTraining) -> StoredModel:
-    """A new model takes its vocabulary from the records."""
+    """Opens the model to train or evaluate. A new model takes its vocabulary from the records."""
     main = records["input_file"]
-    tokens, definition, origin = _stated(main, "vocab"), _stated(main, "tokenizer"), f"the one of {main.paths[0]}"
+    tokens = _stated(main, "vocab")
+    definition = _stated(main, "tokenizer")
+    origin = f"the one of {main.paths[0]}"
     vocab = JsonVocab(parse_definition(definition, origin), origin) if definition else tokens and Vocab(tokens, origin)
     fallback = vocab, _stated(main, "do_lower_case")
     opened = partial(open_model, options=options, fallback=fallback)
@@ -164,7 +179,9 @@ def _describe(own: ModelSpec, examples: Examples, options: PreTraining) -> Model
 
 
 def _with_steps(options: PreTraining, records: int, run: Run) -> PreTraining:
-    steps, warmup = options.num_train_steps, min(options.num_warmup_steps, options.num_train_steps // 10)
+    """Settles the numbers of training and warm-up steps. A run that resumes keeps its warm-up, unless one is given."""
+    steps = options.num_train_steps
+    warmup = min(options.num_warmup_steps, steps // 10)
     if options.num_train_epochs is not None:
         if options.given("num_train_steps"):
             raise InputError("Give `num_train_epochs` or `num_train_steps`, not both.")
@@ -198,7 +215,8 @@ def pretrain(run: Run, options: PreTraining) -> Result:
             warn(f"`num_warmup_steps={options.num_warmup_steps}` outlasts the run, so the rate never peaks.")
 
     model = initial_model(run, spec, source, options.do_train, options.random_seed)
-    untrained, knows_words = objective.unused_weights(source), source.spec.head.task == spec.head.task
+    untrained = objective.unused_weights(source)
+    has_trained_head = source.spec.head.task == spec.head.task
     start = describe_start(source, options.do_train)
     del source
     inference = Inference(run.cluster, model, objective.collect)
@@ -207,15 +225,17 @@ def pretrain(run: Run, options: PreTraining) -> Result:
         return objective.score(inference(held_out, options.eval_batch_size, "Evaluating", options.max_eval_steps))
 
     if options.do_train:
-        shares = word_shares(phases[0].examples)
-        entropy = float(scipy.special.entr(shares).sum())
+        frequencies = unigram_frequencies(phases[0].examples)
+        entropy = float(scipy.special.entr(frequencies).sum())
         if options.initialization == "neighbours":
-            assign_tensors(model, looking_at_neighbours(tensors_of(model), spec.config, shares))
-        if knows_words and options.eval_file and not run.has_begun:
+            assign_tensors(model, looking_at_neighbours(tensors_of(model), spec.config, frequencies))
+        if has_trained_head and options.eval_file and not run.has_begun:
             before = evaluate()
             if run.cluster.is_chief:
                 note(f"Before training: {summary(before)}.")
         write_settings(run, settings)
+        # A model that knows only word frequencies has the unigram entropy as its loss, and guesses the next sentence.
+        plateau_loss = entropy + math.log(2) if _has_next_sentence(spec) else entropy
         plan = Plan(
             objective.OBJECTIVE,
             phases,
@@ -224,7 +244,7 @@ def pretrain(run: Run, options: PreTraining) -> Result:
             evaluate=evaluate if options.eval_file else None,
             eval_steps=options.eval_steps or options.save_checkpoints_steps,
             headline="masked_lm_accuracy",
-            plateau=Plateau(entropy + math.log(2) * _has_next_sentence(spec), "word frequencies alone", _REMEDY),
+            plateau=Plateau(plateau_loss, "word frequencies alone", _REMEDY),
         )
         if stored := finished_model(run):
             assign_tensors(model, stored.tensors)

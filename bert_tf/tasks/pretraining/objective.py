@@ -34,8 +34,9 @@ OBJECTIVE = Objective(_weights, _losses)
 
 
 def collect(batch: Tensors, outputs: Tensors) -> Tensors:
-    """For each example and term: its weighted loss, its weighted hits and its weight. The logits stay on the device."""
-    losses, sums = _losses(batch, outputs), {}
+    """Sums each example's weighted loss, weighted hits and weight for each term, so the logits stay on the device."""
+    losses = _losses(batch, outputs)
+    sums = {}
     for term, weight in _weights(batch).items():
         hits = tf.argmax(outputs[f"{term}_logits"], axis=-1, output_type=tf.int32) == batch[_LABELS[term]]
         columns = tf.stack([losses[term] * weight, tf.cast(hits, tf.float32) * weight, weight], axis=-1)
@@ -53,12 +54,12 @@ def score(collected: Features) -> Scores:
 
 
 def unused_weights(source: StoredModel) -> Arrays:
-    """What only next-sentence prediction trains. A run without it keeps them as they are."""
+    """Returns the weights that only next-sentence prediction trains. A run without it keeps them as they are."""
     return {name: tensor for name, tensor in source.tensors.items() if name.startswith((POOLER, NEXT_SENTENCE))}
 
 
 def with_next_token_targets(batch: Features) -> Features:
-    """Undoes any masking, and asks each position for the token after it."""
+    """Undoes any masking, and makes the next token each position's target."""
     ids = batch["input_ids"].copy()
     if "masked_lm_ids" in batch:
         row, slot = np.nonzero(batch["masked_lm_weights"])

@@ -1,3 +1,5 @@
+"""The options for pre-training on records, and for masked-word training on a user's own texts."""
+
 from bert_tf.tasks.options import Actions, FineTuning, Outputs
 from bert_tf.training.options import Cadence, Hardware, Schedule
 from bert_tf.weights.options import ModelChanges
@@ -44,11 +46,11 @@ class PreTraining(Outputs, ModelChanges, Schedule, LateMasking, Cadence, Hardwar
     )
     causal: bool | None = switch(None, "Train a left-to-right model, which predicts each next token.")
     initialization: str = text(
-        "paper", "Of new weights. With neighbours, a small run learns far sooner.", ["paper", "neighbours"]
+        "paper", "How new weights start. With neighbours, a small run learns far sooner.", ["paper", "neighbours"]
     )
     long_input_file: Path = path("Longer records for the last steps, on the same schedule and optimizer state.")
-    long_steps_fraction: float = share(0.1, "The share of the steps that use them.")
-    long_batch_size: int | None = count(None, "The batch size for those steps. Default: `train_batch_size`.")
+    long_steps_fraction: float = share(0.1, "The share of the steps that use `long_input_file`.")
+    long_batch_size: int | None = count(None, "The batch size for `long_input_file`. Default: `train_batch_size`.")
     eval_batch_size: int = like(FineTuning.eval_batch_size)
     max_eval_steps: int = count(100, "The most batches in one evaluation.")
     eval_steps: int | None = count(None, "Steps between evaluations of `eval_file`. Default: `save_checkpoints_steps`.")

@@ -1,4 +1,4 @@
-"""The likeliest words for each mask in raw text."""
+"""Finds the likeliest tokens for each mask in raw text. It repeats `answerer.py` as graph ops."""
 
 import numpy as np
 import tensorflow as tf
@@ -24,25 +24,26 @@ class MaskFiller(Pipeline):
 
     def __call__(self, text: tf.Tensor) -> Tensors:
         mask, mask_id = self.vocab.specials.mask, self.vocab.mask_id
-        # Tokenizing would split [MASK] in three. So tokenize around it, and put a mask after every stretch.
+        # Tokenizing would split [MASK] in three. So tokenize the parts between masks, and put a mask after each.
         text = tf.strings.regex_replace(text, mask_pattern(self.vocab), mask)
-        stretches = tf.strings.split(text, mask)
-        masks = tf.cast(stretches.row_lengths(), tf.int32) - 1
+        parts = tf.strings.split(text, mask)
+        masks = tf.cast(parts.row_lengths(), tf.int32) - 1
         message = mask_past_limit(self.vocab, self.length)
-        tokens = self.leading(limits.provided(tf.reduce_all(masks < self.length), message, stretches.flat_values))
-        stretch, place = spread(tokens.counts + 1)
+        tokens = self.leading(limits.asserted(tf.reduce_all(masks < self.length), message, parts.flat_values))
+        part, place = spread(tokens.counts + 1)
         ids = tf.where(
-            place < tf.gather(tokens.counts, stretch),
-            at(tokens.ids, tf.gather(tokens.firsts, stretch) + place),
+            place < tf.gather(tokens.counts, part),
+            at(tokens.ids, tf.gather(tokens.firsts, part) + place),
             mask_id,
         )
-        bounds = tf.gather(tf.concat([[0], tf.cumsum(tokens.counts + 1)], 0), stretches.row_splits)
-        features = self.truncated(Segment(ids, bounds[:-1], bounds[1:] - bounds[:-1] - 1))  # Less the last mask.
+        bounds = tf.gather(tf.concat([[0], tf.cumsum(tokens.counts + 1)], 0), parts.row_splits)
+        # The mask after each text's last part is left out.
+        features = self.truncated(Segment(ids, bounds[:-1], bounds[1:] - bounds[:-1] - 1))
 
         is_mask = tf.cast(features["input_ids"] == mask_id, tf.int32)
         counts = tf.reduce_sum(is_mask, axis=1)
-        most = limits.provided(tf.reduce_all(counts == masks), message, tf.maximum(tf.reduce_max(counts), 1))
-        positions = tf.math.top_k(is_mask, most).indices  # Ties keep their order.
+        most = limits.asserted(tf.reduce_all(counts == masks), message, tf.maximum(tf.reduce_max(counts), 1))
+        positions = tf.math.top_k(is_mask, most).indices  # Ties keep their order, so the masks come first to last.
 
         def top_words(rows: Tensors, *, mode: Mode) -> Tensors:
             logits = self.model(rows, mode=mode)["masked_lm_logits"][:, :, : len(self.vocab)]

@@ -1,4 +1,4 @@
-"""Masked words on the user's own texts, without writing pre-training records first."""
+"""Trains masked-word prediction on the user's own texts, without writing pre-training records first."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ class MaskedWords(Problem):
         return mask(batch, self.tokenizer.vocabulary, self.options.masking_for(self.length), [0], position)
 
     def collect(self, batch: Features, outputs: Features) -> Features:
-        """As `objective.collect`, in NumPy."""
+        """Repeats `objective.collect` in NumPy."""
         logits, true = outputs["masked_lm_logits"], batch["masked_lm_ids"]
         columns = np.stack([cross_entropy(logits, true), logits.argmax(axis=-1) == true, np.ones(true.shape)], axis=-1)
         return {"masked_lm": (columns * batch["masked_lm_weights"][..., None]).sum(axis=1)}

@@ -1,3 +1,5 @@
+"""Reads a table's texts for masked-word training."""
+
 from collections.abc import Iterable
 
 from bert_tf.tasks.pretraining.options import MaskedWordOptions
@@ -20,7 +22,7 @@ class TextReader(Reader):
         return Split(role, user_data.texts_of(table, columns), table=table, usage=usage)
 
     def stratum(self, example: Example) -> str:
-        """Blank texts have no word to score, and as a stratum's only group they are never held out."""
+        """Blank texts have no word to score. As the only group of their own stratum, they are never held out."""
         return "" if self.as_original or example.texts[0].strip() else "blank"
 
     def items(self, example: Example) -> Iterable[Item]:

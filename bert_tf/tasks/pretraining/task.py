@@ -1,3 +1,5 @@
+"""The pre-training model: the encoder with its masked-word and next-sentence heads."""
+
 from keras import ops
 
 from bert_tf.model import kernels
@@ -32,15 +34,16 @@ class PreTrainingModel(TaskModel):
         return self.transform_norm(words, training=training)
 
     def call(self, features: Tensors, *, mode: Mode) -> Tensors:
-        """`masked_lm_logits` [batch, predictions, vocab], and `next_sentence_logits` [batch, 2].
+        """Returns `masked_lm_logits` [batch, predictions, vocab], and `next_sentence_logits` [batch, 2].
 
-        Training gets `masked_lm_losses` [batch, predictions] in place of the first.
+        Training gets `masked_lm_losses` [batch, predictions] in place of `masked_lm_logits`.
         """
         masked = ops.cast(features["masked_lm_positions"], "int32")
         positions = ops.concatenate([self.encoder.summary_positions(features), masked], axis=1)
         states = self.encoder.states_at(features, mode, positions)
         words = self._transformed(ops.reshape(states[:, 1:], [-1, self.width]), mode.training)
-        embeddings, bias = self.encoder.embeddings, self.word_bias.value
+        embeddings = self.encoder.embeddings
+        bias = self.word_bias.value
         if mode.training:
             targets = features["masked_lm_ids"], features["masked_lm_weights"]
             losses = kernels.word_losses(words, embeddings.words.value, bias, *targets, mode.skip_padding)

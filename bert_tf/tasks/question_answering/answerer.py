@@ -1,3 +1,5 @@
+"""Answers a question with a span of its context, from raw text."""
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,14 +16,15 @@ from data_prep.text.sequences import Features
 
 
 class SpanAnswerer(Answerer):
-    """`score` is the span's probability within its window. The empty answer has `start` and `end` 0."""
+    """An answer's `score` is its span's probability within its window. The empty answer has `start` and `end` 0."""
 
     usual_length = 384
     own_options = tuple(Answering.declared())
 
     @classmethod
     def for_serving(cls, spec: ModelSpec, options: Options) -> ModelSpec:
-        # A published model does not say whether it may decline. One that never learned to does not, at 0.
+        # A published model does not say whether it may give no answer, so it gets the threshold 0. At that threshold,
+        # a model that was not trained on unanswerable questions still answers.
         if not spec.global_step and spec.settings(QuestionSettings).null_score_diff_threshold is None:
             spec = spec.with_settings(QuestionSettings, null_score_diff_threshold=0.0)
         return spec.with_settings(QuestionSettings, **options.given(*Answering.declared()))
@@ -45,13 +48,10 @@ class SpanAnswerer(Answerer):
     def _answer(self, windows: Windows, rows: list[Features], settings: QuestionSettings) -> Record:
         starts, ends = np.full((2, len(rows), self.length), -np.inf, np.float32)
         for at, row in enumerate(rows):
-            starts[at, : len(row["start_logits"])], ends[at, : len(row["end_logits"])] = (
-                row["start_logits"],
-                row["end_logits"],
-            )
-        best = find_answers(windows, starts, ends, 1, settings.max_answer_length).chosen(
-            settings.null_score_diff_threshold
-        )
+            starts[at, : len(row["start_logits"])] = row["start_logits"]
+            ends[at, : len(row["end_logits"])] = row["end_logits"]
+        answers = find_answers(windows, starts, ends, 1, settings.max_answer_length)
+        best = answers.chosen(settings.null_score_diff_threshold)
         score = np.exp(best.score - log_sum_exp(starts[best.window]) - log_sum_exp(ends[best.window]))
         return {"answer": best.text, "start": best.span[0], "end": best.span[1], "score": float(score)}
 

@@ -1,4 +1,4 @@
-"""What a report shows of questions."""
+"""Finds the most confident wrong answers, for the report."""
 
 import numpy as np
 import scipy.special
@@ -15,13 +15,13 @@ _NO_ANSWER = "(no answer)"
 
 
 def _wrong_confidence(question: Question, found: Answers, threshold: float | None) -> float:
-    """The given answer's probability, as in nbest_predictions.json, or 0 if it is right."""
-    given = found.text(threshold)
-    if words_of(given) in map(words_of, question.answers or [""]):
+    """Returns the predicted answer's probability, as in nbest_predictions.json, or 0 if that answer is right."""
+    predicted = found.text(threshold)
+    if words_of(predicted) in map(words_of, question.answers or [""]):
         return 0
     candidates = found.spans if threshold is None and found.spans else [*found.spans, found.null]
     probabilities = scipy.special.softmax([candidate.score for candidate in candidates])
-    return float(probabilities[0 if given else -1])
+    return float(probabilities[0 if predicted else -1])
 
 
 def wrong_answers(reader: Reader, split: Split, answers: dict[Question, Answers], threshold: float | None) -> Mistakes:
@@ -34,17 +34,17 @@ def wrong_answers(reader: Reader, split: Split, answers: dict[Question, Answers]
 
     def describe(row: int) -> Mistake:
         place, question, item = asked[row]
-        given = answers[question].text(threshold)
-        start = answers[question].spans[0].span[0] if given else 0
+        predicted = answers[question].text(threshold)
+        start = answers[question].spans[0].span[0] if predicted else 0
         return Mistake(
             place=place,
             texts=[question.text],
             true=" | ".join(dict.fromkeys(question.answers)) or _NO_ANSWER,
-            predicted=given or _NO_ANSWER,
+            predicted=predicted or _NO_ANSWER,
             measure=float(confidence[row]),
             passage=item.texts[-1],
             true_spans=item.spans,
-            predicted_spans=[(start, start + len(given), "answer")] if given else [],
+            predicted_spans=[(start, start + len(predicted), "answer")] if predicted else [],
         )
 
     return most_confident(confidence, "questions", describe)

@@ -16,7 +16,7 @@ _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def words_of(answer: str) -> list[str]:
-    """Those that count for an exact match."""
+    """Returns the words that SQuAD compares: in lower case, without punctuation and articles."""
     return re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(_WITHOUT_PUNCTUATION)).split()
 
 
@@ -26,8 +26,9 @@ def _overlap(found: Sequence[str], right: Sequence[str]) -> float:
 
 
 def exact_and_f1(question: Question, answer: str, is_version_2: bool) -> tuple[float, float]:
-    """The two versions differ on answers such as "the", which have no word that counts."""
-    found, rights = words_of(answer), list(map(words_of, question.answers or ()))
+    """Scores one answer. SQuAD's two versions differ on answers such as "the", which have no word that counts."""
+    found = words_of(answer)
+    rights = list(map(words_of, question.answers or ()))
     if is_version_2:
         rights = list(filter(None, rights)) or [[]]
     f1 = max((_overlap(found, right) for right in rights if found or is_version_2), default=0.0)
@@ -41,25 +42,33 @@ def _means(prefix: str, rows: np.ndarray) -> Scores:
     return {f"{prefix}exact_match": exact, f"{prefix}f1": f1, f"{prefix}total": len(rows)}
 
 
+def _gain_from_answering(question: Question, answer: str) -> tuple[float, float]:
+    """Returns how the exact match and the F1 change if the question gets this answer in place of none."""
+    if question.answers:
+        return exact_and_f1(question, answer, is_version_2=True)
+    return (-1.0, -1.0) if answer else (0.0, 0.0)
+
+
 def _best_threshold(answers: dict[Question, Answers]) -> Scores:
-    """Starts with no question answered, and answers them in the order of their odds."""
+    """Finds the no-answer threshold with the best F1.
+
+    It starts with no question answered, and answers one after another in the order of their null odds.
+    """
     ranked = sorted(answers.items(), key=lambda pair: pair[1].null_odds)
-    gains = [
-        exact_and_f1(question, found.best_text, True) if question.answers else (-float(bool(found.best_text)),) * 2
-        for question, found in ranked
-    ]
+    gains = [_gain_from_answering(question, found.best_text) for question, found in ranked]
     unanswerable = sum(not question.answers for question in answers)
     totals = np.cumsum([(unanswerable, unanswerable), *gains], axis=0)  # [1 + questions, 2]
-    odds, answered = [found.null_odds for _, found in ranked], int(totals[:, 1].argmax())
+    odds = [found.null_odds for _, found in ranked]
+    answered = int(totals[:, 1].argmax())
     last = odds[answered - 1] if answered else odds[0] - 1
-    # Halfway to the next question, so that rounding in another batch cannot move one across it.
+    # The threshold lies halfway to the next odds, so that rounding in another batch cannot move a question across it.
     following = min([last + 1, *(value for value in odds if value > last)])
     exact, f1 = (100 * totals.max(axis=0) / len(ranked)).tolist()
     return {"best_exact_match": exact, "best_f1": f1, "best_threshold": (last + following) / 2}
 
 
 def squad_scores(answers: dict[Question, Answers], threshold: float | None) -> Scores:
-    """Those of version 2.0 where there is a `threshold`, and else those of 1.1."""
+    """Returns the scores of SQuAD 2.0 where there is a `threshold`, and else those of SQuAD 1.1."""
     is_version_2 = threshold is not None
     rows = np.array([exact_and_f1(asked, found.text(threshold), is_version_2) for asked, found in answers.items()])
     if not is_version_2:
@@ -74,7 +83,10 @@ def _letters(text: str) -> str:
 
 
 def character_scores(answers: Sequence[tuple[str, Sequence[str]]]) -> dict[str, float]:
-    """For (given, right ones), where many are in a script without spaces. The official scores count words."""
+    """Scores (predicted answer, right answers) pairs by characters, where the official scores count words.
+
+    It returns no scores unless at least a tenth of the right answers are in a script without spaces.
+    """
     if sum(bool(UNSPACED.search(right[0])) for _, right in answers) < 0.1 * len(answers):
         return {}
     pairs = [(_letters(found), list(map(_letters, right))) for found, right in answers]

@@ -1,3 +1,5 @@
+"""The options for answering questions, and for training on SQuAD's layout."""
+
 import math
 
 from bert_tf.tasks.options import FineTuning, OriginalsScript

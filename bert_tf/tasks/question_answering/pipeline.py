@@ -1,4 +1,4 @@
-"""Question answering over any number of windows: the graph's twin of `answers.py`."""
+"""Answers questions over any number of windows. It repeats `answerer.py` and `answers.py` as graph ops."""
 
 import tensorflow as tf
 
@@ -18,6 +18,7 @@ def _best_window(scores: tf.Tensor, texts: tf.Tensor, count: tf.Tensor) -> tf.Te
 
 
 def _at_word_edge(texts: tf.Tensor, tokens: Tokens, places: tf.Tensor) -> tf.Tensor:
+    """[tokens]: whether an answer may begin or end at each offset, by the rule in `answers.py`."""
     return ~tf.strings.regex_full_match(around(texts, tokens, places, 1, 1), r"[\p{Lu}\p{Ll}]{2}|\p{Nd}{2}")
 
 
@@ -28,19 +29,22 @@ class QuestionAnswerer(Pipeline):
 
     def __call__(self, question: tf.Tensor, context: tf.Tensor) -> Tensors:
         settings = self.spec.settings(QuestionSettings)
-        count, room = tf.size(context), self.template.room(self.length, 1)
+        count = tf.size(context)
+        room = self.template.room(self.length, 1)
         query = self.leading(question)
         query = query._replace(counts=tf.minimum(query.counts, settings.query_room(room)))
         tokens = self.tokenize(limits.windowable(context, "context"))
         windows = slide(tokens, room - query.counts, settings.doc_stride)
-        query, segment = query.rows(windows.texts), windows.segment
+        query = query.rows(windows.texts)
+        segment = windows.segment
         logits = self.run(self.lay_out(query, segment))
         starts, ends = logits["start_logits"], logits["end_logits"]  # [windows, width]
 
-        # Every span: [windows, its first token, its further tokens]
+        # Score every span, as [windows, first token, number of further tokens].
         firsts = tf.range(tf.shape(windows.best)[1])[None, :, None]
         lasts = firsts + tf.range(settings.max_answer_length)
-        offsets, last_column = self.template.second_start(query.counts)[:, None, None], tf.shape(starts)[1] - 1
+        offsets = self.template.second_start(query.counts)[:, None, None]
+        last_column = tf.shape(starts)[1] - 1
         scores = tf.gather(starts, tf.minimum(offsets + firsts, last_column), batch_dims=1)
         scores += tf.gather(ends, tf.minimum(offsets + lasts, last_column), batch_dims=1)
         begins, closes = (_at_word_edge(context, tokens, places) for places in (tokens.starts, tokens.ends))
@@ -48,19 +52,26 @@ class QuestionAnswerer(Pipeline):
         is_whole = at(begins, skipped + firsts) & at(closes, skipped + lasts) & (lasts < segment.counts[:, None, None])
         scores = tf.where(windows.best[:, :, None] & is_whole, scores, _NO_SPAN)
         scores = tf.reshape(scores, [tf.shape(scores)[0], -1])
-        span_scores, spans = tf.reduce_max(scores, axis=1), tf.argmax(scores, axis=1, output_type=tf.int32)
+        span_scores = tf.reduce_max(scores, axis=1)
+        spans = tf.argmax(scores, axis=1, output_type=tf.int32)
 
+        # Compare each text's best span with its lowest score for the empty answer.
         null_scores = starts[:, 0] + ends[:, 0]
-        chosen, null_window = (_best_window(s, windows.texts, count) for s in (span_scores, -null_scores))
-        best, null = tf.gather(span_scores, chosen), tf.gather(null_scores, null_window)
-        answers = best > _NO_SPAN
+        chosen = _best_window(span_scores, windows.texts, count)
+        null_window = _best_window(-null_scores, windows.texts, count)
+        best = tf.gather(span_scores, chosen)
+        null = tf.gather(null_scores, null_window)
+        has_answer = best > _NO_SPAN
         if settings.null_score_diff_threshold is not None:
-            answers &= null - best <= settings.null_score_diff_threshold
+            has_answer &= null - best <= settings.null_score_diff_threshold
 
+        # Convert the span to character offsets, and its score to a probability within its window.
         span = tf.gather(spans, chosen)
         first = tf.gather(segment.firsts, chosen) + span // settings.max_answer_length
-        start = tf.where(answers, at(tokens.starts, first), 0)
-        end = tf.where(answers, at(tokens.ends, first + span % settings.max_answer_length), 0)
-        totals = tf.reduce_logsumexp(starts, axis=1) + tf.reduce_logsumexp(ends, axis=1)
-        score = tf.exp(tf.where(answers, best - tf.gather(totals, chosen), null - tf.gather(totals, null_window)))
+        start = tf.where(has_answer, at(tokens.starts, first), 0)
+        end = tf.where(has_answer, at(tokens.ends, first + span % settings.max_answer_length), 0)
+        log_normalizers = tf.reduce_logsumexp(starts, axis=1) + tf.reduce_logsumexp(ends, axis=1)
+        span_log_probability = best - tf.gather(log_normalizers, chosen)
+        null_log_probability = null - tf.gather(log_normalizers, null_window)
+        score = tf.exp(tf.where(has_answer, span_log_probability, null_log_probability))
         return {"answer": substrings(context, tf.range(count), start, end), "start": start, "end": end, "score": score}

@@ -32,7 +32,7 @@ from data_prep.io import atomic
 from data_prep.io.console import note
 from data_prep.text.sequences import Features
 
-_NO_SKILL = 8.0  # Random spans share about that much with SQuAD's answers.
+_NO_SKILL = 8.0  # Random spans reach about this F1 on SQuAD.
 
 
 def _losses(batch: Tensors, outputs: Tensors) -> Tensors:
@@ -47,8 +47,11 @@ class Squad(Problem):
     options: SquadOptions
     reader: QuestionReader
     objective = Objective(one_weight_each, _losses)
-    headline, point = "f1", 1.0
-    distilled_outputs, outputs_each_token = ("start_logits", "end_logits"), True
+    headline = "f1"
+    point = 1.0
+    distilled_outputs = ("start_logits", "end_logits")
+    outputs_each_token = True
+    # Scores, findings and files all need the answers, so those of the latest outputs are cached.
     _decoded: tuple[Features | None, dict[Question, Answers]] = None, {}
 
     def describe(self) -> ModelSpec:
@@ -61,7 +64,7 @@ class Squad(Problem):
         threshold = spec.settings(QuestionSettings).null_score_diff_threshold
         is_given = self.options.given("null_score_diff_threshold")
         if self.options.store_best_threshold and not is_given:
-            threshold = 0.0  # These very rows may have chosen the model's own, so it cannot score them.
+            threshold = 0.0  # The model's own threshold may have been tuned on these rows, so it cannot score them.
         elif self.options.output_dir and not is_given:
             # A finished run that is repeated keeps the threshold that was stored with it.
             stored = stored_text_settings(os.path.join(self.options.output_dir, MODEL_FOLDER))
@@ -70,7 +73,7 @@ class Squad(Problem):
         return spec.with_settings(QuestionSettings, null_score_diff_threshold=threshold)
 
     def refined(self, work: Workload) -> Workload:
-        """A long passage makes several windows."""
+        """Counts the windows as rows, since a long passage makes several, and measures the longest answer."""
         paragraphs, options = self.train[0].examples, self.options
         answers = (each.context[slice(*q.span)] for each in paragraphs for q in each.questions if q.span)
         longest = max((len(self.tokenizer.encode(answer)) for answer in answers), default=0)
@@ -89,7 +92,7 @@ class Squad(Problem):
     def fit_held_out(
         self, model: StoredModel, held_out: Evaluation, evaluate: Evaluate
     ) -> tuple[StoredModel, Features]:
-        """The rows that choose the threshold are still scored by the one before."""
+        """Stores the best threshold. The rows that chose it are still scored with the earlier threshold."""
         threshold = self.score(*held_out)["best_threshold"]
         note(f"Stored the threshold {threshold:.4f} with the model. Exports and later predictions use it.")
         spec = model.spec.with_settings(QuestionSettings, null_score_diff_threshold=threshold)
@@ -119,7 +122,8 @@ class Squad(Problem):
 
     def _answers(self, split: Split, outputs: Features) -> dict[Question, Answers]:
         if self._decoded[0] is not outputs:
-            answers, row = {}, 0
+            answers = {}
+            row = 0
             for windows in windows_of(list(split.examples), self.tokenizer, self.windowing):
                 rows = slice(row, row + len(windows.starts))
                 starts, ends = outputs["start_logits"][rows], outputs["end_logits"][rows]
@@ -131,7 +135,8 @@ class Squad(Problem):
         return self._decoded[1]
 
     def score(self, split: Split, outputs: Features) -> Scores:
-        answers, threshold = self._answers(split, outputs), self._threshold_for(outputs)
+        answers = self._answers(split, outputs)
+        threshold = self._threshold_for(outputs)
         given = [(found.text(threshold), question.answers or ("",)) for question, found in answers.items()]
         return squad_scores(answers, threshold) | character_scores(given)
 
@@ -139,8 +144,9 @@ class Squad(Problem):
         return Findings(wrong_answers(self.reader, split, self._answers(split, outputs), self._threshold_for(outputs)))
 
     def grades(self, split: Split, outputs: Features) -> Grades:
-        """A row is a question, where an example is a paragraph."""
-        answers, threshold = self._answers(split, outputs), self._threshold_for(outputs)
+        """Grades each question as a row of its own, although an example is a whole paragraph."""
+        answers = self._answers(split, outputs)
+        threshold = self._threshold_for(outputs)
         rows: list[dict[str, Any]] = []
         paragraphs = graded_rows(self.reader, split, [{}] * len(split.examples))
         for row, (paragraph, shared) in enumerate(zip(split.examples, paragraphs, strict=True)):

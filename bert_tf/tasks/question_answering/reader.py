@@ -1,3 +1,5 @@
+"""Reads paragraphs with their questions, from SQuAD's JSON or from a table."""
+
 import dataclasses
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -23,6 +25,7 @@ class QuestionReader(Reader):
 
     @property
     def has_negatives(self) -> bool:
+        """Whether questions may have no answer, as in SQuAD 2.0."""
         if self.options.version_2_with_negative is not None:
             return self.options.version_2_with_negative
         if self.actions.do_train or not self.model:
@@ -30,12 +33,14 @@ class QuestionReader(Reader):
         return self.model.spec.settings(QuestionSettings).null_score_diff_threshold is not None
 
     def read(self, source: Source, role: str) -> Split:
-        table, usage = question_rows(read_table(source, ["question", "context"])), None
+        table = question_rows(read_table(source, ["question", "context"]))
         table = self.chosen(table, role)
+        usage = None
         if role != "predict":
             usage = column_usage(
                 table, question_columns(table).values(), self.options, known=["version", "plausible_answers"]
             )
+            # The columns in parentheses are bert-tf's own, and not in the user's file.
             usage = usage._replace(used=[name for name in usage.used if not name.startswith("(")])
         table, paragraphs = paragraphs_of(table, self.has_negatives, role == "train", self.options)
         return Split(role, paragraphs, table=table, usage=usage)
@@ -51,8 +56,8 @@ class QuestionReader(Reader):
             shares_records = self.as_original or (is_scored and not self.options.picks_best)
             asked = dev if shares_records else dataclasses.replace(dev, role="predict")
             splits = Splits(train, [dev] if is_scored else [], [asked] if actions.do_predict else [])
-            if train and not (is_scored or self.as_original):
-                splits = self._with_held_out_rows(splits) if self.options.eval_fraction else splits
+            if train and not (is_scored or self.as_original) and self.options.eval_fraction:
+                splits = self._with_held_out_rows(splits)
         else:
             splits = super().read_splits()
         if not all(map(_has_answers, splits.evals)):
@@ -64,7 +69,7 @@ class QuestionReader(Reader):
         return splits
 
     def items(self, example: Paragraph) -> Iterable[Item]:
-        """Only training reads where an answer is. Elsewhere the first place of its text stands for that."""
+        """Only training data has its answers' offsets read. Elsewhere the answer's first occurrence is used."""
         for _, question, answers, span in example.questions:
             if answers and not span and (start := example.context.find(answers[0])) >= 0:
                 span = start, start + len(answers[0])

@@ -1,3 +1,5 @@
+"""The settings that a question-answering model stores."""
+
 from dataclasses import dataclass
 
 from data_prep.datasets.squad import Windowing
@@ -11,7 +13,7 @@ class QuestionSettings:
     doc_stride: int = 128
     max_query_length: int = 64
     max_answer_length: int = 30
-    null_score_diff_threshold: float | None = None  # None: the model always answers.
+    null_score_diff_threshold: float | None = None  # With None, the model always answers.
 
     def query_room(self, room: int) -> int:
         """The most tokens that a question keeps, of the `room` that it shares with some context."""

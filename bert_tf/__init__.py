@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # These libraries report their use to their makers, and read the settings once, when they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-os.environ.setdefault("ENABLE_RUNTIME_UPTIME_TELEMETRY", "0")  # Of the TPU's runtime.
+os.environ.setdefault("ENABLE_RUNTIME_UPTIME_TELEMETRY", "0")  # The TPU runtime reads this one.
 
 __version__ = "0.3.0"
 __all__ = [
@@ -38,7 +38,8 @@ __all__ = [
     "pretrain",
 ]
 
-_HOMES = {
+# The module of each public name that is not in bert_tf.api.
+_MODULES = {
     "BertConfig": "bert_tf.model.config",
     "BertEncoder": "bert_tf.model.encoder",
     "FullTokenizer": "data_prep.text.wordpiece",
@@ -55,7 +56,7 @@ def __getattr__(name: str) -> Any:
     """Imports on first use, so that a command's help does not wait for TensorFlow."""
     if name not in __all__:
         raise AttributeError(f"module 'bert_tf' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES.get(name, "bert_tf.api")), name)
+    return getattr(importlib.import_module(_MODULES.get(name, "bert_tf.api")), name)
 
 
 def __dir__() -> list[str]:

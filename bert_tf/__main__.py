@@ -1,3 +1,5 @@
+"""Runs the `bert-tf` command as `python -m bert_tf`."""
+
 import sys
 
 from bert_tf.cli.main import main

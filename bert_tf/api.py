@@ -1,4 +1,4 @@
-"""The library. Each function takes its command's flags as keywords, and gives the same results."""
+"""The library's functions. Each takes its command's flags as keywords, and gives the same results."""
 
 import gc
 from collections.abc import Sequence
@@ -18,10 +18,9 @@ from bert_tf.arguments import (
 )
 from bert_tf.keywords import keywords_of
 from bert_tf.predictor import Predictor
-from bert_tf.search.tuning import tune
 from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.grades import Grades
-from bert_tf.tasks.options import Actions, Outputs, Search
+from bert_tf.tasks.options import Actions, Outputs, Search, Serving
 from bert_tf.training.options import Callback, Hardware, ProgressReport
 from bert_tf.weights.options import Named
 from bert_tf.weights.sources import open_vocab, resolve_casing
@@ -37,17 +36,19 @@ def _stored(model: Any) -> Any:
     return model.stored() if isinstance(model, LoadedModel) else model
 
 
-def _recording(callbacks: Sequence[Callback] | None) -> tuple[list[ProgressReport], list[Callback]]:
-    """A history, and the callbacks with one more that fills it."""
+def _with_history(callbacks: Sequence[Callback] | None) -> tuple[list[ProgressReport], list[Callback]]:
+    """Returns an empty history, and the callbacks with one more that appends each report to it."""
     if not isinstance(callbacks, Sequence | None) or not all(map(callable, callbacks or ())):
         raise InputError("callbacks must be a list of functions, each of which takes one report.")
     history: list[ProgressReport] = []
     return history, [history.append, *(callbacks or ())]
 
 
-def _trained(result: "Result", history: list[ProgressReport]) -> Predictor:
-    gc.collect()  # The run's graphs are circles of small objects, so Python would keep their large weights for long.
-    return Predictor.trained(result, history)
+def _predictor_of(result: "Result", history: list[ProgressReport]) -> Predictor:
+    gc.collect()  # The run's graphs have reference cycles, which would keep their large weights alive for a long time.
+    predictor = Predictor.of_stored(result.model, Serving())
+    predictor.scores, predictor.history = result.scores, history
+    return predictor
 
 
 @keywords_of(LoadArguments, init_checkpoint="model", do_train="fine_tune")
@@ -61,7 +62,8 @@ def load(model: PathLike, **options: Any) -> Predictor:
         model = bert_tf.load("dslim/bert-base-NER")
         model.predict("Ada flew to Lisbon.")
     """
-    named, settings = Named(model=model), LoadOptions(**options)
+    named = Named(model=model)
+    settings = LoadOptions(**options)
     named.require("model")
     return Predictor.open(named.model, settings)
 
@@ -91,7 +93,7 @@ def fine_tune(
         model = bert_tf.fine_tune("sentence-transformers/all-MiniLM-L6-v2", "reviews.csv")
         model.scores["eval_accuracy"]
     """
-    history, callbacks = _recording(callbacks)
+    history, callbacks = _with_history(callbacks)
     options["teacher"] = _stored(options.get("teacher"))
     hardware = Hardware(**{name: options[name] for name in Hardware.declared() if name in options})
     launch.start_tensorflow(hardware)
@@ -100,12 +102,14 @@ def fine_tune(
     )
     settings = task_options(task, options)
     if isinstance(settings, EmbeddingOptions) and settings.corpus is not None:
-        return _trained(tune(actions, settings, callbacks), history)
-    return _trained(launch.run_task(task, actions, settings, callbacks), history)
+        from bert_tf.search.tuning import tune  # Few runs need the search package.
+
+        return _predictor_of(tune(actions, settings, callbacks), history)
+    return _predictor_of(launch.run_task(task, actions, settings, callbacks), history)
 
 
 def cross_validate(model: Model, table: Data, task: str, **options: Any) -> Grades:
-    """Each row's answer from a model that was trained on the other folds, with `fine_tune`'s options."""
+    """Grades each row with a model that was trained on the other folds. It takes `fine_tune`'s options."""
     settings = task_options(task, options)
     unused = "teacher", "eval_fraction", "few_shot", "calibrate", "min_precision", "tune_thresholds"
     if given := settings.given(*unused, *Search.declared(), *Outputs.declared()):
@@ -125,9 +129,9 @@ def pretrain(*, callbacks: Sequence[Callback] = (), **options: Any) -> Predictor
         model = bert_tf.pretrain(input_file="records", bert_config_file="tiny", num_train_epochs=3)
         model.predict("A [MASK] film.")
     """
-    history, callbacks = _recording(callbacks)
+    history, callbacks = _with_history(callbacks)
     options["init_checkpoint"] = _stored(options.get("init_checkpoint"))
-    return _trained(launch.run_pretraining(PretrainArguments(**options), callbacks), history)
+    return _predictor_of(launch.run_pretraining(PretrainArguments(**options), callbacks), history)
 
 
 def write_records(options: DataOptions) -> list[str]:

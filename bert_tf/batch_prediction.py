@@ -1,4 +1,4 @@
-"""Answers every row of a file or a pipe, as it streams by, and keeps the row's own columns."""
+"""Streams a file or a pipe through a model, and writes each row's own columns with its answer."""
 
 import contextlib
 import dataclasses
@@ -28,7 +28,7 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _ROWS_AT_ONCE = 256
 _TABLES = (*_DELIMITERS, ".parquet", ".xlsx")
 
-Choose = Callable[[list[Record], list[Record]], list[int]]  # From the inputs and the answers, to places among them.
+Choose = Callable[[list[Record], list[Record]], list[int]]  # (inputs, answers) -> the indices of the rows to write.
 
 
 class Files(Reading, Batching):
@@ -41,10 +41,8 @@ class Files(Reading, Batching):
     output_format: str | None = text(
         None, "Writes the answers as suggestions that this annotation tool imports.", TOOLS
     )
-    text_column: str | None = text(
-        None, "A table's text, or its several. Default: the columns that the model trained on."
-    )
-    text_pair_column: str | None = text(None, "Its second text.")
+    text_column: str | None = text(None, "The text column, or several. Default: the columns that the model trained on.")
+    text_pair_column: str | None = text(None, "The column of the second text, for pairs.")
 
     @property
     def extension(self) -> str:
@@ -69,25 +67,26 @@ class _Answered(NamedTuple):
     answer: Record
 
 
-def _inputs(fields: Fields, given: Files, engine: Engine) -> Record:
-    """The flags name the columns, or else the model finds them."""
-    row, takes = with_nested_keys(dict(zip(fields.names, fields.cells, strict=True))), engine.inputs(wants_pair=False)
-    names = tuple(row) if len(row) >= len(fields.names) else fields.names  # A repeated name must be seen.
-    if engine.joined and given.text_column:
+def _inputs(fields: Fields, options: Files, engine: Engine) -> Record:
+    """Returns a row's checked inputs, from the columns that the options name, or else those that the model finds."""
+    row = with_nested_keys(dict(zip(fields.names, fields.cells, strict=True)))
+    input_names = engine.inputs(wants_pair=False)
+    names = tuple(row) if len(row) >= len(fields.names) else fields.names  # The dict would hide a repeated name.
+    if engine.joined and options.text_column:
         table = Table(Source("It"), list(names), [])
-        listed = listed_columns(table, given.text_column)
-        if len(listed) != len(takes) or given.text_pair_column:
-            raise InputError(f"The model reads {', '.join(takes)}. Name as many columns in `text_column`.")
-        columns = {name: names[table.require(column)] for name, column in zip(takes, listed, strict=True)}
-    elif named := given.given("text_column", "text_pair_column"):
-        if "text" not in takes:
-            raise InputError(f"This model takes no text, but the columns {', '.join(takes)}.")
+        listed = listed_columns(table, options.text_column)
+        if len(listed) != len(input_names) or options.text_pair_column:
+            raise InputError(f"The model reads {', '.join(input_names)}. Name as many columns in `text_column`.")
+        columns = {name: names[table.require(column)] for name, column in zip(input_names, listed, strict=True)}
+    elif named := options.given("text_column", "text_pair_column"):
+        if "text" not in input_names:
+            raise InputError(f"This model takes no text, but the columns {', '.join(input_names)}.")
         table = Table(Source("It"), list(names), [])
-        columns = {} if given.text_column else dict(engine.columns_for(tuple(names)))
+        columns = {} if options.text_column else dict(engine.columns_for(tuple(names)))
         columns |= {option.removesuffix("_column"): names[table.require(name)] for option, name in named.items()}
     else:
         columns = engine.columns_for(tuple(names))
-    if "text" in takes and "text" not in columns:
+    if "text" in input_names and "text" not in columns:
         raise InputError(
             f'"text" is missing. Name its column with `text_column`. The row has: {some(list(names), 12)}.'
         )
@@ -98,70 +97,76 @@ def _inputs(fields: Fields, given: Files, engine: Engine) -> Record:
 
 
 @contextlib.contextmanager
-def _at(source: Source, number: int) -> Iterator[None]:
+def _naming_row(source: Source, number: int) -> Iterator[None]:
     try:
         yield
     except InputError as error:
         raise InputError(f"{source.place(number)}: {error}") from None
 
 
-def _requests(stream: Stream, given: Files, engine: Engine) -> Iterator[_InputRow]:
+def _input_rows(stream: Stream, options: Files, engine: Engine) -> Iterator[_InputRow]:
     for fields in stream.records:
-        with _at(stream.source, fields.number):
-            request = _InputRow(fields, _inputs(fields, given, engine))
-        yield request
+        with _naming_row(stream.source, fields.number):
+            input_row = _InputRow(fields, _inputs(fields, options, engine))
+        yield input_row
 
 
-def _survey(stream: Stream, given: Files, engine: Engine) -> tuple[int, Sequence[str], bool]:
-    """Checks a whole file before its first answer. Gives its count of rows, their columns, and whether any is cut."""
-    cuts = False
-    count, empty, headers = 0, [], {}  # type: ignore[var-annotated]
-    for fields, inputs in _requests(stream, given, engine):
+def _survey(stream: Stream, options: Files, engine: Engine) -> tuple[int, Sequence[str], bool]:
+    """Checks a whole file before its first answer.
+
+    Returns the number of rows, the columns, and whether a table output needs the column is_truncated.
+    """
+    count = 0
+    truncates = False
+    empty = []
+    headers: dict[Sequence[str], None] = {}
+    for fields, inputs in _input_rows(stream, options, engine):
         count += 1
         headers[fields.names] = None
-        cuts = cuts or (given.extension in _TABLES and engine.cuts(inputs))
+        truncates = truncates or (options.extension in _TABLES and engine.cuts(inputs))
         if is_empty(inputs):
             empty.append(fields.number)
-        if given.extension == ".xlsx":
-            with _at(stream.source, fields.number):
+        if options.extension == ".xlsx":
+            with _naming_row(stream.source, fields.number):
                 table_writing.check_fits_workbook(count + 1, fields.cells)
     if empty:
         note(f"{stream.source.places(empty)}: the text is empty.")
     names = next(iter(headers)) if len(headers) == 1 else list(dict.fromkeys(chain.from_iterable(headers)))
-    return count, names, cuts
+    return count, names, truncates
 
 
 def _answers(batch: list[_InputRow], source: Source, engine: Engine, batch_size: int | None) -> Iterator[_Answered]:
     try:
-        answers = engine.answer([request.inputs for request in batch], batch_size)
+        answers = engine.answer([input_row.inputs for input_row in batch], batch_size)
     except InputError as error:
         if len(batch) == 1:
             raise InputError(f"{source.place(batch[0].fields.number)}: {error}") from None
-        for request in batch:  # One by one, to find the row at fault.
-            yield from _answers([request], source, engine, batch_size)
+        for input_row in batch:  # Retry the rows one by one, to find the one at fault.
+            yield from _answers([input_row], source, engine, batch_size)
         return
-    yield from (_Answered(*request, answer) for request, answer in zip(batch, answers, strict=True))
+    yield from (_Answered(*input_row, answer) for input_row, answer in zip(batch, answers, strict=True))
 
 
 def _header(names: Sequence[str], answer: Record) -> list[str]:
     """The answer keeps its names. A column of the same name, such as the true label, becomes input_label."""
 
-    def giving_way(name: str) -> str:
+    def renamed(name: str) -> str:
         while name in answer or name in names:
             name = f"input_{name}"
         return name
 
-    return [*(giving_way(name) if name in answer else name for name in names), *answer]
+    return [*(renamed(name) if name in answer else name for name in names), *answer]
 
 
 def _cells(answered: _Answered, names: Sequence[str]) -> list[Any]:
-    (_, own_names, cells), _, answer = answered
-    if own_names != names:
-        record = dict(zip(own_names, cells, strict=True))
+    """Returns a row's own cells in the order of `names`, followed by its answer."""
+    _, row_names, cells = answered.fields
+    if row_names != names:
+        record = dict(zip(row_names, cells, strict=True))
         if extra := record.keys() - set(names):
             raise InputError(f'A later row has "{min(extra)}", which the first lacks. Write JSON Lines instead.')
         cells = [record.get(name) for name in names]
-    return [*table_writing.unrounded(cells), *answer.values()]
+    return [*table_writing.unrounded(cells), *answered.answer.values()]
 
 
 def _write(rows: Iterator[_Answered], names: Sequence[str], stream: Stream, extension: str, output: IO[bytes]) -> None:
@@ -171,7 +176,8 @@ def _write(rows: Iterator[_Answered], names: Sequence[str], stream: Stream, exte
     )
     if extension in _TABLES and (first := next(rows, None)):
         names = names or first.fields.names
-        header, cells = _header(names, first.answer), (_cells(row, names) for row in chain([first], rows))
+        header = _header(names, first.answer)
+        cells = (_cells(row, names) for row in chain([first], rows))
         if extension == ".parquet":
             types = dict(zip(header, map((stream.types or {}).get, names), strict=False))
             return table_writing.write_parquet(output, header, cells, types)
@@ -189,34 +195,39 @@ def _write_lines(lines: Iterable[str], output: IO[bytes]) -> None:
 
 
 def _check_fits_parquet(stream: Stream, names: Sequence[str]) -> None:
-    """Only writing shows whether each column has one type."""
+    """Writes the input to a scratch file, since only writing shows whether each column has one type."""
     with tempfile.TemporaryFile() as scratch:
         _write((_Answered(fields, {}, {}) for fields in stream.records), names, stream, ".parquet", scratch)
 
 
-def _full_batches(requests: Iterator[_InputRow], size: int, context: Context) -> Iterator[list[_InputRow]]:
-    while batch := context.run(lambda: list(islice(requests, size))):
+def _full_batches(input_rows: Iterator[_InputRow], size: int, context: Context) -> Iterator[list[_InputRow]]:
+    while batch := context.run(lambda: list(islice(input_rows, size))):
         yield batch
 
 
-def _source_and_columns(engine: Engine, given: Files) -> tuple[Source, list[str]]:
-    """The input file, and the columns that it is likely to have."""
-    source = dataclasses.replace(Source.of(given.input_file, "input_file", given), keeps_spaces=True)
-    return source, [*likely_columns(ColumnNames.of(given)), *engine.columns.values(), *engine.inputs(wants_pair=False)]
+def _source_and_columns(engine: Engine, options: Files) -> tuple[Source, list[str]]:
+    """Returns the input file, and the columns that it is likely to have."""
+    source = dataclasses.replace(Source.of(options.input_file, "input_file", options), keeps_spaces=True)
+    usual = likely_columns(ColumnNames.of(options))
+    return source, [*usual, *engine.columns.values(), *engine.inputs(wants_pair=False)]
 
 
-def read_inputs(engine: Engine, given: Files) -> list[Record]:
-    return [request.inputs for request in _requests(stream_table(*_source_and_columns(engine, given)), given, engine)]
+def read_inputs(engine: Engine, options: Files) -> list[Record]:
+    stream = stream_table(*_source_and_columns(engine, options))
+    return [row.inputs for row in _input_rows(stream, options, engine)]
 
 
-def _prepare_suggestions(engine: Engine, given: Files) -> None:
-    """Label Studio shows suggestions only in a project whose interface has the same names."""
+def _prepare_suggestions(engine: Engine, options: Files) -> None:
+    """Checks that the tool can import this model's answers.
+
+    For Label Studio it also writes a labelling interface, since a project shows only suggestions whose names match it.
+    """
     inputs = engine.inputs(wants_pair=False)
     (sample,) = engine.answer([{name: ["a"] if is_list else "a" for name, is_list in inputs.items()}])
-    check_can_suggest(str(given.output_format), sample)
-    if given.output_format != "label_studio" or not given.output_file:
+    check_can_suggest(str(options.output_format), sample)
+    if options.output_format != "label_studio" or not options.output_file:
         return
-    path = f"{os.path.splitext(given.output_file)[0]}.xml"
+    path = f"{os.path.splitext(options.output_file)[0]}.xml"
     config = label_studio_config(list(inputs), engine.labels, sample).encode()
     if files.is_file(path) and files.read_bytes(path) != config:
         return warn(f"{path} is left as it is, but may lack the model's labels. To get a new one, remove it.")
@@ -225,52 +236,55 @@ def _prepare_suggestions(engine: Engine, given: Files) -> None:
 
 
 def _chosen(rows: list[_Answered], choose: Choose) -> Iterator[_Answered]:
-    places = choose([row.inputs for row in rows], [row.answer for row in rows])
-    note(f"Picked {len(places):,} of the {len(rows):,} rows.")
-    return (rows[at] for at in places)
+    indices = choose([row.inputs for row in rows], [row.answer for row in rows])
+    note(f"Picked {len(indices):,} of the {len(rows):,} rows.")
+    return (rows[at] for at in indices)
 
 
-def predict_file(engine: Engine, given: Files, choose: Choose | None = None) -> None:
-    """With `choose`, only the rows that it picks are written, in its order."""
-    file = None if given.input_file == "-" else given.input_file
-    total, context, may_cut = None, None, given.extension in _TABLES
+def predict_file(engine: Engine, options: Files, choose: Choose | None = None) -> None:
+    """Answers every input row. With `choose`, only the rows that it picks are written, in its order."""
+    file = None if options.input_file == "-" else options.input_file
+    total: int | None = None
+    context: Context | None = None
+    marks_truncation = options.extension in _TABLES
     names: Sequence[str] = ()
     if not file or pathlib.Path(file).is_fifo():
         source = Source(file or "standard input")
-        # Not through sys.stdin, whose lock a waiting thread would still hold when Python exits.
+        # This avoids sys.stdin, whose lock a waiting thread would still hold when Python exits.
         pipe = open(file or os.dup(0), "rb", buffering=0)  # noqa: SIM115
-        stream = Stream(source, json_lines(decode_lines(pipe, source.name, given.encoding), source))
+        stream = Stream(source, json_lines(decode_lines(pipe, source.name, options.encoding), source))
     else:
-        source, expected = _source_and_columns(engine, given)
-        total, names, may_cut = _survey(stream_table(source, expected), given, engine)
-        if not total and given.extension in _TABLES:
+        source, expected = _source_and_columns(engine, options)
+        total, names, marks_truncation = _survey(stream_table(source, expected), options, engine)
+        if not total and options.extension in _TABLES:
             raise InputError(f"{file} holds no rows.")
-        context = muted_context()
-        if given.extension == ".parquet":
+        context = muted_context()  # The first pass has already shown the file's notes and warnings.
+        if options.extension == ".parquet":
             context.run(_check_fits_parquet, context.run(stream_table, source, expected), names)
         stream = context.run(stream_table, source, expected)
-    if given.output_format:
-        _prepare_suggestions(engine, given)
-    target = atomic.new_file(given.output_file) if given.output_file else contextlib.nullcontext(sys.stdout.buffer)
-    shows_answers = sys.stdout.isatty() and not (given.output_file or choose)
+    if options.output_format:
+        _prepare_suggestions(engine, options)
+    target = atomic.new_file(options.output_file) if options.output_file else contextlib.nullcontext(sys.stdout.buffer)
+    shows_answers = sys.stdout.isatty() and not (options.output_file or choose)
     with target as output, progress("Predicting", total, " examples", disable=shows_answers) as bar:
 
         def answered() -> Iterator[_Answered]:
-            requests, most = _requests(stream, given, engine), max(given.batch_size or 0, _ROWS_AT_ONCE)
+            input_rows = _input_rows(stream, options, engine)
+            size = max(options.batch_size or 0, _ROWS_AT_ONCE)
             # A pipe's rows are answered as they arrive, so a program can send one and wait for its answer. A file's
-            # batches never follow timing, since their rounding would.
-            batches = _full_batches(requests, most, context) if context else ready_batches(requests, most)
+            # batches do not depend on timing, because the answers' rounding would then depend on it too.
+            batches = _full_batches(input_rows, size, context) if context else ready_batches(input_rows, size)
             for batch in batches:
-                for row in _answers(batch, stream.source, engine, given.batch_size):
+                for row in _answers(batch, stream.source, engine, options.batch_size):
                     flag = {"is_truncated": "is_truncated" in row.answer}  # Every row of a table has the same columns.
-                    yield row._replace(answer=row.answer | flag) if may_cut else row
+                    yield row._replace(answer=row.answer | flag) if marks_truncation else row
                 bar.update(len(batch))
 
         rows = _chosen(list(answered()), choose) if choose else answered()
-        if not given.output_format:
-            return _write(rows, names, stream, given.extension, output)
+        if not options.output_format:
+            return _write(rows, names, stream, options.extension, output)
         suggestions = (
             Suggestion(dict(zip(fields.names, fields.cells, strict=True)), inputs, answer)
             for fields, inputs, answer in rows
         )
-        _write_lines(suggestion_lines(given.output_format, suggestions), output)
+        _write_lines(suggestion_lines(options.output_format, suggestions), output)

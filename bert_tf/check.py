@@ -32,14 +32,16 @@ from data_prep.records.writer import encode_blocks, write_records
 from data_prep.text.sequences import Features
 
 _STEPS, _SAVED_STEP = 12, 6
-_ROWS_PER_PART, _LENGTH, _PREDICTIONS = 16, 64, 10
+_MICRO_BATCH_SIZE = 16
+_LENGTH = 64
+_PREDICTIONS = 10
 _CONFIG = BertConfig.preset("tiny", vocab_size=512, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
 _SPEC = ModelSpec(_CONFIG, PreTrainingHead(next_sentence=False))
-# Clipping would hide gradients of a wrong scale.
+# The norm's limit is high, because clipping would hide gradients of the wrong scale.
 _SCHEDULE = Schedule(
     learning_rate=1e-4, num_train_steps=_STEPS, num_warmup_steps=0, optimizer="adamw", max_grad_norm=1e3
 )
-# Relative errors. Accelerators round the inputs of float32 products as half precision does.
+# These are limits on the relative error. Accelerators round float32 matmuls' inputs as half precision does.
 _EXACT, _ROUNDED = 1e-3, 0.05
 
 
@@ -61,7 +63,8 @@ def _random_records(count: int) -> Features:
     }
 
 
-def _mean_gradients(trainer: Trainer) -> np.ndarray:
+def _first_moments(trainer: Trainer) -> np.ndarray:
+    """Returns Adam's running means of all gradients, as one vector."""
     slots = trainer.optimizer.slots
     return np.concatenate([slots[name].numpy().ravel() for name in sorted(slots) if name.endswith("adam_m")])
 
@@ -70,12 +73,14 @@ def _relative_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
-class _Parts:
-    """Each part says what it saw, or raises."""
+class _Checks:
+    """Each public method is one check. It returns what it observed, or raises an error."""
 
     def __init__(self, cluster: Cluster, folder: str, scratch: str) -> None:
-        self.cluster, self.folder, self.scratch = cluster, folder, scratch
-        self.batch_size = _ROWS_PER_PART * cluster.replicas * cluster.hardware.gradient_accumulation_steps
+        self.cluster = cluster
+        self.folder = folder
+        self.scratch = scratch
+        self.batch_size = _MICRO_BATCH_SIZE * cluster.replicas * cluster.hardware.gradient_accumulation_steps
         on_cpu = not (cluster.on_tpu or tf.config.list_physical_devices("GPU"))
         self.limit = _EXACT if on_cpu and cluster.hardware.precision == "float32" else _ROUNDED
 
@@ -95,33 +100,33 @@ class _Parts:
         return f"wrote a folder in {os.path.dirname(self.folder)}, and read it whole and in part"
 
     def steps(self) -> str:
-        trained = self._unbroken
+        trained = self._uninterrupted
         with tf.device("/cpu:0"):
-            plain = self._train(
-                Cluster(Hardware(distribution_strategy="default", xla=False)), os.path.join(self.scratch, "plain")
-            )
-        losses = [np.array(trainer.state.losses)[:, 1] for trainer in (trained, plain)]
-        errors = _relative_error(*losses), _relative_error(_mean_gradients(trained), _mean_gradients(plain))
-        seen = f"losses differ by {errors[0]:.1e} and gradients by {errors[1]:.1e} from one CPU's in float32"
-        if not all(error < self.limit for error in errors):
+            one_cpu = Cluster(Hardware(distribution_strategy="default", xla=False))
+            reference = self._train(one_cpu, os.path.join(self.scratch, "plain"))
+        losses = [np.array(trainer.state.losses)[:, 1] for trainer in (trained, reference)]
+        loss_error = _relative_error(*losses)
+        gradient_error = _relative_error(_first_moments(trained), _first_moments(reference))
+        seen = f"losses differ by {loss_error:.1e} and gradients by {gradient_error:.1e} from one CPU's in float32"
+        if not (loss_error < self.limit and gradient_error < self.limit):
             raise _Failed(f"{seen}. The limit is {self.limit}")
         return f"{seen}; {trained.tokens_per_second:,.0f} tokens/s"
 
     def resume(self) -> str:
-        expected = _mean_gradients(self._unbroken)
+        expected = _first_moments(self._uninterrupted)
         if self.cluster.is_chief:
             ownership.remove_ours(checkpoint_folder(self.folder, _STEPS), CONFIG)
         resumed = self._train(self.cluster, self.folder)
         if resumed.first_step != _SAVED_STEP:
             raise _Failed(f"the checkpoint of step {_SAVED_STEP} was not found")
-        error = _relative_error(_mean_gradients(resumed), expected)
+        error = _relative_error(_first_moments(resumed), expected)
         seen = f"resumed from step {_SAVED_STEP}, gradients differ by {error:.1e} from the unbroken run's"
         if not error < self.limit:
             raise _Failed(seen)
         return seen
 
     @cached_property
-    def _unbroken(self) -> Trainer:
+    def _uninterrupted(self) -> Trainer:
         return self._train(self.cluster, self.folder)
 
     @cached_property
@@ -140,29 +145,28 @@ class _Parts:
         return trainer
 
 
-def _passes(part: Callable[[], str]) -> bool:
+def _passes(method: Callable[[], str]) -> bool:
     try:
         with quietly():
-            verdict, seen = "pass", part()
-    except Exception as error:  # Whatever breaks is a finding, and the other parts still run.
+            verdict, seen = "pass", method()
+    except Exception as error:  # Any error is reported as a failed check, and the other checks still run.
         verdict, seen = "FAIL", str(error).strip().partition("\n")[0] or type(error).__name__
-    print(f"{verdict}  {part.__name__:8} {seen}", flush=True)
+    print(f"{verdict}  {method.__name__:8} {seen}", flush=True)
     return verdict == "pass"
 
 
 def check(cluster: Cluster, output_dir: str | None) -> None:
-    """Leaves nothing behind in `output_dir`."""
+    """Runs every check and prints its result. It leaves nothing behind in `output_dir`."""
     if cluster.is_multi_worker and not output_dir:
         raise InputError("Several workers need an `output_dir` that they all share.")
     versions = f"TensorFlow {tf.__version__}, Keras {keras.__version__}, fsspec {importlib.metadata.version('fsspec')}"
     print(f"bert-tf {__version__}, {versions}, Python {platform.python_version()}, {platform.platform()}", flush=True)
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
         folder = os.path.join(output_dir or scratch, ".bert-tf-check")
-        parts = _Parts(cluster, folder, scratch)
+        checks = _Checks(cluster, folder, scratch)
         _clear(cluster, folder)
-        failed = [
-            part.__name__ for part in (parts.devices, parts.storage, parts.steps, parts.resume) if not _passes(part)
-        ]
+        methods = checks.devices, checks.storage, checks.steps, checks.resume
+        failed = [method.__name__ for method in methods if not _passes(method)]
         _clear(cluster, folder)
     if failed:
         raise InputError(f"These checks failed: {', '.join(failed)}.")
@@ -171,6 +175,6 @@ def check(cluster: Cluster, output_dir: str | None) -> None:
 def _clear(cluster: Cluster, folder: str) -> None:
     cluster.barrier()
     if cluster.is_chief:
-        with contextlib.suppress(OSError):  # The storage part reports a path that does not work.
+        with contextlib.suppress(OSError):  # The storage check reports a path that does not work.
             files.remove(folder)
     cluster.barrier()

@@ -1,4 +1,4 @@
-"""What accelerators need from the environment: set before TensorFlow loads, or checked after."""
+"""Sets the environment that accelerators need before TensorFlow loads, and checks the devices afterwards."""
 
 import importlib.util
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from data_prep.io.console import InputError, warn
 
 _PLUGIN_PATH = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
-_IMAGE_LIBTPU = Path("/lib/libtpu.so")  # Where Google's TPU VM images keep it.
+_IMAGE_LIBTPU = Path("/lib/libtpu.so")  # Google's TPU VM images keep the library here.
 
 
 def has_nvidia_driver() -> bool:
@@ -17,7 +17,7 @@ def has_nvidia_driver() -> bool:
 
 
 def unusable_gpu() -> str | None:
-    """The cause and its remedy, if this machine has a GPU that TensorFlow cannot see and that nobody hid."""
+    """Returns a message if this machine has a GPU that TensorFlow cannot see, unless the user has hidden it."""
     import tensorflow as tf
 
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
@@ -40,12 +40,12 @@ def tpu_address(tpu_name: str | None) -> str:
 
 def _libtpu() -> str | None:
     package = importlib.util.find_spec("libtpu")
-    places = [Path(package.origin).with_name("libtpu.so")] if package and package.origin else []
-    return next((str(path) for path in [*places, _IMAGE_LIBTPU] if path.is_file()), None)
+    candidates = [Path(package.origin).with_name("libtpu.so")] if package and package.origin else []
+    return next((str(path) for path in [*candidates, _IMAGE_LIBTPU] if path.is_file()), None)
 
 
 def prepare_tpu(tpu_name: str | None) -> None:
-    """Sets what Google's own configuration sets, unless the user has.
+    """Sets the environment variables that Google's own configuration sets, unless the user has set them.
 
     One host drives its chips through the libtpu plug-in. A pod's chips belong to its workers, so the launcher must
     not load the library.

@@ -24,8 +24,11 @@ def _rows(texts: Any) -> list[Record]:
     return [dict(zip(("text", "text_pair"), row, strict=False)) for row in table.reshape(len(table), -1).tolist()]
 
 
-def _names(classes: np.ndarray) -> list[str]:
-    """The classes' own spellings, which the head learns from. Positions where the reader would merge two."""
+def _class_names(classes: np.ndarray) -> list[str]:
+    """Names the classes as they are spelled, since the head learns from the names.
+
+    If one is blank, or the table reader would merge two, all are named by their indices instead.
+    """
     names = [str(each).strip() for each in classes.tolist()]
     are_distinct = all(names) and len(set(map(class_key, names))) == len(names)
     if are_distinct:
@@ -53,7 +56,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     """
 
     predictor_: Predictor
-    __module__ = "bert_tf"  # Pickles name it so, and that name is public.
+    __module__ = "bert_tf"  # Pickles store the module's name, so it must be the public one.
 
     def __init__(self, model: Model | None = None, **options: Any) -> None:
         self.model, self.options = model, options
@@ -78,28 +81,34 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return hasattr(self, "predictor_")
 
     def fit(self, X: Any, y: Any) -> Self:
-        """`X` holds texts. `y` has a label for each, or for several labels, a row of 0 and 1."""
+        """`X` holds texts. `y` has a label for each text, or for multi-label data a row of 0 and 1."""
         check_consistent_length(X, y)
-        rows, kind = _rows(X), type_of_target(y, "y")
+        rows = _rows(X)
+        kind = type_of_target(y, "y")
         y = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
         if self.__sklearn_is_fitted__():  # A fit that fails must not leave the earlier model under new classes.
             del self.predictor_
         self.has_several_ = kind == "multilabel-indicator"
         if self.has_several_:
-            self.classes_, self._dtype = np.arange(y.shape[1]), y.dtype
+            self.classes_ = np.arange(y.shape[1])
+            self._dtype = y.dtype
             names = [f"LABEL_{at}" for at in self.classes_]
             labels = [dict(zip(names, row, strict=True)) for row in y.astype(int).tolist()]
         elif kind in ("binary", "multiclass"):
-            self.classes_, places = np.unique(y.ravel(), return_inverse=True)
-            names = _names(self.classes_)
-            labels = [{"label": names[at]} for at in places]
+            self.classes_, indices = np.unique(y.ravel(), return_inverse=True)
+            names = _class_names(self.classes_)
+            labels = [{"label": names[at]} for at in indices]
         else:
             raise InputError(f"Unknown label type: y is {kind}, but a classifier needs classes.")
         restarts = self.options.get("num_restarts") or 1
         needs_held_out_rows = any(map(self.options.get, _NEED_HELD_OUT_ROWS)) or restarts > 1
         defaults = {"verbose": False, "eval_fraction": None if needs_held_out_rows else 0}
-        fixed = {"regression": False, "multi_label": self.has_several_, "label_column": list(labels[0])}
-        fixed["keep_labels"] = names
+        fixed = {
+            "regression": False,
+            "multi_label": self.has_several_,
+            "label_column": list(labels[0]),
+            "keep_labels": names,
+        }
         train = [row | label for row, label in zip(rows, labels, strict=True)]
         options: dict[str, Any] = defaults | self.options | fixed
         self.predictor_ = fine_tune(self.model, train, **options)
@@ -112,12 +121,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return self.predictor_.predict(_rows(X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[texts, classes], in the order of `classes_`."""
+        """Returns the probabilities, [texts, classes], in the order of `classes_`."""
         probabilities = np.array([answer["probabilities"] for answer in self._answers(X)])[:, self._columns]
         return probabilities if self.has_several_ else probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The labels, in the form and the type of `y`."""
+        """Returns the labels, in the form and the type of `y`."""
         check_is_fitted(self)
         if not self.has_several_:
             return self.classes_[self.predict_proba(X).argmax(axis=1)]

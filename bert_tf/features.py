@@ -1,4 +1,4 @@
-"""Writes each token's hidden states as JSON Lines, in the original's format."""
+"""Writes each token's hidden states as JSON Lines, in the format of google-research/bert."""
 
 import dataclasses
 import json
@@ -54,7 +54,8 @@ def extract_features(
 ) -> None:
     """`layers` index the Transformer blocks: 0 is the first and -1 the last."""
     spec = dataclasses.replace(source.spec, head=SentenceHead())
-    depth, tokenizer = spec.config.num_hidden_layers, spec.tokenizer()
+    depth = spec.config.num_hidden_layers
+    tokenizer = spec.tokenizer()
     if outside := [layer for layer in layers if not -depth <= layer < depth]:
         raise InputError(f"`layers` has {outside[0]}, but the model has {depth} layers. Use {-depth} to {depth - 1}.")
     spec.check_length(length)
@@ -69,13 +70,14 @@ def extract_features(
         return {"states": tf.cast(tf.stack([blocks[layer] for layer in layers], axis=2), tf.float32)}
 
     inference = Inference(cluster, states, lambda _, outputs: outputs)
-    texts, counts = _texts(lines), Counter[str]()
+    texts = _texts(lines)
+    counts = Counter[str]()
     output = atomic.new_file(output_file) if cluster.is_chief else open(os.devnull, "wb")  # noqa: SIM115
     with cluster.explaining_faults(), output as file, progress("Extracting", total, " lines") as bar:
-        while slab := list(islice(texts, batch_size * _BATCHES_IN_MEMORY)):
+        while chunk := list(islice(texts, batch_size * _BATCHES_IN_MEMORY)):
             first_index = counts["sequences"]
-            features = encode_texts(slab, tokenizer, length, counts)
-            outputs = inference(_InMemory(features, len(slab)), batch_size, "")["states"]
+            features = encode_texts(chunk, tokenizer, length, counts)
+            outputs = inference(_InMemory(features, len(chunk)), batch_size, "")["states"]
             for row, size in enumerate(features["input_mask"].sum(axis=1)):
                 tokens = [tokenizer.vocabulary.tokens[index] for index in features["input_ids"][row, :size]]
                 values = outputs[row, :size].astype(np.float64).round(6).tolist()  # [tokens, layers, hidden]
@@ -88,6 +90,6 @@ def extract_features(
                 ]
                 # The original spells it `linex_index`, and its readers expect that.
                 file.write(json.dumps({"linex_index": first_index + row, "features": entries}).encode() + b"\n")
-            bar.update(len(slab))
+            bar.update(len(chunk))
     cut = f", {counts['truncated'] / total:.1%} of them truncated to {length} tokens" if counts["truncated"] else ""
     note(f"Wrote {output_file}: {counted(total, 'line')}{cut}.")

@@ -16,6 +16,7 @@ Sections = dict[str, dict[str, Option]]
 
 
 def as_keyword(name: str, value: str | None) -> str:
+    """Spells an option for a message, as a Python caller would write it."""
     if value is None:
         return f"`{name}`"
     if value in ("true", "false"):
@@ -32,7 +33,7 @@ def _annotation(group: type[Options], name: str, option: Option) -> Any:
     return declared | None if option.default is None else declared
 
 
-def _described(sections: Sections) -> str:
+def _options_help(sections: Sections) -> str:
     lines = []
     for title, options in sections.items():
         lines += ["", f"{title}:"]
@@ -44,9 +45,9 @@ def _described(sections: Sections) -> str:
 
 
 def keywords_of(arguments: Callable[P, Any], **renamed: str) -> Callable[[Callable[..., R]], Callable[P, R]]:
-    """Makes a public function of one that takes `**options`, and handles its `verbose`.
+    """Turns a function that takes `**options` into a public one with a full signature, and handles its `verbose`.
 
-    `arguments` is a class of options. `renamed` gives the function's own names for some flags.
+    `arguments` is a class of options. `renamed` maps some flags to the names that the function has for them.
     """
     group = cast(type[Options], arguments)
 
@@ -60,13 +61,18 @@ def keywords_of(arguments: Callable[P, Any], **renamed: str) -> Callable[[Callab
             ):
                 return function(*args, **kwargs)
 
-        signature, sections = inspect.signature(function), group.sections()
+        signature = inspect.signature(function)
+        sections = group.sections()
         parameters = {name: each for name, each in signature.parameters.items() if each.kind != each.VAR_KEYWORD}
-        for name, option in (entry for options in sections.values() for entry in options.items()):
-            kind, annotation = inspect.Parameter.KEYWORD_ONLY, _annotation(group, name, option)
-            parameters.setdefault(name, inspect.Parameter(name, kind, default=option.default, annotation=annotation))
+        for options in sections.values():
+            for name, option in options.items():
+                annotation = _annotation(group, name, option)
+                keyword = inspect.Parameter(
+                    name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=annotation
+                )
+                parameters.setdefault(name, keyword)
         call.__signature__ = signature.replace(parameters=list(parameters.values()))  # type: ignore[attr-defined]
-        call.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n{_described(sections)}"
+        call.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n{_options_help(sections)}"
         return cast(Callable[P, R], call)
 
     return decorate

@@ -48,8 +48,8 @@ def start_cluster(options: Devices) -> "Cluster":
 def _check_export_dir(run: "Run", export_dir: str) -> None:
     from bert_tf.export.writer import check_export_dir
 
-    place = os.path.relpath(os.path.realpath(export_dir), os.path.realpath(run.folder)).split(os.sep)
-    if set(place) <= {".", ".."} or place[0] in (MODEL_FOLDER, CHECKPOINTS_FOLDER):
+    parts = os.path.relpath(os.path.realpath(export_dir), os.path.realpath(run.folder)).split(os.sep)
+    if set(parts) <= {".", ".."} or parts[0] in (MODEL_FOLDER, CHECKPOINTS_FOLDER):
         raise InputError("`export_dir` must hold only version folders. Choose one such as OUTPUT_DIR/export.")
     check_export_dir(export_dir)
     if run.cluster.is_chief:
@@ -60,7 +60,7 @@ def _check_export_dir(run: "Run", export_dir: str) -> None:
 def start_run(
     options: Devices, output_dir: str | None, *export_dirs: str | None, callbacks: Sequence[Callback] = ()
 ) -> Iterator["Run"]:
-    """Takes hold of `output_dir`, or of a temporary folder."""
+    """Starts the devices, and yields a run that holds the lock on `output_dir`, or on a temporary folder."""
     cluster = start_cluster(options)
     from bert_tf.training.run import Run
 
@@ -109,7 +109,8 @@ def run_task(task: str, actions: Actions, options: FineTuning, callbacks: Sequen
     with start_run(options, options.output_dir, options.export_dir, callbacks=callbacks) as run:
         from bert_tf.tasks.finetuning import solve
 
-        result = solve(run, load_problem(task)(stored_name(task), open_source(run, actions, options), actions, options))
+        problem = load_problem(task)(stored_name(task), open_source(run, actions, options), actions, options)
+        result = solve(run, problem)
         export_if_asked(run, result.model, options.export_dir)
         return result
 
@@ -118,7 +119,8 @@ def run_cross_validation(task: str, actions: Actions, options: FineTuning) -> Gr
     with start_run(options, None) as run:
         from bert_tf.tasks.cross_validation import cross_validate
 
-        source, options = open_source(run, actions, options), options.changed(eval_fraction=0)
+        source = open_source(run, actions, options)
+        options = options.changed(eval_fraction=0)
         return cross_validate(run, load_problem(task)(stored_name(task), source, actions, options))
 
 

@@ -1,4 +1,4 @@
-"""Libraries for modules that must also load without them. Each is imported when it is first used."""
+"""Lazy imports, for modules that must also load without these libraries. Each is imported on first use."""
 
 import importlib
 from typing import Any

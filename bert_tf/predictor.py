@@ -1,4 +1,4 @@
-"""A model in use: it answers, scores, saves and exports."""
+"""`Predictor`, the loaded model that predicts, evaluates, saves and exports."""
 
 import os
 import tempfile
@@ -50,7 +50,6 @@ if TYPE_CHECKING:
 
     from bert_tf.engines.keras_model import KerasEngine
     from bert_tf.model.encoder import BertEncoder
-    from bert_tf.training.train import Result
 
 _ROWS_AT_ONCE = 256
 
@@ -63,6 +62,7 @@ def _keras_engine(source: StoredModel, options: Serving, quiet: bool = True) -> 
 
 
 def _requests(engine: Engine, rows: list[Record], many: bool) -> list[Record]:
+    """Picks and checks each row's inputs. With `many`, an error names its row."""
     requests = []
     for number, row in enumerate(rows):
         try:
@@ -73,24 +73,27 @@ def _requests(engine: Engine, rows: list[Record], many: bool) -> list[Record]:
 
 
 class Predictor:
-    """What `load`, `fine_tune` and `pretrain` return. Threads may share one, and it can be pickled.
+    """The model that `load`, `fine_tune` and `pretrain` return. Threads may share one, and it can be pickled.
 
     Attributes:
-        task: What it does, such as "classification".
+        task: The model's task, such as "classification".
         labels: Its classes or tags, in the order of its probabilities.
         inputs: The name of each input that `predict` needs, and whether it takes `str` or a `list` of texts.
-        optional_inputs: The same for those that it can do without.
-        activation: "sigmoid" where an answer's one `score` has passed through that, and else None.
-        reports_truncation: Whether the answer to a text that was cut says so. An older SavedModel's does not.
+        optional_inputs: The same for the inputs that may be left out.
+        activation: "sigmoid" if an answer's single `score` has passed through a sigmoid, and otherwise None.
+        reports_truncation: Whether an answer says that its text was truncated. Those of an older SavedModel do not.
         is_export: Whether it was opened from an export, and so cannot be trained further.
         scores: The evaluation of the run that it comes from, if any.
         history: The progress reports of the call that trained it.
     """
 
-    __module__ = "bert_tf"  # Pickles name it so, and that name is public.
+    __module__ = "bert_tf"  # Pickles store the module's name, so it must be the public one.
 
     def __init__(self, engine: Engine, scores: Scores | None = None) -> None:
-        self.engine, self.task, self.labels, self.scores = engine, engine.task, engine.labels, scores or {}
+        self.engine = engine
+        self.task = engine.task
+        self.labels = engine.labels
+        self.scores = scores or {}
         self.history: list[ProgressReport] = []
         needed, possible = engine.inputs(wants_pair=False), engine.inputs(wants_pair=True)
         self.inputs: dict[str, type] = {name: list if is_list else str for name, is_list in needed.items()}
@@ -98,7 +101,7 @@ class Predictor:
         self.is_export = bool(engine.folder)
         self.reports_truncation = engine.qualifies_answers
         self.activation = None if self.labels else engine.spec.head_as(ClassifierHead).output or None
-        self._running: dict[str, Any] = {}  # The options that an export was opened with.
+        self._export_options: dict[str, Any] = {}  # The options that an export was opened with.
         self._embedders: dict[str | None, Engine] = {None: engine} if engine.task == HEADLESS else {}
 
     @classmethod
@@ -111,10 +114,10 @@ class Predictor:
             if options.prompt_name is not None and engine.task != HEADLESS:
                 raise InputError(f"{folder} is an export for {engine.task}. Export again with `prompt_name`.")
             predictor = cls(engine if options.prompt_name is None else engine.with_prompt(options.prompt_name))
-            predictor._running = options.given(*Running.declared(), "prompt_name")
+            predictor._export_options = options.given(*Running.declared(), "prompt_name")
             return predictor
-        for option in options.given(*Running.declared()):
-            raise InputError(f"`{option}` is for an ONNX or LiteRT export, which {name} is not.")
+        if export_only := options.given(*Running.declared()):
+            raise InputError(f"`{next(iter(export_only))}` is for an ONNX or LiteRT export, which {name} is not.")
         startup.import_tensorflow()
         devices.warn_of_unusable_gpu()
         source = open_model(name, options)
@@ -126,12 +129,6 @@ class Predictor:
     def of_stored(cls, model: StoredModel, options: Serving) -> Self:
         return cls(_keras_engine(model, options))
 
-    @classmethod
-    def trained(cls, result: "Result", history: list[ProgressReport]) -> Self:
-        predictor = cls(_keras_engine(result.model, Serving()), result.scores)
-        predictor.history = history
-        return predictor
-
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the files of a model folder or an export, whose formats later versions still open."""
         with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
@@ -140,10 +137,11 @@ class Predictor:
                 if not find_export(folder):
                     raise InputError(f"{folder} is gone, and an export is pickled from its files. Load it anew.")
             else:
-                folder, model = scratch, self.stored()
+                folder = scratch
+                model = self.stored()
                 write_model_files(folder, model.spec, model.tensors)
             contents = {name: files.read_bytes(os.path.join(folder, name)) for name in files.names_under(folder)}
-        return {"files": contents, "scores": self.scores, "history": self.history, "options": self._running}
+        return {"files": contents, "scores": self.scores, "history": self.history, "options": self._export_options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         scratch = tempfile.TemporaryDirectory(prefix="bert-tf-")
@@ -153,7 +151,7 @@ class Predictor:
             vars(self).update(vars(self.open(scratch.name, LoadOptions(**state["options"]))))
         self.scores, self.history = state["scores"], state["history"]
         if self.engine.folder:
-            self._scratch = scratch  # To be pickled again, it needs the files for as long as it lives.
+            self._scratch = scratch  # An export needs its files for as long as it may be pickled again.
         else:
             scratch.cleanup()
 
@@ -167,12 +165,12 @@ class Predictor:
 
     @startup.quiet_loggers()
     def predict(self, inputs: Any = None, /, *, batch_size: int | None = None, **columns: Any) -> Any:
-        """One dict of outputs for one example, and a list of them for many.
+        """Returns a dict of outputs for one example, and a list of them for many.
 
         Args:
-            inputs: A text, a dict, a list of either, or a data frame. Keys that are no inputs are ignored.
+            inputs: A text, a dict, a list of either, or a data frame. Keys that are not inputs are ignored.
             batch_size: Sequences that the model reads at once. Default: what suits its runtime.
-            columns: Or the inputs by name, each a single value or a list.
+            columns: The inputs by name, in place of `inputs`. Each is a single value or a list.
 
         Example:
             model.predict(["A fine film.", "Dull."])
@@ -182,8 +180,8 @@ class Predictor:
         if (inputs is None) == (not columns):
             raise InputError("Give predict its inputs either by name or as one argument.")
         taken = self.engine.inputs("text_pair" in columns)
-        names, lists = {"text_pair", *taken}, [name for name, is_list in taken.items() if is_list]
-        if unknown := columns.keys() - names:
+        lists = [name for name, is_list in taken.items() if is_list]
+        if unknown := columns.keys() - {"text_pair", *taken}:
             raise InputError(f'This {self.task} model takes no "{min(unknown)}", only: {", ".join(taken)}.')
         rows, many = (
             rows_of_columns(columns, lists) if columns else rows_of_inputs(inputs, self.engine.columns_for, lists)
@@ -193,7 +191,7 @@ class Predictor:
 
     @startup.quiet_loggers()
     def embed(self, texts: str | Iterable[str], prompt_name: str | None = None) -> np.ndarray:
-        """A float32 vector for each text, [texts, size], from any model. One text alone gives [size].
+        """Returns a float32 vector for each text, [texts, size], from any model. One text alone gives [size].
 
         Args:
             texts: One text, or many.
@@ -209,13 +207,13 @@ class Predictor:
         return vectors if many else vectors[0]
 
     def embedder(self) -> "Predictor":
-        """The model whose answers are the vectors of `embed`. For a sentence encoder, that is itself."""
+        """Returns the model whose answers are the vectors of `embed`. A sentence encoder returns itself."""
         return self if self.task == HEADLESS else Predictor(self._embedder(None))
 
     def tokenize(
         self, texts: str | Iterable[str], text_pair: str | Iterable[str] | None = None
     ) -> dict[str, np.ndarray]:
-        """`input_ids`, `input_mask` and `segment_ids`, each int32 [texts, the longest], ready for `encoder()`.
+        """Returns `input_ids`, `input_mask` and `segment_ids`, each int32 [texts, longest length], for `encoder()`.
 
         Args:
             texts: One text, or many.
@@ -265,7 +263,7 @@ class Predictor:
 
     @keywords_of(GradeArguments)
     def grade(self, data: Data, **options: Any) -> Grades:
-        """Each labelled row beside the model's answer. A label that the model lacks counts as a wrong answer.
+        """Returns each labelled row with the model's answer. A label that the model lacks counts as a wrong answer.
 
         Args:
             data: A path, a data frame or an iterable of dicts.
@@ -280,45 +278,48 @@ class Predictor:
 
     @startup.quiet_loggers()
     def select(self, texts: Any, count: int = 100, *, answers: Sequence[Record] | None = None) -> list[int]:
-        """The places of the texts that are most worth labelling, the best first.
+        """Returns the indices of the texts that are most worth labelling, the best first.
 
         It leaves out near copies, empty texts, and those that the model is known to have been trained on.
 
         Args:
             texts: Many examples, in any form that `predict` takes.
-            count: The most that are wanted.
-            answers: What `predict` says of them, if you have that already.
+            count: The most indices to return.
+            answers: The result of `predict` for these texts, if you have it already.
 
         Example:
             to_label = [texts[row] for row in model.select(texts, 100)]
         """
         from bert_tf.review.selecting import Count, most_uncertain  # scikit-learn is slow to import.
 
-        count, requests = Count(count=count).count, self._checked(texts, "select", wants_many=True)
+        count = Count(count=count).count
+        requests = self._requests_of(texts, "select", wants_many=True)
         if answers is None:
             answers = self._answers_with_progress(requests)
-        known = is_among(self.engine.spec.trained_rows)
-        has_learned = [known([each for each in request.values() if isinstance(each, str)]) for request in requests]
-        return most_uncertain(requests, answers, count, has_learned)
+        is_training_row = is_among(self.engine.spec.trained_rows)
+        is_trained_on = [
+            is_training_row([each for each in request.values() if isinstance(each, str)]) for request in requests
+        ]
+        return most_uncertain(requests, answers, count, is_trained_on)
 
     @startup.quiet_loggers()
     def explain(self, text: str | Record, label: str | None = None) -> list[Record]:
-        """Each word's part in an answer: its `text`, `start`, `end` and `weight`.
+        """Weighs each word's contribution to an answer, and returns its `text`, `start`, `end` and `weight`.
 
         The weight is how far the answer's log-odds, or its number, would fall without the word.
 
         Args:
-            text: One example, in any form that `predict` takes. Of several inputs, each word names its `input`.
+            text: One example, in any form that `predict` takes. If it has several inputs, each word names its `input`.
             label: The label to explain. Default: the likeliest.
 
         Example:
             max(model.explain("A fine film."), key=lambda word: word["weight"])
         """
         check_can_explain(self.task, self.labels, label)
-        occlusion = Occlusion(*self._checked(text, "explain", wants_many=False))
-        return occlusion.weighed(self._answers_with_progress(occlusion.variants), self.labels, label)
+        occlusion = Occlusion(*self._requests_of(text, "explain", wants_many=False))
+        return occlusion.word_weights(self._answers_with_progress(occlusion.variants), self.labels, label)
 
-    def _checked(self, inputs: Any, method: str, wants_many: bool) -> list[Record]:
+    def _requests_of(self, inputs: Any, method: str, wants_many: bool) -> list[Record]:
         lists = [name for name, kind in self.inputs.items() if kind is list]
         rows, many = rows_of_inputs(inputs, self.engine.columns_for, lists)
         if many != wants_many:
@@ -343,7 +344,7 @@ class Predictor:
         dtype: "str | keras.DTypePolicy | None" = None,
         **layer_options: object,
     ) -> "BertEncoder":
-        """A new `BertEncoder` with this model's weights, for your own Keras model.
+        """Returns a new `BertEncoder` with this model's weights, for your own Keras model.
 
         Args:
             with_pooler: Whether it gives `pooled_output`. Default: if the model has a pooler.
@@ -395,17 +396,17 @@ class Predictor:
         Example:
             model.export("export", fastest=True, eval_file="test.csv", max_loss=0.01)
         """
-        engine = self._live
+        engine = self._live_engine
         from bert_tf.engines.exporting import export_model
 
         return export_model(engine, os.path.expanduser(export_dir), Exporting(**options))
 
     def stored(self) -> StoredModel:
-        """The weights, with the settings that they are served with."""
-        return self._live.stored()
+        """Returns the weights, with the settings that they are served with."""
+        return self._live_engine.stored()
 
     @property
-    def _live(self) -> "KerasEngine":
+    def _live_engine(self) -> "KerasEngine":
         if self.engine.folder:
             raise InputError("An export holds no Keras layers. Load the model folder instead.")
         return cast("KerasEngine", self.engine)

@@ -1,1 +1,1 @@
-"""Flags to the options that the library takes. TensorFlow loads only after the flags are parsed."""
+"""The commands, which turn flags into the library's options. TensorFlow loads only after the flags are parsed."""

@@ -10,7 +10,7 @@ class Compared(Options):
     """Models and data"""
 
     first: Path = path("A model or an export, such as the one in use.")
-    second: Path = path("Another, such as its successor.")
+    second: Path = path("Another model or export, such as the successor of the first.")
     eval_file: Path = path("The labelled rows to score both on.")
     fail_if_worse: bool = switch(False, "Exit with status 1 if the second is worse by more than chance.")
 

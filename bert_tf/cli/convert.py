@@ -26,7 +26,7 @@ def main(options: Converting) -> None:
     from bert_tf.weights.google import write_google
 
     model = checked(open_model(options.model, options))
-    model.check_may_answer()  # The new folder would no longer show that.
+    model.check_may_answer()  # A converted folder would hide the problem, such as an unfinished run.
     if options.format == "google":
         write_google(options.output_dir, model)
     else:

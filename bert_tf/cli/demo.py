@@ -55,7 +55,8 @@ def main(options: Demo) -> None:
         export_dir=export,
         do_train=True,
         do_predict=True,
-        optimizer="adamw",  # The original's takes large early steps, which can collapse so small a model for good.
+        # The original's optimizer takes large early steps, which can permanently collapse so small a model.
+        optimizer="adamw",
         learning_rate=1e-3,
         train_batch_size=16,
         max_seq_length=128,

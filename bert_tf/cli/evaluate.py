@@ -36,8 +36,8 @@ def _score_index(scored: Scored, searched: Searched, table: TableOptions, option
     searched = searched.changed(queries=searched.queries or scored.eval_file)
     searched.require("queries")
     given |= searched.given(*Mixing.declared()) | scored.given("output_dir")
-    figures = Index.load(searched.index, scored.model).evaluate(searched.queries, searched.qrels, **given)
-    print("\n".join(table_lines(figures)))
+    metrics = Index.load(searched.index, scored.model).evaluate(searched.queries, searched.qrels, **given)
+    print("\n".join(table_lines(metrics)))
 
 
 @command()
@@ -45,8 +45,8 @@ def main(scored: Scored, table: TableOptions, options: LoadOptions, searched: Se
     """Scores a model or an export on a labelled file, or each way of searching an index on judged queries."""
     if searched.index:
         return _score_index(scored, searched, table, options)
-    if of_search := searched.given(*searched.declared().keys() - {"where"}):
-        raise InputError(f"`{min(of_search)}` needs an `index`.")
+    if search_only := searched.given(*searched.declared().keys() - {"where"}):
+        raise InputError(f"`{min(search_only)}` needs an `index`.")
     scored.require("model", "eval_file")
     model = Predictor.open(scored.model, options)
     scores = model.evaluate(scored.eval_file, **table.given(*table.declared()), **scored.given("output_dir"))

@@ -14,7 +14,7 @@ from data_prep.io.console import InputError, note, printable, progress
 from data_prep.io.sources import Reading, Record
 from data_prep.io.table_writing import write_table
 
-_BAR = 30
+_BAR_WIDTH = 30
 _COLUMNS = ("input", "text", "start", "end", "weight")
 
 
@@ -22,7 +22,7 @@ class Explained(NamedOrExported, Reading):
     """Model and texts"""
 
     text: str | None = options.text(None, "A text to explain.")
-    input_file: options.Path = options.path("Or a table of them.")
+    input_file: options.Path = options.path("A table of texts to explain instead.")
     text_column: str | None = options.like(Files.text_column)
     text_pair_column: str | None = options.like(ColumnNames.text_pair_column)
     label: str | None = options.text(None, "The label to explain. Default: each text's likeliest.")
@@ -37,11 +37,11 @@ class Explained(NamedOrExported, Reading):
 
 
 def _subject(model: Predictor, answer: Record) -> str:
-    """What the weights speak for."""
+    """Names what the weights explain: the chosen answer, the likeliest label, or the score."""
     if "choice" in answer:
         return f"choice {answer['choice']}"
-    shares = answer.get("probabilities") or [0]
-    return model.labels[shares.index(max(shares))] if model.labels else "the score"
+    probabilities = answer.get("probabilities") or [0]
+    return model.labels[probabilities.index(max(probabilities))] if model.labels else "the score"
 
 
 def _bars(subject: str, words: list[Record]) -> Iterator[str]:
@@ -49,18 +49,20 @@ def _bars(subject: str, words: list[Record]) -> Iterator[str]:
     largest = max((abs(word["weight"]) for word in words), default=0) or 1
     width = max((len(word["text"]) for word in words), default=0)
     for word in words:
-        bar = ("+" if word["weight"] > 0 else "-") * round(_BAR * abs(word["weight"]) / largest)
+        bar = ("+" if word["weight"] > 0 else "-") * round(_BAR_WIDTH * abs(word["weight"]) / largest)
         yield f"  {word['text']:{width}} {word['weight']:7.2f} {bar}".rstrip()
 
 
 @command("model")
 def main(given: Explained, load: LoadOptions) -> None:
     """Weighs each word's part in a classifier's answer: how far the answer would fall without it."""
-    model, lines = Predictor.open(given.model, load), []
+    model = Predictor.open(given.model, load)
     check_can_explain(model.task, model.labels, given.label)
     rows = read_inputs(model.engine, Files.of(given)) if given.input_file else [{"text": given.text}]
+    lines = []
     for at, row in enumerate(progress("Explaining", unit=" texts", iterable=rows, disable=not given.output_file)):
-        words, subject = model.explain(row, given.label), given.label or _subject(model, model.predict(row))
+        words = model.explain(row, given.label)
+        subject = given.label or _subject(model, model.predict(row))
         if given.output_file:
             lines += [[at, subject, *(word.get(name, "text") for name in _COLUMNS)] for word in words]
         else:

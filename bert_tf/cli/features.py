@@ -33,7 +33,8 @@ def main(options: Extraction) -> None:
     from bert_tf.features import extract_features
 
     model = open_model(options.init_checkpoint, options)
-    config, length = model.spec.config, options.max_seq_length
+    config = model.spec.config
+    length = options.max_seq_length
     if not options.given("layers"):  # The defaults shrink to fit a small model.
         layers = layers[: config.num_hidden_layers]
     if not options.given("max_seq_length"):

@@ -1,4 +1,4 @@
-"""What the fine-tuning runners share."""
+"""The steps that the fine-tuning commands share."""
 
 from bert_tf import launch
 from bert_tf.cli.flags import require_action

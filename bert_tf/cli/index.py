@@ -13,7 +13,7 @@ class Indexed(Options):
     corpus: Path = path("A table, a folder of .txt, .md or .rst files, or a folder in BEIR's layout.")
     model: Path = path("A sentence encoder or its export. Default: that of the index, if there is one already.")
     index: Path = output("The folder of the index.")
-    remove: str | None = text(None, "Instead removes the documents with these ids, separated by commas.")
+    remove: str | None = text(None, "Ids of documents to remove instead of indexing, separated by commas.")
 
 
 @command("index")

@@ -19,7 +19,9 @@ from data_prep.io.console import InputError, counted, printable, some
 from data_prep.options import Options, text
 from data_prep.text.tokenizer import tokenizer_for
 
-_SHOWN_CHARS, _SHOWN_REPEATS, _SHOWN_LABELS = 200, 5, 100
+_SHOWN_CHARS = 200
+_SHOWN_REPEATS = 5
+_SHOWN_LABELS = 100
 
 
 class TaskOption(Options):
@@ -28,14 +30,20 @@ class TaskOption(Options):
     task: str = text("classification", "What the data is for.", [*map(public_name, HEADS)])
 
 
+def _shortened(text: str) -> str:
+    return f"{text[:_SHOWN_CHARS]}…" if len(text) > _SHOWN_CHARS else text
+
+
 def _shown(placed: Placed) -> str:
-    """Such as `line 3: [Ada](PER) flew to [Oslo](LOC)`. A long text is cut around its first span."""
+    """Formats an example like `line 3: [Ada](PER) flew to [Oslo](LOC)`. A long text is cut around its first span."""
     *firsts, last = placed.item.texts
     for start, end, label in sorted(placed.item.spans, reverse=True):
         last = f"{last[:start]}[{last[start:end]}]({label}){last[end:]}"
-    skipped = max(min(placed.item.spans, default=(0,))[0] - _SHOWN_CHARS // 2, 0)
-    texts = [*firsts, "…" * bool(skipped) + last[skipped:]]
-    shown = " | ".join(repr(text[:_SHOWN_CHARS] + "…" * (len(text) > _SHOWN_CHARS)) for text in texts)
+    first_start = min((start for start, _, _ in placed.item.spans), default=0)
+    skipped = first_start - _SHOWN_CHARS // 2
+    if skipped > 0:
+        last = f"…{last[skipped:]}"
+    shown = " | ".join(repr(_shortened(text)) for text in [*firsts, last])
     labels = ", ".join(map(str, placed.item.labels))
     return f"    {placed.place}: {shown}" + (f" -> {labels}" if labels else "")
 
@@ -61,20 +69,21 @@ def _lines(overview: Overview) -> Iterator[str]:
     yield "  Some examples, as read:"
     yield from map(_shown, overview.samples)
     yield f"  Texts with conflicting labels: {len(overview.conflicts):,}"
-    for versions in overview.conflicts[:_SHOWN_REPEATS]:
-        yield from map(_shown, versions[:_SHOWN_REPEATS])
+    for copies in overview.conflicts[:_SHOWN_REPEATS]:
+        yield from map(_shown, copies[:_SHOWN_REPEATS])
     if overview.name != "train":
         yield f"  Examples that are also trained on: {len(overview.also_in_training):,}"
         yield from map(_shown, overview.also_in_training[:_SHOWN_REPEATS])
 
 
 def _reader(task: str, actions: Actions, glue: GlueOptions, given: FineTuning) -> Reader:
-    kind = load_reader(task)
-    if foreign := given.given(*given.declared().keys() - kind.options_class.declared().keys()):
+    reader_class = load_reader(task)
+    if foreign := given.given(*given.declared().keys() - reader_class.options_class.declared().keys()):
         raise InputError(f"--{min(foreign)} is not for --task={task}.")
-    options = kind.options_class.of(given)
+    options = reader_class.options_class.of(given)
     if glue.task_name and glue.data_dir:
-        data_set, actions = find_data_set(glue.task_name), Actions(do_train=True, do_eval=True)
+        data_set = find_data_set(glue.task_name)
+        actions = Actions(do_train=True, do_eval=True)
         splits = read_glue(glue.data_dir, data_set, actions, glue.xnli_language, options.encoding)
         return GlueReader(data_set, splits, actions, options)
     if actions.train_file is None:
@@ -82,7 +91,8 @@ def _reader(task: str, actions: Actions, glue: GlueOptions, given: FineTuning) -
             "Give --train_file, or --task_name with --data_dir. Any labelled file can be the --train_file."
         )
     evaluates = actions.do_eval or actions.eval_file is not None
-    return kind(actions.changed(do_train=True, do_eval=evaluates, do_predict=actions.predict_file is not None), options)
+    predicts = actions.predict_file is not None
+    return reader_class(actions.changed(do_train=True, do_eval=evaluates, do_predict=predicts), options)
 
 
 @command(tunes=False)
@@ -91,7 +101,8 @@ def main(task: TaskOption, actions: Actions, glue: GlueOptions, options: AnyTask
 
     With --init_checkpoint or --vocab_file, lengths are in that model's tokens.
     """
-    reader, tokenize = _reader(task.task, actions, glue, options), None
+    reader = _reader(task.task, actions, glue, options)
+    tokenize = None
     if model := options.vocab_file or actions.init_checkpoint:
         vocab, stated_casing = open_vocab(model)
         tokenize = tokenizer_for(vocab, resolve_casing(options.do_lower_case, stated_casing, vocab)).encode

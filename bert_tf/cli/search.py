@@ -16,14 +16,15 @@ from data_prep.io.table_writing import unrounded, write_table
 from data_prep.options import Path, output, path, text
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".jsonl": None}
-_SHOWN_CHARACTERS, _WIDTH = 300, 110
+_SHOWN_CHARACTERS = 300
+_WIDTH = 110
 
 
 class Queries(NamedIndex, Reading):
     """Queries"""
 
     query: str | None = text(None, "What to look for.")
-    queries: Path = path("Or a table of many.")
+    queries: Path = path("A table of queries to search for instead.")
     output_file: Path = output("A .csv, .tsv or .jsonl file with a row for each result. Default: the terminal.")
 
     @property
@@ -53,13 +54,15 @@ def _lines(hits: list[Record]) -> Iterator[str]:
 def main(given: Queries, options: Searching) -> None:
     """Finds the documents of an index that match a query best, by their words and their meaning."""
     queries = read_queries(given.queries, given) if given.queries else {"0": checked_query(given.query)}
-    index, rows = Index.load(given.index, given.model), []
+    index = Index.load(given.index, given.model)
+    rows = []
     for id, query in progress("Searching", unit=" queries", iterable=queries.items(), disable=not given.output_file):
         hits = index.search(query, **options.given(*options.declared()))
         if given.output_file:
             rows += [with_fields({"query_id": id, "query": query, "rank": at}, hit) for at, hit in enumerate(hits, 1)]
         else:
-            print(printable("\n".join([*[query] * bool(given.queries), *_lines(hits)])))
+            heading = [query] if given.queries else []
+            print(printable("\n".join([*heading, *_lines(hits)])))
     if given.output_file:
         header = list(dict.fromkeys(["query_id", "query", "rank", *(name for row in rows for name in row)]))
         cells = (unrounded(map(row.get, header)) for row in rows)

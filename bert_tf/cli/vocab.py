@@ -23,7 +23,7 @@ class VocabOptions(CorpusOptions):
         None, "Lower-case and strip accents. Default: as `model`, or if no vowel sign is lost."
     )
     output_file: Path = output("The new vocab.txt to write.")
-    vocab_size: int = count(30522, "Its entries.", low=50)
+    vocab_size: int = count(30522, "The number of entries in the new vocabulary.", low=50)
     model: Path = path(f"The model to extend: {SOURCES}.")
     add_words: int = count(1000, "The most words to add: those of the text that would save the most tokens.")
     output_dir: Path = output("A new folder for the extended model.")
@@ -45,6 +45,7 @@ def _extend(options: VocabOptions, corpus: Corpus, workers: Workers) -> None:
 
 
 def _may_lower_case(corpus: Corpus) -> bool:
+    """Lower-casing also strips accents, so it suits a corpus only if few words in its first chunk have vowel signs."""
     first = muted_context().run(lambda: list(clean_chunk(next(corpus.chunks(), []))))
     words = [word for _, sentences in first for sentence in sentences for word in sentence.split()]
     if sum(map(has_vowel_signs, words)) <= 0.02 * len(words):
@@ -56,10 +57,11 @@ def _may_lower_case(corpus: Corpus) -> bool:
 @command("input_file", tunes=False)
 def main(options: VocabOptions) -> None:
     """Trains a WordPiece vocabulary on text, or adds the text's words to a model."""
-    own, other = ("output_file", "vocab_size"), ("output_dir", "add_words")
     if options.model:
-        own, other = other, own
-    if not options.given(own[0]) or options.given(*other):
+        is_valid = options.given("output_dir") and not options.given("output_file", "vocab_size")
+    else:
+        is_valid = options.given("output_file") and not options.given("output_dir", "add_words")
+    if not is_valid:
         raise InputError(
             "Give --output_file and --vocab_size for a new vocabulary, or --model, --add_words and --output_dir."
         )

@@ -1,1 +1,1 @@
-"""Tools that keep a model good. They work from its answers, and no task knows of them."""
+"""Tools for reviewing models and labels. They work from a model's answers, and no task imports them."""

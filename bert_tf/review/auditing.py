@@ -1,4 +1,4 @@
-"""`audit`: which of a table's labels are likely to be wrong."""
+"""`audit` finds the labels of a table that are likely to be wrong."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ from bert_tf.keywords import Sections, keywords_of
 from bert_tf.predictor import Predictor
 from bert_tf.report.content import MISTAKES_SHOWN, Chart, Confusion, Findings, Listing, Report, Section, Series
 from bert_tf.review.label_errors import conflicting_copies, confused_classes, scores_and_suspects
-from bert_tf.review.rows import in_words, knows_trained_rows, opened, rereadable, text_in, write_rows
+from bert_tf.review.rows import as_predictor, format_answer, knows_trained_rows, rereadable, text_in, write_rows
 from bert_tf.tasks.grades import Grades
 from data_prep.io.console import InputError, counted, note, some, warn
 from data_prep.io.sources import Record
@@ -23,20 +23,26 @@ from data_prep.io.table_writing import write_table
 from data_prep.options import Data, Path, Verbosity, output, text
 
 _TASKS = ("classification", "entities")
-_FILES = _ROWS, _COPIES, _CONFUSED, _PAGE = "audit.csv", "copies.csv", "confused.csv", "audit.html"
+_ROWS = "audit.csv"
+_COPIES = "copies.csv"
+_CONFUSED = "confused.csv"
+_PAGE = "audit.html"
+_FILES = _ROWS, _COPIES, _CONFUSED, _PAGE
 _CURVE_POINTS = 200
-_FEW_LEARNED = 0.05  # Most new tables repeat a few of the training texts.
+_MOST_TRAINED_SHARE = 0.05  # This is above 0 because most new tables repeat a few of the training texts.
 
 
 class AuditOptions(AnyTask):
     """Audit"""
 
-    task: str | None = text(None, "What the table is for. Default: entities for a tagger, else the other.", _TASKS)
+    task: str | None = text(
+        None, "What the table is for. Default: entities for a tagger, otherwise classification.", _TASKS
+    )
     output_dir: Path = output(f"The folder that gets {', '.join(_FILES)}.")
 
     @classmethod
     def sections(cls) -> Sections:
-        """Of the options of training, which are all taken, only a few are worth showing."""
+        """Shows only the most useful training options in the help, although all are accepted."""
         declared = cls.declared()
         groups = {
             "Audit": ["task", "output_dir"],
@@ -61,41 +67,46 @@ class Audit(list[Record]):
 
     Attributes:
         copies: For each text that has different labels in different rows, those rows.
-        confused: The pairs of classes that the data cannot tell apart. Of the `rows` that the `first` and the
-            `second` have, the `swapped` ones were taken for the other.
+        confused: The pairs of classes that the data cannot tell apart. Each has its `first` and `second` class, the
+            number of `rows` in the two, and how many of those were `swapped`, or predicted as the other class.
     """
 
     copies: list[list[int]]
     confused: list[Record]
 
 
-def _as_it_is(model: Predictor, table: Data, options: dict[str, Any]) -> Grades | None:
-    """None unless the model has the table's labels, and was trained on few or none of its rows."""
-    of_training = options.keys() - TableOptions.declared().keys()
+def _grades_without_training(model: Predictor, table: Data, options: dict[str, Any]) -> Grades | None:
+    """Grades the table with the model as it is, or returns None if it must be cross-validated instead.
+
+    A model must have the table's labels, and have been trained on few or none of its rows. An export cannot be
+    trained, so it always grades the table as it is.
+    """
+    training_options = options.keys() - TableOptions.declared().keys()
     if model.is_export:
-        if of_training:
-            raise InputError(f"`{min(of_training)}` is for cross-validation, which needs a model folder.")
+        if training_options:
+            raise InputError(f"`{min(training_options)}` is for cross-validation, which needs a model folder.")
         return model.grade(table, **options)
-    if not of_training:
+    if not training_options:
         with contextlib.suppress(InputError):  # If the table itself is at fault, training says so too.
             grades = model.grade(table, **options)
-            if len(grades.labels) == len(model.labels) and _learned_rows(grades) <= _FEW_LEARNED * len(grades.rows):
+            has_all_labels = len(grades.labels) == len(model.labels)
+            if has_all_labels and _count_trained_rows(grades) <= _MOST_TRAINED_SHARE * len(grades.rows):
                 return grades
     return None
 
 
-def _learned_rows(grades: Grades) -> int:
+def _count_trained_rows(grades: Grades) -> int:
     return sum(bool(row["is_trained_on"]) for row in grades.rows)
 
 
 def _grades(model: Model, table: Data, task: str | None, options: dict[str, Any]) -> Grades:
-    loaded = opened(model)
+    loaded = as_predictor(model)
     task = task or (loaded.task if loaded.task in _TASKS else _TASKS[0])
-    if loaded.task == task and (grades := _as_it_is(loaded, table, options)):
+    if loaded.task == task and (grades := _grades_without_training(loaded, table, options)):
         note("The model has these labels already, so it judges the rows as it is.")
         if not knows_trained_rows(grades):
             warn("It does not record its training rows. If it has learned these, it vouches for wrong labels too.")
-        elif learned := _learned_rows(grades):
+        elif learned := _count_trained_rows(grades):
             note(f"It was trained on {learned:,} of these texts, and may vouch for their labels.")
         return grades
     if loaded.is_export:
@@ -121,14 +132,14 @@ def _report(grades: Grades, ranked: Sequence[Record], copies: Sequence[Record], 
         [
             row["place"],
             text_in(row),
-            in_words(row, row["label"]),
-            in_words(row, row["predicted"]),
-            f"{own['score']:.3f}",
+            format_answer(row, row["label"]),
+            format_answer(row, row["predicted"]),
+            f"{result['score']:.3f}",
         ]
-        for row, own in zip(ranked, found, strict=True)
-        if own["is_suspect"]
+        for row, result in zip(ranked, found, strict=True)
+        if result["is_suspect"]
     ]
-    versions = [[row["place"], text_in(row), in_words(row, row["label"])] for row in copies]
+    copy_rows = [[row["place"], text_in(row), format_answer(row, row["label"])] for row in copies]
     pairs = [list(map(str, pair.values())) for pair in found.confused]
     counts = Counter((row["label"], row["predicted"]) for row in ranked) if grades.kind == "class" else None
     return Report(
@@ -149,7 +160,10 @@ def _report(grades: Grades, ranked: Sequence[Record], copies: Sequence[Record], 
                 worst[:MISTAKES_SHOWN],
             ),
             Listing(
-                "Copies with other labels", f"{_COPIES} has all.", ["Where", "Text", "Label"], versions[:MISTAKES_SHOWN]
+                "Copies with other labels",
+                f"{_COPIES} has all.",
+                ["Where", "Text", "Label"],
+                copy_rows[:MISTAKES_SHOWN],
             ),
             Listing(
                 "Confused classes",
@@ -163,28 +177,28 @@ def _report(grades: Grades, ranked: Sequence[Record], copies: Sequence[Record], 
 
 
 def _write(folder: str, grades: Grades, ranked: list[Record], copies: list[list[Record]], found: Audit) -> None:
-    from bert_tf.report.page import write_page  # The light install has its library only as an extra.
+    from bert_tf.report.page import write_page  # In the light install, Jinja is only an extra.
 
     added = {
         "score": [each["score"] for each in found],
         "is_suspect": [each["is_suspect"] for each in found],
-        "suggested": [in_words(row, row["predicted"]) for row in ranked],
+        "suggested": [format_answer(row, row["predicted"]) for row in ranked],
     }
     write_rows(os.path.join(folder, _ROWS), ranked, added)
-    versions = [row for own in copies for row in own]
-    numbers = [number for number, own in enumerate(copies, 1) for _ in own]
-    write_rows(os.path.join(folder, _COPIES), versions, {"group": numbers})
+    copy_rows = [row for group in copies for row in group]
+    numbers = [number for number, group in enumerate(copies, 1) for _ in group]
+    write_rows(os.path.join(folder, _COPIES), copy_rows, {"group": numbers})
     pairs = (list(pair.values()) for pair in found.confused)
     write_table(os.path.join(folder, _CONFUSED), ["first", "second", "swapped", "rows"], pairs, ",")
     note(f"Wrote {_ROWS}, {_COPIES} and {_CONFUSED} in {folder}.")
-    write_page(folder, _report(grades, ranked, versions, found), _PAGE)
+    write_page(folder, _report(grades, ranked, copy_rows, found), _PAGE)
 
 
 @keywords_of(AuditArguments, init_checkpoint="model", train_file="table", eval_file="table")
 def audit(model: Model, table: Data, **options: Any) -> Audit:
     """Ranks a table's rows by how likely their label is wrong.
 
-    Each has its `row`, its `label`, the `suggested` one, a `score` from 0 to 1, and whether it `is_suspect`.
+    Each entry has its `row`, its `label`, the `suggested` one, a `score` from 0 to 1, and whether it `is_suspect`.
 
     Args:
         model: Anything that `load` opens or returns. It is cross-validated, unless it has the table's labels and
@@ -205,12 +219,12 @@ def audit(model: Model, table: Data, **options: Any) -> Audit:
                 "label": row["label"],
                 "suggested": row["predicted"],
                 "score": score,
-                "is_suspect": flag,
+                "is_suspect": is_suspect,
             }
-            for (score, flag), row in judged
+            for (score, is_suspect), row in judged
         )
         copies = conflicting_copies(grades.rows)
-        found.copies = [[row["row"] for row in own] for own in copies]
+        found.copies = [[row["row"] for row in group] for group in copies]
         found.confused = confused_classes(grades.rows) if grades.kind == "class" else []
         if settings.output_dir:
             _write(settings.output_dir, grades, [row for _, row in judged], copies, found)

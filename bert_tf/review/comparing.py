@@ -1,4 +1,4 @@
-"""`compare`: whether a second model is really better than a first."""
+"""`compare` tests whether a second model is significantly better than a first."""
 
 import os
 from typing import Any
@@ -10,14 +10,17 @@ from bert_tf.engines.results import results_folder
 from bert_tf.keywords import keywords_of
 from bert_tf.report.content import MISTAKES_SHOWN, Chart, Listing, Report, Section, Series
 from bert_tf.review.paired_tests import PairedTest, paired_test, tallies_of
-from bert_tf.review.rows import in_words, knows_trained_rows, opened, rereadable, text_in, write_rows
+from bert_tf.review.rows import as_predictor, format_answer, knows_trained_rows, rereadable, text_in, write_rows
 from bert_tf.tasks.grades import Grades
 from data_prep.io.console import InputError, counted, note, only_progress, warn
 from data_prep.io.sources import Record
 from data_prep.options import Data, Path, Verbosity, output
 
-_FILES = _ROWS, _PAGE = "compare.csv", "compare.html"
-_CLEAR_MOVE = 0.5  # Of a number's error, in standard deviations of the labels.
+_ROWS = "compare.csv"
+_PAGE = "compare.html"
+_FILES = _ROWS, _PAGE
+# In regression, a row is fixed or broken if its error changes by more than this many standard deviations of the labels.
+_CLEAR_CHANGE = 0.5
 _VERDICTS = {
     "better": "The second model is better.",
     "worse": "The second model is worse.",
@@ -39,8 +42,11 @@ class CompareArguments(CompareOptions, Verbosity, kw_only=False):
     table: Data
 
 
-def _read_alike(first: Grades, second: Grades) -> bool:
-    """Each model looks for the columns that it trained on, and may spell the labels in its own way."""
+def _have_same_labels(first: Grades, second: Grades) -> bool:
+    """Whether both models read the same rows and labels from the table.
+
+    Each looks for the columns that it was trained on, and may spell the labels in its own way.
+    """
     if [row["row"] for row in first.rows] != [row["row"] for row in second.rows]:
         return False
     if first.kind == "numbers":
@@ -48,12 +54,13 @@ def _read_alike(first: Grades, second: Grades) -> bool:
         return numbers[0] == numbers[1]
     if first.kind not in ("class", "labels"):
         return True
-    ours, theirs = ([str(row["label"]) for row in each.rows] for each in (first, second))
-    return len(set(zip(ours, theirs, strict=True))) == len(set(ours)) == len(set(theirs))
+    first_labels, second_labels = ([str(row["label"]) for row in each.rows] for each in (first, second))
+    # The two spellings must map one to one.
+    return len(set(zip(first_labels, second_labels, strict=True))) == len(set(first_labels)) == len(set(second_labels))
 
 
 def _on_new_rows(first: Grades, second: Grades) -> tuple[Grades, Grades]:
-    """A row that a model was trained on would flatter it."""
+    """Drops the rows that either model was trained on, since they would flatter it, unless too few would remain."""
     if not (knows_trained_rows(first) and knows_trained_rows(second)):
         warn("A model does not record its training rows. If it has learned from these, they flatter it.")
     pairs = list(zip(first.rows, second.rows, strict=True))
@@ -67,7 +74,7 @@ def _on_new_rows(first: Grades, second: Grades) -> tuple[Grades, Grades]:
 
 
 def _graded(first: Model, second: Model, table: Data, options: dict[str, Any]) -> tuple[Grades, Grades]:
-    models = opened(first), opened(second)
+    models = as_predictor(first), as_predictor(second)
     if models[0].task != models[1].task:
         raise InputError(f"The first model is for {models[0].task}, but the second for {models[1].task}.")
     before = models[0].grade(table, **options)
@@ -75,20 +82,27 @@ def _graded(first: Model, second: Model, table: Data, options: dict[str, Any]) -
         after = models[1].grade(table, **options)
     if before.kind != after.kind:
         raise InputError(f"The first model's kind of answer is {before.kind}, but the second's is {after.kind}.")
-    if not _read_alike(before, after):
+    if not _have_same_labels(before, after):
         raise InputError("The two models read different labels from this table. Name one column with `label_column`.")
     if len(before.rows) < 2:
         raise InputError("Comparing needs two rows or more.")
     return _on_new_rows(before, after)
 
 
+def _row_errors(grades: Grades) -> np.ndarray:
+    """Returns each regression row's root mean squared error, in standard deviations of the labels, [rows]."""
+    tallies, _ = tallies_of(grades)
+    squared_errors, _, _ = np.split(tallies, 3, axis=1)
+    return np.sqrt(squared_errors.mean(axis=1))
+
+
 def _changes(first: Grades, second: Grades) -> np.ndarray:
-    """[rows]: 1 where the second model fixed the row, and -1 where it broke it."""
+    """Returns 1 where the second model fixed a row, -1 where it broke one, and 0 elsewhere, [rows]."""
     if first.kind != "numbers":
         was_right, is_right = (np.array([row["credit"] == 1 for row in each.rows]) for each in (first, second))
         return is_right.astype(int) - was_right
-    before, after = (np.sqrt(np.split(tallies_of(each)[0], 3, axis=1)[0].mean(axis=1)) for each in (first, second))
-    return np.sign(before - after) * (np.abs(before - after) > _CLEAR_MOVE)
+    before, after = _row_errors(first), _row_errors(second)
+    return np.sign(before - after) * (np.abs(before - after) > _CLEAR_CHANGE)
 
 
 def sentences_of(result: Record) -> list[str]:
@@ -106,24 +120,24 @@ def sentences_of(result: Record) -> list[str]:
 def _chart(test: PairedTest) -> Section:
     shares = np.linspace(0.002, 0.998, 100)
     curve = Series("resamples", list(zip(np.quantile(test.resampled, shares).tolist(), shares.tolist(), strict=True)))
-    level = Series("no difference", [(0.0, 0.0), (0.0, 1.0)], "guide")
-    chart = Chart("The second model's lead", "lead", "share of resamples below it", [curve, level])
+    zero_line = Series("no difference", [(0.0, 0.0), (0.0, 1.0)], "guide")
+    chart = Chart("The second model's lead", "lead", "share of resamples below it", [curve, zero_line])
     return Section("How sure the difference is", "The rows were drawn again many times, with replacement.", [chart])
 
 
 def _write(folder: str, first: Grades, second: Grades, changes: np.ndarray, test: PairedTest, result: Record) -> None:
-    from bert_tf.report.page import write_page  # The light install has its library only as an extra.
+    from bert_tf.report.page import write_page  # In the light install, Jinja is only an extra.
 
-    places = {"broken": np.flatnonzero(changes < 0).tolist(), "fixed": np.flatnonzero(changes > 0).tolist()}
+    changed_rows = {"broken": np.flatnonzero(changes < 0).tolist(), "fixed": np.flatnonzero(changes > 0).tolist()}
 
     def answers(at: int) -> list[str]:
-        return [in_words(each.rows[at], each.rows[at]["predicted"]) for each in (first, second)]
+        return [format_answer(each.rows[at], each.rows[at]["predicted"]) for each in (first, second)]
 
     def line(at: int) -> list[str]:
         row = second.rows[at]
-        return [row["place"], text_in(row), in_words(row, row["label"]), *answers(at)]
+        return [row["place"], text_in(row), format_answer(row, row["label"]), *answers(at)]
 
-    changed = [(name, at) for name, own in places.items() for at in own]
+    changed = [(name, at) for name, indices in changed_rows.items() for at in indices]
     added = {
         "change": [name for name, _ in changed],
         "first": [answers(at)[0] for _, at in changed],
@@ -138,8 +152,8 @@ def _write(folder: str, first: Grades, second: Grades, changes: np.ndarray, test
         scores={name: result[name] for name in _SHOWN},
         sections=[_chart(test)],
         listings=[
-            Listing(f"{name.title()} rows", f"{_ROWS} has all.", header, list(map(line, own[:MISTAKES_SHOWN])))
-            for name, own in places.items()
+            Listing(f"{name.title()} rows", f"{_ROWS} has all.", header, list(map(line, indices[:MISTAKES_SHOWN])))
+            for name, indices in changed_rows.items()
         ],
     )
     write_page(folder, report, _PAGE)
@@ -149,13 +163,13 @@ def _write(folder: str, first: Grades, second: Grades, changes: np.ndarray, test
 def compare(first: Model, second: Model, table: Data, **options: Any) -> Record:
     """Scores two models on the same rows, and tests their difference.
 
-    The result has the `metric`, the `first` and the `second` score, and the count of `rows`. The second's lead is
-    the `difference`, with a 95% interval from `low` to `high`, and a `p_value`. `fixed` and `broken` list rows.
+    The result has the `metric`, the `first` and the `second` score, and the count of `rows`. The `difference` is the
+    second minus the first, with a 95% interval from `low` to `high`, and a `p_value`. `fixed` and `broken` list rows.
     The `verdict` on the second is "better", "worse", "as good" or "too few rows to tell".
 
     Args:
         first: Anything that `load` opens or returns, such as the model in use.
-        second: The same, such as its successor.
+        second: Another model in the same forms, such as the successor of the first.
         table: Labelled rows: a path, a data frame, or any iterable of dicts.
 
     Example:
@@ -164,7 +178,10 @@ def compare(first: Model, second: Model, table: Data, **options: Any) -> Record:
     settings = CompareOptions(**options)
     with results_folder(settings.output_dir, _FILES, [table]):
         before, after = _graded(first, second, rereadable(table), settings.given(*TableOptions.declared()))
-        test, changes = paired_test(tallies_of(before)[0], *tallies_of(after)), _changes(before, after)
+        first_tallies, _ = tallies_of(before)
+        second_tallies, score = tallies_of(after)
+        test = paired_test(first_tallies, second_tallies, score)
+        changes = _changes(before, after)
         result = {
             "metric": before.metric,
             "first": test.first,

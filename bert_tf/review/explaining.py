@@ -1,4 +1,4 @@
-"""Each word's part in an answer, from forward passes alone."""
+"""Weighs each word's contribution to an answer by occlusion, which needs only forward passes."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,10 @@ def check_can_explain(task: str, labels: Sequence[str], label: str | None) -> No
 
 
 def _support(answers: Sequence[Record], label: int | None) -> np.ndarray:
-    """[answers]: how much each supports the label, or else the first one's likeliest."""
+    """Returns each answer's log-odds or regression value for `label`, [answers].
+
+    Without a label, it is for the first answer's likeliest class, or for the first regression output.
+    """
     if "score" in answers[0]:
         return np.array([answer["score"] for answer in answers])
     values = np.array([answer.get("probabilities") or answer["scores"] for answer in answers])
@@ -31,9 +34,10 @@ def _support(answers: Sequence[Record], label: int | None) -> np.ndarray:
 
 
 class Occlusion:
-    """The `variants` are the request itself, and then the request without each run of its words.
+    """The inputs that weigh one request's words.
 
-    A run is one word. In a long text it is several, which then share its weight.
+    The `variants` are the request itself, and then the request without each run of its words. A run is one word. In a
+    long text it is several, which then share its weight.
     """
 
     def __init__(self, request: Record) -> None:
@@ -45,14 +49,15 @@ class Occlusion:
         changed = (dict(zip(self.texts, without(texts, run), strict=True)) for run in self.runs)
         self.variants = [request, *(request | each for each in changed)]
 
-    def weighed(self, answers: Sequence[Record], labels: Sequence[str], label: str | None = None) -> list[Record]:
-        """From the answer to each variant."""
+    def word_weights(self, answers: Sequence[Record], labels: Sequence[str], label: str | None = None) -> list[Record]:
+        """Returns each word with its weight, given the model's answer to each variant."""
         if not self.runs:
             return []
         support = _support(answers, None if label is None else labels.index(label))
-        names, words = list(self.texts), []
-        for run, fall in zip(self.runs, (support[0] - support[1:]).tolist(), strict=True):
+        names = list(self.texts)
+        words = []
+        for run, drop in zip(self.runs, (support[0] - support[1:]).tolist(), strict=True):
             for at, start, end in run:
-                word = {"text": self.texts[names[at]][start:end], "start": start, "end": end, "weight": fall / len(run)}
+                word = {"text": self.texts[names[at]][start:end], "start": start, "end": end, "weight": drop / len(run)}
                 words.append(word | {"input": names[at]} if len(names) > 1 else word)
         return words

@@ -1,4 +1,4 @@
-"""What `audit` and `compare` share: their inputs, and graded rows as the cells of a table."""
+"""Helpers that `audit` and `compare` share, to open their inputs and to write graded rows as tables."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,23 +15,24 @@ from data_prep.io.table_writing import unrounded, write_table
 from data_prep.options import Data
 
 
-def opened(model: Model) -> Predictor:
+def as_predictor(model: Model) -> Predictor:
     if not isinstance(model, Predictor | str | os.PathLike):
         raise InputError(f"A model is a name, a folder or what `load` returns, not {type(model).__name__}.")
     return model if isinstance(model, Predictor) else load(model)
 
 
 def rereadable(table: Data) -> Data:
+    """Turns an iterator into a list, since the table is read more than once."""
     return list(table) if isinstance(table, Iterator) else table
 
 
 def knows_trained_rows(grades: Grades) -> bool:
-    """Exports, published models and those of earlier releases do not."""
+    """Whether the model records its training rows. Exports, published models and those of earlier releases do not."""
     return grades.rows[0]["is_trained_on"] is not None
 
 
-def in_words(row: Record, answer: Any) -> str:
-    """A label or a prediction of this row."""
+def format_answer(row: Record, answer: Any) -> str:
+    """Formats this row's label or prediction as text."""
     if "words" in row:
         found = entities_of(answer)
         return " | ".join(f"{' '.join(row['words'][first:end])} ({kind})" for kind, first, end in found)
@@ -44,14 +45,19 @@ def text_in(row: Record) -> str:
 
 
 def write_rows(path: str, rows: Sequence[Record], added: Mapping[str, Sequence[Any]]) -> None:
-    """Each row's place, then the `added` columns, and then its own. One of the same name becomes input_NAME."""
-    own = [row["cells"] or {"text": text_in(row), "label": in_words(row, row["label"])} for row in rows]
+    """Writes a CSV file with each row's index and place, the `added` columns, and then the row's own columns.
+
+    A column of the row whose name is taken becomes input_NAME.
+    """
+    own_cells = [row["cells"] or {"text": text_in(row), "label": format_answer(row, row["label"])} for row in rows]
     header = ["row", "place", *added]
-    for name in own[0] if own else ():
-        while name in header:
-            name = f"input_{name}"
-        header.append(name)
-    lines = zip(rows, own, *added.values(), strict=True)
-    write_table(
-        path, header, ([row["row"], row["place"], *new, *unrounded(cells.values())] for row, cells, *new in lines), ","
+    if own_cells:
+        for name in own_cells[0]:
+            while name in header:
+                name = f"input_{name}"
+            header.append(name)
+    lines = (
+        [row["row"], row["place"], *added_cells, *unrounded(cells.values())]
+        for row, cells, *added_cells in zip(rows, own_cells, *added.values(), strict=True)
     )
+    write_table(path, header, lines, ",")

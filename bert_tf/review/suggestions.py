@@ -1,4 +1,4 @@
-"""A model's answers as suggestions that Label Studio or doccano imports, for people to confirm or mend."""
+"""Formats a model's answers as suggestions that Label Studio or doccano imports, for people to confirm or correct."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from data_prep.io.sources import Record
 TOOLS = ("label_studio", "doccano")
 _CONTROL = "label"
 _SPAN_OF_ANSWER = "answer"
-# A column with such a name would be read back in the place of what people chose.
+# A column with one of these names would be read back in place of the annotators' labels.
 _RESERVED = ("label", "labels", "spans", "entities", "cats", "annotations")
 
 
@@ -26,23 +26,24 @@ class Suggestion(NamedTuple):
 
 
 def check_can_suggest(tool: str, sample: Record) -> None:
-    """`sample` is any answer of the model."""
+    """Refuses a model whose answers the tool cannot show. `sample` is any answer of that model."""
     kinds = {"label", "labels", "entities", "answer"} | ({"score"} if tool == "label_studio" else set())
     if not kinds & sample.keys():
         raise InputError(f"`output_format={tool}` has no place for this model's answers: {', '.join(sample)}.")
 
 
 def _input_names(inputs: Sequence[str]) -> list[str]:
-    """Label Studio takes only plain names. The first input is the one that is marked."""
+    """Returns plain names for the inputs, which Label Studio requires. The first input is the one that is annotated."""
     names = ["text"] if len(inputs) == 1 else graph_names(inputs)
     return [f"input_{name}" if name in _RESERVED else name for name in names]
 
 
 def _data(row: Suggestion, names: Sequence[str]) -> Record:
-    """The inputs under these names, and the row's other columns."""
+    """Returns the inputs under these names, and the row's other columns."""
     others = {name: cell for name, cell in with_nested_keys(row.columns).items() if not isinstance(cell, dict)}
     for text in row.inputs.values():
-        others.pop(next((name for name, cell in others.items() if text in (cell, text_of(cell))), ""), None)
+        input_column = next((name for name, cell in others.items() if text in (cell, text_of(cell))), "")
+        others.pop(input_column, None)
     data = dict(zip(names, row.inputs.values(), strict=True))
     for name, cell in others.items():
         while column_key(name) in (*map(column_key, data), *_RESERVED):
@@ -62,7 +63,7 @@ def _spans(answer: Record) -> list[Record]:
 
 
 def _results(answer: Record) -> Iterator[tuple[str, Record]]:
-    """Each is the type of a control, and its value. Label Studio counts code points, as Python does."""
+    """Yields the type and the value of each control. Label Studio's offsets count code points, as Python's do."""
     for span in _spans(answer):
         yield "labels", {"start": span["start"], "end": span["end"], "text": span["text"], "labels": [span["type"]]}
     if classes := _classes(answer):
@@ -77,16 +78,21 @@ def _label_studio_task(row: Suggestion) -> Record:
         {"id": f"r{at}", "from_name": _CONTROL, "to_name": names[0], "type": kind, "value": value}
         for at, (kind, value) in enumerate(_results(row.answer))
     ]
-    score = row.answer.get("confidence", min((span.get("score", 1.0) for span in _spans(row.answer)), default=None))
+    lowest_span_score = min((span.get("score", 1.0) for span in _spans(row.answer)), default=None)
+    score = row.answer.get("confidence", lowest_span_score)
     prediction = {"model_version": "bert-tf", "result": results} | ({} if score is None else {"score": score})
     return {"data": _data(row, names), "predictions": [prediction]}
 
 
+def _utf16_offset(text: str, offset: int) -> int:
+    """doccano's offsets count UTF-16 units, of which an emoji takes two."""
+    return len(text[:offset].encode("utf-16-le")) // 2
+
+
 def _doccano_example(row: Suggestion) -> Record:
-    """doccano counts UTF-16 units, in which an emoji takes two."""
     text, *_ = row.inputs.values()
     spans = [
-        [*(len(text[: span[edge]].encode("utf-16-le")) // 2 for edge in ("start", "end")), span["type"]]
+        [_utf16_offset(text, span["start"]), _utf16_offset(text, span["end"]), span["type"]]
         for span in _spans(row.answer)
     ]
     others = [f"input_{name}" if name == "text" else name for name in _input_names(list(row.inputs))[1:]]
@@ -98,7 +104,7 @@ def _json(value: Any) -> str:
 
 
 def suggestion_lines(tool: str, rows: Iterable[Suggestion]) -> Iterator[str]:
-    """For doccano JSON Lines, and for Label Studio one JSON array."""
+    """Yields the file's text: JSON Lines for doccano, and one JSON array for Label Studio."""
     if tool == "doccano":
         yield from (f"{_json(_doccano_example(row))}\n" for row in rows)
         return
@@ -108,8 +114,9 @@ def suggestion_lines(tool: str, rows: Iterable[Suggestion]) -> Iterator[str]:
 
 
 def label_studio_config(inputs: Sequence[str], labels: Sequence[str], sample: Record) -> str:
-    """The labelling interface of a project that shows these suggestions."""
-    view, names = ElementTree.Element("View"), _input_names(inputs)
+    """Returns the XML labelling interface of a project that shows these suggestions."""
+    view = ElementTree.Element("View")
+    names = _input_names(inputs)
     for name in names:
         ElementTree.SubElement(view, "Text", name=name, value=f"${name}")
     control = {"name": _CONTROL, "toName": names[0]}

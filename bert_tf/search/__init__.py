@@ -1,1 +1,1 @@
-"""Search over a corpus: an index of vectors and words, its scores, answers from it, and tuning for it."""
+"""Search over a corpus: a hybrid index of vectors and BM25, its evaluation, question answering, and tuning."""

@@ -1,4 +1,4 @@
-"""What an index holds, and how that is opened, changed and saved."""
+"""The state behind an `Index`: its encoder, settings and store, and how they are opened, changed and saved."""
 
 import dataclasses
 import hashlib
@@ -30,16 +30,16 @@ def require_search_packages() -> None:
 
 
 def _encoder_of(folder: str, settings: Settings, model: Any) -> Encoder:
-    """`model` is None for the one that the index names."""
-    own = settings.model or os.path.join(folder, folders.MODEL)
+    """Opens `model`, or with None the model that the index names, and checks that it made the index's vectors."""
+    origin = settings.model or os.path.join(folder, folders.MODEL)
     try:
-        encoder = Encoder(own if model is None else model)
+        encoder = Encoder(origin if model is None else model)
     except InputError as error:
         if model is not None:
             raise
         raise InputError(f"Cannot open the index's model. {error} If it has moved, say where with `model`.") from None
     if encoder.fingerprint != settings.fingerprint:
-        cause = f"{own} has changed since" if model is None else f"this one is neither {own} nor an export of it"
+        cause = f"{origin} has changed since" if model is None else f"this one is neither {origin} nor an export of it"
         raise InputError(
             f"The vectors in {folder} are from another model: {cause}. Name theirs as `model`, or build a new index."
         )
@@ -49,10 +49,14 @@ def _encoder_of(folder: str, settings: Settings, model: Any) -> Encoder:
 
 
 class Contents:
-    """`revisions` are those of the folders that it came from or went to, which saving may replace."""
+    """An index's encoder, settings, store and ranker.
+
+    `revisions` are those of the folders that it was loaded from or saved to. Saving may replace only these.
+    """
 
     def __init__(self, encoder: Encoder, settings: Settings, store: Store, clusters: Neighbours | None = None) -> None:
-        self.encoder, self.settings = encoder, dataclasses.replace(settings, model=encoder.origin)
+        self.encoder = encoder
+        self.settings = dataclasses.replace(settings, model=encoder.origin)
         self.revisions = {settings.revision}
         self._use(store, clusters)
 
@@ -60,7 +64,7 @@ class Contents:
         size, similarity = self.settings.size, self.settings.similarity
         self.store = store
         self.ranker = Ranker(
-            store, lambda: clusters or Neighbours.build(store.vectors, store.passages, size, similarity)
+            store, lambda: clusters or Neighbours.build(store.vectors, store.passage_count, size, similarity)
         )
 
     @classmethod
@@ -71,7 +75,8 @@ class Contents:
         length = options.passage_length or min(_PASSAGE_LENGTH, encoder.length)
         if length > encoder.length:
             raise InputError(f"`passage_length` is {length}, but the model reads only {encoder.length} tokens.")
-        size, splits = encoder.query_vectors(["a"]).shape[1], options.split_documents is not False
+        size = encoder.query_vectors(["a"]).shape[1]
+        splits = options.split_documents is not False
         return cls(encoder, Settings(None, encoder.fingerprint, encoder.similarity, size, length, splits), Store(""))
 
     @classmethod
@@ -80,9 +85,10 @@ class Contents:
         return cls(_encoder_of(folder, settings, model), settings, store, clusters)
 
     def _begin_change(self) -> None:
+        """Copies the store if it is read-only, and drops what the ranker has cached."""
         self._use(self.store.copy("") if self.store.is_read_only else self.store)
 
-    def put(self, corpus: DocumentSource, found: Survey, sync: bool) -> None:
+    def put(self, corpus: DocumentSource, surveyed: Survey, sync: bool) -> None:
         if self.encoder.length < self.settings.passage_length:
             raise InputError(
                 f"The index has passages of {self.settings.passage_length} tokens, but this model reads only "
@@ -90,12 +96,11 @@ class Contents:
             )
         self._begin_change()
         self.settings = dataclasses.replace(self.settings, layout=corpus.layout)
-        put_corpus(corpus, found.ids, self.store, self.encoder, self.settings)
-        kept = set(map(str, found.ids))
-        if sync and (
-            gone := [id for id in self.store.ids() if str(id) not in kept and str(id).startswith(corpus.scope)]
-        ):
-            self.remove(gone)
+        put_corpus(corpus, surveyed.ids, self.store, self.encoder, self.settings)
+        if sync:
+            kept = set(map(str, surveyed.ids))
+            if gone := [id for id in self.store.ids() if str(id) not in kept and str(id).startswith(corpus.id_prefix)]:
+                self.remove(gone)
 
     def remove(self, ids: Iterable[Any]) -> None:
         numbers = {id: self.store.number_of(id) for id in (id_of(each, "An id to remove") for each in ids)}
@@ -108,30 +113,31 @@ class Contents:
         note(f"Removed {counted(len(numbers), 'document')}.")
 
     def _write(self, folder: str) -> None:
-        clusters = self.ranker.neighbours if self.store.passages > MOST_EXACT else None
+        passages = self.store.passage_count
+        clusters = self.ranker.neighbours if passages > MOST_EXACT else None
         self.revisions.add(folders.write_index(folder, self.settings, self.store, clusters, self.encoder.model))
-        note(
-            f"Wrote {folder}: {counted(self.store.documents, 'document')} in {counted(self.store.passages, 'passage')}."
-        )
+        note(f"Wrote {folder}: {counted(self.store.document_count, 'document')} in {counted(passages, 'passage')}.")
 
     def save(self, folder: str) -> None:
         with folders.writing(folder, self.revisions):
             self._write(folder)
-            folders.remove_unfinished(folder)  # It was for the old revision, and may hold documents that are gone.
+            # An unfinished copy belongs to the old revision, and may hold documents that have been removed.
+            folders.remove_unfinished(folder)
 
-    def put_and_save(self, folder: str, corpus: DocumentSource, found: Survey, sync: bool) -> None:
-        """It works on a copy in that folder, so that the same call goes on after a kill."""
-        job = hashlib.sha256(ascii((found.digest, sync, dataclasses.replace(self.settings, model=None))).encode())
+    def put_and_save(self, folder: str, corpus: DocumentSource, surveyed: Survey, sync: bool) -> None:
+        """Indexes the corpus into a working copy in the folder, so that the same call resumes after a kill."""
+        job = hashlib.sha256(ascii((surveyed.digest, sync, dataclasses.replace(self.settings, model=None))).encode())
         with folders.writing(folder, self.revisions):
             self._use(folders.unfinished_copy(folder, self.store, job.hexdigest()[:16]))
-            self.put(corpus, found, sync)
+            self.put(corpus, surveyed, sync)
             self._write(folder)
-            self._use(*folders.read_index(folder)[1:])
+            _, store, clusters = folders.read_index(folder)
+            self._use(store, clusters)
             folders.remove_unfinished(folder)
 
 
 def build(model: Any, data: Data, options: Building, folder: str | None = None) -> Contents:
-    """With a folder it is built there, or added to the index that is there."""
+    """Indexes a corpus. With a `folder`, the index is built there, or the one that is there is updated."""
     old = Contents.open(folder, model) if folder and folders.has_index(folder) else None
     if old:
         for name, value in options.given(*Splitting.declared()).items():
@@ -149,10 +155,10 @@ def build(model: Any, data: Data, options: Building, folder: str | None = None) 
         folders.check_can_write(folder, ())
         atomic.check_writable(folder)
     corpus = DocumentSource(data, options, old.settings.layout if old else {}, partial(folders.is_own_file, folder))
-    found = survey(corpus, old.store if old else Store(""))
+    surveyed = survey(corpus, old.store if old else Store(""))
     contents = old or Contents.empty(model, options)
     if folder:
-        contents.put_and_save(folder, corpus, found, options.sync)
+        contents.put_and_save(folder, corpus, surveyed, options.sync)
     else:
-        contents.put(corpus, found, options.sync)
+        contents.put(corpus, surveyed, options.sync)
     return contents

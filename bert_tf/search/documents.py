@@ -1,4 +1,4 @@
-"""Reads a corpus as it streams by: tables, BEIR's layout, or folders of texts."""
+"""Streams the documents of a corpus from tables, BEIR's layout, or folders of text files."""
 
 import os
 import re
@@ -39,12 +39,16 @@ class Document(NamedTuple):
     fields: Record
     place: str
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.title or self.text.strip())
+
 
 def id_of(cell: Any, place: str) -> Id:
-    """Two ids are the same if they are spelled the same, so 7 and "7" are."""
+    """Returns a cell as an id. Ids are compared by their spelling, so 7 and "7" are the same id."""
     cell = cell.item() if hasattr(cell, "item") else cell
     if isinstance(cell, int) or (isinstance(cell, float) and cell.is_integer()):
-        return int(cell) if abs(cell) < 2**63 else str(int(cell))  # SQLite has no larger number.
+        return int(cell) if abs(cell) < 2**63 else str(int(cell))  # SQLite's integers have 64 bits.
     if isinstance(cell, list | dict) or not text_of(cell):
         raise InputError(f"{place}: the id must be one text or number, and is {cell!r}.")
     return whole_characters(text_of(cell))
@@ -61,7 +65,7 @@ def _text(cell: Any) -> str:
 
 
 def _text_columns(sample: Table, known: list[str], taken: Sequence[int | None]) -> list[str]:
-    """The column that is called text, or else all that hold running text, such as a question and its answer."""
+    """Returns the column named text, or else all that hold free text, such as a question and its answer."""
     if (at := sample.find(["text"])) is not None:
         return [sample.columns[at]]
     unused = unused_columns(sample, taken, Selection())
@@ -75,7 +79,10 @@ def _text_columns(sample: Table, known: list[str], taken: Sequence[int | None]) 
 
 
 def _find_columns(sample: Table, given: CorpusColumns, known: Record) -> Record:
-    """The names of the `id` and the `texts`, and what the user `named`. The index has `known` ones from before."""
+    """Returns the `id` column, the `texts` columns, and under `named` the user's `text_column`.
+
+    `known` is the same record from an earlier corpus of this index.
+    """
     id_at = sample.find([*filter(None, [known.get("id")]), *ID_NAMES])
     if given.id_column:
         id_at = sample.require(given.id_column, "Check `id_column`.")
@@ -86,13 +93,13 @@ def _find_columns(sample: Table, given: CorpusColumns, known: Record) -> Record:
         texts = [sample.columns[sample.require(name, "Check `text_column`.")] for name in listed_columns(sample, named)]
     else:
         texts = _text_columns(sample, known.get("texts", []), [id_at, sample.find(_TITLE_NAMES)])
-    if id_at is None and sample.columns == positions(2) and texts == ["2"]:  # As in MS MARCO and TREC.
+    if id_at is None and sample.columns == positions(2) and texts == ["2"]:  # MS MARCO and TREC have this layout.
         id_at = 0
     return {"id": None if id_at is None else sample.columns[id_at], "texts": texts, "named": named}
 
 
 def _plain_record(names: Sequence[str], cells: Sequence[Any]) -> Record:
-    """An object becomes a column for each of its keys, such as metadata.year."""
+    """Flattens a row: an object becomes a column for each of its keys, such as metadata.year."""
     record = with_nested_keys(dict(zip(names, cells, strict=True)))
     return {name: cell for name, cell in record.items() if name and not isinstance(cell, dict)}
 
@@ -100,10 +107,11 @@ def _plain_record(names: Sequence[str], cells: Sequence[Any]) -> Record:
 def _document(record: Record, columns: Record, place: str) -> Document:
     spellings = {column_key(name): name for name in record}
 
-    def own(name: str | None) -> str | None:
+    def as_spelled(name: str | None) -> str | None:
         return name if name is None or name in record else spellings.get(column_key(name))
 
-    texts, id_name = list(filter(None, map(own, columns["texts"]))), own(columns["id"])
+    texts = list(filter(None, map(as_spelled, columns["texts"])))
+    id_name = as_spelled(columns["id"])
     title = title_column(name for name in record if name not in (*texts, id_name))
     if not (texts or title):
         raise InputError(f"{place}: the row has no {columns['texts'][0]}. It has: {some(list(record), 12)}.")
@@ -117,20 +125,23 @@ def _document(record: Record, columns: Record, place: str) -> Document:
 
 
 def beir_file(data: Data, name: str) -> Data:
-    """That file of a folder in BEIR's layout. Anything else stays as it is."""
+    """Returns the path of `name` if `data` is a folder in BEIR's layout, and otherwise `data` itself."""
     if isinstance(data, str | os.PathLike) and files.is_file(os.path.join(data, "corpus.jsonl")):
         return os.path.join(data, name)
     return data
 
 
 def _texts_or_tables(name: str, paths: list[str]) -> tuple[list[str], list[str]]:
-    """A folder's documents are one or the other. Either may have a few of the other kind beside it."""
+    """Returns a folder's text files and its tables. Only one kind is indexed, so one list is empty.
+
+    A few files of the other kind are left out with a warning.
+    """
     texts = [path for path in paths if path.lower().endswith(_TEXT_FILES)]
     tables = list(filter(_TABLE_FILE.fullmatch, paths))
-    telling = [path for path in texts if not os.path.basename(path).lower().startswith(("readme", "licen"))]
-    if tables and telling and len(telling) < 2 * len(tables):
+    content_texts = [path for path in texts if not os.path.basename(path).lower().startswith(("readme", "licen"))]
+    if tables and content_texts and len(content_texts) < 2 * len(tables):
         raise InputError(f"{name} holds both texts and tables. Name one kind, as in {os.path.join(name, '*.csv')}.")
-    texts, tables = ([], tables) if tables and not telling else (texts, [])
+    texts, tables = ([], tables) if tables and not content_texts else (texts, [])
     others = Counter(os.path.splitext(path)[1] or "no ending" for path in set(paths) - {*texts, *tables})
     kinds = f"{counted(others.total(), 'file')} ({some(sorted(others), 6)})"
     if not (texts or tables):
@@ -145,7 +156,7 @@ def _absolute(path: str) -> str:
 
 
 def _folder_of(name: str, paths: list[str]) -> str:
-    """The folder that the user's name for these files starts from."""
+    """Returns the folder that `name` starts from, where `name` is a path, a glob or a list with commas."""
     if "," in name and not files.is_folder(name):
         return os.path.commonpath([os.path.dirname(_absolute(path)) for path in paths])
     while not files.is_folder(name):
@@ -154,23 +165,27 @@ def _folder_of(name: str, paths: list[str]) -> str:
 
 
 class DocumentSource:
-    """It can be read many times. `layout` is what the index remembers of it: its columns, or its folder as `root`.
+    """A corpus, as an iterable of documents that can be read many times.
 
-    `is_own` tells the files of the index, which may lie in the corpus's folder.
+    `layout` is what the index remembers of it: its columns, or its folder as `root`. `is_index_file` recognizes the
+    index's own files, which may lie in the corpus's folder.
     """
 
     def __init__(
-        self, data: Data, options: CorpusColumns, layout: Record, is_own: Callable[[str], bool] | None = None
+        self, data: Data, options: CorpusColumns, layout: Record, is_index_file: Callable[[str], bool] | None = None
     ) -> None:
-        self.options, self.layout, self._known = options, dict(layout), layout
+        self.options = options
+        self.layout = dict(layout)
+        self._known = layout
         self._tables: list[Source] = []
-        self._texts: dict[str, str] = {}  # The path of each id.
-        self.scope = ""  # Starts the id of every document that it could have.
+        self._texts: dict[str, str] = {}  # id -> path
+        self.id_prefix = ""  # Every id that this corpus could have starts with this.
         self._descriptions: dict[str, None] = {}
         data = beir_file(data, "corpus.jsonl")
         if isinstance(data, str | os.PathLike):
             name = os.path.expanduser(data)
-            self._find_files(name, [path for path in files.expand(name, "corpus") if not (is_own and is_own(path))])
+            paths = [path for path in files.expand(name, "corpus") if not (is_index_file and is_index_file(path))]
+            self._find_files(name, paths)
         else:
             self._tables = [Source.of(data, "corpus", options)]
 
@@ -178,21 +193,24 @@ class DocumentSource:
         return "root" in self.layout and _absolute(path).startswith(self.layout["root"].rstrip("/") + "/")
 
     def _find_files(self, name: str, paths: list[str]) -> None:
-        """A .txt file that is named alone is a table of lines, unless it is one of the folder that was indexed."""
+        """Sorts the paths into documents and tables.
+
+        A .txt file that is named alone is a table of lines, unless it lies in the folder that was indexed.
+        """
         may_be_document = name.lower().endswith(_TEXT_FILES if self._is_in_root(name) else _MARKUP_FILES)
-        texts, tables = ([], paths) if paths == [name] and not may_be_document else _texts_or_tables(name, paths)
+        is_one_table = paths == [name] and not may_be_document
+        texts, tables = ([], paths) if is_one_table else _texts_or_tables(name, paths)
         self._tables = [Source.of(path, "corpus", self.options) for path in tables]
         if not texts:
             return
-        own = _folder_of(name, texts)
-        if not files.is_folder(self.layout.get("root", "")):  # It is the first, or has moved.
-            self.layout["root"] = own
-        if own != self.layout["root"]:
-            self.scope = (
-                os.path.relpath(own, self.layout["root"] if self._is_in_root(own) else os.path.dirname(own)) + "/"
-            )
-        for path in texts:  # Another folder's ids start with its name, so that they replace none of the first's.
-            root = self.layout["root"] if self._is_in_root(path) else os.path.dirname(own)
+        folder = _folder_of(name, texts)
+        if not files.is_folder(self.layout.get("root", "")):  # This is the first folder, or the root has moved.
+            self.layout["root"] = folder
+        if folder != self.layout["root"]:
+            start = self.layout["root"] if self._is_in_root(folder) else os.path.dirname(folder)
+            self.id_prefix = os.path.relpath(folder, start) + "/"
+        for path in texts:  # Another folder's ids start with its name, so that they replace none of the root's.
+            root = self.layout["root"] if self._is_in_root(path) else os.path.dirname(folder)
             self._texts[whole_characters(os.path.relpath(_absolute(path), root))] = path
 
     def _rows(self, source: Source) -> Iterator[Document]:

@@ -1,4 +1,4 @@
-"""A model as an index uses it: with its prompts for queries and for documents, and its own similarity."""
+"""Embeds queries and passages for an index, with the model's prompt for each and its own similarity."""
 
 import os
 from collections.abc import Sequence
@@ -20,8 +20,8 @@ from data_prep.io.console import InputError, muted_context
 _SPARE_TOKENS = 2  # A passage alone may take a token or two more than it did within its document.
 
 
-def opened(model: Any, option: str, **options: Any) -> Predictor:
-    """The `options` apply only to a model that is no export."""
+def open_predictor(model: Any, option: str, **options: Any) -> Predictor:
+    """Opens a model, unless it is a `Predictor` already. `option` names it in messages. An export ignores `options`."""
     if isinstance(model, Predictor):
         return model
     if not isinstance(model, str | os.PathLike):
@@ -31,12 +31,17 @@ def opened(model: Any, option: str, **options: Any) -> Predictor:
 
 
 class Encoder:
-    """`origin` opens the model again. It is None for one that came from memory, which may be stored nowhere."""
+    """A sentence encoder, as an index uses it.
+
+    `origin` is the name or path that opens the model again. It is None for a model that came from memory, which may
+    not be stored anywhere.
+    """
 
     def __init__(self, model: Any) -> None:
-        self.model = opened(model, "model", task=HEADLESS).embedder()
+        self.model = open_predictor(model, "model", task=HEADLESS).embedder()
         engine = self.model.engine
-        self.fingerprint, self.similarity = engine.fingerprint or "", similarity_of(engine.spec)
+        self.fingerprint = engine.fingerprint or ""
+        self.similarity = similarity_of(engine.spec)
         if self.similarity not in SIMILARITIES:
             raise InputError(f"The model's similarity is {self.similarity}, but must be {', '.join(SIMILARITIES)}.")
         self.length = engine.spec.text.max_seq_length or engine.spec.config.max_length
@@ -44,7 +49,7 @@ class Encoder:
         if not (self.origin or isinstance(model, Predictor)):
             name = os.path.expanduser(model)
             self.origin = self.model.stored().hub_name or (name if files.is_remote(name) else os.path.abspath(name))
-        self._of_queries, self._of_documents = (
+        self._query_engine, self._document_engine = (
             engine if name == engine.spec.text.prompt_name else engine.with_prompt(name)
             for name in prompt_names_by_role(engine.spec.text)
         )
@@ -59,20 +64,21 @@ class Encoder:
         return vectors
 
     def query_vectors(self, texts: Sequence[str]) -> np.ndarray:
-        return self._vectors(self._of_queries, texts)
+        return self._vectors(self._query_engine, texts)
 
     def passage_vectors(self, passages: Sequence[tuple[str, str]], length: int) -> np.ndarray:
-        """Each is a title and a text, of a passage of up to `length` tokens."""
-        titles = {title: self._short(title, length) for title, _ in passages}
+        """Embeds (title, text) pairs. `length` is the most tokens that a passage may have."""
+        titles = {title: self._short_title(title, length) for title, _ in passages}
         texts = [with_title(titles[title], text) for title, text in passages]
-        return muted_context().run(self._vectors, self._of_documents, texts)  # A text is cut only if the user asked.
+        # A text is truncated only if the user chose not to split documents, so that needs no warning.
+        return muted_context().run(self._vectors, self._document_engine, texts)
 
-    def _short(self, title: str, length: int) -> str:
-        """A title goes before each passage, and takes at most half of it."""
-        return passages_of(title, self._of_documents.tokenizer, length // 2)[0].strip()
+    def _short_title(self, title: str, length: int) -> str:
+        """Shortens a title to half of a passage's length, since it goes before each passage."""
+        return passages_of(title, self._document_engine.tokenizer, length // 2)[0].strip()
 
     def split(self, title: str, text: str, length: int) -> list[str]:
-        tokenizer, spec = self._of_documents.tokenizer, self._of_documents.spec
-        taken = len(tokenizer.encode(spec.text.prompt + self._short(title, length)))
-        room = tokenizer.vocabulary.template.room(length, 0) - taken - _SPARE_TOKENS
+        tokenizer, spec = self._document_engine.tokenizer, self._document_engine.spec
+        prefix_tokens = len(tokenizer.encode(spec.text.prompt + self._short_title(title, length)))
+        room = tokenizer.vocabulary.template.room(length, 0) - prefix_tokens - _SPARE_TOKENS
         return passages_of(text, tokenizer, max(room, 2))

@@ -1,4 +1,4 @@
-"""An index's folder, and the unfinished copy in it that lets a killed run go on."""
+"""Reads and writes an index's folder, including the unfinished copy from which a killed run resumes."""
 
 import contextlib
 import dataclasses
@@ -19,14 +19,20 @@ from data_prep.io.text_files import read_json_object
 from data_prep.records.manifest import check_format_version
 
 FORMAT_VERSION = 1
-SETTINGS, DATABASE, MODEL = "index.json", "index.sqlite", "encoder"
+SETTINGS = "index.json"
+DATABASE = "index.sqlite"
+MODEL = "encoder"
 CLUSTERS = "clusters.faiss", "clusters.passages"
 _UNFINISHED = ".unfinished-"
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`model` is None where the folder holds a copy of it. `revision` is new each time that a folder is written."""
+    """The contents of index.json.
+
+    `model` is None if the folder holds a copy of the model. `size` is the vectors' dimension. `revision` is new each
+    time that the folder is written.
+    """
 
     model: str | None
     fingerprint: str
@@ -62,7 +68,7 @@ def read_settings(folder: str) -> Settings:
 
 @contextlib.contextmanager
 def explaining_faults(folder: str) -> Iterator[None]:
-    """SQLite and Faiss report a full disk or a damaged file in errors of their own."""
+    """Turns SQLite's and Faiss's errors, such as for a full disk or a damaged file, into an `InputError`."""
     try:
         yield
     except (apsw.CorruptError, apsw.NotADBError) as error:
@@ -76,7 +82,7 @@ def explaining_faults(folder: str) -> Iterator[None]:
 
 
 def check_can_write(folder: str, revisions: Collection[str]) -> None:
-    """A folder may hold only one of these revisions, so that nobody else's documents are lost."""
+    """Refuses a folder that holds anything but one of these revisions, so that nobody else's documents are lost."""
     if has_index(folder):
         if read_settings(folder).revision not in revisions:
             raise InputError(f"{folder} holds another index, or has changed since it was loaded. Choose a new folder.")
@@ -88,15 +94,15 @@ def check_can_write(folder: str, revisions: Collection[str]) -> None:
 
 
 def read_index(folder: str) -> tuple[Settings, Store, Neighbours | None]:
-    """What it gives stays as it is when the folder is replaced."""
+    """Returns a snapshot of the index, which stays the same when the folder is replaced."""
     while True:
         settings = read_settings(folder)
         with atomic.local_copy(atomic.surviving(folder, SETTINGS)) as local, explaining_faults(folder):
             store = Store(os.path.join(local, DATABASE), is_read_only=True)
-            _ = store.documents  # A file that was cut off fails here.
+            _ = store.document_count  # A truncated file fails here.
             paths = [os.path.join(local, name) for name in CLUSTERS]
             clusters = Neighbours.read(*paths) if all(map(files.is_file, paths)) else None
-        if read_settings(folder) == settings:  # Else another process has just written it.
+        if read_settings(folder) == settings:  # Otherwise another process has just written the folder.
             return settings, store, clusters
 
 
@@ -111,8 +117,9 @@ def writing(folder: str, revisions: Collection[str]) -> Iterator[None]:
 
 def write_index(folder: str, settings: Settings, store: Store, clusters: Neighbours | None, model: Predictor) -> str:
     """Replaces only the files of an index, all at once, and returns the new revision."""
-    settings, ledger = dataclasses.replace(settings, revision=uuid.uuid4().hex), ownership.Ledger(folder)
-    if ledger.is_new and has_index(folder):  # A copy may lack the hidden ledger.
+    settings = dataclasses.replace(settings, revision=uuid.uuid4().hex)
+    ledger = ownership.Ledger(folder)
+    if ledger.is_new and has_index(folder):  # A copied folder may lack the hidden ledger.
         ledger.adopt(name for name in files.names_under(folder) if is_own_file(folder, os.path.join(folder, name)))
     atomic.remove_partials(os.path.dirname(folder.rstrip("/")))
     with ownership.following(ledger), atomic.new_folder(folder, marker=SETTINGS) as staged:
@@ -124,24 +131,24 @@ def write_index(folder: str, settings: Settings, store: Store, clusters: Neighbo
         if settings.model is None:
             stored = model.stored()
             write_model_files(os.path.join(staged, MODEL), stored.spec, stored.tensors)
-        else:  # A copy that the folder has may be the only one.
-            own = [os.path.join(MODEL, name) for name in ownership.our_names(os.path.join(folder, MODEL))]
-            atomic.copy_files(folder, staged, own)
+        else:  # Keep any copy of the model that the folder has, since it may be the only one.
+            model_files = [os.path.join(MODEL, name) for name in ownership.our_names(os.path.join(folder, MODEL))]
+            atomic.copy_files(folder, staged, model_files)
         atomic.write_json(os.path.join(staged, SETTINGS), {"format_version": FORMAT_VERSION, **vars(settings)})
     return settings.revision
 
 
-def remove_unfinished(folder: str, but: str | None = None) -> None:
+def remove_unfinished(folder: str, keep_job: str | None = None) -> None:
     for name in files.names_in(folder):
-        if name.startswith(_UNFINISHED) and not (but and name.startswith(_UNFINISHED + but)):
+        if name.startswith(_UNFINISHED) and not (keep_job and name.startswith(_UNFINISHED + keep_job)):
             files.remove(os.path.join(folder, name))
 
 
 def unfinished_copy(folder: str, store: Store, job: str) -> Store:
-    """A copy of the store to work on, or the one that a killed run of the same `job` left."""
+    """Returns a copy of the store to work on, or the copy that a killed run of the same `job` left."""
     if files.is_remote(folder):
         return store.copy("")
-    remove_unfinished(folder, but=job)
+    remove_unfinished(folder, keep_job=job)
     path = os.path.join(folder, f"{_UNFINISHED}{job}.sqlite")
     if files.is_file(path):
         note("Going on with the run that was cut off.")

@@ -1,4 +1,4 @@
-"""Queries, and which documents answer them: from BEIR's or TREC's judgements, or from a table of pairs."""
+"""Reads queries and their relevance judgements, from BEIR's or TREC's qrels or from a table of pairs."""
 
 import os
 import re
@@ -22,20 +22,22 @@ from data_prep.io.sources import Reading, Source
 from data_prep.io.tables import Table, has_records, read_table
 from data_prep.options import Data
 
-_QUERY_IDS, _QUERY_TEXTS = ("query_id", "qid", "id"), ("text", *ANCHORS)
+_QUERY_IDS = ("query_id", "qid", "id")
+_QUERY_TEXTS = ("text", *ANCHORS)
 _DOCUMENT_IDS = (*ID_NAMES[1:], "doc_ids", "document", "doc")  # A bare id would more likely be the query's.
 _GRADES = ("score", "relevance", "grade", "rel", "label")
 _TREC_LINE = re.compile(r"\s*(\S+)\s+\S+\s+(\S+)\s+(-?\d+)\s*")
 _CANDIDATES = 50
 
-Grade = tuple[str, str, int]  # A query's id, a document's, and how well that answers it.
+Grade = tuple[str, str, int]  # (query id, document id, relevance)
 
 
 @dataclass
 class Judgements:
-    """All ids are text. `grades` has an entry for each query, and a grade over 0 marks a document that answers it.
+    """Queries and their relevant documents. All ids are strings.
 
-    Where a table of pairs gave them, `positives` has each document's text for a query, and `negatives` its wrong ones.
+    `grades` has an entry for each query, and a grade over 0 marks a relevant document. If a table of pairs was read,
+    `positives` has the text for each (query id, document id), and `negatives` has each query's wrong texts.
     """
 
     queries: dict[str, str] = field(default_factory=dict)
@@ -48,7 +50,7 @@ class Judgements:
         return Judgements(queries, {id: self.grades[id] for id in queries}, self.positives, self.negatives)
 
 
-def _is_by_id(data: Any, kinds: Any) -> bool:
+def _is_dict_of(data: Any, kinds: Any) -> bool:
     return isinstance(data, Mapping) and all(isinstance(value, kinds) for value in data.values())
 
 
@@ -60,11 +62,12 @@ def _query(cell: Any, place: str) -> str:
 
 
 def read_queries(data: Data, reading: Reading) -> dict[str, str]:
-    """By their ids. With none, a query's id is its row."""
-    if _is_by_id(data, str):
+    """Returns the queries by their ids. If the table has no ids, a query's id is its row index."""
+    if _is_dict_of(data, str):
         data = [{"id": id, "text": text} for id, text in data.items()]  # type: ignore[union-attr]
     table = read_table(Source.of(beir_file(data, "queries.jsonl"), "queries", reading), [*_QUERY_IDS, *_QUERY_TEXTS])
-    id_at, text_at = table.find(_QUERY_IDS), table.find(_QUERY_TEXTS)
+    id_at = table.find(_QUERY_IDS)
+    text_at = table.find(_QUERY_TEXTS)
     if table.columns in (positions(1), positions(2)):
         id_at, text_at = (0, 1) if len(table.columns) == 2 else (None, 0)
     if text_at is None:
@@ -72,7 +75,8 @@ def read_queries(data: Data, reading: Reading) -> dict[str, str]:
     queries: dict[str, str] = {}
     for row, (number, cells) in enumerate(table.rows):
         place = table.source.place(number)
-        id, text = str(row if id_at is None else id_of(cells[id_at], place)), _query(cells[text_at], place)
+        id = str(row if id_at is None else id_of(cells[id_at], place))
+        text = _query(cells[text_at], place)
         if queries.setdefault(id, text) != text:
             raise InputError(f"{place}: the id {id!r} is repeated, with another query.")
     return queries
@@ -87,25 +91,25 @@ def _grade(cell: Any, place: str) -> int:
 
 
 def _grade_column(table: Table, used: list[int | None]) -> int | None:
-    """With none, every row says that its document answers its query."""
+    """Finds the column of grades. Without one, every row marks its document as relevant to its query."""
     others = [name for name, cells in unused_columns(table, used, Selection()).items() if may_grade(name, cells)]
     return table.find([*_GRADES, *others])
 
 
 def _grades_in(table: Table, queries: list[str], document_at: int, grade_at: int | None) -> list[Grade]:
-    """`queries` has each row's. A row may list several documents."""
+    """Reads a table's judgements. `queries` has the query id of each row, and a row may list several documents."""
     grades = []
     for query, (number, cells) in zip(queries, table.rows, strict=True):
-        place, listed = table.source.place(number), unpacked(cells[document_at])
+        place = table.source.place(number)
+        cell = unpacked(cells[document_at])
+        documents = cell if isinstance(cell, list) else [cell]
         grade = 1 if grade_at is None else _grade(cells[grade_at], place)
-        grades += [
-            (query, str(id_of(each, place)), grade) for each in (listed if isinstance(listed, list) else [listed])
-        ]
+        grades += [(query, str(id_of(document, place)), grade) for document in documents]
     return grades
 
 
 def _trec_grades(source: Source) -> list[Grade] | None:
-    """None unless each line is a query, a field of no meaning, a document and a grade."""
+    """Reads TREC's qrels. Returns None unless each line is a query, an unused field, a document and a grade."""
     if has_records(source):
         return None
     matches = [_TREC_LINE.fullmatch(line) for line in source.lines(quiet=True) if line.strip()]
@@ -113,20 +117,24 @@ def _trec_grades(source: Source) -> list[Grade] | None:
 
 
 def _read_qrels(qrels: Any, reading: Reading) -> list[Grade]:
-    is_by_query = _is_by_id(qrels, Mapping | list | set | tuple)
-    if is_by_query and Table(Source("qrels"), list(map(str, qrels)), []).find(_QUERY_IDS) is None:  # Else columns.
-        by_query = {query: own if isinstance(own, Mapping) else dict.fromkeys(own, 1) for query, own in qrels.items()}
+    # A dict's keys are query ids, unless one of them names the column of query ids.
+    is_dict = _is_dict_of(qrels, Mapping | list | set | tuple)
+    if is_dict and Table(Source("qrels"), list(map(str, qrels)), []).find(_QUERY_IDS) is None:
         qrels = [
-            {"qid": query, "doc_id": id, "grade": grade} for query, own in by_query.items() for id, grade in own.items()
+            {"qid": query, "doc_id": id, "grade": grade}
+            for query, judged in qrels.items()
+            for id, grade in (judged if isinstance(judged, Mapping) else dict.fromkeys(judged, 1)).items()
         ]
     source = Source.of(qrels, "qrels", reading)
     if grades := _trec_grades(source):
         return grades
     table = read_table(source, [*_QUERY_IDS, *_DOCUMENT_IDS, *_GRADES])
-    query_at, document_at = table.find([*_QUERY_IDS[:2], "query"]), table.find([*_DOCUMENT_IDS, "id"])
+    query_at = table.find([*_QUERY_IDS[:2], "query"])
+    document_at = table.find([*_DOCUMENT_IDS, "id"])
     grade_at = _grade_column(table, [query_at, document_at])
     if table.columns in (positions(2), positions(3)):
-        query_at, document_at, grade_at = 0, 1, 2 if len(table.columns) == 3 else None
+        query_at, document_at = 0, 1
+        grade_at = 2 if len(table.columns) == 3 else None
     if query_at is None or document_at is None:
         raise InputError(
             f"{source.name} needs the columns query-id, corpus-id and score, or TREC's query 0 document grade. "
@@ -136,7 +144,7 @@ def _read_qrels(qrels: Any, reading: Reading) -> list[Grade]:
     return _grades_in(table, queries, document_at, grade_at)
 
 
-def _judged(queries: dict[str, str], grades: list[Grade]) -> Judgements:
+def _from_grades(queries: dict[str, str], grades: list[Grade]) -> Judgements:
     found = Judgements()
     for query, document, grade in grades:
         if query in queries:
@@ -152,26 +160,31 @@ def _judged(queries: dict[str, str], grades: list[Grade]) -> Judgements:
 
 
 def _documents_with(store: Store, text: str) -> list[str]:
-    """Those that have this id, or else are this text, or else hold it."""
+    """Returns the ids of the documents that a positive `text` stands for.
+
+    That is the document with this id, or else all that equal the text, or else the first that contains it.
+    """
     if store.number_of(text) is not None:
         return [text]
     numbers = dict.fromkeys(passage >> PASSAGE_BITS for passage in store.matches(opening_phrase(text), _CANDIDATES))
-    key, equal, holding = text_key(text), [], []
+    key = text_key(text)
+    equal, containing = [], []
     for number in numbers:
-        (id, title), own = store.heading(number), store.text(number)
-        whole = text_key(with_title(title, own))
-        if key in (whole, text_key(own)):
+        id, title = store.id_and_title(number)
+        body = store.text(number)
+        whole = text_key(with_title(title, body))
+        if key in (whole, text_key(body)):
             equal.append(str(id))
         elif key in whole:
-            holding.append(str(id))
-    return equal or holding[:1]
+            containing.append(str(id))
+    return equal or containing[:1]
 
 
-def _of_pairs(source: Source, reading: Reading, store: Store) -> Judgements:
-    found, ids = Judgements(), {}  # type: ignore[var-annotated]
-    for query, positive, *negatives in (
-        PairReader(Actions(), EmbeddingOptions.of(reading)).read(source, "train").examples
-    ):
+def _from_pairs(source: Source, reading: Reading, store: Store) -> Judgements:
+    found = Judgements()
+    ids: dict[str, str] = {}
+    pairs = PairReader(Actions(), EmbeddingOptions.of(reading)).read(source, "train").examples
+    for query, positive, *negatives in pairs:
         id = ids.setdefault(text_key(query), str(len(ids)))
         found.queries.setdefault(id, _query(query, source.name))
         found.negatives.setdefault(id, []).extend(filter(None, negatives))
@@ -182,13 +195,14 @@ def _of_pairs(source: Source, reading: Reading, store: Store) -> Judgements:
     return found
 
 
-def _of_table(source: Source, reading: Reading, store: Store) -> Judgements:
-    """Each row has a query, and the text or the id of a document."""
+def _from_table(source: Source, reading: Reading, store: Store) -> Judgements:
+    """Reads a table in which each row has a query, and the text or the id of a document."""
     table = read_table(source, [*ANCHORS, *POSITIVES, *_DOCUMENT_IDS])
     if table.find(_DOCUMENT_IDS) is None and table.find(POSITIVES) is not None:
-        return _of_pairs(source, reading, store)
+        return _from_pairs(source, reading, store)
     table = selected(table, Selection.of(reading))
-    query_at, document_at = table.find(ANCHORS), table.find(_DOCUMENT_IDS)
+    query_at = table.find(ANCHORS)
+    document_at = table.find(_DOCUMENT_IDS)
     if query_at is None or document_at is None:
         raise InputError(
             f"{source.name} does not say which documents answer its queries. Pass `qrels`, or give it the columns "
@@ -197,33 +211,33 @@ def _of_table(source: Source, reading: Reading, store: Store) -> Judgements:
     texts = [_query(cell, table.source.place(number)) for number, cell in table.column(query_at)]
     ids = {key: str(number) for number, key in enumerate(dict.fromkeys(map(text_key, texts)))}
     queries = [ids[text_key(text)] for text in texts]
-    return _judged(
-        dict(zip(queries, texts, strict=True)),
-        _grades_in(table, queries, document_at, _grade_column(table, [query_at, document_at])),
-    )
+    grades = _grades_in(table, queries, document_at, _grade_column(table, [query_at, document_at]))
+    return _from_grades(dict(zip(queries, texts, strict=True)), grades)
 
 
 def read_judgements(queries: Data, qrels: Any, reading: Reading, store: Store, split: str) -> Judgements:
     """`split` picks the judgements of a folder in BEIR's layout."""
-    if qrels is None and (own := beir_file(queries, f"qrels/{split}.tsv")) is not queries:
-        qrels = os.fspath(own)  # type: ignore[arg-type]
+    if qrels is None and (path := beir_file(queries, f"qrels/{split}.tsv")) is not queries:
+        qrels = os.fspath(path)  # type: ignore[arg-type]
     if qrels is not None:
         if reading.given("where"):
             raise InputError("`where` chooses rows of a table of pairs, and cannot be used with `qrels`.")
-        return _judged(read_queries(queries, reading), _read_qrels(qrels, reading))
-    if _is_by_id(queries, str):
+        return _from_grades(read_queries(queries, reading), _read_qrels(qrels, reading))
+    if _is_dict_of(queries, str):
         raise InputError("`qrels` must say which documents answer these queries.")
-    return _of_table(Source.of(queries, "queries", reading), reading, store)
+    return _from_table(Source.of(queries, "queries", reading), reading, store)
 
 
 def check_documents(judgements: Judgements, store: Store) -> None:
-    """As in trec_eval, a document that the index lacks counts as missed."""
-    relevant = dict.fromkeys(id for own in judgements.grades.values() for id, grade in own.items() if grade > 0)
+    """Checks that the index has the relevant documents. As in trec_eval, one that it lacks counts as missed."""
+    relevant = dict.fromkeys(id for grades in judgements.grades.values() for id, grade in grades.items() if grade > 0)
     unknown = [repr(id[:40]) for id in relevant if store.number_of(id) is None]
     if not relevant:
         raise InputError("No judgement has a grade over 0, so no document answers any query.")
     if len(unknown) == len(relevant):
-        own = some([repr(id) for id in store.ids()[:3]])
-        raise InputError(f"The corpus has none of the judged documents, such as {unknown[0]}. Its ids are like {own}.")
+        examples = some([repr(id) for id in store.ids()[:3]])
+        raise InputError(
+            f"The corpus has none of the judged documents, such as {unknown[0]}. Its ids are like {examples}."
+        )
     if unknown:
         warn(f"The corpus lacks {counted(len(unknown), 'judged document')}, which no search can find: {some(unknown)}.")

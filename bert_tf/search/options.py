@@ -55,12 +55,12 @@ class Mixing(Options):
     where: Accepts[str | Mapping[str, Any]] = Option(  # type: ignore[assignment]
         None, "Only the documents whose columns meet all conditions, such as lang=en|de,year>=2020.", object
     )
-    reranker: Accepts[Any] = data("A cross-encoder, which orders the best results again.")
+    reranker: Accepts[Any] = data("A cross-encoder, which reranks the best results.")
     rerank_depth: int = count(20, "How many results the reranker reads, unless more are wanted.")
 
     @property
     def conditions(self) -> list[tuple[str, str, tuple[str, ...]]]:
-        """Each is a column, a comparison, and the values that will do."""
+        """Returns `where` as (column, comparison, accepted values) for each condition."""
         if not isinstance(self.where, Mapping):
             stated = Selection(where=self.where).conditions
             return [(name, comparison, tuple(values.split("|"))) for name, comparison, values in stated]
@@ -69,7 +69,7 @@ class Mixing(Options):
 
     def check(self) -> None:
         super().check()
-        _ = self.conditions
+        _ = self.conditions  # Parsing refuses a malformed `where`.
 
 
 class Searching(Mixing):

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from data_prep.text.tokenizer import Tokenizer
 
-# A paragraph's end, a sentence's, a line's, and a word's.
+# In order of preference, a passage ends at the end of a paragraph, a sentence, a line or a word.
 _BREAKS = [re.compile(each) for each in (r"\n\s*\n", r"[.!?…।؟][\"'”’)\]]*\s|[。！？]", r"\n", r"\s")]
 
 
@@ -18,10 +18,15 @@ def _best_break(text: str, earliest: int, latest: int) -> int:
 
 
 def passages_of(text: str, tokenizer: Tokenizer, room: int) -> list[str]:
-    """They join to the text. Each has up to `room` tokens, and ends at the best break in its second half."""
+    """Splits a text into passages of up to `room` tokens, which concatenate to the text again.
+
+    Each ends at the best break in its second half.
+    """
     if len(tokenizer.encode(text)) <= room:
         return [text]
-    starts, cuts, first = tokenizer.encode_with_offsets(text).starts, [0], 0
+    starts = tokenizer.encode_with_offsets(text).starts
+    cuts = [0]  # These are character offsets.
+    first = 0  # The current passage starts at this token.
     while first + room < len(starts):
         cuts.append(_best_break(text, starts[first + room // 2], starts[first + room]))
         first = max(bisect_left(starts, cuts[-1]), first + 1)

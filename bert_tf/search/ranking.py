@@ -15,7 +15,7 @@ from data_prep.datasets.fields import meeting
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table
 
-MIXED = 100  # The results of each method that a hybrid score is made from.
+_FUSION_DEPTH = 100  # A hybrid score is computed from at least this many results of each method.
 
 Conditions = tuple[tuple[str, str, tuple[str, ...]], ...]
 
@@ -34,8 +34,12 @@ class _Filter(NamedTuple):
     rows: np.ndarray | None = None
 
 
-def _best(scores_of: Callable[[int], dict[int, float]], count: int, shift: int) -> dict[int, Ranked]:
-    """The best passage of each of the best `count` units. A passage's unit is its number after that `shift`."""
+def _top_units(scores_of: Callable[[int], dict[int, float]], count: int, shift: int) -> dict[int, Ranked]:
+    """Returns the best passage of each of the top `count` units, by unit.
+
+    A unit is `passage >> shift`: a document, or with a shift of 0 the passage itself. `scores_of(depth)` gives the top
+    `depth` passages, and is asked for more until they cover enough units.
+    """
     depth = 3 * count if shift else count
     while True:
         scores = scores_of(depth)
@@ -49,26 +53,29 @@ def _best(scores_of: Callable[[int], dict[int, float]], count: int, shift: int) 
         depth *= 4
 
 
-def _scaled(best: dict[int, Ranked], weight: float, least: float | None = None) -> dict[int, Ranked]:
-    """From 0 for the last, or for the `least` score, to `weight` for the first."""
+def _min_max_scaled(best: dict[int, Ranked], weight: float, floor: float | None = None) -> dict[int, Ranked]:
+    """Scales the scores linearly, so that the lowest (or else `floor`) becomes 0 and the highest becomes `weight`."""
     scores = [each.score for each in best.values()]
-    low, high = min(scores, default=0) if least is None else least, max(scores, default=0)
+    low = min(scores, default=0) if floor is None else floor
+    high = max(scores, default=0)
     return {
         unit: Ranked(passage, weight * ((score - low) / (high - low) if high > low else 1))
         for unit, (passage, score) in best.items()
     }
 
 
-def _mixed(*methods: dict[int, Ranked]) -> list[Ranked]:
-    """A unit's scores add up, and its passage is that of the method which gives it the most."""
-    units = dict.fromkeys(unit for method in methods for unit in method)
-    found = ([method[unit] for method in methods if unit in method] for unit in units)
-    sums = (Ranked(max(own, key=lambda each: each.score).passage, sum(each.score for each in own)) for own in found)
-    return sorted(sums, key=lambda each: -each.score)
+def _fused(*methods: dict[int, Ranked]) -> list[Ranked]:
+    """Sums each unit's scores over the methods. Its passage comes from the method that scores it highest."""
+    fused = []
+    for unit in dict.fromkeys(unit for method in methods for unit in method):
+        hits = [method[unit] for method in methods if unit in method]
+        best = max(hits, key=lambda hit: hit.score)
+        fused.append(Ranked(best.passage, sum(hit.score for hit in hits)))
+    return sorted(fused, key=lambda hit: -hit.score)
 
 
 class Ranker:
-    """It holds what follows from the store as it is now, so a change needs a new one."""
+    """Ranks the passages of a store. It caches what it derives from the store, so each change needs a new `Ranker`."""
 
     def __init__(self, store: Store, neighbours: Callable[[], Neighbours]) -> None:
         self._store, self._neighbours = store, neighbours
@@ -83,32 +90,37 @@ class Ranker:
     def _columns(self) -> Table:
         return Table(Source("The index"), self._store.field_names(), [])
 
-    def _meeting(self, name: str, comparison: str, wanted: Sequence[str]) -> set[int]:
+    def _documents_meeting(self, name: str, comparison: str, wanted: Sequence[str]) -> set[int]:
         name = self._columns.columns[self._columns.require(name, "Check `where`.")]
         values = self._values(name)
-        table = Table(Source("The index", unit="document"), [name], [(own[0], [value]) for value, own in values])
-        return {number for _, own in compress(values, meeting(table, 0, comparison, wanted)) for number in own}
+        # Each distinct value is tested once, in a row that has the number of a document with that value.
+        rows = [(numbers[0], [value]) for value, numbers in values]
+        table = Table(Source("The index", unit="document"), [name], rows)
+        matching = compress(values, meeting(table, 0, comparison, wanted))
+        return {number for _, numbers in matching for number in numbers}
 
     def _find_filter(self, conditions: Conditions) -> _Filter:
         if not conditions:
             return _Filter()
-        documents = set.intersection(*(self._meeting(*condition) for condition in conditions))
+        documents = set.intersection(*(self._documents_meeting(*condition) for condition in conditions))
         return _Filter(documents, self.neighbours.rows_of(documents))
 
     def ranked(
         self, query: str, vector: np.ndarray | None, options: Searching, count: int, by_document: bool = True
     ) -> list[Ranked]:
-        """The best `count` passages, or with `by_document`, the best passage of each of so many documents."""
-        allowed, shift = self._filter(tuple(options.conditions)), PASSAGE_BITS if by_document else 0
-        depth = max(count, MIXED) if options.method == "hybrid" else count
-        by_words = by_vectors = {}
+        """Returns the top `count` passages, or with `by_document` the best passage of each of the top documents."""
+        allowed = self._filter(tuple(options.conditions))
+        shift = PASSAGE_BITS if by_document else 0
+        depth = max(count, _FUSION_DEPTH) if options.method == "hybrid" else count
+        bm25: dict[int, Ranked] = {}
+        dense: dict[int, Ranked] = {}
         if options.method != "dense":
-            by_words = _best(lambda most: self._store.matches(any_word(query), most, allowed.documents), depth, shift)
+            bm25 = _top_units(lambda most: self._store.matches(any_word(query), most, allowed.documents), depth, shift)
         if options.method != "bm25":
             assert vector is not None
-            by_vectors = _best(lambda most: self.neighbours.nearest(vector, most, allowed.rows), depth, shift)
+            dense = _top_units(lambda most: self.neighbours.nearest(vector, most, allowed.rows), depth, shift)
         if options.method != "hybrid":
-            return list((by_words or by_vectors).values())
-        # Where few passages have any of the words, the next best has a score of 0.
-        by_words = _scaled(by_words, 1 - options.dense_weight, 0 if len(by_words) < depth else None)
-        return _mixed(_scaled(by_vectors, options.dense_weight), by_words)[:count]
+            return list((bm25 or dense).values())
+        # If BM25 found fewer than `depth`, all others score 0, so its scale starts there.
+        bm25 = _min_max_scaled(bm25, 1 - options.dense_weight, 0 if len(bm25) < depth else None)
+        return _fused(_min_max_scaled(dense, options.dense_weight), bm25)[:count]

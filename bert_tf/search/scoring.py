@@ -1,4 +1,4 @@
-"""Scores each way of ranking against the whole corpus, with trec_eval's own code."""
+"""Evaluates each ranking method against the whole corpus, with trec_eval's own code."""
 
 import os
 import re
@@ -20,42 +20,44 @@ _DEPTH = 100
 _MEASURES = {"ndcg_at_10": "ndcg_cut_10", "mrr": "recip_rank", "recall_at_100": "recall_100"}
 _TITLES = {"bm25": "BM25", "dense": "Vectors", "hybrid": "Both", "reranked": "Both, reranked"}
 
-Run = dict[str, dict[str, float]]  # For each query's id, the score of each document's, the best first.
-Figures = dict[str, dict[str, float]]  # For each method, its scores.
+Run = dict[str, dict[str, float]]  # query id -> document id -> score, the best first
+Metrics = dict[str, dict[str, float]]  # method -> metric -> value
 
 
 def _with_head_reranked(contents: Contents, query: str, found: list[Ranked], options: Mixing) -> list[Ranked]:
-    """The others follow in their old order."""
+    """Reranks the top results. The others follow in their order, with scores below the reranked ones."""
     head = reranked(contents.store, query, found[: options.rerank_depth], options.reranker)
     tail = enumerate(found[options.rerank_depth :], 1)
-    return head + [each._replace(score=head[-1].score - place) for place, each in tail]
+    return head + [each._replace(score=head[-1].score - offset) for offset, each in tail]
 
 
 def runs_of(contents: Contents, queries: dict[str, str], options: Mixing) -> dict[str, Run]:
     runs: dict[str, Run] = {}
     rows = zip(queries.items(), contents.encoder.query_vectors(list(queries.values())), strict=True)
-    ways = {method: Searching.of(options, method=method) for method in METHODS}
+    options_by_method = {method: Searching.of(options, method=method) for method in METHODS}
     for (id, query), vector in progress("Searching", len(queries), " queries", iterable=rows, leave=False):
-        found = {method: contents.ranker.ranked(query, vector, way, _DEPTH) for method, way in ways.items()}
+        found = {
+            method: contents.ranker.ranked(query, vector, each, _DEPTH) for method, each in options_by_method.items()
+        }
         if options.reranker:
             found["reranked"] = _with_head_reranked(contents, query, found["hybrid"], options)
-        for method, own in found.items():
-            scores = {str(contents.store.heading(each.document)[0]): each.score for each in own}
+        for method, hits in found.items():
+            scores = {str(contents.store.id_and_title(hit.document)[0]): hit.score for hit in hits}
             runs.setdefault(method, {})[id] = scores
     return runs
 
 
-def figures_of(runs: dict[str, Run], judgements: Judgements) -> Figures:
-    """Each is the mean over all judged queries. One that finds nothing scores 0."""
+def metrics_of(runs: dict[str, Run], judgements: Judgements) -> Metrics:
+    """Averages each metric over all judged queries. A query that finds nothing scores 0."""
     evaluator = pytrec_eval.RelevanceEvaluator(judgements.grades, set(_MEASURES.values()))
-    figures = {}
+    metrics = {}
     for method, run in runs.items():
-        found = evaluator.evaluate({id: own for id, own in run.items() if own})
-        figures[method] = {
+        found = evaluator.evaluate({id: scores for id, scores in run.items() if scores})
+        metrics[method] = {
             name: statistics.fmean(found.get(id, {}).get(measure, 0) for id in run)
             for name, measure in _MEASURES.items()
         }
-    return figures
+    return metrics
 
 
 def _without_spaces(id: str) -> str:
@@ -63,7 +65,7 @@ def _without_spaces(id: str) -> str:
 
 
 def write_runs(folder: str, runs: dict[str, Run]) -> None:
-    if "reranked" not in runs:  # An earlier one would pass for a run of this index.
+    if "reranked" not in runs:  # An earlier reranked run would pass for one of this index.
         files.remove(os.path.join(folder, RUN_FILES[-1]))
     for method, run in runs.items():
         lines = (
@@ -75,7 +77,7 @@ def write_runs(folder: str, runs: dict[str, Run]) -> None:
     note(f"Wrote a TREC run for each method in {folder}.")
 
 
-def table_lines(figures: Figures) -> Iterator[str]:
+def table_lines(metrics: Metrics) -> Iterator[str]:
     yield f"{'':16}{'nDCG@10':>8}{'MRR':>8}{'Recall@100':>12}"
-    for method, own in figures.items():
-        yield f"{_TITLES[method]:16}{own['ndcg_at_10']:8.3f}{own['mrr']:8.3f}{own['recall_at_100']:12.3f}"
+    for method, scores in metrics.items():
+        yield f"{_TITLES[method]:16}{scores['ndcg_at_10']:8.3f}{scores['mrr']:8.3f}{scores['recall_at_100']:12.3f}"

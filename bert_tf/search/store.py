@@ -1,6 +1,7 @@
 """The documents of an index, with their passages, vectors and words, in one SQLite database.
 
-APSW brings its own SQLite. Python's module would get TensorFlow's, which has no full-text search, if that came first.
+It uses APSW, which bundles its own SQLite. If TensorFlow is imported first, Python's sqlite3 binds to TensorFlow's
+SQLite, which has no full-text search.
 """
 
 import hashlib
@@ -17,13 +18,12 @@ from bert_tf.search.words import TOKENIZER, words_of
 from data_prep.io.delimited import column_key
 from data_prep.io.sources import Record
 
-PASSAGE_BITS = 20  # A passage's number is its document's, shifted by these, plus its place in that.
+PASSAGE_BITS = 20  # A passage's number is (its document's number << PASSAGE_BITS) + its index in the document.
 _VECTORS_AT_ONCE = 20_000
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS documents(number INTEGER PRIMARY KEY, key TEXT UNIQUE, id, title TEXT, digest BLOB);
 CREATE TABLE IF NOT EXISTS fields(document INTEGER, name TEXT, value TEXT);
 CREATE INDEX IF NOT EXISTS fields_by_document ON fields(document);
-CREATE INDEX IF NOT EXISTS fields_by_value ON fields(name, value, document);
 CREATE TABLE IF NOT EXISTS passages(number INTEGER PRIMARY KEY, start INTEGER, text TEXT);
 CREATE TABLE IF NOT EXISTS vectors(number INTEGER PRIMARY KEY, vector BLOB);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, tokenize="{TOKENIZER}");
@@ -31,7 +31,7 @@ CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, tokenize="{TOKENIZER}"
 
 
 class Passage(NamedTuple):
-    """`start` is its offset in its document's text."""
+    """A passage, with its document's id and title. `start` is its character offset in the document's text."""
 
     id: Id
     title: str
@@ -40,7 +40,7 @@ class Passage(NamedTuple):
 
 
 def digest_of(document: Document) -> bytes:
-    """Of what decides its passages and their vectors."""
+    """Hashes the title and the text, which decide a document's passages and their vectors."""
     return hashlib.blake2b(json.dumps([document.title, document.text]).encode(), digest_size=16).digest()
 
 
@@ -49,23 +49,25 @@ def with_title(title: str, text: str) -> str:
 
 
 def _encoded(fields: Record) -> list[tuple[str, str]]:
-    """As JSON, in which dates become text."""
+    """Encodes each name and value as JSON. NaN becomes null, and dates become text."""
     return [
         (json.dumps(name), json.dumps(None if cell != cell else cell, default=str)) for name, cell in fields.items()
     ]
 
 
-def _passages_of(number: int) -> tuple[int, int]:
-    return number << PASSAGE_BITS, ((number + 1) << PASSAGE_BITS) - 1
+def _passage_range(document: int) -> tuple[int, int]:
+    """Returns the first and the last number that a passage of this document can have."""
+    return document << PASSAGE_BITS, ((document + 1) << PASSAGE_BITS) - 1
 
 
 class Store:
-    """Its user must keep threads apart. A read-only one stays as it is when its file is replaced."""
+    """An index's database. It is not thread-safe. A read-only store stays the same when its file is replaced."""
 
     def __init__(self, path: str, is_read_only: bool = False) -> None:
         self.is_read_only = is_read_only
-        # With no path, SQLite keeps a temporary file of its own.
-        uri = pathlib.Path(path).absolute().as_uri() + "?immutable=1" * is_read_only if path else ""
+        uri = pathlib.Path(path).absolute().as_uri() if path else ""  # With no path, SQLite uses a temporary file.
+        if path and is_read_only:
+            uri += "?immutable=1"
         access = apsw.SQLITE_OPEN_READONLY if is_read_only else apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
         self.connection = apsw.Connection(uri, access | apsw.SQLITE_OPEN_URI)
         self.connection.execute("PRAGMA trusted_schema = off")
@@ -82,17 +84,17 @@ class Store:
         return other
 
     def write_file(self, path: str) -> None:
-        """Merging and vacuuming leave no trace of a document that was removed."""
+        """Writes a compact copy. Merging the FTS5 index and vacuuming leave no trace of a removed document."""
         if not self.is_read_only:
             self.connection.execute("INSERT INTO words(words) VALUES('optimize')")
         self.connection.execute("VACUUM INTO ?", [path])
 
     @property
-    def documents(self) -> int:
+    def document_count(self) -> int:
         return self._column("SELECT count(*) FROM documents")[0]
 
     @property
-    def passages(self) -> int:
+    def passage_count(self) -> int:
         return self._column("SELECT count(*) FROM passages")[0]
 
     def ids(self) -> list[Id]:
@@ -102,7 +104,7 @@ class Store:
         return next(iter(self._column("SELECT number FROM documents WHERE key = ?", str(id))), None)
 
     def ids_by_content(self) -> dict[tuple[Any, ...], list[Id]]:
-        """Under the keys of `content_key`."""
+        """Groups the documents' ids by their `content_key`."""
         found: dict[tuple[Any, ...], list[Id]] = {}
         for number, id, digest in self.connection.execute("SELECT number, id, digest FROM documents ORDER BY number"):
             found.setdefault((digest, *self._stored_fields(number)), []).append(id)
@@ -116,8 +118,9 @@ class Store:
         return self._column("SELECT digest FROM documents WHERE key = ?", str(document.id)) == [digest_of(document)]
 
     def put(self, document: Document) -> int:
-        """Adds or replaces it, and returns its number. It keeps its passages unless its text has changed."""
-        execute, number = self.connection.execute, self.number_of(str(document.id))
+        """Adds or replaces a document, and returns its number. Its passages stay unless its title or text changed."""
+        execute = self.connection.execute
+        number = self.number_of(str(document.id))
         if number is not None and not self.has_text_of(document):
             self._remove_passages(number)
         row = number, str(document.id), document.id, document.title, digest_of(document)
@@ -129,7 +132,8 @@ class Store:
         return number
 
     def put_passages(self, document: int, title: str, texts: Sequence[str], vectors: Iterable[np.ndarray]) -> None:
-        execute, start = self.connection.execute, 0
+        execute = self.connection.execute
+        start = 0
         for number, (text, vector) in enumerate(zip(texts, vectors, strict=True), document << PASSAGE_BITS):
             execute("INSERT INTO passages VALUES(?, ?, ?)", (number, start, text))
             execute("INSERT INTO vectors VALUES(?, ?)", (number, vector.astype("<f4").tobytes()))
@@ -138,7 +142,7 @@ class Store:
 
     def _remove_passages(self, document: int) -> None:
         for table in ("passages", "vectors", "words"):
-            self.connection.execute(f"DELETE FROM {table} WHERE rowid BETWEEN ? AND ?", _passages_of(document))
+            self.connection.execute(f"DELETE FROM {table} WHERE rowid BETWEEN ? AND ?", _passage_range(document))
 
     def remove(self, document: int) -> None:
         self._remove_passages(document)
@@ -152,20 +156,20 @@ class Store:
     def fields(self, document: int) -> Record:
         return {json.loads(name): json.loads(value) for name, value in self._stored_fields(document)}
 
-    def heading(self, document: int) -> tuple[Id, str]:
-        """Its id and its title."""
+    def id_and_title(self, document: int) -> tuple[Id, str]:
         return self.connection.execute("SELECT id, title FROM documents WHERE number = ?", [document]).fetchone()
 
     def text(self, document: int) -> str:
-        return "".join(self._column("SELECT text FROM passages WHERE number BETWEEN ? AND ?", *_passages_of(document)))
+        sql = "SELECT text FROM passages WHERE number BETWEEN ? AND ?"
+        return "".join(self._column(sql, *_passage_range(document)))
 
     def passage(self, number: int) -> Passage:
-        """Without the white space around it."""
+        """Returns a passage without the white space around it."""
         start, text = self.connection.execute("SELECT start, text FROM passages WHERE number = ?", [number]).fetchone()
-        return Passage(*self.heading(number >> PASSAGE_BITS), start + len(text) - len(text.lstrip()), text.strip())
+        return Passage(*self.id_and_title(number >> PASSAGE_BITS), start + len(text) - len(text.lstrip()), text.strip())
 
     def vectors(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """In blocks: the passages' numbers [passages], and their vectors [passages, size]."""
+        """Yields blocks of the passages' numbers, [passages], and their vectors, [passages, size]."""
         after = -1
         sql = "SELECT number, vector FROM vectors WHERE number > ? ORDER BY number LIMIT ?"
         while rows := self.connection.execute(sql, (after, _VECTORS_AT_ONCE)).fetchall():
@@ -174,11 +178,11 @@ class Store:
             after = numbers[-1]
 
     def field_names(self) -> list[str]:
-        names = list(map(json.loads, self._column("SELECT DISTINCT name FROM fields")))
+        names = list(map(json.loads, self._column("SELECT DISTINCT name FROM fields ORDER BY name")))
         return names if "id" in map(column_key, names) else ["id", *names]
 
     def documents_by_value(self, name: str) -> list[tuple[Any, list[int]]]:
-        """Each value of a field, with its documents' numbers. Those that lack the field have None."""
+        """Returns each value of a field with its documents' numbers. Documents that lack the field come under None."""
         if name == "id" and not self._column("SELECT 1 FROM fields WHERE name = ? LIMIT 1", json.dumps(name)):
             return [(id, [number]) for id, number in self.connection.execute("SELECT id, number FROM documents")]
         sql = """SELECT value, json_group_array(number) FROM documents
@@ -187,7 +191,7 @@ class Store:
         return [(json.loads(value or "null"), json.loads(numbers)) for value, numbers in rows]
 
     def matches(self, query: str, count: int, documents: Collection[int] | None = None) -> dict[int, float]:
-        """The BM25 scores of the best passages for an FTS5 query, the best first, among those `documents`."""
+        """Maps the top passages for an FTS5 query to their BM25 scores, the best first, among the `documents`."""
         if documents is not None:
             self.connection.create_scalar_function("is_allowed", documents.__contains__, 1)
         only = "" if documents is None else f"AND is_allowed(rowid >> {PASSAGE_BITS})"

@@ -18,7 +18,7 @@ from bert_tf.search.documents import DocumentSource
 from bert_tf.search.judgements import Judgements, check_documents, read_judgements
 from bert_tf.search.mining import mined_rows
 from bert_tf.search.options import Mixing, Splitting
-from bert_tf.search.scoring import Figures, figures_of, runs_of
+from bert_tf.search.scoring import Metrics, metrics_of, runs_of
 from bert_tf.search.store import Store
 from bert_tf.search.updating import Survey, put_words_only, survey
 from bert_tf.tasks.embedding.options import CorpusColumns, EmbeddingOptions, Pooling
@@ -37,18 +37,20 @@ if TYPE_CHECKING:
     from bert_tf.training.train import Result
 
 _COMPARED = ("dense", "hybrid")
-_HELD_OUT, _MOST_HELD_OUT = 50, 0.3  # Few queries cannot tell two models apart, so a small table gives up more.
-_USUAL_LENGTH = 256
+# A few queries cannot tell two models apart, so a small table holds out a larger share, up to this limit.
+_WANTED_HELD_OUT_QUERIES = 50
+_MOST_HELD_OUT_SHARE = 0.3
+_DEFAULT_LENGTH = 256
 
 
 def _held_out(judgements: Judgements, options: EmbeddingOptions) -> tuple[Judgements, Judgements]:
-    """Those to train on, and those to score. Copies of a query stay on one side."""
-    ids, share = list(judgements.queries), options.eval_fraction
+    """Splits the queries into those to train on and those to score. Copies of a query stay on one side."""
+    ids = list(judgements.queries)
+    share = options.eval_fraction
     if not options.given("eval_fraction"):
-        share = max(share, min(_HELD_OUT / len(ids), _MOST_HELD_OUT))
-    held = {
-        ids[row] for row in Grouping(list(map(text_key, judgements.queries.values())), [""] * len(ids)).share(share)
-    }
+        share = max(share, min(_WANTED_HELD_OUT_QUERIES / len(ids), _MOST_HELD_OUT_SHARE))
+    grouping = Grouping(list(map(text_key, judgements.queries.values())), [""] * len(ids))
+    held = {ids[row] for row in grouping.share(share)}
     if not held:
         raise InputError("With a `corpus`, some queries must be held out. Add more, or raise `eval_fraction`.")
     note(f"Holding out {len(held):,} of the {len(ids):,} queries, to score search before and after.")
@@ -56,7 +58,10 @@ def _held_out(judgements: Judgements, options: EmbeddingOptions) -> tuple[Judgem
 
 
 class _Documents:
-    """The corpus, and after it any positives of a table that the corpus lacks. `lookup` has their words alone."""
+    """The corpus, followed by any positives of a table that the corpus lacks.
+
+    `lookup` is a store of their texts without vectors, in which judged documents are looked up.
+    """
 
     def __init__(self, options: EmbeddingOptions) -> None:
         self.lookup = Store("")
@@ -64,25 +69,26 @@ class _Documents:
         self.add(DocumentSource(options.corpus, options, {}))
 
     def add(self, corpus: DocumentSource) -> None:
-        self._parts.append((corpus, found := survey(corpus, self.lookup)))
-        put_words_only(corpus, found.ids, self.lookup)
+        surveyed = survey(corpus, self.lookup)
+        self._parts.append((corpus, surveyed))
+        put_words_only(corpus, surveyed.ids, self.lookup)
 
     def indexed_by(self, model: Predictor) -> Contents:
         contents = Contents.empty(model, Splitting())
-        for corpus, found in self._parts:
-            contents.put(corpus, found, sync=False)
+        for corpus, surveyed in self._parts:
+            contents.put(corpus, surveyed, sync=False)
         return contents
 
 
 def _queries(actions: Actions, options: EmbeddingOptions, documents: _Documents) -> tuple[Judgements, Judgements]:
-    """Those to train on, and those to score."""
-    store, given = documents.lookup, {"train": actions.train_file, "dev": actions.eval_file}
+    """Reads the judgements, and returns those to train on and those to score."""
+    store = documents.lookup
+    given = {"train": actions.train_file, "dev": actions.eval_file}
     read = [
         read_judgements(data, options.qrels, options, store, split) for split, data in given.items() if data is not None
     ]
-    if lacking := {
-        id: text for each in read for (_, id), text in each.positives.items() if store.number_of(id) is None
-    }:
+    lacking = {id: text for each in read for (_, id), text in each.positives.items() if store.number_of(id) is None}
+    if lacking:
         note(f"The corpus lacks {len(lacking):,} of the positives. They are searched along with it.")
         with only_progress():
             documents.add(DocumentSource({"id": list(lacking), "text": list(lacking.values())}, CorpusColumns(), {}))
@@ -90,29 +96,34 @@ def _queries(actions: Actions, options: EmbeddingOptions, documents: _Documents)
         check_documents(each, store)
     if len(read) == 1:
         return _held_out(read[0], options)
-    (train, scored), keys = read, set(map(text_key, read[1].queries.values()))
-    if not (own := [id for id, query in train.queries.items() if text_key(query) not in keys]):
+    train, scored = read
+    scored_keys = set(map(text_key, scored.queries.values()))
+    train_ids = [id for id, query in train.queries.items() if text_key(query) not in scored_keys]
+    if not train_ids:
         raise InputError("Every query of `train_file` is in `eval_file` too. Leave that out, and some are held out.")
-    return train.only(own), scored
+    return train.only(train_ids), scored
 
 
 def _predictor(model: StoredModel, **serving: Any) -> Predictor:
     return Predictor.of_stored(model, ServingOptions(task=HEADLESS, **serving))
 
 
-def _start(source: StoredModel, options: EmbeddingOptions) -> Predictor:
-    """The model as training will read with it. One that is no sentence encoder yet pools by the mean."""
+def _starting_model(source: StoredModel, options: EmbeddingOptions) -> Predictor:
+    """Returns the untuned model, with the pooling and the length that training will use.
+
+    A model that is not yet a sentence encoder uses mean pooling.
+    """
     if not source.tensors:
         raise InputError("`corpus` needs a trained model to start from. Name one as `init_checkpoint`.")
     is_encoder = source.spec.head.task == HEADLESS and source.spec.text.max_seq_length
-    usual = (
-        {} if is_encoder else {"pooling": "mean", "max_seq_length": min(_USUAL_LENGTH, source.spec.config.max_length)}
-    )
-    return _predictor(source, **usual | options.given("max_seq_length", *Pooling.declared()))
+    defaults: dict[str, Any] = {}
+    if not is_encoder:
+        defaults = {"pooling": "mean", "max_seq_length": min(_DEFAULT_LENGTH, source.spec.config.max_length)}
+    return _predictor(source, **defaults | options.given("max_seq_length", *Pooling.declared()))
 
 
-def _figures(contents: Contents, scored: Judgements) -> Figures:
-    return figures_of(runs_of(contents, scored.queries, Mixing()), scored)
+def _evaluate(contents: Contents, scored: Judgements) -> Metrics:
+    return metrics_of(runs_of(contents, scored.queries, Mixing()), scored)
 
 
 def _is_worse(scores: Scores) -> bool:
@@ -133,11 +144,14 @@ def _sentences(scores: Scores, queries: int) -> list[str]:
     ]
 
 
-def _choice(start: StoredModel, before: Figures, tuned: StoredModel, after: Figures, queries: int) -> Choice:
-    both = {"start": before, "tuned": after}
-    scores = {f"{name}_{each}_ndcg_at_10": own[each]["ndcg_at_10"] for name, own in both.items() for each in _COMPARED}
+def _choice(start: StoredModel, before: Metrics, tuned: StoredModel, after: Metrics, queries: int) -> Choice:
+    scores = {
+        f"{stage}_{method}_ndcg_at_10": metrics[method]["ndcg_at_10"]
+        for stage, metrics in (("start", before), ("tuned", after))
+        for method in _COMPARED
+    }
     model, kept = (start, before) if _is_worse(scores) else (tuned, after)
-    scores |= {f"eval_{method}_{name}": value for method, own in kept.items() for name, value in own.items()}
+    scores |= {f"eval_{method}_{name}": value for method, values in kept.items() for name, value in values.items()}
     return Choice(model, scores, _sentences(scores, queries))
 
 
@@ -152,27 +166,30 @@ def tune(actions: Actions, options: EmbeddingOptions, callbacks: Sequence[Callba
         from bert_tf.tasks.finetuning import solve
 
         source = launch.open_source(run, actions, options)
-        start = _start(source, options)
+        start = _starting_model(source, options)
         contents = documents.indexed_by(start)
-        before = _figures(contents, scored)
-        rows, eval_rows = mined_rows(contents, train), mined_rows(contents, scored)
+        before = _evaluate(contents, scored)
+        rows = mined_rows(contents, train)
+        eval_rows = mined_rows(contents, scored)
         with_negatives = sum(bool(row["negatives"]) for row in rows)
         note(f"Of the {len(rows):,} training pairs, {with_negatives:,} have a hard negative.")
-        length, stored = contents.encoder.length, start.stored()
+        length = contents.encoder.length
+        stored = start.stored()
         del contents, start  # Training needs the memory.
 
         def choose(tuned: StoredModel) -> Choice:
-            if run.finished:  # It has made its choice, and may have kept the model that it started from.
+            if run.finished:  # A finished run has made its choice, and may have kept the starting model.
                 scores = read_scores(run.folder)
-                is_whole = "start_dense_ndcg_at_10" in scores
-                return Choice(tuned, scores, _sentences(scores, len(scored.queries)) if is_whole else [])
-            after = _figures(documents.indexed_by(_predictor(tuned)), scored)
+                has_comparison = "start_dense_ndcg_at_10" in scores
+                return Choice(tuned, scores, _sentences(scores, len(scored.queries)) if has_comparison else [])
+            after = _evaluate(documents.indexed_by(_predictor(tuned)), scored)
             return _choice(stored, before, tuned, after, len(scored.queries))
 
         pairs = [{name: row[name] for name in ("anchor", "positive")} for row in eval_rows]
         actions = actions.changed(train_file=rows, eval_file=pairs, do_eval=True)
-        used = dict.fromkeys(["corpus", "qrels", "text_column", "id_column", "where", "ignore_columns"])
-        problem = load_problem(HEADLESS)(HEADLESS, source, actions, options.changed(max_seq_length=length, **used))
+        # These options describe the user's files, so they do not apply to the mined rows.
+        unset = dict.fromkeys(["corpus", "qrels", "text_column", "id_column", "where", "ignore_columns"])
+        problem = load_problem(HEADLESS)(HEADLESS, source, actions, options.changed(max_seq_length=length, **unset))
         result = solve(run, problem, choose)
         launch.export_if_asked(run, result.model, options.export_dir)
         return result

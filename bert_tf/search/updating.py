@@ -19,7 +19,7 @@ _DOCUMENTS_AT_ONCE, _CHARACTERS_AT_ONCE = 512, 400_000
 
 
 class Survey(NamedTuple):
-    """`ids` has one for each document of the corpus. `digest` changes with anything in it."""
+    """The result of a first pass over a corpus: each document's id, and a hash of all its contents."""
 
     ids: list[Id]
     digest: str
@@ -28,13 +28,18 @@ class Survey(NamedTuple):
 def survey(corpus: DocumentSource, store: Store) -> Survey:
     """Reads the whole corpus, so that any fault in it is found before the long work.
 
-    A row with no id keeps that of an equal document in the store. Else its id is its row, past the store's own numbers.
+    A row without an id takes the id of an equal document in the store. Otherwise its id is its row index, counted from
+    just past the store's highest numeric id.
     """
     ids: dict[str, Id] = {}
     kinds: Counter[str] = Counter()
-    digest, empty, known, first_free = hashlib.sha256(), [], None, 0
+    digest = hashlib.sha256()
+    empty = []
+    known = None  # The store's ids by content are read only if a row has no id.
+    first_free = 0
     for row, document in enumerate(progress("Reading", unit=" documents", iterable=corpus, leave=False)):
-        id, content = document.id, store.content_key(document)
+        id = document.id
+        content = store.content_key(document)
         if id is None:
             if known is None:
                 known = store.ids_by_content()
@@ -48,10 +53,10 @@ def survey(corpus: DocumentSource, store: Store) -> Survey:
         if not store.has_text_of(document._replace(id=id)):
             kinds["new" if store.number_of(id) is None else "changed"] += 1
         digest.update(ascii((id, content)).encode())
-        if not (document.title or document.text.strip()):
+        if document.is_empty:
             empty.append(json.dumps(id, ensure_ascii=False))
     corpus.announce()
-    if store.documents:
+    if store.document_count:
         note(f"Adding {counted(kinds['new'], 'document')}, and replacing the text of {kinds['changed']:,}.")
     if empty:
         note(f"No search will find {counted(len(empty), 'empty document')}: {some(empty)}.")
@@ -59,12 +64,17 @@ def survey(corpus: DocumentSource, store: Store) -> Survey:
 
 
 def _chunks(corpus: DocumentSource, ids: list[Id]) -> Iterator[list[Document]]:
-    """They depend on the corpus alone, so a run that goes on has the batches, and so the rounding, of a whole one."""
-    documents, context = iter(corpus), muted_context()
+    """Reads the corpus again in chunks, with the ids that `survey` gave.
+
+    The chunks depend only on the corpus, so a resumed run has the same batches and rounding as an uninterrupted one.
+    """
+    documents = iter(corpus)
+    context = muted_context()
     chunk, characters = [], 0
     for row in count():
         document = context.run(next, documents, None)
-        if (document is None) != (row == len(ids)) or (document and document.id not in (None, ids[row])):
+        count_differs = (document is None) != (row == len(ids))
+        if count_differs or (document and document.id not in (None, ids[row])):
             raise InputError("The corpus changed while it was being indexed. Run this again.")
         if document is None:
             break
@@ -77,7 +87,7 @@ def _chunks(corpus: DocumentSource, ids: list[Id]) -> Iterator[list[Document]]:
 
 
 def _passages(document: Document, encoder: Encoder, settings: Settings) -> list[str]:
-    if not (document.title or document.text.strip()):
+    if document.is_empty:
         return []
     if not settings.split_documents:
         return [document.text]
@@ -85,7 +95,7 @@ def _passages(document: Document, encoder: Encoder, settings: Settings) -> list[
 
 
 def put_corpus(corpus: DocumentSource, ids: list[Id], store: Store, encoder: Encoder, settings: Settings) -> None:
-    """Each chunk of documents is one transaction."""
+    """Stores the corpus, and embeds the texts that are new. Each chunk of documents is one transaction."""
     with progress("Indexing", len(ids), " documents") as bar:
         for chunk in _chunks(corpus, ids):
             texts = {each.id: _passages(each, encoder, settings) for each in chunk if not store.has_text_of(each)}
@@ -93,13 +103,13 @@ def put_corpus(corpus: DocumentSource, ids: list[Id], store: Store, encoder: Enc
             vectors = iter(encoder.passage_vectors(passages, settings.passage_length))
             with store.connection:
                 for document in chunk:
-                    own = texts.get(document.id, [])
-                    store.put_passages(store.put(document), document.title, own, islice(vectors, len(own)))
+                    new_texts = texts.get(document.id, [])
+                    store.put_passages(store.put(document), document.title, new_texts, islice(vectors, len(new_texts)))
             bar.update(len(chunk))
 
 
 def put_words_only(corpus: DocumentSource, ids: list[Id], store: Store) -> None:
-    """For a store that only looks documents up, which needs no model."""
+    """Stores the corpus without vectors. That needs no model, and is enough for looking documents up."""
     with store.connection:
         for document in chain.from_iterable(_chunks(corpus, ids)):
             store.put_passages(store.put(document), document.title, [document.text], [np.zeros(0)])

@@ -1,4 +1,4 @@
-"""The ASGI application: its own routes, and what happens around every request."""
+"""The ASGI application: its general routes, and the middleware around every request."""
 
 import base64
 import hashlib
@@ -31,8 +31,8 @@ from bert_tf.server.schemas import (
     list_of,
     object_of,
     one_of,
-    showing,
     text_for,
+    with_example,
 )
 from bert_tf.server.service import Service
 
@@ -43,25 +43,28 @@ _FAILURES = {
     413: "The body, a list or a text is over its limit.",
     503: "The queue is full.",
 }
-_OPEN_PATHS = ("/", "/health", "/openapi.json")
+_KEYLESS_PATHS = ("/", "/health", "/openapi.json")
 _NO_KEY = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
 _FOREIGN_HOST = (
     "Without a key, this server answers only under localhost. Start it with a key, or allow it to have none."
 )
 
 
-class _EveryRequest:
-    """Counts and times each request, and keeps an unexpected error from reaching the log with a client's text."""
+class _RequestMiddleware:
+    """Middleware that checks each request's host, key and size, and counts and times it.
+
+    It also catches unexpected errors, whose messages could put a client's text into the log.
+    """
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self.app, self.service = app, service
 
     def _refusal(self, request: Request) -> Response | None:
         options = self.service.options
-        # A web page can point a name of its own at 127.0.0.1, and would then read the answers.
+        # This stops DNS rebinding: a web page could point its own host name at 127.0.0.1, and read the answers.
         if options.is_local_only and not is_loopback(request.url.hostname or ""):
             return errors.failure(request, 400, _FOREIGN_HOST)
-        if options.key and request.scope["path"] not in _OPEN_PATHS:  # Before any of the body is read.
+        if options.key and request.scope["path"] not in _KEYLESS_PATHS:  # No part of the body has been read yet.
             _, given = get_authorization_scheme_param(request.headers.get("authorization"))
             if not secrets.compare_digest(given.encode(), options.key.encode()):
                 return errors.failure(request, 401, _NO_KEY, {"WWW-Authenticate": "Bearer"})
@@ -70,26 +73,29 @@ class _EveryRequest:
         return None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, started, status = Request(scope), time.perf_counter(), 500
-        # TF Serving reads any body as JSON, and a plain curl calls its body a form.
+        request = Request(scope)
+        started = time.perf_counter()
+        status = 500
+        # TF Serving reads any body as JSON, and curl labels a body as a form by default.
         MutableHeaders(scope=scope)["content-type"] = "application/json"
 
-        async def sending(message: Message) -> None:
+        async def send_and_record(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            await (self._refusal(request) or self.app)(scope, receive, sending)
+            await (self._refusal(request) or self.app)(scope, receive, send_and_record)
         except Exception as error:
-            await errors.unexpected(request, error)(scope, receive, sending)
+            await errors.unexpected(request, error)(scope, receive, send_and_record)
         route = getattr(scope.get("route"), "path", "other")
         self.service.requests.labels(route, status).inc()
         self.service.seconds.labels(route).observe(time.perf_counter() - started)
 
 
 def _add_own_routes(router: APIRouter, service: Service, searcher: search.Searcher | None) -> None:
-    model, options = service.versions.current.model, service.options
+    model = service.versions.current.model
+    options = service.options
     types = input_types(model.inputs | model.optional_inputs, text_for(model, options), options)
     example = object_of("Example", model, types, in_graph=False)
     body_type = one_of(example, list_of(example, options))
@@ -97,7 +103,7 @@ def _add_own_routes(router: APIRouter, service: Service, searcher: search.Search
     @router.post(
         "/predict",
         response_model=dict[str, Any] | list[dict[str, Any]],
-        openapi_extra=showing(example_for(model, in_graph=False)),
+        openapi_extra=with_example(example_for(model, in_graph=False)),
     )
     async def predict(request: Request, body: Annotated[body_type, Body()]) -> Reply:  # type: ignore[valid-type]
         """The library's own answers: an object for one example, and a list for a list."""
@@ -124,7 +130,7 @@ def _add_own_routes(router: APIRouter, service: Service, searcher: search.Search
         return Response(generate_latest(service.registry), media_type=CONTENT_TYPE_LATEST)
 
 
-def _add_open_routes(app: FastAPI) -> None:
+def _add_keyless_routes(app: FastAPI) -> None:
     page = (resources.files("bert_tf.server") / "templates/page.html").read_text("utf-8")
     (script,) = re.findall(r"<script>(.*)</script>", page, re.DOTALL)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -142,11 +148,12 @@ def _add_open_routes(app: FastAPI) -> None:
 
 
 def create_app(service: Service, searcher: search.Searcher | None = None) -> FastAPI:
-    options, served = service.options, service.versions.current
+    options = service.options
+    served = service.versions.current
     app = FastAPI(
         title="bert-tf",
         version=__version__,
-        # Its pages of documentation load scripts from elsewhere, and its telemetry can hold requests' contents.
+        # FastAPI's documentation pages load scripts from elsewhere, and its telemetry can hold requests' contents.
         docs_url=None,
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
@@ -154,7 +161,7 @@ def create_app(service: Service, searcher: search.Searcher | None = None) -> Fas
     failures: Any = {status: {"model": Failure, "description": text} for status, text in _FAILURES.items()}
     # FastAPI lists a 422 of its own unless some 4XX is described.
     failures["4XX"] = {"description": "Any other fault of the request."}
-    # The dependency tells OpenAPI of the key, which has been checked by then.
+    # The dependency only declares the key in OpenAPI. The middleware has already checked it.
     router = APIRouter(dependencies=[Depends(HTTPBearer())] if options.key else [], responses=failures)
     if searcher:
         search.add_routes(router, searcher)
@@ -167,9 +174,9 @@ def create_app(service: Service, searcher: search.Searcher | None = None) -> Fas
     if rerank.can_rerank(served):
         rerank.add_routes(router, service)
     app.include_router(router)
-    _add_open_routes(app)
-    calls = [route.path for route in router.routes if isinstance(route, APIRoute) and route.methods == {"POST"}]
-    errors.add_handlers(app, options.max_body_bytes, [path for path in calls if "{" not in path])
+    _add_keyless_routes(app)
+    post_paths = [route.path for route in router.routes if isinstance(route, APIRoute) and route.methods == {"POST"}]
+    errors.add_handlers(app, options.max_body_bytes, [path for path in post_paths if "{" not in path])
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=options.max_body_bytes)
-    app.add_middleware(_EveryRequest, service=service)
+    app.add_middleware(_RequestMiddleware, service=service)
     return app

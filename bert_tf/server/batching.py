@@ -21,8 +21,9 @@ from bert_tf.server.options import Limits
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record
 
-_BYTES_PER_TOKEN, _SAMPLED = 4, 256
-_SHORT, _LONG = 512, 4096  # The most tokens of such a row.
+_BYTES_PER_TOKEN = 4
+_SAMPLED_CHARACTERS = 256
+_SHORT, _LONG = 512, 4096  # These are the most tokens in a short row and in a long one.
 
 
 class Overloaded(Exception):
@@ -34,11 +35,14 @@ class TooMuchText(Exception):
 
 
 def tokens_in(row: Record) -> int:
-    """An estimate, since tokenizing a huge text here would hold up every other request."""
+    """Estimates a row's tokens from its UTF-8 size, since tokenizing a huge text would hold up every other request."""
 
     def size(texts: Iterable[str]) -> int:
-        starts = ((len(text), text[:_SAMPLED]) for text in texts if text)
-        return sum(n * len(start.encode(errors="replace")) // len(start) for n, start in starts) // _BYTES_PER_TOKEN + 2
+        total_bytes = 0
+        for text in texts:
+            if start := text[:_SAMPLED_CHARACTERS]:
+                total_bytes += len(text) * len(start.encode(errors="replace")) // len(start)
+        return total_bytes // _BYTES_PER_TOKEN + 2
 
     shared = size(value for value in row.values() if isinstance(value, str))
     # Each text of a list makes a sequence of its own.
@@ -72,13 +76,13 @@ def _answer(model: Predictor, rows: list[_Row], batch_size: int | None) -> None:
     try:
         answers = model.predict([row.request.rows[row.place] for row in rows], batch_size=batch_size)
     except Exception as error:
-        if len(rows) > 1:  # One by one, so that only the request at fault fails.
+        if len(rows) > 1:  # Retry the rows one by one, so that only the request at fault fails.
             for row in rows:
                 _answer(model, [row], batch_size)
             return
         request, place, _ = rows[0]
         if isinstance(error, InputError):
-            cause = str(error).removeprefix("Row 0: ")  # That is its place in the batch, not in the request.
+            cause = str(error).removeprefix("Row 0: ")  # That is the row's index in this batch, not in its request.
             error = InputError(f"Example {place}: {cause}" if len(request.rows) > 1 else cause)
         return request.settle(place, error)
     for row, answer in zip(rows, answers, strict=True):
@@ -89,8 +93,10 @@ class _Worker:
     """A thread that answers up to `budget` tokens at a time, and always at least one row."""
 
     def __init__(self, budget: int, batch_size: int | None, observe: Callable[[int], Any]) -> None:
-        self._budget, self._batch_size, self._observe = budget, batch_size, observe
-        self._waiting: deque[deque[_Row]] = deque()  # The rows of each request.
+        self._budget = budget
+        self._batch_size = batch_size
+        self._observe = observe
+        self._waiting: deque[deque[_Row]] = deque()  # Each request has a queue of its rows.
         self._has_work = threading.Condition()
         self.busy = threading.Lock()
         threading.Thread(target=self._work, daemon=True).start()
@@ -116,7 +122,7 @@ class _Worker:
         return batch
 
     def _answer_next_batch(self) -> None:
-        by_model = defaultdict(list)  # There are two while a new version takes over.
+        by_model = defaultdict(list)  # There are two models while a new version takes over.
         for row in self._next_batch():
             by_model[row.request.model].append(row)
         for model, rows in by_model.items():
@@ -130,18 +136,22 @@ class _Worker:
 
 
 class Batcher:
-    """`queued` counts the rows that are not yet answered. A long row counts as several short ones."""
+    """Hands each request's rows to the workers, and refuses requests when the queue is full.
+
+    `queued` counts the rows that are not yet answered. A long row counts as several short ones.
+    """
 
     def __init__(self, limits: Limits, batch_sizes: Histogram) -> None:
-        self._limits, budget = limits, limits.batch_tokens
-        # By the most tokens of their rows. The last reads one sequence at a time, since some runtimes take no other
-        # call until theirs has ended.
+        self._limits = limits
+        budget = limits.batch_tokens
+        # Each key is the most tokens in one of that worker's rows. The last worker reads one sequence at a time, since
+        # some runtimes block all other calls while one is running.
         self._workers = {
             _SHORT: _Worker(budget, None, batch_sizes.observe),
             _LONG: _Worker(budget * _LONG // _SHORT, None, batch_sizes.observe),
             math.inf: _Worker(0, 1, batch_sizes.observe),
         }
-        self._counting = threading.Lock()
+        self._queue_lock = threading.Lock()
         self.queued = 0
 
     def submit(self, model: Predictor, rows: list[Record]) -> Future[list[Record]]:
@@ -154,23 +164,23 @@ class Batcher:
             raise TooMuchText
         max_queue = self._limits.max_queue
         weight = min(sum(1 + row.tokens // _SHORT for row in sized), max_queue // 2 or 1)
-        with self._counting:
-            # Half of what is free, so that large requests always leave room for small ones.
+        with self._queue_lock:
+            # A request may take half of the free room, so that large ones always leave room for small ones.
             if weight > (max_queue - self.queued + 1) // 2:
                 raise Overloaded
             self.queued += weight
         request.future.add_done_callback(lambda _: self._release(weight))
-        # Rows of like length then share a batch.
+        # Sorting puts rows of similar length into one batch.
         sized.sort(key=lambda row: row.tokens)
         for least, most in pairwise([0, *self._workers]):
             self._workers[most].add([row for row in sized if least < row.tokens <= most])
         return request.future
 
     def _release(self, weight: int) -> None:
-        with self._counting:
+        with self._queue_lock:
             self.queued -= weight
 
     def close(self) -> None:
-        """Waits for batches whose clients have gone. A runtime may abort the process if Python ends around it."""
+        """Waits for batches whose clients have gone. A runtime may abort the process if Python exits during a call."""
         for worker in self._workers.values():
             worker.busy.acquire()

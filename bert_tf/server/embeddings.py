@@ -1,4 +1,4 @@
-"""OpenAI's embeddings call."""
+"""The /v1/embeddings route, which follows OpenAI's API."""
 
 import asyncio
 import base64
@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field, create_model
 
 from bert_tf.predictor import Predictor
-from bert_tf.server.schemas import Reply, Strict, list_of, one_of, showing
+from bert_tf.server.schemas import Reply, Strict, list_of, one_of, with_example
 from bert_tf.server.service import Service
 
 PATH = "/v1/embeddings"
@@ -49,15 +49,16 @@ def _reply(model: Predictor, name: str, texts: list[str], answers: list[Any], bo
     if body.dimensions and body.dimensions < vectors.shape[1]:  # OpenAI scales a shortened vector to length 1.
         vectors = vectors[:, : int(body.dimensions)]
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
-    is_packed = body.encoding_format == "base64"
-    values = [base64.b64encode(vector.tobytes()).decode() for vector in vectors] if is_packed else vectors.tolist()
+    is_base64 = body.encoding_format == "base64"
+    values = [base64.b64encode(vector.tobytes()).decode() for vector in vectors] if is_base64 else vectors.tolist()
     data = [{"object": "embedding", "index": at, "embedding": each} for at, each in enumerate(values)]
     usage = dict.fromkeys(["prompt_tokens", "total_tokens"], _tokens_read(model, texts))
     return Reply({"object": "list", "data": data, "model": name, "usage": usage})
 
 
 def add_routes(router: APIRouter, service: Service) -> None:
-    options, size = service.options, len(service.versions.current.sample["embedding"])
+    options = service.options
+    size = len(service.versions.current.sample["embedding"])
     body_type = create_model(
         "EmbeddingRequest",
         __base__=_EmbeddingFields,
@@ -66,10 +67,13 @@ def add_routes(router: APIRouter, service: Service) -> None:
     )
     failures: Any = {status: {"model": OpenAIFailure} for status in (400, 401, 413, 503)}
 
-    @router.post(PATH, response_model=EmbeddingList, responses=failures, openapi_extra=showing({"input": ["A text."]}))
+    @router.post(
+        PATH, response_model=EmbeddingList, responses=failures, openapi_extra=with_example({"input": ["A text."]})
+    )
     async def embeddings(request: Request, body: body_type) -> Reply:  # type: ignore[valid-type]
         """OpenAI's embeddings call, for texts. Token ids are refused, since a client's would be another model's."""
-        model, given = service.versions.current.model, body.input  # type: ignore[attr-defined]
+        model = service.versions.current.model
+        given = body.input  # type: ignore[attr-defined]
         texts = [given] if isinstance(given, str) else given
         answers = await service.answers(request, model, [{"text": text} for text in texts])
         return await asyncio.to_thread(_reply, model, options.model_name, texts, answers, body)

@@ -26,7 +26,7 @@ class Address(Options):
 
     @property
     def is_local_only(self) -> bool:
-        """Whether being on this machine is all that tells the right clients from others."""
+        """Whether only local clients may connect, because there is no key and `allow_without_key` is off."""
         return not (self.key or self.allow_without_key)
 
     def check(self) -> None:
@@ -53,7 +53,7 @@ class Limits(Options):
     max_queue: int = count(
         8192, "The most examples that wait. A request that needs over half of the room that is left gets 503."
     )
-    batch_tokens: int = count(512, "About how many tokens the model reads in one turn. On a GPU, raise it.")
+    batch_tokens: int = count(512, "About how many tokens the model reads in one batch. On a GPU, raise it.")
 
 
 class SearchServing(Options):
@@ -61,7 +61,7 @@ class SearchServing(Options):
 
     index: Path = path("Serves search of this index. `model` then only says where the index's model has moved.")
     reader: Path = path("A model that answers questions from the index's passages.")
-    reranker: Path = path("A cross-encoder, which orders the best results again.")
+    reranker: Path = path("A cross-encoder, which reranks the best results.")
 
     def check(self) -> None:
         super().check()

@@ -20,8 +20,8 @@ _MOST_CONNECTIONS = 1000
 _SECONDS_TO_FINISH = 300  # A client that never sends the rest of its body must not keep the server alive.
 
 
-def _bound(options: ServerOptions) -> socket.socket:
-    """Before the model loads, so that a port in use is refused at once. It does not listen yet."""
+def _bound_socket(options: ServerOptions) -> socket.socket:
+    """Binds the port before the model loads, so that one in use is refused at once. The socket does not listen yet."""
     listener = socket.socket(socket.AF_INET6 if ":" in options.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
@@ -34,23 +34,19 @@ def _bound(options: ServerOptions) -> socket.socket:
 
 
 def serve_model(name: str, load: Callable[[str], Predictor], options: ServerOptions) -> None:
-    """`load` opens the model of that name, or a version in its folder."""
-    with _bound(options) as listener:
+    """Serves a model. `load` opens it by its name, or opens one of the versions in its folder."""
+    with _bound_socket(options) as listener:
         versions = Versions(name, load)
         _run(listener, Service(versions, options), None, f"{name} ({versions.current.model.task})")
 
 
 def serve_index(search: SearchServing, model: str | None, options: ServerOptions) -> None:
-    """Its model is served too, and stays the same, since the index's vectors are from that one."""
-    with _bound(options) as listener:
+    """Serves an index and its model. The model is never swapped, since the index's vectors come from it."""
+    with _bound_socket(options) as listener:
         searcher = Searcher(search, model)
         versions = Versions(None, lambda _: searcher.index.model)
-        _run(
-            listener,
-            Service(versions, options),
-            searcher,
-            f"{search.index} ({counted(searcher.documents, 'document')})",
-        )
+        title = f"{search.index} ({counted(searcher.documents, 'document')})"
+        _run(listener, Service(versions, options), searcher, title)
 
 
 def _run(listener: socket.socket, service: Service, searcher: Searcher | None, title: str) -> None:
@@ -63,11 +59,13 @@ def _run(listener: socket.socket, service: Service, searcher: Searcher | None, t
         limit_concurrency=_MOST_CONNECTIONS,
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,
     )
-    server, stop = uvicorn.Server(config), threading.Event()
-    # Uvicorn finishes what it has accepted, and then raises the signal again, which would end us as a failure.
+    server = uvicorn.Server(config)
+    stop = threading.Event()
+    # Uvicorn finishes its requests and then raises the signal again. The default handler would then exit as a failure.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, server.handle_exit)
-    watcher = threading.Thread(target=contextvars.copy_context().run, args=((searcher or service.versions).watch, stop))
+    watch = searcher.watch if searcher else service.versions.watch
+    watcher = threading.Thread(target=contextvars.copy_context().run, args=(watch, stop))
     watcher.start()
     try:
         listener.listen()

@@ -12,20 +12,20 @@ from bert_tf.inference.inputs import graph_names
 from bert_tf.predictor import Predictor
 from bert_tf.server.options import Limits
 
-BRANCH = "|"  # Starts the name of a union's branch in an error's location, which means nothing to a client.
+BRANCH = "|"  # This marks a union's branch in an error's location, so that messages can leave it out.
 _MOST_UNKNOWN_FIELDS = 50
 _READ_IN_FULL = ("entities", "question_answering")
 
 
 class Strict(BaseModel):
-    """A misspelt field would otherwise be ignored, and so change the answer in silence."""
+    """Refuses unknown fields, since ignoring a misspelt one would silently change the answer."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
     @model_validator(mode="before")
     @classmethod
     def _has_few_fields(cls, value: Any) -> Any:
-        """An error for each of very many would hold up every other request."""
+        """Refuses a huge object at once, since an error for each of its fields would hold up every other request."""
         if isinstance(value, dict) and len(value) > len(cls.model_fields) + _MOST_UNKNOWN_FIELDS:
             raise ValueError("it has too many fields")
         return value
@@ -37,19 +37,19 @@ class Failure(BaseModel):
 
 
 class Reply(JSONResponse):
-    """It skips FastAPI's slow walk through the content, and writes NaN as TF Serving does."""
+    """A JSON response that skips FastAPI's slow encoding of the content, and writes NaN as TF Serving does."""
 
     def render(self, content: Any) -> bytes:
         return to_json(content)
 
 
 def one_of(*kinds: Any) -> Any:
-    """Where a value fits none, the message is about the first that it comes closest to."""
+    """Returns a union with tagged branches. If a value fits none, the error is about the first that comes closest."""
     return Union[tuple(Annotated[kind, Tag(f"{BRANCH}{at}")] for at, kind in enumerate(kinds))]  # noqa: UP007
 
 
 def _limit_in_words(schema: dict[str, Any]) -> None:
-    """A request past a limit is valid, and only too large for this server."""
+    """Moves a limit into the schema's description. A request past it is valid, and only too large for this server."""
     if most := schema.pop("maxItems", None) or schema.pop("maxLength", None):
         schema["description"] = f"A length of over {most:,} gets 413."
 
@@ -66,7 +66,10 @@ def limited_text(most: int) -> Any:
 
 
 def text_for(model: Predictor, limits: Limits, growth: float = 1) -> Any:
-    """Other tasks read only a text's start. An encoding may make a text longer by that `growth`."""
+    """Returns the type of a text input. Its length is limited only for the tasks that read a text in full.
+
+    `growth` raises the limit for an encoding that makes a text longer, such as base64.
+    """
     return limited_text(math.ceil(limits.max_text_length * growth)) if model.task in _READ_IN_FULL else str
 
 
@@ -75,16 +78,19 @@ def input_types(inputs: Mapping[str, type], text: Any, limits: Limits) -> dict[s
 
 
 def object_of(title: str, model: Predictor, types: Mapping[str, Any], in_graph: bool) -> Any:
-    """An object with a field for each input. It takes the input's own name and the SavedModel's, and shows one."""
+    """Returns a Pydantic model with a field for each input.
+
+    A field accepts both the input's own name and its name in the SavedModel. `in_graph` shows the latter in OpenAPI.
+    """
     fields: dict[str, Any] = {}
     plain_names = graph_names(list(types))
-    # Columns such as "text_2" and "?" get names that are each other's.
-    is_clear = all(plain == name or plain not in types for name, plain in zip(types, plain_names, strict=True))
+    # One column's SavedModel name can be another's own, as with "text_2" and "?". Then only one spelling is accepted.
+    is_unambiguous = all(plain == name or plain not in types for name, plain in zip(types, plain_names, strict=True))
     for at, (name, plain) in enumerate(zip(types, plain_names, strict=True)):
         default: Any = ... if name in model.inputs else None
-        # A user's column may have any name, so those are aliases.
+        # A user's column may have any name, so the names are aliases of numbered fields.
         shown, other = (plain, name) if in_graph else (name, plain)
-        keys = AliasChoices(shown, other) if is_clear else shown
+        keys = AliasChoices(shown, other) if is_unambiguous else shown
         fields[f"input_{at}"] = types[name], Field(default, validation_alias=keys, serialization_alias=name)
     return create_model(title, __base__=Strict, **fields)
 
@@ -95,8 +101,8 @@ def example_for(model: Predictor, in_graph: bool) -> dict[str, Any]:
     return {name: ["A text.", "Another."] if kind is list else "A text." for name, kind in kinds}
 
 
-def showing(body: Any) -> dict[str, Any]:
-    """A route's `openapi_extra`, with an example that its errors show too."""
+def with_example(body: Any) -> dict[str, Any]:
+    """Returns a route's `openapi_extra` with an example body, which its error messages show too."""
     return {"requestBody": {"content": {"application/json": {"example": body}}}}
 
 
@@ -105,6 +111,6 @@ def example_of(route: Any) -> Any:
 
 
 def inputs_in(example: BaseModel) -> dict[str, Any]:
-    """Of an object from `object_of`, under the inputs' own names."""
+    """Returns the values of an `object_of` instance, under the inputs' own names."""
     fields = type(example).model_fields
     return {str(fields[field].serialization_alias): value for field, value in example if value is not None}

@@ -1,4 +1,4 @@
-"""What every route needs: the current model, and a way to have it answer."""
+"""The state that all routes share: the current model, the batcher and the metrics."""
 
 import asyncio
 from concurrent.futures import Future
@@ -16,8 +16,8 @@ from data_prep.io.sources import Record
 T = TypeVar("T")
 
 
-async def outcome(request: Request, work: Future[T]) -> T:
-    """If the client hangs up first, its work leaves the queue."""
+async def result_of(request: Request, work: Future[T]) -> T:
+    """Waits for the result of `work`. If the client hangs up first, the work is cancelled and leaves the queue."""
     answered = asyncio.wrap_future(work)
     # The body has been read, so the only message that can follow is the disconnect.
     hung_up: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
@@ -47,4 +47,4 @@ class Service:
         version.set_function(lambda: versions.current.version)
 
     async def answers(self, request: Request, model: Predictor, rows: list[Record]) -> list[Record]:
-        return await outcome(request, self.batcher.submit(model, rows))
+        return await result_of(request, self.batcher.submit(model, rows))

@@ -1,4 +1,4 @@
-"""TF Serving's REST calls, with the tensors that our SavedModel gives there."""
+"""The routes of TF Serving's REST API. They return the same tensors as our SavedModel does in TF Serving."""
 
 import base64
 import math
@@ -18,8 +18,8 @@ from bert_tf.server.schemas import (
     list_of,
     object_of,
     one_of,
-    showing,
     text_for,
+    with_example,
 )
 from bert_tf.server.service import Service
 from bert_tf.server.versions import Served
@@ -44,7 +44,7 @@ def _padded(rows: list[list[Any]], filler: Any) -> list[list[Any]]:
 
 
 def tensors_of(answers: list[Record], served: Served) -> dict[str, list[Any]]:
-    """Each output of the SavedModel, with a row for each answer. A tensor is not ragged, and holds no None."""
+    """Returns each output of the SavedModel, with a row for each answer. A tensor is not ragged, and holds no None."""
     model, sample = served.model, served.sample
     tensors = {name: [answer[name] for answer in answers] for name in sample if name != "is_truncated"}
     if "entities" in tensors:
@@ -56,22 +56,23 @@ def tensors_of(answers: list[Record], served: Served) -> dict[str, list[Any]]:
         return {name: _padded(tensors[name], [blank] * top) for name, blank in (("tokens", ""), ("probabilities", 0.0))}
     if "labels" in tensors:
         tensors["labels"] = [[name if name in row else "" for name in model.labels] for row in tensors["labels"]]
-    for name, nothing in (("label", ""), ("score", math.nan), ("scores", [math.nan] * len(model.labels))):
+    for name, blank_value in (("label", ""), ("score", math.nan), ("scores", [math.nan] * len(model.labels))):
         if name in tensors:
-            tensors[name] = [nothing if value is None else value for value in tensors[name]]
+            tensors[name] = [blank_value if value is None else value for value in tensors[name]]
     if model.task == "classification" and model.reports_truncation and len(tensors) > 1:
         tensors["is_truncated"] = ["is_truncated" in answer for answer in answers]
     return tensors
 
 
-def _plain(value: Any) -> Any:
+def _decoded(value: Any) -> Any:
     if isinstance(value, list):
-        return list(map(_plain, value))
+        return list(map(_decoded, value))
     return value if isinstance(value, str) else base64.b64decode(value.b64).decode(errors="replace")
 
 
 def _request_type(service: Service) -> Any:
-    model, limits = service.versions.current.model, service.options
+    model = service.versions.current.model
+    limits = service.options
     plain = text_for(model, limits)
     encoded = create_model("Base64Text", __base__=Strict, b64=(text_for(model, limits, 4 / 3), Field(pattern=_BASE64)))
     types = input_types(model.inputs, one_of(plain, encoded), limits)
@@ -88,10 +89,10 @@ def _request_type(service: Service) -> Any:
 
 
 def _named(value: Any, model: Predictor) -> Record:
-    """From an instance, or from the column form's inputs."""
+    """Returns the decoded inputs by name, from one instance or from the column form's `inputs`."""
     has_names = isinstance(value, BaseModel) and not hasattr(value, "b64")
     inputs = inputs_in(value) if has_names else {next(iter(model.inputs)): value}
-    return {name: _plain(each) for name, each in inputs.items()}
+    return {name: _decoded(each) for name, each in inputs.items()}
 
 
 def _rows(body: Any, model: Predictor) -> list[Record]:
@@ -104,16 +105,18 @@ def _rows(body: Any, model: Predictor) -> list[Record]:
 
 
 def add_routes(router: APIRouter, service: Service) -> None:
-    path, body_type = f"/v1/models/{service.options.model_name}", _request_type(service)
-    example = showing({"instances": [example_for(service.versions.current.model, in_graph=True)]})
+    path = f"/v1/models/{service.options.model_name}"
+    body_type = _request_type(service)
+    example = with_example({"instances": [example_for(service.versions.current.model, in_graph=True)]})
 
     async def answer(request: Request, body: Any, served: Served) -> Reply:
         tensors = tensors_of(await service.answers(request, served.model, _rows(body, served.model)), served)
-        lone = next(iter(tensors.values())) if len(tensors) == 1 else None  # It goes without its name.
+        # TF Serving sends a single output without its name.
+        only_output = next(iter(tensors.values())) if len(tensors) == 1 else None
         if not hasattr(body, "instances"):
-            return Reply({"outputs": tensors if lone is None else lone})
+            return Reply({"outputs": tensors if only_output is None else only_output})
         rows = [dict(zip(tensors, row, strict=True)) for row in zip(*tensors.values(), strict=True)]
-        return Reply({"predictions": rows if lone is None else lone})
+        return Reply({"predictions": rows if only_output is None else only_output})
 
     @router.post(f"{path}:predict", response_model=Predictions | ColumnarPredictions, openapi_extra=example)
     async def tf_serving_predict(request: Request, body: Annotated[body_type, Body()]) -> Reply:  # type: ignore[valid-type]

@@ -1,4 +1,4 @@
-"""Keeps the newest good version of an export loaded."""
+"""Keeps the newest working version of an export loaded."""
 
 import gc
 import math
@@ -16,7 +16,7 @@ _POLL_SECONDS, _REMOTE_POLL_SECONDS = 1.0, 15.0
 
 
 class Served(NamedTuple):
-    """A model that is not a version of an export is version 1. `sample` is its answer to a short text."""
+    """A loaded model, with its answer to a short text as `sample`. A model outside an export counts as version 1."""
 
     model: Predictor
     version: int
@@ -24,7 +24,7 @@ class Served(NamedTuple):
 
 
 class _State(NamedTuple):
-    """A version's folder as it is now. `stamps` change whenever one of its files does."""
+    """A snapshot of a version's folder. `stamps` change whenever one of its files does."""
 
     version: int
     stamps: tuple[tuple[str, str], ...]
@@ -45,34 +45,35 @@ def warmed_up(model: Predictor, version: int) -> Served:
 
 
 def _interface(served: Served) -> tuple[Any, ...]:
-    """What clients rely on. Labels may change, and so may answers that only add to the main one."""
+    """Returns what clients rely on, and a new version must keep. Labels and secondary outputs may change."""
     outputs = served.sample.keys() & {"label", "labels", "score", "scores"}
     return served.model.task, served.model.inputs, outputs, len(served.sample.get("embedding", ()))
 
 
 class Versions:
-    """`current` is replaced as a whole, so a request that has taken it finishes with that model."""
+    """Holds the served model. `current` is replaced as a whole, so a request finishes with the model that it took."""
 
     current: Served
 
     def __init__(self, name: str | None, load: Callable[[str], Predictor]) -> None:
         """With no `name`, there is only the one model that `load` gives."""
-        self._folder, self._load = name or "", load
+        self._folder = name or ""
+        self._load = load
         self._loaded: _State | None = None
         self._broken: set[_State] = set()
         self._last_seen: _State | None = None
         states = [self._state_of(version) for version in reversed(versions_in(name))] if name else []
         if not states:
             self.current = warmed_up(load(self._folder), 1)
-        elif not any(map(self._try, states[:-1])):
-            self._use(states[-1])
+        elif not any(map(self._try_to_use, states[:-1])):
+            self._use(states[-1])  # If the oldest version fails too, its error is raised.
 
     def _state_of(self, version: int) -> _State:
         folder = os.path.join(self._folder, str(version))
         names = files.names_under(folder)
         return _State(version, tuple((name, files.version_stamp(os.path.join(folder, name))) for name in names))
 
-    def _wanted(self) -> _State | None:
+    def _newest_unbroken(self) -> _State | None:
         states = map(self._state_of, reversed(versions_in(self._folder)))
         return next((state for state in states if state not in self._broken), None)
 
@@ -82,29 +83,31 @@ class Versions:
             raise InputError("It takes other inputs, or gives another kind of answer. Start a new server for it.")
         self.current, self._loaded = served, state
 
-    def _try(self, state: _State) -> bool:
+    def _try_to_use(self, state: _State) -> bool:
         try:
             self._use(state)
-        except Exception as error:  # Each runtime has its own.
+        except Exception as error:  # Each runtime raises its own types of error.
             self._broken.add(state)
             warn(f"Version {state.version} is not served: {error}")
         return self._loaded == state
 
     def poll(self) -> None:
-        """A version is loaded once two polls in a row have seen the same files, so not while it is being copied."""
+        """Loads a new version once two polls in a row have seen the same files, so not while it is being copied."""
         try:
-            wanted = self._wanted()
-        except (OSError, InputError):  # A file was moved as it was listed, or the store did not answer.
+            wanted = self._newest_unbroken()
+        except (OSError, InputError):  # A file was moved during the listing, or the remote storage did not answer.
             return
-        is_settled, self._last_seen = wanted == self._last_seen, wanted
-        if wanted and is_settled and wanted != self._loaded and self._try(wanted):
+        is_settled = wanted == self._last_seen
+        self._last_seen = wanted
+        if wanted and is_settled and wanted != self._loaded and self._try_to_use(wanted):
             note(f"Now serving version {wanted.version}.")
 
     def watch(self, stop: threading.Event) -> None:
         seconds = _REMOTE_POLL_SECONDS if files.is_remote(self._folder) else _POLL_SECONDS
         collected = self._loaded
         while self._loaded and not stop.wait(seconds):
-            if collected != self._loaded:  # A replaced model's graphs are circles, which would keep its weights.
+            # A replaced model's graphs have reference cycles, which would keep its weights alive.
+            if collected != self._loaded:
                 collected = self._loaded
                 gc.collect()
                 memory.give_back_freed_memory()

@@ -1,1 +1,1 @@
-"""Labelled data sets to examples, and examples to token arrays."""
+"""Reads labelled data sets into examples, and encodes examples as token arrays."""

@@ -1,4 +1,4 @@
-"""What one cell holds: a text, a number, a list, or one spelling of a class."""
+"""Parses one cell of a table as a text, a number, a list or the name of a class."""
 
 import ast
 import contextlib
@@ -13,26 +13,27 @@ from typing import Any
 SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)|NaN")
 _NUMPY_ENTRY = r""" '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" | -?\d[\d.]*+ """.replace(" ", "")
 _NUMPY_LIST = re.compile(rf"\[\s*(?:(?:{_NUMPY_ENTRY})\s*)++\]")
-# Groups have three digits, or as in India, two before the last.
+# Digit groups have three digits. In Indian notation, the groups before the last have two.
 _NUMBER = re.compile(r"[-+]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _SWAPPED_MARKS = str.maketrans(".,", ",.")
 
 
 def text_of(cell: Any) -> str:
-    cell = getattr(cell, "value", cell) if isinstance(cell, str) else cell  # A workbook's 15% is 0.15.
+    """Returns the cell as stripped text. None and NaN give an empty text."""
+    cell = getattr(cell, "value", cell) if isinstance(cell, str) else cell  # A workbook shows 15% for 0.15.
     return "" if cell is None or cell != cell else str(cell).strip()
 
 
 def whole_characters(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot. It is replaced one for one, so offsets hold."""
+    """Replaces lone surrogates, which JSON can spell and UTF-8 cannot. The length stays, so offsets still hold."""
     return re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
 def unpacked(cell: Any) -> Any:
-    """A list or an object that a table holds as JSON, or as Python prints it. Any other cell stays as it is."""
+    """Parses a list or an object that is written as JSON or as Python prints it. Other cells stay as they are."""
     if isinstance(cell, str) and cell.strip()[:1] + cell.strip()[-1:] in ("[]", "{}"):
         text = cell.strip()
-        if _NUMPY_LIST.fullmatch(text):  # It has no commas, and Python would join its strings into one.
+        if _NUMPY_LIST.fullmatch(text):  # NumPy prints no commas, so Python would join the strings into one.
             text = f"[{', '.join(re.findall(_NUMPY_ENTRY, text))}]"
         for parse in (json.loads, ast.literal_eval):
             with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -55,7 +56,7 @@ def is_number(text: str) -> bool:
 
 
 class MixedNumbers(ValueError):
-    """The cell at `index` leaves its column's convention open, or contradicts it."""
+    """The cell at `index` has an ambiguous decimal mark, or one that contradicts the rest of its column."""
 
     def __init__(self, index: int, reason: str) -> None:
         super().__init__(f"{reason}. Write numbers as 1234.5.")
@@ -63,8 +64,9 @@ class MixedNumbers(ValueError):
 
 
 def numbers_in(texts: Sequence[str]) -> list[float | None]:
-    """One convention holds for a whole column: 1,234.5 or 1.234,5. A cell that is no number in either gives None."""
-    with_point, with_comma = ([_number(text, mark) for text in texts] for mark in ".,")
+    """Parses a whole column by one convention, 1,234.5 or 1.234,5. A cell that is no number in either gives None."""
+    with_point = [_number(text, ".") for text in texts]
+    with_comma = [_number(text, ",") for text in texts]
     differing = [at for at, pair in enumerate(zip(with_point, with_comma, strict=True)) if pair[0] != pair[1]]
     need_point = [at for at in differing if with_comma[at] is None]
     need_comma = [at for at in differing if with_point[at] is None]
@@ -73,7 +75,7 @@ def numbers_in(texts: Sequence[str]) -> list[float | None]:
         raise MixedNumbers(second, f"{texts[second]} has another decimal mark than {texts[first]} above it")
     if not (need_point or need_comma) and (unclear := [at for at in differing if "," in texts[at]]):
         raise MixedNumbers(unclear[0], f"the comma in {texts[unclear[0]]} could mark thousands or decimals")
-    # Ratings have three decimals at times, but numbers from 10 on that all end in a zero are likelier thousands.
+    # A rating may have three decimals. But where all end in a zero and one is like 12.500, thousands are likelier.
     is_round = all(texts[at].endswith("0") for at in differing) and any(len(texts[at]) > 5 for at in differing)
     if is_round and not (need_point or need_comma):
         raise MixedNumbers(differing[0], f"the point in {texts[differing[0]]} could mark thousands or decimals")
@@ -85,19 +87,22 @@ def _folded(text: str) -> str:
 
 
 def class_key(text: str) -> tuple[float, str]:
-    """Equal for spellings of one class, such as `Positive.` and `positive` or `1` and `1.0`. Numbers sort by value."""
+    """Returns a key that the spellings of one class share, such as `Positive.` and `positive`, or `1` and `1.0`.
+
+    Whole numbers sort by value, and before all names.
+    """
     if re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.0+|,00?)?", text):
         return int(re.split("[.,]", text)[0]), ""
     return math.inf, re.sub(r"(?<=[^\W\d])\.$", "", _folded(text))
 
 
 def text_key(text: str) -> str:
-    """Equal for copies of one text, which may differ in their case, their spacing or their final mark."""
+    """Returns a key that copies of one text share, even if their case, spacing or final punctuation differs."""
     return _folded(text).rstrip(".!? ")
 
 
 def usual_spellings(texts: Iterable[str]) -> dict[tuple[float, str], str]:
-    """The commonest spelling of each class, under its key."""
+    """Maps the `class_key` of each class to its commonest spelling, or for a whole number, to its plain digits."""
     spellings = defaultdict(list)
     for text, _ in Counter(texts).most_common():
         spellings[class_key(text)].append(text)

@@ -1,4 +1,4 @@
-"""CoNLL column files to tagged words, and words to windows of features."""
+"""Reads tagged words from CoNLL files and from tables, and encodes them as windows of features."""
 
 import re
 import unicodedata
@@ -20,13 +20,14 @@ from data_prep.text.windows import best_windows, window_starts
 from data_prep.text.wordpiece import UNSPACED
 
 OUTSIDE = "O"
-UNJUDGED = "?-O"  # The tag of a word that nobody was asked about. It is in no entity, and stays out of the loss.
+UNJUDGED = "?-O"  # This tags a word that no annotator judged. It is in no entity, and stays out of the loss.
 ABBREVIATIONS = ("Inc", "Corp", "Co", "Ltd", "Plc", "Bros", "Jr", "Sr", "St", "Mt", "Mr", "Mrs", "Dr")
 _DOCUMENT_MARK = "-DOCSTART-"
 _TAG = re.compile(r"[OBI]|[BIMESLU]-.+")
-_UNKNOWN = "This layout is unknown. If it is a table, name its `text_column` and its `label_column`."
+_UNKNOWN_LAYOUT = "This layout is unknown. If it is a table, name its `text_column` and its `label_column`."
 _UNTYPED = "ENTITY"
-_WINDOWS_PER_SLAB, _LONGEST_SENTENCE = 2048, 200
+_WINDOWS_PER_SLAB = 2048
+_LONGEST_SENTENCE = 200
 
 
 class Entity(NamedTuple):
@@ -36,9 +37,9 @@ class Entity(NamedTuple):
 
 
 class Sentence(NamedTuple):
-    """`tags` are IOB2, whatever the file used. Word `i` is on line `line + i`.
+    """A sentence's words, with IOB2 `tags` whatever scheme its file used. Word `i` is on line `line + i`.
 
-    The `nested` entities overlap a longer one. Tags cannot teach them, but they count in the scores.
+    The `nested` entities overlap a longer one. Tags cannot express them, but they count in the scores.
     """
 
     words: list[str]
@@ -49,11 +50,12 @@ class Sentence(NamedTuple):
 
     @property
     def learned(self) -> tuple:
-        return self[:-1]
+        """The fields that `Split.digest` hashes. A stopped run resumes only if they stay exactly these."""
+        return self.words, self.tags, self.line, self.document
 
 
 def lacks_its_space(text: str, at: int) -> bool:
-    """Whether the mark there ends a word though no space follows, as in `Madrid,Lisbon` and `Rome.Then`."""
+    """Whether the punctuation at `at` ends a word although no space follows, as in `Madrid,Lisbon` or `Rome.Then`."""
     if not 2 <= at < len(text) - 2:
         return False
     if text[at] == ".":
@@ -62,14 +64,14 @@ def lacks_its_space(text: str, at: int) -> bool:
 
 
 def split_tag(tag: str) -> tuple[str, str]:
-    """`B-PER` -> (`B`, `PER`). A bare type is inside an entity, and a bare `B` or `I` has the one type."""
+    """Splits `B-PER` into (`B`, `PER`). A bare type gets the prefix `I`, and a bare `B` or `I` a default type."""
     if tag in ("B", "I"):
         return tag, _UNTYPED
     return (tag[0].replace("M", "I"), tag[2:]) if tag[1:2] == "-" else ("I", tag)
 
 
 def is_outside(tag: str) -> bool:
-    """Some published taggers spell it B-O and I-O."""
+    """Whether the tag is O, which some published taggers spell B-O and I-O."""
     return split_tag(tag)[1] == OUTSIDE
 
 
@@ -98,11 +100,17 @@ def as_iob2(tags: Sequence[str]) -> list[str]:
 
 
 def sentences_of_rows(table: Table, words_at: int, tags_at: int | None, document_at: int | None) -> list[Sentence]:
-    """A row has a list of words, a list of tags, and perhaps the name of its document. `line` is the row's index."""
-    source, labelled = table.source, tags_at is not None
-    sentences, documents = [], {}  # type: ignore[var-annotated]
+    """Reads rows that have a list of words, a list of tags, and perhaps the name of a document.
+
+    Each sentence's `line` is the index of its row.
+    """
+    source = table.source
+    labelled = tags_at is not None
+    sentences: list[Sentence] = []
+    documents: dict[Any, int] = {}
     for index, (number, cells) in enumerate(table.rows):
-        words, tags = unpacked(cells[words_at]), None if tags_at is None else unpacked(cells[tags_at])
+        words = unpacked(cells[words_at])
+        tags = None if tags_at is None else unpacked(cells[tags_at])
         if not isinstance(words, list) or (labelled and not (isinstance(tags, list) and len(tags) == len(words))):
             raise InputError(f"{source.place(number)}: expected a list of words, and a list with a tag for each.")
         if wrong := [tag for tag in tags or () if not _TAG.fullmatch(str(tag))]:
@@ -114,34 +122,47 @@ def sentences_of_rows(table: Table, words_at: int, tags_at: int | None, document
 
 
 def with_a_row_for_each_sentence(table: Table, word_at: int, tag_at: int | None, sentence_at: int | None) -> Table:
-    """From a word on each row. A sentence ends where its name changes, which may stand once, or at an empty row.
+    """Groups a table that has a word on each row into one that has a sentence on each row.
 
-    In a table with neither, it ends at its final mark.
+    A sentence ends where the name in the column `sentence_at` changes. Only its first row needs that name. Without
+    names it ends at an empty row, and without those either, at its final punctuation.
     """
     is_named = sentence_at is not None and any(text_of(cell) for _, cell in table.column(sentence_at))
     filled = [number for number, cells in table.rows if text_of(cells[word_at])]
     has_gaps = any(later - earlier > 1 for earlier, later in pairwise(filled))
     rows: list[tuple[int, list[Any]]] = []
-    name, last = None, None
+    words: list[str] = []
+    tags: list[str] = []
+    current_name: str | None = None
+    previous_number: int | None = None
     for number, cells in table.rows:
-        word, tag, own = ("" if at is None else text_of(cells[at]) for at in (word_at, tag_at, sentence_at))
+        word, tag, name = ("" if at is None else text_of(cells[at]) for at in (word_at, tag_at, sentence_at))
         if not (word or tag):
             continue
-        follows_mark = bool(rows) and rows[-1][1][0][-1] in (".", "!", "?", "。")
-        if not rows or (own not in ("", name) if is_named else number - 1 != last if has_gaps else follows_mark):
-            rows.append((number, [[], []]))
+        if not rows:
+            starts_sentence = True
+        elif is_named:
+            starts_sentence = name not in ("", current_name)
+        elif has_gaps:
+            starts_sentence = number - 1 != previous_number
+        else:
+            starts_sentence = words[-1] in (".", "!", "?", "。")
+        if starts_sentence:
+            words, tags = [], []
+            rows.append((number, [words, tags]))
         if tag_at is not None and not _TAG.fullmatch(tag):
             raise InputError(f"{table.source.place(number)}: {tag!r} is not a tag such as O, B-PER or I-PER.")
         if not word:
             raise InputError(f"{table.source.place(number)}: the word is missing. pandas reads None and NA as blank.")
-        rows[-1][1][0].append(word)
-        rows[-1][1][1].append(tag)
-        name, last = own or name, number
+        words.append(word)
+        tags.append(tag)
+        current_name = name or current_name
+        previous_number = number
     return table._replace(columns=["words", "tags"], rows=rows)
 
 
 def _cells(line: str) -> list[str]:
-    """Where tabs part the columns, a word may hold a space."""
+    """Splits a line into columns. Where tabs separate them, a word may hold a space."""
     if "\t" not in line.strip():
         return line.split()
     cells = [cell.strip(" ") for cell in line.rstrip().split("\t")]
@@ -149,14 +170,15 @@ def _cells(line: str) -> list[str]:
 
 
 def _is_comment(line: str, cells: list[str]) -> bool:
-    """Above its sentence. The word # has a tag."""
-    return bool(re.match(r"#\s+\S", line)) and not (
-        cells[0] == "#" and any(map(_TAG.fullmatch, cells[1:])) and "=" not in cells
-    )
+    """Whether a line above a sentence is a comment. A line with the word # differs in that it has a tag."""
+    if not re.match(r"#\s+\S", line):
+        return False
+    is_tagged_word = cells[0] == "#" and any(map(_TAG.fullmatch, cells[1:])) and "=" not in cells
+    return not is_tagged_word
 
 
 def _blocks(source: Source) -> Iterator[tuple[int, int, list[list[str]]]]:
-    """Each sentence's first line, its document, and its rows of cells."""
+    """Yields each sentence's first line number, its document's number, and its rows of cells."""
     rows: list[list[str]] = []
     document = 0
     for number, line in enumerate(chain(source.lines(), [""]), 1):
@@ -167,11 +189,13 @@ def _blocks(source: Source) -> Iterator[tuple[int, int, list[list[str]]]]:
             continue
         if rows:
             yield number - len(rows), document, rows
-        rows, document = [], document + bool(cells)
+        rows = []
+        if cells:  # The line is a document mark.
+            document += 1
 
 
 def _tag_in(cell: str) -> str:
-    """CoNLL-U keeps it among other fields, as in `SpaceAfter=No|NER=B-PER`."""
+    """Returns the tag in a cell. CoNLL-U keeps it among other fields, as in `SpaceAfter=No|NER=B-PER`."""
     if "=" not in cell and cell != "_":
         return cell
     fields = (field.partition("=")[2] for field in cell.split("|"))
@@ -179,24 +203,25 @@ def _tag_in(cell: str) -> str:
 
 
 def _word_column(blocks: list[list[list[str]]], labelled: bool) -> int:
-    """The second, if the first only counts each sentence's words."""
-    counting = sum(
-        all(len(row) > 1 + labelled for row in rows)
+    """Returns the index of the words' column: 1 if the first column only numbers each sentence's words, else 0."""
+    min_cells = 3 if labelled else 2
+    numbered = sum(
+        all(len(row) >= min_cells for row in rows)
         and any([row[0] for row in rows] == list(map(str, range(first, first + len(rows)))) for first in (0, 1))
         for rows in blocks
     )
-    return int(counting > 0.5 * len(blocks))
+    return 1 if numbered > 0.5 * len(blocks) else 0
 
 
 def _tag_column(rows: list[list[str]], word_column: int, name: str) -> int:
-    """Counted from the end. The last column that holds tags."""
+    """Returns the negative index of the one column that holds tags, or -1 if none seems to. Refuses several."""
     found = []
     for column in range(-1, word_column - min(map(len, rows)), -1):
         cells = Counter(row[column] for row in rows)
         tagged = sum(count for cell, count in cells.items() if _TAG.fullmatch(_tag_in(cell)))
         if tagged > 0.9 * len(rows) and (set(map(_tag_in, cells)) != {OUTSIDE} or rows[0][column] == OUTSIDE):
             found.append(column)
-    # The chunk tags of CoNLL-2003 are no entities.
+    # The chunk tags of CoNLL-2003 are not entities.
     found = [column for column in found if all(row[column] not in ("B-NP", "I-NP") for row in rows)] or [-1]
     numbers = [str(len(rows[0]) + column + 1) for column in found]
     if len(found) > 1:
@@ -210,7 +235,10 @@ def _tag_column(rows: list[list[str]], word_column: int, name: str) -> int:
 def read_conll(
     source: Source, labelled: bool, word_column: int | None = None, tag_column: int | None = None
 ) -> tuple[list[Sentence], ColumnUsage]:
-    """Blank lines end sentences. The columns count from 1, and are settled once for the file unless given."""
+    """Reads a file in which blank lines end sentences.
+
+    `word_column` and `tag_column` count from 1. If they are not given, they are detected once for the whole file.
+    """
     blocks = list(_blocks(source))
     if not blocks:
         raise InputError(f"{source.name} holds no words.")
@@ -224,7 +252,7 @@ def read_conll(
             if len(row) <= word_at or not row[word_at]:
                 raise InputError(f"{source.place(number)}: column {word_at + 1} holds no word.")
             if labelled and (len(row) <= max(tag_at, 1) or not _TAG.fullmatch(_tag_in(row[tag_at]))):
-                remedy = "Mend it, or check `tag_column`." if sentences or tag_column else _UNKNOWN
+                remedy = "Mend it, or check `tag_column`." if sentences or tag_column else _UNKNOWN_LAYOUT
                 raise InputError(
                     f"{source.place(number)}: expected a word and a tag such as O or B-PER, parted by spaces or tabs, "
                     f"and a blank line after each sentence. {remedy}"
@@ -239,7 +267,8 @@ def read_conll(
         )
     if len(sentences) == 1 and len(pairs) > _LONGEST_SENTENCE:
         warn(f"{source.name} has no blank lines, so all of its words count as one sentence.")
-    columns = [f"column {number}" for number in range(1, len(blocks[0][2][0]) + 1)]
+    _, _, first_rows = blocks[0]
+    columns = [f"column {number}" for number in range(1, len(first_rows[0]) + 1)]
     used = [columns[word_at], columns[tag_at]] if labelled else []
     unused = [column for column in columns if column not in used]
     if labelled and unused:
@@ -248,13 +277,14 @@ def read_conll(
 
 
 def how_words_are_cut(sentences: Iterable[Sentence]) -> dict[str, bool | None]:
+    """Infers how the data was split into words, as settings with which raw text is later split alike."""
     words = [word for sentence in sentences for word in sentence.words]
     unspaced = [len(word) == 1 for word in words if UNSPACED.search(word)]
-    joined = sum(bool(re.search(r"\w-\w", word)) for word in words)
-    # Where a line break is a word, as spaCy has it, a line is no sentence, and an entity may go on past one.
-    whole: dict[str, bool | None] = {"document_context": None} if any("\n" in word for word in words) else {}
-    return whole | {
-        "cuts_marks": joined < 0.05 * words.count("-"),
+    hyphenated = sum(bool(re.search(r"\w-\w", word)) for word in words)
+    # Where a line break is a word, as in spaCy, lines are not sentences, and an entity may span several.
+    settings: dict[str, bool | None] = {"document_context": None} if any("\n" in word for word in words) else {}
+    return settings | {
+        "cuts_marks": hyphenated < 0.05 * words.count("-"),
         "cuts_unspaced": sum(unspaced) > 0.9 * len(unspaced),
     }
 
@@ -269,7 +299,7 @@ def without_types(sentences: Iterable[Sentence], skipped: Sequence[str]) -> list
 
 
 def with_usual_spellings(sentences: list[Sentence], known: Sequence[str]) -> list[Sentence]:
-    """Spellings of one type, such as PER and per, become that of the `known` tags, or else the commonest."""
+    """Unifies the spellings of each type, such as PER and per, to that of the `known` tags or else the commonest."""
     tags = [tag for sentence in sentences for tag in sentence.tags or () if not is_outside(tag)]
     usual = usual_spellings(tag[2:] for tag in tags) | {class_key(tag[2:]): tag[2:] for tag in known}
     spelled = {tag: tag if tag in known else tag[:2] + usual[class_key(tag[2:])] for tag in set(tags)}
@@ -314,24 +344,30 @@ def _passages(sentences: list[Sentence], document_context: bool) -> Iterator[lis
 
 
 def word_windows(pieces: list[list[int]], room: int) -> Iterator[tuple[list[int], np.ndarray, slice]]:
-    """Windows that overlap by half: their tokens, the positions of the words that each tags, and those words."""
+    """Splits the words' `pieces` into windows that overlap by half.
+
+    Yields each window's tokens, the positions of the words that it tags, and the slice of those words.
+    """
     tokens = list(chain.from_iterable(pieces))
     firsts = np.array([0, *accumulate(map(len, pieces))][:-1])
     starts = window_starts(len(tokens), room, room // 2)
-    owners = best_windows(len(tokens), room, starts)[firsts]  # Never decreasing, so words stay in order.
+    owners = best_windows(len(tokens), room, starts)[firsts]  # These never decrease, so the words stay in order.
     bounds = owners.searchsorted(np.arange(len(starts) + 1))
     for start, first, end in zip(starts, bounds, bounds[1:], strict=False):
         if first < end:
             yield tokens[start : start + room], 1 + firsts[first:end] - start, slice(first, end)
 
 
-def _windows(
+def _labelled_windows(
     passage: list[Sentence], ids: dict[str, int], tokenizer: Tokenizer, room: int
 ) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
-    """With the labels of the words in each."""
+    """Yields each window's tokens, and the positions and label ids of the words that it tags."""
     unknown = [tokenizer.vocabulary.unknown_id]
     pieces = [tokenizer.encode_word(word) or unknown for sentence in passage for word in sentence.words]
-    labels = np.array([ids[tag] if s.tags else 0 for s in passage for tag in s.tags or s.words])
+    tag_ids: list[int] = []
+    for sentence in passage:
+        tag_ids += [ids[tag] for tag in sentence.tags] if sentence.tags else [0] * len(sentence.words)
+    labels = np.array(tag_ids)
     return ((tokens, positions, labels[words]) for tokens, positions, words in word_windows(pieces, room))
 
 
@@ -347,17 +383,19 @@ def conll_features(
 
     For training, it leaves out the words that nobody judged.
     """
-    ids, template = label_ids(labels) | {UNJUDGED: -1 if for_training else 0}, tokenizer.vocabulary.template
+    ids = label_ids(labels) | {UNJUDGED: -1 if for_training else 0}
+    template = tokenizer.vocabulary.template
     passages = _passages(sentences, document_context)
     windows = (
         window
         for passage in passages
         if any(s.words for s in passage)
-        for window in _windows(passage, ids, tokenizer, template.room(length, 0))
+        for window in _labelled_windows(passage, ids, tokenizer, template.room(length, 0))
     )
     while slab := list(islice(windows, _WINDOWS_PER_SLAB)):
         features = template.lay_out([(tokens, None) for tokens, _, _ in slab], length)
-        targets, marks = np.zeros((2, len(slab), length), np.int32)
+        targets, mask = np.zeros((2, len(slab), length), np.int32)
         for row, (_, positions, tags) in enumerate(slab):
-            targets[row, positions], marks[row, positions] = np.maximum(tags, 0), tags >= 0
-        yield features | {"label_ids": targets, "label_mask": marks}
+            targets[row, positions] = np.maximum(tags, 0)
+            mask[row, positions] = tags >= 0
+        yield features | {"label_ids": targets, "label_mask": mask}

@@ -1,4 +1,4 @@
-"""What every task's table goes through: the choice of its rows, the common checks, and an account of each field."""
+"""The steps that every task's table goes through: selecting rows, common checks, and reporting unused columns."""
 
 import operator
 import re
@@ -16,8 +16,9 @@ from data_prep.options import Options, text
 from data_prep.text.wordpiece import UNSPACED
 
 _CONDITION = re.compile(r"\s*([^<>=!]+?)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*")
-_BETWEEN_CONDITIONS = re.compile(r",(?! [^,<>=!]*(?:,|$))")  # Not the comma of a value such as "Coats, jackets".
-_ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+# This matches a comma between conditions, but not one within a value such as "Coats, jackets".
+_BETWEEN_CONDITIONS = re.compile(r",(?! [^,<>=!]*(?:,|$))")
+_INEQUALITIES = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 # A field with such a name says which row it is, or where it came from, or what someone remarked.
 _DESCRIPTIVE = """
     id idx index ind qid uid uuid guid hash unnamed date datetime time timestamp year month day paragraph note comment
@@ -25,7 +26,8 @@ _DESCRIPTIVE = """
 """.split()
 _DESCRIPTIVE_STARTS = ("id", "unnamed", "date", "created", "updated", "note", "comment", "last")
 _DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+")
-_FEW_VALUES, _FREE_TEXT_WORDS = 8, 4
+_FEW_VALUES = 8
+_FREE_TEXT_WORDS = 4
 _LONG_RUN = 10
 _is_plain_number = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?").fullmatch
 
@@ -44,10 +46,10 @@ class Selection(Options):
 
     @property
     def conditions(self) -> list[tuple[str, ...]]:
-        """Each is a column, a comparison and a value."""
+        """The conditions in `where`, each as a column, a comparison and a value."""
         parts = _BETWEEN_CONDITIONS.split(self.where) if self.where else []
         matches = list(map(_CONDITION.fullmatch, parts))
-        if not all(match and (match[2] not in _ORDERS or _is_plain_number(match[3])) for match in matches):
+        if not all(match and (match[2] not in _INEQUALITIES or _is_plain_number(match[3])) for match in matches):
             raise InputError(f"`where` is {self.where}, but must be like relevance=1, or lang=en|de,votes>=3.")
         return [match.groups() for match in matches if match]
 
@@ -57,7 +59,7 @@ class Selection(Options):
 
     def check(self) -> None:
         super().check()
-        _ = self.conditions
+        _ = self.conditions  # Parsing them raises if `where` is malformed.
 
 
 class ColumnUsage(NamedTuple):
@@ -66,22 +68,22 @@ class ColumnUsage(NamedTuple):
 
 
 def meeting(table: Table, at: int, comparison: str, values: Sequence[str]) -> list[bool]:
-    """For each row. Where the column and the values are numbers, those are compared."""
+    """Whether each row meets a condition on the column `at`. Numeric columns and values are compared as numbers."""
     cells = [cell if isinstance(cell, list) else [cell] for _, cell in table.column(at)]
     texts = [text_of(cell[0]) if len(cell) == 1 else "" for cell in cells]
-    if comparison not in _ORDERS:
+    if comparison not in _INEQUALITIES:
         keys = set(map(class_key, values))
         found = [not keys.isdisjoint(class_key(text_of(each)) for each in cell) for cell in cells]
         is_numeric = any("," in text for text in texts) and all(map(is_number, filter(None, texts)))
         if is_numeric and all(map(_is_plain_number, values)):
             numbers, wanted = column_numbers(table, texts), set(map(float, values))
             found = [is_found or number in wanted for is_found, number in zip(found, numbers, strict=True)]
-        return [is_found != (comparison == "!=") for is_found in found]
+        return [not is_found for is_found in found] if comparison == "!=" else found
     numbers = column_numbers(table, texts)
     for (row, _), cell, number in zip(table.rows, texts, numbers, strict=True):
         if cell and number is None:
             raise InputError(f"{table.source.place(row)}: {cell!r} is not a number, so `where` cannot compare it.")
-    return [number is not None and _ORDERS[comparison](number, float(values[0])) for number in numbers]
+    return [number is not None and _INEQUALITIES[comparison](number, float(values[0])) for number in numbers]
 
 
 def column_numbers(table: Table, texts: Sequence[str]) -> list[float | None]:
@@ -91,8 +93,8 @@ def column_numbers(table: Table, texts: Sequence[str]) -> list[float | None]:
         raise InputError(f"{table.source.place(table.rows[error.index][0])}: {error}") from None
 
 
-def _final_run(is_empty: Sequence[bool]) -> int:
-    """The length of the run of empty rows at the end, if the rows before it make that too unlikely for chance."""
+def _trailing_empty_rows(is_empty: Sequence[bool]) -> int:
+    """Counts the empty rows at the end, if the rows before them make so many unlikely by chance. Else returns 0."""
     run = len(list(takewhile(bool, reversed(is_empty))))
     before = len(is_empty) - run
     share = (sum(is_empty[:before]) + 1) / (before + 2)
@@ -100,10 +102,13 @@ def _final_run(is_empty: Sequence[bool]) -> int:
 
 
 def annotated(table: Table, cells: Sequence[Any], what: str, selection: Selection) -> Table:
-    """The rows that somebody has annotated. Each has a cell with its list of `what`, or None if it states none."""
+    """Returns the table without the rows that nobody has annotated, as the option `unannotated` decides.
+
+    `cells` has each row's list of annotations, or None if the row states none. `what` names them in messages.
+    """
     if selection.unannotated == "keep":
         return table
-    run = _final_run([not cell for cell in cells])
+    run = _trailing_empty_rows([not cell for cell in cells])
     doubtful = {row[0] for at, row in enumerate(table.rows) if cells[at] is None or at >= len(cells) - run}
     if not doubtful or len(doubtful) == len(cells):
         return table
@@ -118,15 +123,22 @@ def annotated(table: Table, cells: Sequence[Any], what: str, selection: Selectio
     return table._replace(rows=[row for row in table.rows if row[0] not in doubtful])
 
 
-def selected(table: Table, selection: Selection, named: Collection[str] = (), strict: bool = True) -> Table:
-    """The rows to learn from or to score, with plain fields. `named` are the columns that the user asked for.
-
-    Unless `strict`, a condition on a column that the table lacks does not apply to it.
-    """
-    for number, cells in table.rows if len(table.columns) > 1 else ():
+def _check_header_is_not_repeated(table: Table) -> None:
+    if len(table.columns) < 2:
+        return
+    for number, cells in table.rows:
         if str(cells[0]).strip("\ufeff ") == table.columns[0] and list(map(text_of, cells[1:])) == table.columns[1:]:
             raise InputError(f"{table.source.place(number)}: the header is repeated. Remove that row.")
-    table = tools.adapted(table, [*named, *(name for name, *_ in selection.conditions)]).flattened()
+
+
+def selected(table: Table, selection: Selection, named: Collection[str] = (), strict: bool = True) -> Table:
+    """Returns the rows to train on or to score, with nested fields flattened.
+
+    `named` are the columns that the user asked for. Unless `strict`, a condition on a column that the table lacks is
+    skipped.
+    """
+    _check_header_is_not_repeated(table)
+    table = tools.adapt_export(table, [*named, *(name for name, *_ in selection.conditions)]).flattened()
     for name, comparison, value in selection.conditions:
         if not strict and table.find([name]) is None:
             warn(f"{table.source.name} has no column {name!r}, so that part of `where` does not apply to it.")
@@ -142,7 +154,7 @@ def selected(table: Table, selection: Selection, named: Collection[str] = (), st
 
 
 def is_descriptive(name: str) -> bool:
-    """By its last word, as in user_id, or by its first, as in date_posted."""
+    """Whether a field's name marks metadata, by its last word as in user_id, or by its first as in date_posted."""
     words = [word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     return not words or words[-1] in _DESCRIPTIVE or words[0] in _DESCRIPTIVE_STARTS
 
@@ -162,7 +174,7 @@ def _may_matter(texts: Sequence[str], labels: Sequence[str]) -> bool:
 
 
 def unused_columns(table: Table, used: Collection[int | None], selection: Selection) -> dict[str, list[str]]:
-    """The cells of each column that nothing has explained: no use, no option, and no name such as id."""
+    """Returns the cells of each column that is not used, not ignored, and not named like metadata."""
     explained = {*used, *(table.find([each]) for each in (*selection.ignored, *table.followed, *tools.BOOKKEEPING))}
     return {
         name: [text_of(cell) if isinstance(cell, str | int | float) else "" for _, cell in table.column(at)]
@@ -172,7 +184,7 @@ def unused_columns(table: Table, used: Collection[int | None], selection: Select
 
 
 def is_free_text(texts: Sequence[str]) -> bool:
-    """Most rows have a text of their own, of several words."""
+    """Whether most rows have a distinct text of several words."""
     values = {text for text in texts if len(text.split()) > 2 or len(UNSPACED.findall(text[:50])) > 6}
     return 2 * len({value for value in values if not _DATE.match(value)}) > len(texts)
 
@@ -183,6 +195,12 @@ def warn_of_inner_keys(name: str, kind: str, keys: set[str], selection: Selectio
             f"{name}: its {kind} also hold {some(sorted(keys), 8)}, which is not used, but may change what they mean. "
             "If it does not, name such keys in `ignore_columns`."
         )
+
+
+def _check_no_spreadsheet_error(table: Table, column: str, cells: list[tuple[int, Any]]) -> None:
+    for number, cell in cells:
+        if isinstance(cell, str) and cell.startswith("#") and SPREADSHEET_ERROR.fullmatch(cell.strip()):
+            raise InputError(f"{table.source.place(number)}: the row has no {column}, but {cell}. Mend or remove it.")
 
 
 def column_usage(
@@ -196,23 +214,17 @@ def column_usage(
 
     `label` is the label's column. `known` are fields of the format that are known to change nothing.
     """
-    name, usage = table.source.name, ColumnUsage(list(table.followed), [])
+    name = table.source.name
+    usage = ColumnUsage(used=list(table.followed), unused=[])
     labels = [] if label is None else [text_of(cell) for _, cell in table.column(label)]
     harmless = {table.find([each]) for each in (*selection.ignored, *known, *tools.BOOKKEEPING)}
     for at, column in enumerate(table.columns):
-        column, cells = column or f"column {at + 1}", table.column(at)
+        column = column or f"column {at + 1}"
+        cells = table.column(at)
         if at in used:
             usage.used.append(column)
-            for number, cell in cells:
-                if (
-                    table.delimiter
-                    and isinstance(cell, str)
-                    and cell.startswith("#")
-                    and SPREADSHEET_ERROR.fullmatch(cell.strip())
-                ):
-                    raise InputError(
-                        f"{table.source.place(number)}: the row has no {column}, but {cell}. Mend or remove it."
-                    )
+            if table.delimiter:
+                _check_no_spreadsheet_error(table, column, cells)
         elif column not in table.followed:
             usage.unused.append(column)
             texts = [text_of(cell[0] if isinstance(cell, list) and len(cell) == 1 else cell) for _, cell in cells]

@@ -1,4 +1,4 @@
-"""The GLUE tasks and XNLI, each one row of a table."""
+"""Describes the files of the GLUE tasks and XNLI, and reads them."""
 
 import math
 import os
@@ -12,7 +12,7 @@ from data_prep.io.sources import Source
 
 
 class Columns(NamedTuple):
-    """Counted from 0, or from the end. Rows whose `language` column names another language are passed over."""
+    """Column indices, from 0 or negative from the end. Rows whose `language` is another one are skipped."""
 
     text: int
     text_pair: int | None = None
@@ -32,7 +32,7 @@ class SplitFile(NamedTuple):
 
 @dataclass(frozen=True)
 class DataSet:
-    """No `labels` means regression. The first of `metrics` is the one in the paper's table."""
+    """A data set with no `labels` is a regression. The first of its `metrics` is the one in the paper's table."""
 
     name: str
     labels: tuple[str, ...]
@@ -44,11 +44,12 @@ class DataSet:
     test: tuple[SplitFile, ...] = (SplitFile("test.tsv"),)
 
 
-_BINARY, _ENTAILMENT = ("0", "1"), ("entailment", "not_entailment")
+_BINARY = ("0", "1")
+_ENTAILMENT = ("entailment", "not_entailment")
 _NLI = ("contradiction", "entailment", "neutral")
-_LABEL_ALIASES = {"contradictory": "contradiction"}  # In XNLI's translated training files.
+_LABEL_ALIASES = {"contradictory": "contradiction"}  # XNLI's translated training files spell it so.
 
-# In the order of the paper's table.
+# The order is that of the paper's table.
 GLUE = [
     DataSet(
         "MNLI",
@@ -115,14 +116,20 @@ def _label(cell: str, data_set: DataSet) -> str | float | None:
 
 
 def read_split(source: Source, columns: Columns, data_set: DataSet, language: str) -> list[Example]:
-    """Quotes are plain characters in these files, and often unbalanced."""
-    examples, width, path = [], 0, source.name
-    needed = max(index for index in columns if index is not None) + 1 + (columns.label == -1)
+    """Reads a TSV file without a CSV parser, since its quotes are plain characters and often unbalanced."""
+    path = source.name
+    min_width = max(index for index in columns if index is not None) + 1
+    if columns.label == -1:  # The label follows all other columns.
+        min_width += 1
+    examples = []
+    width = 0
     for number, line in enumerate(source.lines(), 1):
         if not line.strip():
             continue
-        cells, is_first = line.split("\t"), not width
-        width = width or max(len(cells), needed)
+        cells = line.split("\t")
+        is_first = width == 0
+        if is_first:
+            width = max(len(cells), min_width)
         if len(cells) != width:
             raise InputError(
                 f"{path}, line {number}: {len(cells)} columns, where {data_set.name} has {width}. Mend that row."

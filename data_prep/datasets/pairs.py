@@ -1,4 +1,4 @@
-"""Pairs for sentence encoders: an anchor, a text that matches it, and any number of texts that do not."""
+"""Reads pairs for sentence encoders: an anchor, a text that matches it, and any number of texts that do not."""
 
 import re
 
@@ -11,9 +11,10 @@ ANCHORS = ("anchor", "query", "question")
 POSITIVES = ("positive", "passage", "context", "answer", "positives", "pos")
 _NEGATIVE = re.compile(r"(hard)?neg(ative)?s?\d*")
 _GRADE = re.compile("label|score|rel$|relevan|match|grade|rating|similar|correct|judg")
-MAX_NEGATIVES = 15  # Every row of a batch is as wide as the widest.
+MAX_NEGATIVES = 15  # The limit exists because every row of a batch is padded to the widest.
 
-Pair = tuple[str, ...]  # The anchor, the positive, and the negatives. With none of those, one empty text.
+# A pair holds the anchor, the positive, and the negatives. One empty text stands in if there are no negatives.
+Pair = tuple[str, ...]
 
 
 def pair_columns(table: Table) -> list[int]:
@@ -39,18 +40,21 @@ def _texts(cell: object) -> list:
 
 def pairs_of(table: Table, columns: list[int]) -> tuple[Table, list[Pair]]:
     """A row with a list of positives gives a pair for each. The table that comes back has a row for each pair."""
-    rows, pairs, cut = [], [], []
+    rows = []
+    pairs = []
+    truncated = []
     for number, cells in table.rows:
-        anchor, positives = cells[columns[0]], _texts(cells[columns[1]])
+        anchor = cells[columns[0]]
+        positives = _texts(cells[columns[1]])
         negatives = [text for at in columns[2:] for text in _texts(cells[at]) if text not in (None, "")]
         if not positives or not all(isinstance(text, str) and text.strip() for text in (anchor, *positives)):
             raise InputError(f"{table.source.place(number)}: the anchor and the positive must each be one text.")
         if not all(isinstance(text, str) for text in negatives):
             raise InputError(f"{table.source.place(number)}: each negative must be a text.")
         if len(negatives) > MAX_NEGATIVES:
-            cut.append(number)
+            truncated.append(number)
         rows += [(number, cells)] * len(positives)
         pairs += [(anchor, positive, *(negatives[:MAX_NEGATIVES] or [""])) for positive in positives]
-    if cut:
-        note(f"{table.source.places(cut)}: only the first {MAX_NEGATIVES} negatives are used.")
+    if truncated:
+        note(f"{table.source.places(truncated)}: only the first {MAX_NEGATIVES} negatives are used.")
     return table._replace(rows=rows), pairs

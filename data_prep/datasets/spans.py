@@ -1,4 +1,4 @@
-"""Character spans to tagged words."""
+"""Reads texts with labelled character spans, and converts them to tagged words."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from data_prep.datasets.cells import class_key, text_of, unpacked
 from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, UNJUDGED, Entity, Sentence, entities_of, lacks_its_space
 from data_prep.datasets.fields import Selection, annotated, is_descriptive, warn_of_inner_keys
-from data_prep.datasets.offsets import StatedSpan, find_unit, located, says_the_same
+from data_prep.datasets.offsets import StatedSpan, character_offsets, find_unit, says_the_same
 from data_prep.datasets.tools import VERDICTS, offset_unit_of
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.delimited import column_key
@@ -17,15 +17,15 @@ from data_prep.io.sources import Source
 from data_prep.io.tables import Table
 from data_prep.text.wordpiece import UNSPACED, is_punctuation
 
-_KEYS = ("spans", "entities", "label", "labels", "annotations")
-# U.S., Jean-Paul or 3.5, as serving joins them.
+_SPAN_COLUMNS = ("spans", "entities", "label", "labels", "annotations")
+# This matches words with inner punctuation, such as U.S., Jean-Paul or 3.5, which serving also keeps whole.
 _JOINED = re.compile(
     rf"\b(?:(?:[^\W\d]\.)+|(?i:{'|'.join(ABBREVIATIONS)})\.)(?!\w)|\b\w++(?:(?!['’][sS]\b|--)[^\w\s—/]{{1,2}}\w++)+"
 )
 _RARE = 0.005
 
-# What tools call a span's start, end, label and text.
-_PARTS = (
+# These are the names that tools give to a span's start, end, label and text.
+_SPAN_KEYS = (
     ("start", "startoffset", "begin"),
     ("end", "endoffset"),
     ("label", "labels", "type", "entity", "entitygroup", "tag"),
@@ -44,7 +44,10 @@ class Marked(NamedTuple):
 
 
 def word_spans(text: str, cuts_marks: bool) -> list[tuple[int, int]]:
-    """Each character of a script without spaces is a word. So is each mark, or without `cuts_marks`, each outer one."""
+    """Returns the start and end of each word. Each character of a script without spaces is a word.
+
+    With `cuts_marks`, so is every punctuation mark. Without it, marks inside a word such as U.S. stay part of it.
+    """
     joined = [] if cuts_marks else [match for match in _JOINED.finditer(text) if not UNSPACED.search(match[0])]
     inner = {at for match in joined for at in range(*match.span()) if not lacks_its_space(text, at)}
     words: list[tuple[int, int]] = []
@@ -62,17 +65,21 @@ def word_spans(text: str, cuts_marks: bool) -> list[tuple[int, int]]:
 def _tags(
     text: str, words: list[tuple[int, int]], spans: list[Span], is_partial: bool
 ) -> tuple[list[str], tuple[Entity, ...], bool]:
-    """With the entities that a longer one leaves no room for, and whether any span was widened to whole words."""
-    free = UNJUDGED if is_partial else OUTSIDE
-    tags, starts, ends = [free] * len(words), [start for start, _ in words], [end for _, end in words]
-    nested, is_widened = [], False
+    """Returns the words' tags, the entities that overlap a longer one, and whether any span was widened to words."""
+    untagged = UNJUDGED if is_partial else OUTSIDE
+    tags = [untagged] * len(words)
+    starts = [start for start, _ in words]
+    ends = [end for _, end in words]
+    nested = []
+    is_widened = False
+    # Longer spans are tagged first, and rejected ones last.
     for start, end, kind in sorted(spans, key=lambda span: (span[2] == OUTSIDE, span[0] - span[1])):
         first, last = bisect_right(ends, start), bisect_left(starts, end)
         if not 0 <= start < end <= len(text) or first >= last:
             raise ValueError(f"the span {start} to {end} holds no word of its text, which has {len(text)} characters")
         if kind == OUTSIDE:
-            tags[first:last] = [OUTSIDE if tag == free else tag for tag in tags[first:last]]
-        elif set(tags[first:last]) != {free}:
+            tags[first:last] = [OUTSIDE if tag == untagged else tag for tag in tags[first:last]]
+        elif set(tags[first:last]) != {untagged}:
             nested.append(Entity(kind, first, last))
         else:
             is_widened |= starts[first] < start or ends[last - 1] > end
@@ -80,8 +87,8 @@ def _tags(
     return tags, tuple(nested), is_widened
 
 
-def _claim(text: str, entry: Any, unknown: set[str]) -> tuple[StatedSpan, str]:
-    """A span and its label, which is O if it was rejected. Adds its other keys to `unknown`."""
+def _stated_span(text: str, entry: Any, unknown: set[str]) -> tuple[StatedSpan, str]:
+    """Parses one span and its label, which is O if the span was rejected. Adds unrecognized keys to `unknown`."""
     if not isinstance(entry, dict):
         entry = dict(zip(("start", "end", "label", "a fourth value"), entry, strict=False))
     rest = {column_key(name): name for name, value in entry.items() if value is not None}
@@ -89,7 +96,7 @@ def _claim(text: str, entry: Any, unknown: set[str]) -> tuple[StatedSpan, str]:
     def take(*names: str) -> Any:
         return next((entry[rest.pop(name)] for name in names if name in rest), None)
 
-    start, end, label, stated = (take(*names) for names in _PARTS)
+    start, end, label, stated = (take(*names) for names in _SPAN_KEYS)
     if isinstance(label, list) and len(label) > 1:
         unknown.add("a second label")
     is_rejected = entry.get("answer") in VERDICTS and take("answer") != "accept"
@@ -101,63 +108,75 @@ def _claim(text: str, entry: Any, unknown: set[str]) -> tuple[StatedSpan, str]:
 
 
 def _lists_spans(cell: Any) -> bool:
-    """A list of texts is the whole text's classes, which a row may have beside its spans."""
+    """Whether the cell is a list of spans. A list of strings holds the whole text's classes instead."""
     entries = unpacked(cell)
     return isinstance(entries, list) and any(isinstance(entry, list | tuple | dict) for entry in entries)
 
 
 def span_columns(table: Table) -> list[int]:
-    named = [at for key in _KEYS if (at := table.find([key])) is not None]
+    named = [at for key in _SPAN_COLUMNS if (at := table.find([key])) is not None]
     found = [at for at in named if any(_lists_spans(cell) for _, cell in table.column(at))] or named[:1]
     if not found:
         raise InputError(
-            f"{table.source.name} has no spans under any of: {', '.join(_KEYS)}. Name their column with `label_column`."
+            f"{table.source.name} has no spans under any of: {', '.join(_SPAN_COLUMNS)}. "
+            "Name their column with `label_column`."
         )
     return found
 
 
-def _spans_of(table: Table, row: tuple[int, list[Any]], columns: list[int]) -> Any:
-    """None if the row states nothing."""
+def _span_entries(table: Table, row: tuple[int, list[Any]], columns: list[int]) -> Any:
+    """Returns the row's spans as its file has them, or None if all of its span columns are blank."""
     number, cells = row
     stated = {table.columns[at]: unpacked(cells[at]) for at in columns if cells[at] not in (None, "")}
     filled = [name for name, spans in stated.items() if spans]
     if len(filled) > 1 and stated[filled[0]] != stated[filled[1]]:
         both = " and ".join(filled)
         raise InputError(f"{table.source.place(number)}: {both} both hold spans. Name one with `label_column`.")
-    return stated[filled[0]] if filled else [] if stated else None
+    if filled:
+        return stated[filled[0]]
+    return [] if stated else None
 
 
 def marked_texts(table: Table, text_at: int, span_columns: list[int], selection: Selection) -> list[Marked]:
     """A row's spans are in whichever of the `span_columns` it fills."""
-    source, rows, unknown = table.source, [], set[str]()
-    table = annotated(table, [_spans_of(table, row, span_columns) for row in table.rows], "spans", selection)
-    for number, cells in table.rows:
+    source = table.source
+    all_rows = table.rows
+    entries_by_row = [_span_entries(table, row, span_columns) for row in all_rows]
+    table = annotated(table, entries_by_row, "spans", selection)
+    kept = {number for number, _ in table.rows}
+    rows = []
+    unknown: set[str] = set()
+    for (number, cells), entries in zip(all_rows, entries_by_row, strict=True):
+        if number not in kept:
+            continue
         if not isinstance(text := cells[text_at], str):
             raise InputError(f"{source.place(number)}: no {table.columns[text_at]!r} text. Fill it, or remove the row.")
-        entries = _spans_of(table, (number, cells), span_columns) or []
         try:
-            claims = [_claim(text, entry, unknown) for entry in entries]
+            labelled_spans = [_stated_span(text, entry, unknown) for entry in entries or []]
         except (IndexError, OverflowError, TypeError, ValueError) as error:
             raise InputError(f"{source.place(number)}: a span needs a start, an end and a label ({error}).") from None
-        rows.append((number, text, claims))
+        rows.append((number, text, labelled_spans))
     warn_of_inner_keys(source.name, "spans", unknown, selection)
-    stated = [claim for *_, claims in rows for claim, _ in claims]
-    unit = selection.offset_unit or find_unit(stated, source.name, offset_unit_of(table))
+    stated_spans = [span for *_, labelled_spans in rows for span, _ in labelled_spans]
+    unit = selection.offset_unit or find_unit(stated_spans, source.name, offset_unit_of(table))
 
-    def placed(number: int, claim: StatedSpan, label: str) -> Span:
-        start, end = located(claim, unit)
-        if claim.stated and not says_the_same(claim.text[start:end], claim.stated):
+    def in_characters(number: int, span: StatedSpan, label: str) -> Span:
+        start, end = character_offsets(span, unit)
+        if span.stated and not says_the_same(span.text[start:end], span.stated):
             raise InputError(
-                f"{source.place(number)}: a span says {claim.stated[:60]!r}, but its offsets "
-                f"{claim.start} to {claim.end} hold {claim.text[start:end][:60]!r}. Mend it, or check `offset_unit`."
+                f"{source.place(number)}: a span says {span.stated[:60]!r}, but its offsets "
+                f"{span.start} to {span.end} hold {span.text[start:end][:60]!r}. Mend it, or check `offset_unit`."
             )
         return start, end, label
 
-    return [Marked(number, text, [placed(number, *each) for each in claims]) for number, text, claims in rows]
+    return [
+        Marked(number, text, [in_characters(number, span, label) for span, label in labelled_spans])
+        for number, text, labelled_spans in rows
+    ]
 
 
 def needs_marks_cut(texts: list[Marked]) -> bool:
-    """Whether spans end inside words such as Kenya-Peru. If not, those are easier to learn whole."""
+    """Whether spans start or end inside words such as Kenya-Peru. If not, such words are easier to learn whole."""
     inside = total = 0
     for _, text, spans in texts:
         inner = {at for match in _JOINED.finditer(text) for at in range(match.start() + 1, match.end())}
@@ -188,7 +207,9 @@ def check_nesting(source: Source, sentences: list[Sentence]) -> None:
 
 def tagged_words(source: Source, texts: list[Marked], cuts_marks: bool, is_partial: bool = False) -> list[Sentence]:
     """Each text is a document of its own. If `is_partial`, nobody judged the words outside its spans."""
-    sentences, empty, widened = [], [], []
+    sentences = []
+    empty = []
+    widened = []
     for number, text, spans in texts:
         if spans is not None and not text.strip():
             empty.append(number)
@@ -198,9 +219,10 @@ def tagged_words(source: Source, texts: list[Marked], cuts_marks: bool, is_parti
             tags, nested, is_widened = _tags(text, words, list(dict.fromkeys(spans or ())), is_partial)
         except ValueError as error:
             raise InputError(f"{source.place(number)}: {error}.") from None
-        widened += [number] * is_widened
-        own = [text[start:end] for start, end in words]
-        sentences.append(Sentence(own, None if spans is None else tags, number, number, nested))
+        if is_widened:
+            widened.append(number)
+        word_texts = [text[start:end] for start, end in words]
+        sentences.append(Sentence(word_texts, None if spans is None else tags, number, number, nested))
     if not sentences:
         raise InputError(f"{source.name} holds no annotated text.")
     if empty:

@@ -1,4 +1,4 @@
-"""SQuAD v1.1 and v2.0 files to questions, and questions to windows of features."""
+"""Reads questions from SQuAD v1.1 and v2.0 files, and encodes them as windows of features."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -11,7 +11,7 @@ import numpy as np
 
 from data_prep.datasets.cells import unpacked
 from data_prep.datasets.fields import Selection, is_descriptive, warn_of_inner_keys
-from data_prep.datasets.offsets import StatedSpan, find_unit, located
+from data_prep.datasets.offsets import StatedSpan, character_offsets, find_unit
 from data_prep.io.console import InputError, counted, note, some, warn
 from data_prep.io.sources import Record, Source
 from data_prep.io.tables import Table, read_table
@@ -22,8 +22,10 @@ from data_prep.text.wordpiece import Encoding
 
 _FIRST_UNIQUE_ID = 1_000_000_000
 _WINDOWS_PER_SLAB = 2048
-_NEAR, _MOST_SKIPPED = 5, 0.01
-_PARAGRAPH, _NO_QUESTION = "(paragraph)", "(no question)"  # Fields of our own, which keep a nested file's paragraphs.
+_MAX_SHIFT = 5  # An answer is looked for within this many characters of its stated start.
+_MAX_SKIPPED_SHARE = 0.01
+# We add these fields to a nested file's rows, so that its paragraphs can be rebuilt.
+_PARAGRAPH, _NO_QUESTION = "(paragraph)", "(no question)"
 _FIELDS = {
     **{name: (name,) for name in ("context", "question", "id", "answers", "is_impossible", _PARAGRAPH, _NO_QUESTION)},
     "answer_text": ("answers.text", "answer_text", "answer"),
@@ -57,7 +59,7 @@ class Windows(NamedTuple):
     question: Question
     context: str
     encoding: Encoding
-    ids: np.ndarray  # The context's, converted once for all of its questions.
+    ids: np.ndarray  # The context's token ids are converted once for all of its questions.
     query: list[int]
     offset: int  # The column of a window's first context token.
     room: int
@@ -71,10 +73,11 @@ def _text(value: Any) -> str:
 
 
 def question_rows(table: Table) -> Table:
-    """SQuAD's nesting, or a list of its paragraphs, as a row for each question. Any other table stays as it is."""
+    """Flattens SQuAD's nesting, or a list of its paragraphs, to a row for each question. Other tables stay."""
     if not {"data", "paragraphs", "qas"} & set(table.columns) or table.find(["question"]) is not None:
         return table
-    entries, records = [record for _, record in table.records()], list[Record]()
+    entries = [record for _, record in table.records()]
+    records: list[Record] = []
     index = 0
     try:
         for key in ("data", "paragraphs"):
@@ -101,12 +104,15 @@ def question_columns(table: Table) -> dict[str, int]:
 
 
 def _answers(row: Record) -> list[Record] | None:
-    """From a list of objects, or from texts and starts that stand apart, as in Hugging Face's data sets."""
+    """Reads a row's answers from a list of objects, or from separate texts and starts as Hugging Face stores them."""
     if str(row.get("is_impossible")).lower() in ("true", "1"):
         return []
-    answers = unpacked(row.get("answers") or None) if isinstance(row.get("answers"), str) else row.get("answers")
+    answers = row.get("answers")
+    if isinstance(answers, str):
+        answers = unpacked(answers or None)
     if answers is None and row.get("answer_text") is not None:
-        texts, starts = row["answer_text"], unpacked(row.get("answer_start"))
+        texts = row["answer_text"]
+        starts = unpacked(row.get("answer_start"))
         answers = {"text": unpacked(texts) if isinstance(starts, list) else texts, "answer_start": starts}
     if not isinstance(answers, dict):
         return answers
@@ -118,53 +124,64 @@ def _answers(row: Record) -> list[Record] | None:
     ]
 
 
-def _span(claim: StatedSpan, unit: str) -> tuple[tuple[int, int] | None, bool]:
-    """Where the answer is, and whether it was moved: by a few characters, or to its only place.
+def _answer_span(stated_span: StatedSpan, unit: str) -> tuple[tuple[int, int] | None, bool]:
+    """Returns the answer's span in characters, or None, and whether it had to be moved.
 
-    Spaces around it do not count."""
-    stated, start = claim.stated or "", located(claim, unit)[0]
+    An answer that is not at its stated start moves by a few characters, or to its only occurrence in the context.
+    Spaces around it do not count.
+    """
+    context = stated_span.text
+    stated = stated_span.stated or ""
+    start, _ = character_offsets(stated_span, unit)
     text = stated.strip()
-    for at in (start + len(stated) - len(stated.lstrip()), start):
-        if text and at >= 0 and claim.text.startswith(text, at):
+    if not text:
+        return None, False
+    leading_spaces = len(stated) - len(stated.lstrip())
+    for at in (start + leading_spaces, start):
+        if at >= 0 and context.startswith(text, at):
             return (at, at + len(text)), False
-    near = [at for at in range(max(start - _NEAR, 0), start + _NEAR + 1) if text and claim.text.startswith(text, at)]
-    if text and not near and claim.text.count(text) == 1:
-        near = [claim.text.index(text)]
-    return ((near[0], near[0] + len(text)), True) if len(near) == 1 else (None, False)
+    nearby = range(max(start - _MAX_SHIFT, 0), start + _MAX_SHIFT + 1)
+    found = [at for at in nearby if context.startswith(text, at)]
+    if not found and context.count(text) == 1:
+        found = [context.index(text)]
+    return ((found[0], found[0] + len(text)), True) if len(found) == 1 else (None, False)
 
 
 def _questions(table: Table, for_training: bool, selection: Selection) -> list[Question | None]:
-    """One for each row, but None for a paragraph with no questions."""
-    columns, source = question_columns(table), table.source
+    """Returns each row's question, or None for a row that stands for a paragraph with no questions."""
+    source = table.source
+    columns = question_columns(table)
     questions: list[Question | None] = []
-    claims, unknown, numbers = {}, set[str](), count()
+    stated_spans: dict[int, StatedSpan] = {}
+    unknown: set[str] = set()
+    positions = count()
     for number, cells in table.rows:
         row = {field: cells[at] for field, at in columns.items()}
         try:
-            answers, context = _answers(row), _text(row["context"])
+            answers = _answers(row)
+            context = _text(row["context"])
             if row.get(_NO_QUESTION):
                 questions.append(None)
                 continue
             if for_training and answers is None:
                 raise KeyError("answers")
             if for_training and answers:
-                claims[len(questions)] = StatedSpan(
-                    context, int(float(answers[0]["answer_start"])), None, _text(answers[0]["text"])
-                )
+                start = int(float(answers[0]["answer_start"]))
+                stated_spans[len(questions)] = StatedSpan(context, start, None, _text(answers[0]["text"]))
             unknown.update(key for answer in answers or () for key in answer if not is_descriptive(key))
             texts = None if answers is None else tuple(_text(answer["text"]) for answer in answers)
-            position = next(numbers)
-            questions.append(
-                Question(str(position if row.get("id") in (None, "") else row["id"]), _text(row["question"]), texts)
-            )
+            position = next(positions)
+            question_id = position if row.get("id") in (None, "") else row["id"]
+            questions.append(Question(str(question_id), _text(row["question"]), texts))
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             fault = f"{error} is missing" if isinstance(error, KeyError) else error
             raise InputError(f"{source.place(number)} is not in SQuAD's format: {fault}.") from None
     if for_training:
         warn_of_inner_keys(source.name, "answers", unknown - {"text", "answer_start", "answer_end"}, selection)
-    unit, moved = selection.offset_unit or find_unit(list(claims.values()), source.name), []
-    for at, claim in claims.items():
-        span, was_moved = _span(claim, unit)
+    unit = selection.offset_unit or find_unit(list(stated_spans.values()), source.name)
+    moved = []
+    for at, stated_span in stated_spans.items():
+        span, was_moved = _answer_span(stated_span, unit)
         if question := questions[at]:
             questions[at] = question._replace(span=span)
             if was_moved:
@@ -178,16 +195,22 @@ def _questions(table: Table, for_training: bool, selection: Selection) -> list[Q
 def paragraphs_of(
     table: Table, with_negatives: bool, for_training: bool, selection: Selection
 ) -> tuple[Table, list[Paragraph]]:
-    """The table that comes back has the first row of each paragraph."""
-    path, columns = table.source.name, question_columns(table)
-    found, firsts, paragraphs = _questions(table, for_training, selection), [], []
-    keys = [columns[name] for name in ("context", _PARAGRAPH) if name in columns]
-    for (context, *_), group in groupby(
-        zip(table.rows, found, strict=True), lambda pair: [pair[0][1][at] for at in keys]
-    ):
-        rows, own = zip(*group, strict=True)
-        firsts.append(rows[0])
-        paragraphs.append(Paragraph(context, list(filter(None, own))))
+    """Groups the rows' questions into paragraphs. The returned table has the first row of each paragraph."""
+    path = table.source.name
+    columns = question_columns(table)
+    found = _questions(table, for_training, selection)
+    key_columns = [columns[name] for name in ("context", _PARAGRAPH) if name in columns]
+
+    def paragraph_key(row_and_question: tuple[tuple[int, list[Any]], Question | None]) -> list[Any]:
+        _, cells = row_and_question[0]
+        return [cells[at] for at in key_columns]
+
+    first_rows = []
+    paragraphs = []
+    for (context, *_), group in groupby(zip(table.rows, found, strict=True), paragraph_key):
+        rows, own_questions = zip(*group, strict=True)
+        first_rows.append(rows[0])
+        paragraphs.append(Paragraph(context, list(filter(None, own_questions))))
     questions = list(filter(None, found))
     marked = "is_impossible" in columns and any(cell is True for _, cell in table.column(columns["is_impossible"]))
     if not (for_training or marked or any(question.answers for question in questions)):
@@ -199,7 +222,7 @@ def paragraphs_of(
         paragraphs = _without_misplaced_answers(paragraphs, path)
     elif repeated := [id for id, times in Counter(question.id for question in questions).items() if times > 1]:
         raise InputError(f"{path} repeats question ids, which predictions are stored under: {some(repeated)}.")
-    return table._replace(rows=firsts), paragraphs
+    return table._replace(rows=first_rows), paragraphs
 
 
 def read_squad(source: Source, with_negatives: bool, for_training: bool) -> list[Paragraph]:
@@ -215,7 +238,7 @@ def _without_misplaced_answers(paragraphs: list[Paragraph], path: str) -> list[P
             f"{path}: no answer_start points at its answer's text. It must count from 0. Check `offset_unit`."
         )
     skipped = counted(len(wrong), "question")
-    if len(wrong) > _MOST_SKIPPED * sum(len(paragraph.questions) for paragraph in paragraphs):
+    if len(wrong) > _MAX_SKIPPED_SHARE * sum(len(paragraph.questions) for paragraph in paragraphs):
         raise InputError(
             f"{path}: in {skipped}, answer_start misses the answer's text, and the context does not hold that just "
             f"once: {some(wrong)}. Mend or remove them, or check `offset_unit`."
@@ -238,7 +261,7 @@ def windows_of(paragraphs: list[Paragraph], tokenizer: Tokenizer, windowing: Win
 
 
 def _answer_positions(windows: Windows, start: int) -> tuple[int, int]:
-    """The answer's first and last position in the window from `start`, or [CLS] if it is not wholly inside."""
+    """Returns the answer's first and last position in the window at `start`, or [CLS]'s if it is not all inside."""
     if span := windows.question.span:
         first = bisect_right(windows.encoding.ends, span[0]) - start
         last = bisect_left(windows.encoding.starts, span[1]) - 1 - start
@@ -250,7 +273,7 @@ def _answer_positions(windows: Windows, start: int) -> tuple[int, int]:
 def squad_features(
     paragraphs: list[Paragraph], tokenizer: Tokenizer, windowing: Windowing, for_training: bool
 ) -> Iterator[Features]:
-    """One row for each window, a slab at a time."""
+    """Yields the features in slabs, with one row for each window."""
     rows = ((windows, start) for windows in windows_of(paragraphs, tokenizer, windowing) for start in windows.starts)
     next_id = _FIRST_UNIQUE_ID
     while slab := list(islice(rows, _WINDOWS_PER_SLAB)):

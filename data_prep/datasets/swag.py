@@ -1,4 +1,4 @@
-"""SWAG's CSV files, and rows with a `context` and a list of `choices`."""
+"""Reads multiple-choice examples from SWAG's CSV files, or from rows with a `context` and a list of `choices`."""
 
 from data_prep.datasets.cells import unpacked
 from data_prep.datasets.texts import Choices

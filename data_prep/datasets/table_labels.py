@@ -1,4 +1,4 @@
-"""What the labels of a user's table mean: classes, several labels or numbers."""
+"""Reads the labels of a user's table, and decides whether they are classes, several labels or numbers."""
 
 import contextlib
 import json
@@ -26,8 +26,10 @@ _QUOTED = re.compile(r"""(?<!\w)(?:"(?:[^"\\]|\\.)*"|'[^']*')""")
 _NO_LABEL = {"n/a", "na", "nan", "null", "none", "-", "?", "\\n"}
 _TOTALS = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _BITS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "0.": 0, "1.": 1, "false": 0, "true": 1}
-_USUAL_CLASS = 10  # Rows.
-_FEW_CLASSES, _MOST_CODES, _MOST_LONE_CLASSES = 20, 50, 100
+_USUAL_CLASS_ROWS = 10
+_FEW_CLASSES = 20
+_MOST_CODES = 50
+_MOST_LONE_CLASSES = 100
 
 
 class LabelCell(NamedTuple):
@@ -41,21 +43,30 @@ def _label_cell(cell: Any, where: str) -> LabelCell:
     return LabelCell(cell_text(cell, where), where)
 
 
+def _label_column(table: Table, names: ColumnNames) -> int:
+    return table.require(names.label_column or "label", "Check `label_column`.")
+
+
+def _check_no_totals_row(table: Table, labels: list[LabelCell]) -> None:
+    counts = Counter(label.text for label in labels)
+    for (_, cells), (label, where) in zip(table.rows[-3:], labels[-3:], strict=True):
+        if counts[label] == 1 and is_number(label) and any(_TOTALS.fullmatch(str(c).strip()) for c in cells):
+            raise InputError(f"{where}: this looks like a row of totals. Remove it, or if it is data, move it up.")
+
+
 def label_cells(table: Table, names: ColumnNames) -> list[LabelCell]:
-    column = table.require(names.label_column or "label", "Check `label_column`.")
+    column = _label_column(table, names)
     labels = [_label_cell(cell, table.source.place(number)) for number, cell in table.column(column)]
     if missing := [cell.where for cell in labels if not cell.text or SPREADSHEET_ERROR.fullmatch(cell.text)]:
         others = f" (nor do {len(missing) - 1:,} more rows)" if len(missing) > 1 else ""
         raise InputError(f"{missing[0]}: the row has no label{others}. Label it or remove it.")
-    counts = Counter(label.text for label in labels)
-    for (_, cells), (label, where) in zip(table.rows[-3:], labels[-3:], strict=True) if table.delimiter else ():
-        if counts[label] == 1 and is_number(label) and any(_TOTALS.fullmatch(str(c).strip()) for c in cells):
-            raise InputError(f"{where}: this looks like a row of totals. Remove it, or if it is data, move it up.")
+    if table.delimiter:
+        _check_no_totals_row(table, labels)
     return labels
 
 
-def _check_commas_part_no_classes(cells: list[LabelCell]) -> None:
-    """`1`, `2` and `1,2` may be classes, alone and together. Halves alone, as in `3,5`, are ratings."""
+def _check_no_comma_joined_classes(cells: list[LabelCell]) -> None:
+    """Refuses a label such as `1,2` beside `1` and `2`. If all end in `,0` or `,5`, they are decimal ratings."""
     labels = {cell.text for cell in cells}
     lists = {label: [part.strip() for part in label.split(",")] for label in labels if "," in label}
     of_classes = all(len(set(parts)) == len(parts) and set(parts) <= labels for parts in lists.values())
@@ -75,7 +86,8 @@ def _is_a_scale(values: list[float]) -> bool:
 
 
 def _may_be_codes(values: list[float], spellings: set[str], rows: int) -> bool:
-    """For numbers with fractions, such as 401.9."""
+    """Whether numbers with fractions, such as 401.9, may be the codes of classes."""
+    # Only codes would tell 401.90 from 401.9.
     if len(spellings) <= _MOST_CODES and any(
         re.fullmatch(r"\d+\.[1-9]0", each) and each[:-1] in spellings for each in spellings
     ):
@@ -85,7 +97,10 @@ def _may_be_codes(values: list[float], spellings: set[str], rows: int) -> bool:
 
 
 def _may_be_quantities(values: list[float], column: str, rows: int) -> bool:
-    """For whole numbers. Classes are few, or are numbered from 0 or 1 in a column that is named for classes."""
+    """Whether whole numbers may be quantities.
+
+    Classes are few, or are numbered from -1, 0 or 1 in a column whose name suggests classes.
+    """
     is_numbered = values[0] in (-1, 0, 1) and values[-1] < 1.2 * len(values) and rows >= 2 * len(values)
     if is_numbered and column_key(column) in map(column_key, CLASS_NAMES):
         return False
@@ -105,11 +120,11 @@ def are_quantities(cells: list[LabelCell], column: str) -> bool:
     has_fractions = any(value % 1 for value in values)
     if not has_fractions and len(values) > 0.5 * len(cells) and any("," in each for each in spellings):
         return True  # Nobody writes a class's code with commas.
-    if (
-        _may_be_codes(values, spellings, len(cells))
-        if has_fractions
-        else _may_be_quantities(values, column, len(cells))
-    ):
+    if has_fractions:
+        is_ambiguous = _may_be_codes(values, spellings, len(cells))
+    else:
+        is_ambiguous = _may_be_quantities(values, column, len(cells))
+    if is_ambiguous:
         raise InputError(
             f"{numeric[0].where}: the labels ({some(sorted(spellings))}) may be quantities, or the codes of classes. "
             "Pass `regression` for quantities, or `regression=false` for classes."
@@ -129,12 +144,12 @@ def targets_of(cells: list[LabelCell]) -> list[float]:
 
 
 def _joined_labels(cells: list[LabelCell]) -> LabelCell | None:
-    """The first label that is made of others, as `billing|bug` is beside `billing`."""
-    firsts: dict[str, LabelCell] = {}
+    """Returns the first label that is made of others, such as `billing|bug` beside `billing`."""
+    first_cells: dict[str, LabelCell] = {}
     for cell in cells:
-        firsts.setdefault(cell.text, cell)
-    labels = set(map(class_key, firsts))
-    for text, cell in firsts.items():
+        first_cells.setdefault(cell.text, cell)
+    labels = set(map(class_key, first_cells))
+    for text, cell in first_cells.items():
         parts = split_labels(text, _separator([text]))
         if len(parts) > 1 and text[:1] + text[-1:] == "[]" and isinstance(unpacked(text), list):
             return cell
@@ -146,7 +161,7 @@ def _joined_labels(cells: list[LabelCell]) -> LabelCell | None:
 
 
 def check_labels_are_single(cells: list[LabelCell]) -> None:
-    _check_commas_part_no_classes(cells)
+    _check_no_comma_joined_classes(cells)
     if cell := _joined_labels(cells):
         raise InputError(
             f"{cell.where}: the label {cell.text} looks like several classes. Pass `multi_label`, or "
@@ -163,7 +178,10 @@ def check_labels_are_parted(cells: list[LabelCell]) -> None:
 
 
 def check_no_label_means_none(cells: list[LabelCell], kept: Collection[str], can_skip: bool = True) -> None:
-    """-1 is a class beside 0 and 1, as in sentiment. Beside 0, 1 and 2 it marks rows with no agreed label."""
+    """Refuses labels such as n/a, which may mean that the row has none, unless they are `kept`.
+
+    -1 is a class beside 0 and 1, as in sentiment. Beside 0, 1 and 2 it marks rows with no agreed label.
+    """
     keys = {text: class_key(text) for text in {cell.text for cell in cells}}
     numbers = {number for number, _ in keys.values()}
     marks = _NO_LABEL | ({"-1"} if {0, 1, 2} <= numbers and -2 not in numbers else set())
@@ -180,7 +198,7 @@ def check_no_second_header(cells: list[LabelCell], kept: Collection[str]) -> Non
     counts = Counter(class_key(cell.text) for cell in cells)
     lone = list(takewhile(lambda cell: counts[class_key(cell.text)] == 1, cells[:2]))
     lone = [cell for cell in lone if class_key(cell.text) not in map(class_key, kept)]
-    if lone and sum(count < _USUAL_CLASS for count in counts.values()) == len(lone) < len(counts) - 1:
+    if lone and sum(count < _USUAL_CLASS_ROWS for count in counts.values()) == len(lone) < len(counts) - 1:
         raise InputError(
             f"{lone[0].where}: no other row has the label {lone[0].text!r}, so this looks like more of the header. "
             "Remove such rows, or if they are data, name their labels in `keep_labels`."
@@ -188,7 +206,7 @@ def check_no_second_header(cells: list[LabelCell], kept: Collection[str]) -> Non
 
 
 def without_labels(table: Table, names: ColumnNames, skipped: Sequence[str]) -> Table:
-    column = table.require(names.label_column or "label", "Check `label_column`.")
+    column = _label_column(table, names)
     keys = set(map(class_key, table.with_class_numbers(column, skipped)))
     rows = [
         (line, cells)
@@ -202,14 +220,17 @@ def without_labels(table: Table, names: ColumnNames, skipped: Sequence[str]) -> 
 
 
 def _separator(cells: Sequence[Any]) -> str:
-    """doccano's # stands between labels that also occur alone, unlike that of C#, or of FOOD#QUALITY."""
+    """Detects the separator between labels.
+
+    doccano's # counts only between labels that also occur alone, which rules out C# and FOOD#QUALITY.
+    """
     texts = {cell.strip() for cell in cells if isinstance(cell, str)}
     has_hashes = any(re.search(r"\w#\w", text) and texts & set(text.split("#")) for text in texts)
     return next((mark for mark in "|;" if any(mark in text for text in texts)), "#" if has_hashes else ",")
 
 
 def split_labels(cell: Any, separator: str) -> list[str]:
-    """A list, a list as some program printed it, or text with the `separator` between the labels."""
+    """Returns the labels in a list, in a list as some program printed it, or in text with the `separator`."""
     if not isinstance(cell, list):
         text = "" if cell is None else str(cell).strip()
         if text[:1] + text[-1:] in ("[]", "{}") or re.fullmatch(r"\((['\"].*)?\)", text):
@@ -230,7 +251,7 @@ def label_columns(table: Table, names: ColumnNames) -> list[str]:
 
 
 def column_targets(table: Table, columns: Sequence[str], binary: bool) -> list[tuple[float, ...]]:
-    """A number from each of several columns."""
+    """Returns for each row a number from each of the `columns`."""
     targets = []
     for name in columns:
         cells = label_cells(table, ColumnNames(label_column=name))
@@ -245,33 +266,30 @@ def column_targets(table: Table, columns: Sequence[str], binary: bool) -> list[t
 
 
 def stated_labels(table: Table, names: ColumnNames) -> list[list[str] | None]:
-    """None for a row that states nothing. In a column of texts, a blank cell is how a row has no label."""
-    cells = [cell for _, cell in table.column(table.require(names.label_column or "label", "Check `label_column`."))]
+    """Returns each row's labels, or None if it states nothing. In a column of texts, a blank cell means no label."""
+    cells = [cell for _, cell in table.column(_label_column(table, names))]
     has_lists = any(isinstance(cell, list) for cell in cells)
     is_unstated = [cell is None or (has_lists and cell == "") for cell in cells]
     return [None if lacks else split_labels(cell, ",") for cell, lacks in zip(cells, is_unstated, strict=True)]
 
 
 def listed_labels(table: Table, names: ColumnNames, separator: str | None = None) -> list[list[LabelCell]]:
-    """Lists of 0 and 1, all of one length, give the positions of their ones."""
-    column = table.column(table.require(names.label_column or "label", "Check `label_column`."))
+    """Returns each row's labels. Multi-hot lists, all of one length, give the positions of their ones."""
+    column = table.column(_label_column(table, names))
     for number, cell in column:
         if isinstance(cell, dict) or (isinstance(cell, list) and None in cell):
             raise InputError(f"{table.source.place(number)}: a label is missing. For a row with none, write [].")
     separator = separator or _separator([cell for _, cell in column])
     rows = [split_labels(cell, separator) for _, cell in column]
-    if (
-        len(set(map(len, rows))) == 1
-        and len(rows[0]) > 1
-        and all(text.lower() in _BITS for row in rows for text in row)
-    ):
+    have_one_length = len(set(map(len, rows))) == 1
+    if have_one_length and len(rows[0]) > 1 and all(text.lower() in _BITS for row in rows for text in row):
         rows = [[str(at) for at, text in enumerate(row) if _BITS[text.lower()]] for row in rows]
     places = (table.source.place(number) for number, _ in column)
     return [[LabelCell(text, where) for text in row] for row, where in zip(rows, places, strict=True)]
 
 
 def classes_of(cells: list[LabelCell], path: str) -> tuple[str, ...]:
-    """Each class in its commonest spelling."""
+    """Returns each class in its commonest spelling."""
     spellings = usual_spellings(cell.text for cell in cells)
     if len(spellings) < 2:
         raise InputError(f"{path}: every row has the label {cells[0].text!r}. A classifier needs at least two.")
@@ -285,7 +303,8 @@ def classes_of(cells: list[LabelCell], path: str) -> tuple[str, ...]:
 
 def class_names(cells: list[LabelCell], classes: Sequence[str]) -> list[str]:
     known = {class_key(name): name for name in classes}
-    known = {class_key(name.removeprefix("LABEL_")): name for name in classes} | known  # A model with unnamed classes.
+    # A model with unnamed classes calls the class 0 LABEL_0.
+    known = {class_key(name.removeprefix("LABEL_")): name for name in classes} | known
     for text, where in cells:
         if class_key(text) not in known:
             raise InputError(

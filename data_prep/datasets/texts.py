@@ -1,4 +1,4 @@
-"""Single texts and text pairs to features, for classification, regression and multiple choice."""
+"""Encodes single texts and text pairs as features, for classification, regression and multiple choice."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,7 +35,7 @@ class Choices(NamedTuple):
 
 
 def head_size(room: int) -> int:
-    """Of a text that keeps its head and its tail."""
+    """Returns how many leading tokens a text keeps when it is truncated to its head and its tail."""
     return room // 4
 
 
@@ -51,10 +51,12 @@ def prompted(prompt: str, text: Text) -> Text:
     return prompt + text if isinstance(text, str) else (prompt + text[0], *text[1:])
 
 
-def _joined(columns: tuple[str, ...], tokenizer: Tokenizer, length: int, counts: Counter[str]) -> list[int]:
-    """A separator stands between two columns, even beside a blank one, so that each keeps its place."""
-    template, pieces = tokenizer.vocabulary.template, list(map(tokenizer.encode, columns))
-    room, sizes = template.room(length, 0) - (len(pieces) - 1), list(map(len, pieces))
+def _joined_columns(columns: tuple[str, ...], tokenizer: Tokenizer, length: int, counts: Counter[str]) -> list[int]:
+    """Joins the columns' token ids with separators. A blank column gets one too, so that each keeps its place."""
+    template = tokenizer.vocabulary.template
+    pieces = list(map(tokenizer.encode, columns))
+    sizes = list(map(len, pieces))
+    room = template.room(length, 0) - (len(pieces) - 1)
     if sum(sizes) > room:
         counts["truncated"] += 1
         sizes = fit_columns(np.array([sizes]), room)[0].tolist()
@@ -69,13 +71,15 @@ def fitted_pairs(
     keeps_tail: bool = False,
     as_library: bool = False,
 ) -> list[tuple[list[int], list[int] | None]]:
-    """The ids that fit. It counts the `sequences`, and those `truncated`.
+    """Returns each pair's token ids, truncated to fit. It adds to `sequences` and `truncated` in `counts`.
 
-    An empty second text is none, as in the original. `as_library` follows `tokenizers` there, and in `fit_pair`.
+    An empty second text counts as none, as in the original. With `as_library` it counts as a text, and truncation
+    follows `tokenizers` too (see `fit_pair`).
     """
-    pairs, template = [], tokenizer.vocabulary.template
+    template = tokenizer.vocabulary.template
+    pairs = []
     for text, text_pair in texts:
-        first = tokenizer.encode(text) if isinstance(text, str) else _joined(text, tokenizer, length, counts)
+        first = tokenizer.encode(text) if isinstance(text, str) else _joined_columns(text, tokenizer, length, counts)
         second = tokenizer.encode(text_pair or "")
         is_pair = text_pair is not None if as_library else bool(second)
         room = template.room(length, int(is_pair))
@@ -84,7 +88,9 @@ def fitted_pairs(
             counts["truncated"] += 1
             kept_first, kept_second = fit_pair(len(first), len(second), room, as_library=as_library)
             head = head_size(room) if keeps_tail else kept_first
-            first, second = first[:head] + first[len(first) - kept_first + head :], second[:kept_second]
+            tail = kept_first - head
+            first = first[:head] + first[len(first) - tail :]
+            second = second[:kept_second]
         pairs.append((first, second if is_pair else None))
     return pairs
 
@@ -108,15 +114,16 @@ def text_windows(ids: list[int], room: int) -> list[list[int]]:
 def encode_windows(
     texts: list[list[int]], tokenizer: Tokenizer, length: int, windows: int, counts: Counter[str]
 ) -> Features:
-    """A row holds one text's windows end to end. Those that it does not need are blank."""
+    """Each row holds one text's windows end to end, padded with blank windows to the count of `windows`."""
     template = tokenizer.vocabulary.template
-    room, pieces = template.room(length, 0), []
+    room = template.room(length, 0)
+    pieces = []
     places: list[int] = []
     for row, ids in enumerate(texts):
-        own = text_windows(ids, room)
-        counts.update(sequences=1, truncated=len(own) > windows)
-        pieces += [(window, None) for window in own[:windows]]
-        places += range(row * windows, row * windows + len(own[:windows]))
+        needed = text_windows(ids, room)
+        counts.update(sequences=1, truncated=len(needed) > windows)
+        pieces += [(window, None) for window in needed[:windows]]
+        places += range(row * windows, row * windows + len(needed[:windows]))
     features = {}
     for name, values in template.lay_out(pieces, length).items():
         grid = np.zeros((len(texts) * windows, length), values.dtype)

@@ -10,19 +10,23 @@ from data_prep.io.console import InputError, counted, note
 from data_prep.io.sources import Record
 from data_prep.io.tables import Table
 
-# The tools' own records of their work, which say nothing about a row's labels.
+# Tools record their own work in these fields, which say nothing about a row's labels.
 BOOKKEEPING = """
     project drafts predictions total_annotations cancelled_annotations total_predictions is_labeled overlap tokens
     options config versions extras lead_time
 """.split()
 VERDICTS = ("accept", "reject", "ignore")
-PARTIAL = "verdicts"  # Among a table's followed fields: only some of a text's spans or labels were judged.
-_CHOOSING = ("choices", "taxonomy")
-_OF_AN_ANNOTATION = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time")
+# An adapter adds this to `Table.followed` when only some of a text's spans or labels were judged. Like the other names
+# there, it is also listed among the table's used fields.
+PARTIAL = "verdicts"
+_CHOICE_TYPES = ("choices", "taxonomy")
+_ANNOTATION_METADATA = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time")
 
 
 def _rebuilt(table: Table, records: list[tuple[int, Record]], followed: str, reason: str) -> Table:
-    source, kept = table.source, {number for number, _ in records}
+    """Returns a table of the `records`, and notes the rows that are left out for the given `reason`."""
+    source = table.source
+    kept = {number for number, _ in records}
     if not records:
         raise InputError(f"{source.name} holds no rows to learn from: all are {reason}.")
     if left_out := [number for number, _ in table.rows if number not in kept]:
@@ -30,45 +34,52 @@ def _rebuilt(table: Table, records: list[tuple[int, Record]], followed: str, rea
     return Table.of(source, records)._replace(followed=(*table.followed, followed))
 
 
-def _paths(value: Record) -> list[str]:
+def _taxonomy_paths(value: Record) -> list[str]:
     return ["/".join(path) for path in value["taxonomy"]]
 
 
 def _comparable(value: Any) -> Any:
-    """Two annotators may choose the same in another order."""
+    """Drops ids and order, since two annotators may make the same choices in another order."""
     if isinstance(value, dict):
         return sorted((key, repr(_comparable(each))) for key, each in value.items() if key != "id")
     return sorted(repr(_comparable(each)) for each in value) if isinstance(value, list) else value
 
 
 def _majority(versions: list[Record]) -> Record | None:
-    """The commonest, or None for a tie."""
+    """Returns the commonest version, or None for a tie."""
     keys = [repr(_comparable(each)) for each in versions]
     (best, count), *others = Counter(keys).most_common(2)
     return None if others and others[0][1] == count else versions[keys.index(best)]
 
 
 def _fields_of_results(results: list[Record]) -> Record:
-    """One of Label Studio's annotations. A result about a region joins that region's span."""
+    """Converts one Label Studio annotation to fields. A result about a region is added to that region's span."""
     fields: Record = {}
     spans: dict[Any, Record] = {}
     for at, result in enumerate(results):
-        value, name = result.get("value") or {}, result.get("from_name") or result.get("type", "label")
+        value = result.get("value") or {}
+        name = result.get("from_name") or result.get("type", "label")
         if "start" in value and "labels" in value:
             spans[result.get("id", at), value["start"], name] = dict(value)
         elif "start" not in value and result.get("type") != "relation":
-            fields[name] = _paths(value) if "taxonomy" in value else next(iter(value.values()), "stated")
+            fields[name] = _taxonomy_paths(value) if "taxonomy" in value else next(iter(value.values()), "stated")
     for result in results:
         value = result.get("value") or {}
-        for span in spans.values() if "labels" not in value else ():
+        if "labels" in value:
+            continue
+        for span in spans.values():
             if span["start"] == value.get("start"):
                 span[result.get("from_name", "choices")] = value.get(result.get("type"))
     return fields | ({"spans": sorted(spans.values(), key=lambda span: span["start"])} if spans else {})
 
 
 def _label_studio(table: Table, named: Collection[str]) -> Table:
-    """Its JSON export. Of a task's annotations, the ground truth counts, or else the majority."""
-    records, ties, related, controls, targets = [], [], [], set(), set()
+    """Adapts Label Studio's JSON export. A task's ground truth counts, or else the majority of its annotations."""
+    records: list[tuple[int, Record]] = []
+    ties: list[int] = []
+    related: list[int] = []
+    controls: set[str] = set()
+    targets: set[str] = set()
     for number, task in table.records():
         annotations = [each for each in task.pop("annotations") or () if not each.get("was_cancelled")]
         if not annotations:
@@ -80,7 +91,7 @@ def _label_studio(table: Table, named: Collection[str]) -> Table:
         results = [result for each in annotations for result in each["result"]]
         if any(each.get("type") == "relation" for each in results):
             related.append(number)
-        controls |= {each.get("from_name", each["type"]) for each in results if each.get("type") in _CHOOSING}
+        controls |= {each.get("from_name", each["type"]) for each in results if each.get("type") in _CHOICE_TYPES}
         targets |= {each["to_name"] for each in results if each.get("to_name") in task["data"]}
         records.append((number, task | fields))
     if related:
@@ -88,7 +99,8 @@ def _label_studio(table: Table, named: Collection[str]) -> Table:
     present = {name for _, record in records for name in record}
     controls &= present
     for name in present & {*controls, "spans"}:
-        column = "label" if controls == {name} and name not in named else name  # The one control of choices.
+        # If there is only one control of choices, it holds the label.
+        column = "label" if controls == {name} and name not in named else name
         for _, record in records:
             record[column] = record.pop(name, [])  # An annotation with no such result chose none.
     table = _rebuilt(_without_ties(table, ties), records, "annotations", "not annotated")
@@ -105,10 +117,12 @@ def _without_ties(table: Table, ties: list[int]) -> Table:
 
 
 def _label_studio_rows(table: Table) -> Table:
-    """Its CSV and JSON-MIN exports have a row for each annotation of a task."""
-    tasks, kept, ties = defaultdict(list), set(), []
+    """Keeps each task's majority in Label Studio's CSV and JSON-MIN exports, which have a row for each annotation."""
+    tasks = defaultdict(list)
+    kept: set[int] = set()
+    ties: list[int] = []
     for number, row in table.records():
-        answer = {name: unpacked(cell) for name, cell in row.items() if name not in _OF_AN_ANNOTATION}
+        answer = {name: unpacked(cell) for name, cell in row.items() if name not in _ANNOTATION_METADATA}
         tasks[row["id"]].append((number, answer))
     for annotations in tasks.values():
         best = _majority([answer for _, answer in annotations])
@@ -119,15 +133,15 @@ def _label_studio_rows(table: Table) -> Table:
 
 
 def _chosen(cell: Any) -> list | None:
-    """Several choices are written as {"choices": [...]}, and a taxonomy as [{"taxonomy": [...]}]."""
+    """Returns the choices in {"choices": [...]} or in [{"taxonomy": [...]}], or None for any other cell."""
     cell = unpacked(cell) if isinstance(cell, str) and ("choices" in cell or "taxonomy" in cell) else cell
     if isinstance(cell, list) and len(cell) == 1 and isinstance(cell[0], dict) and cell[0].keys() == {"taxonomy"}:
-        return _paths(cell[0])
+        return _taxonomy_paths(cell[0])
     return cell["choices"] if isinstance(cell, dict) and cell.keys() == {"choices"} else None
 
 
 def _label_studio_cells(table: Table) -> Table:
-    """In those exports one choice is plain text."""
+    """Converts Label Studio's columns of choices to lists. Its CSV and JSON-MIN write one choice as plain text."""
     for at in range(len(table.columns)):
         cells = [cell for _, cell in table.column(at)]
         if any(_chosen(cell) is not None for cell in cells):
@@ -145,7 +159,7 @@ def _by_text(records: list[tuple[int, Record]]) -> list[list[tuple[int, Record]]
 
 
 def _prodigy_spans(table: Table, records: list[tuple[int, Record]]) -> Table:
-    """Each row judges one span. The rows of a text become one."""
+    """Merges the rows of each text, in a Prodigy export where each row judges one span."""
     merged = []
     for group in _by_text(records):
         judged = [span | {"answer": row["answer"]} for _, row in group for span in row.get("spans", ())]
@@ -155,15 +169,20 @@ def _prodigy_spans(table: Table, records: list[tuple[int, Record]]) -> Table:
 
 
 def _prodigy_labels(table: Table, records: list[tuple[int, Record]]) -> Table:
-    """Each row judges one label. A rejected one is that label's negative."""
-    names, merged, is_whole = {row["label"] for _, row in records}, [], True
+    """Merges the rows of each text, in a Prodigy export where each row judges one label.
+
+    A rejected label makes the text a negative example of it.
+    """
+    names = {row["label"] for _, row in records}
+    merged = []
+    is_fully_judged = True
     for group in _by_text(records):
         accepted = list(dict.fromkeys(row["label"] for _, row in group if row["answer"] == "accept"))
-        is_whole &= {row["label"] for _, row in group} == names
+        is_fully_judged &= {row["label"] for _, row in group} == names
         label = accepted or ([f"not {min(names)}"] if len(names) == 1 else [])
         merged.append((group[0][0], _without_verdict(group[0][1]) | {"label": label}))
     table = _rebuilt(table, merged, "answer", "ignored or merged")
-    if is_whole:
+    if is_fully_judged:
         return table._replace(source=replace(table.source, lists_labels=True))
     return table._replace(followed=(*table.followed, PARTIAL))
 
@@ -173,7 +192,7 @@ def _without_verdict(row: Record) -> Record:
 
 
 def _prodigy(table: Table) -> Table:
-    """Rows and spans each have a verdict. Its binary recipes ask about one span or one label at a time."""
+    """Adapts Prodigy's export, where rows and spans have verdicts. Its binary recipes judge one span or label a row."""
     records = [(number, row) for number, row in table.records() if row["answer"] != "ignore"]
     for _, row in records:
         row["answer"] = row["answer"] or "accept"
@@ -188,14 +207,14 @@ def _prodigy(table: Table) -> Table:
     if has_one_label and any(row["answer"] == "reject" for _, row in records):
         return _prodigy_labels(table, records)
     for _, row in records:
-        if "accept" in row:  # The annotator's choice, where `label` is what was imported.
+        if "accept" in row:  # This is the annotator's choice, whereas `label` was imported.
             row["label"] = row.pop("accept")
     accepted = [(number, _without_verdict(row)) for number, row in records if row["answer"] == "accept"]
     return _rebuilt(table, accepted, "answer", "rejected or ignored")
 
 
 def _dataturks(table: Table) -> Table:
-    """Its `end` is the last character, not the one after it."""
+    """Adapts Dataturks' export, in which a span's `end` is inclusive."""
     records = []
     for number, row in table.records():
         marks = row.pop("annotation")
@@ -218,7 +237,7 @@ def _is_dataturks(table: Table) -> bool:
 
 
 def _doccano(table: Table, named: Collection[str]) -> Table:
-    """Some of its versions and kinds of project call the text data, and the classes cats."""
+    """Renames `data` to `text` and `cats` to `label`, for the doccano versions and project types that use those."""
     columns = list(table.columns)
     for theirs, ours, kind in (("data", "text", str), ("cats", "label", list)):
         if theirs in columns and theirs not in named and table.find([ours]) is None:
@@ -228,13 +247,13 @@ def _doccano(table: Table, named: Collection[str]) -> Table:
 
 
 def offset_unit_of(table: Table) -> str | None:
-    """doccano signs its exports with a list of comments in each row."""
+    """Returns doccano's unit for its exports, which have a list of comments in each row. Else returns None."""
     is_doccano = {"id", "Comments"} <= set(table.columns)
     return "utf16" if is_doccano and isinstance(table.rows[0][1][table.columns.index("Comments")], list) else None
 
 
-def adapted(table: Table, named: Collection[str]) -> Table:
-    """A table from any other source stays as it is, and so does a column that the user has `named`."""
+def adapt_export(table: Table, named: Collection[str]) -> Table:
+    """Converts an annotation tool's export to plain fields. Other tables stay, and so do the `named` columns."""
     first = dict(zip(table.columns, table.rows[0][1], strict=True))
     try:
         if isinstance(first.get("data"), dict) and "annotations" in first:

@@ -1,14 +1,11 @@
-"""The user's own table to examples: which columns to read, and their texts."""
+"""Finds the text and label columns of a user's table, and reads its texts as examples."""
 
 import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from data_prep import options
-from data_prep.datasets.cells import (
-    is_number,
-    text_of,
-)
+from data_prep.datasets.cells import is_number, text_of
 from data_prep.datasets.texts import Example
 from data_prep.io.console import InputError, some
 from data_prep.io.delimited import positions
@@ -31,7 +28,8 @@ _PAIR_NAMES = [
 _TEXT_NAMES = ["text", "sentence", "review", "comment", "content", "body", "message", "tweet", "document", "question"]
 _LABEL_NAMES = ["label", "labels", "gold_label", "class", "category", "target", "sentiment", "intent", "topic"]
 _LABEL_NAMES += ["is_duplicate", "score", "rating", "stars", "quality"]
-_SURE_LABEL_NAMES, CLASS_NAMES = _LABEL_NAMES[:3], (*_LABEL_NAMES[:5], "intent", "topic")
+_SURE_LABEL_NAMES = ["label", "labels", "gold_label"]
+CLASS_NAMES = (*_SURE_LABEL_NAMES, "class", "category", "intent", "topic")
 
 
 class ColumnNames(options.Options):
@@ -47,7 +45,7 @@ class ColumnNames(options.Options):
 
     @property
     def named(self) -> list[str]:
-        """Each name as it was given, and its parts, since it may list several columns."""
+        """The given names, each whole and also split at its commas, since it may list several columns."""
         given = self.given(*ColumnNames.declared()).values()
         return list(dict.fromkeys(name.strip() for whole in given for name in (whole, *whole.split(","))))
 
@@ -61,7 +59,10 @@ def open_table(source: Source, names: ColumnNames) -> Table:
 
 
 def _by_position(table: Table, text: str | None, label: str | None) -> tuple[str | None, str | None]:
-    """With no header, the text is that of two columns with more different cells, or else the longer."""
+    """Chooses the text and label columns of a table with no header and at most two filled columns.
+
+    The text is the column that is not numeric, or else has more distinct cells, or else is longer.
+    """
     filled = [name for at, name in enumerate(table.columns) if any(cell for _, cell in table.column(at))]
     free = [name for name in filled or table.columns if name not in (text, label)]
     cells = {name: [text_of(cell) for _, cell in table.column(int(name) - 1)] for name in free}
@@ -86,7 +87,7 @@ def _what_was_read(table: Table) -> str:
 
 
 def check_one_label_column(table: Table, chosen: str, unused: Collection[str]) -> None:
-    """Beside a column that is called label, no other is taken for one."""
+    """Refuses a table in which an unused column could also be the label, unless the chosen name is unmistakable."""
     places = [at for name in _LABEL_NAMES if (at := table.find([name])) is not None]
     others = [table.columns[at] for at in places if table.columns[at] in unused]
     if others and table.find(_SURE_LABEL_NAMES) != table.find([chosen]):
@@ -96,15 +97,17 @@ def check_one_label_column(table: Table, chosen: str, unused: Collection[str]) -
 
 
 def find_columns(table: Table, names: ColumnNames, labelled: bool) -> ColumnNames:
-    """The names with the obvious ones filled in. They then apply to all of a run's files."""
+    """Returns the `names` with the obvious ones filled in. They then apply to all of a run's files."""
 
     def first(candidates: Sequence[str]) -> str | None:
         index = table.find(candidates)
         return None if index is None else table.columns[index]
 
-    text, pair, label = names.text_column, names.text_pair_column, names.label_column or first(_LABEL_NAMES)
+    text = names.text_column
+    pair = names.text_pair_column
+    label = names.label_column or first(_LABEL_NAMES)
     if not names.label_column and "annotations" in table.followed and (label or "").startswith("data."):
-        label = None  # Label Studio imported that one, and its annotators gave other fields.
+        label = None  # That column was imported into Label Studio. The annotators' labels are in other fields.
     if not text and not pair:
         pairs = ((first([a]), first([b])) for a, b in _PAIR_NAMES)
         text, pair = next(filter(all, pairs), (None, None))
@@ -156,5 +159,5 @@ def joined_texts_of(table: Table, columns: Sequence[str], stripped: bool = True)
 
 
 def listed_columns(table: Table, name: str) -> list[str]:
-    """The column of that name, or else those that it lists between commas."""
+    """Returns the name if a column has it, and else the names that it lists between commas."""
     return [name] if table.find([name]) is not None else [part.strip() for part in name.split(",")]

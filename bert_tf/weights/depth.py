@@ -1,4 +1,4 @@
-"""A shallower model from a trained one."""
+"""Makes a shallower model from a trained one."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ _LAYER = f"{BLOCKS}layer."
 
 
 def with_fewer_layers(model: StoredModel, depth: int | None) -> StoredModel:
-    """Keeps evenly spaced layers, from the first to the last. Any other `depth` changes nothing."""
+    """Keeps `depth` evenly spaced layers, from the first to the last. A model that is no deeper stays as it is."""
     config = model.spec.config
     if not (model.tensors and depth and depth < config.num_hidden_layers):
         return model

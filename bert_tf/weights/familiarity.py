@@ -1,4 +1,4 @@
-"""What a classifier keeps to tell familiar texts from others: the directions of its training texts' vectors."""
+"""Stores the principal directions of a classifier's training vectors, which tell familiar texts from others."""
 
 import os
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ def similarity(vectors: np.ndarray, directions: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Familiarity:
-    """`directions` is [count, size]. They are orthogonal, and one that the texts seldom take is short."""
+    """`directions` is [count, size]. They are orthogonal, and are shorter where the training vectors vary little."""
 
     directions: np.ndarray
     threshold: float

@@ -1,4 +1,4 @@
-"""Our model folder, which is the Hugging Face layout with our own settings under one key of `config.json`."""
+"""Reads and writes our model folder: the Hugging Face layout, with our settings under one key of `config.json`."""
 
 import dataclasses
 import os
@@ -34,18 +34,18 @@ from data_prep.text.vocab import Vocab
 FORMAT_VERSION = 4
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 TRAINED_ROWS = "trained_rows.hashes"
-STATE, TRAINED_PART = "state.json", "trained.safetensors"  # Only in a training checkpoint.
+STATE, TRAINED_PART = "state.json", "trained.safetensors"  # Only a training checkpoint has these.
 
-_Described = tuple[Head, TextSettings, dict[str, Any]]  # The last is the task's own settings.
+_Description = tuple[Head, TextSettings, dict[str, Any]]  # The dict is `ModelSpec.task_settings`.
 _PROBLEM_TYPES = {"sigmoid": "multi_label_classification", "scores": "regression"}
-_SCORE = "score"  # Among the kept settings: what a published config says of its one output.
+_SCORE = "score"  # Under this key, `ModelSpec.kept` holds the `problem_type` of a published config.
 _OLD_ACTIVATION = "sbert_ce_default_activation_function"
-# Our own parts, and what pre-training leaves in published files.
+# This matches our own weights, and those that pre-training leaves in published files.
 _KNOWN_WEIGHTS = re.compile(
     "|".join(map(re.escape, (f"{names.ENCODER}.", "cls.", names.SPANS, names.PROJECTION)))
     + r"|classifier\.(weight|bias)$|bilstm|(lm|mask|discriminator|generator)_|vocab_|head\.|decoder\.|.*position_ids$"
 )
-# Followed here, or of no effect on an encoder's results.
+# These config keys are either handled here or have no effect on an encoder's results.
 _KNOWN_KEYS = f"""
     bert_tf model_type architectures id2label label2id num_labels problem_type position_embedding_type tokenizer_class
     sentence_transformers {_OLD_ACTIVATION} transformers_version dtype torch_dtype use_cache bos_token_id eos_token_id
@@ -56,8 +56,7 @@ _KNOWN_KEYS = f"""
     length_penalty repetition_penalty
 """.split()
 
-
-# They describe the source's head or its files, so a saved model states them anew, or not at all.
+# These keys describe the source's head or its files, so a saved model states them anew, or not at all.
 _STALE_KEYS = f"""
     bert_tf model_type architectures id2label label2id num_labels problem_type sentence_transformers {_OLD_ACTIVATION}
     transformers_version dtype torch_dtype finetuning_task name_or_path tokenizer_class tie_word_embeddings auto_map
@@ -69,7 +68,7 @@ def _architecture(config: dict[str, Any]) -> str:
 
 
 def _was_saved_by_transformers(config: dict[str, Any]) -> bool:
-    """That library copies our key along, whatever it changed."""
+    """`transformers` copies our key unchanged, whatever else it changes, so that key may be stale."""
     return "transformers_version" in config
 
 
@@ -78,18 +77,19 @@ def _holds_weights(name: str) -> bool:
 
 
 def _weight_files(folder: str) -> list[str]:
-    """Not a checkpoint's optimizer, which only a resumed run reads."""
+    """Lists the files of weights. A checkpoint's optimizer is not among them, since only a resumed run reads it."""
     return [name for name in files.names_under(folder) if _holds_weights(name) and name.count("/") < 2]
 
 
 def _checksums(folder: str, vocab: Vocab | None, weight_files: list[str]) -> dict[str, Any]:
-    """Of the tokens, not of their file, whose line ends a checkout may change."""
+    """The vocabulary's checksum covers its tokens and not its file, whose line ends a checkout may change."""
     sums: dict[str, Any] = {name: files.crc32c(os.path.join(folder, name)) for name in weight_files}
     return sums | ({vocab.file_name: Vocab(vocab.tokens).sha256[:16]} if vocab else {})
 
 
 def _classifier_keys(spec: ModelSpec) -> dict[str, Any]:
-    head, output = spec.head, spec.head_as(ClassifierHead).output
+    head = spec.head
+    output = spec.head_as(ClassifierHead).output
     labels = head.labels or ("score",)
     keys: dict[str, Any] = {
         "id2label": dict(enumerate(labels)),
@@ -97,7 +97,7 @@ def _classifier_keys(spec: ModelSpec) -> dict[str, Any]:
     }
     if spec.head_as(ClassifierHead).offers_sigmoid:  # Other libraries then answer as they did from its source.
         return keys | spec.kept.get(_SCORE, {})
-    if not head.labels:  # Else both libraries would put a sigmoid on the score.
+    if not head.labels:  # Unless told otherwise, `transformers` and sentence-transformers apply a sigmoid.
         activation = sentence_files.ACTIVATIONS[output or "linear"]
         keys |= {"sentence_transformers": {"activation_fn": activation}, _OLD_ACTIVATION: activation}
         output = output or "scores"
@@ -105,8 +105,9 @@ def _classifier_keys(spec: ModelSpec) -> dict[str, Any]:
 
 
 def write_config(folder: str, spec: ModelSpec, named_as: Head | None = None) -> None:
-    """`named_as` is a head whose class name stands in the place of the model's own."""
-    head, family = spec.head, family_of(spec.family)
+    """Writes `config.json`. If `named_as` is given, that head decides the class name in `architectures`."""
+    head = spec.head
+    family = family_of(spec.family)
     config = spec.kept.get(CONFIG, {}) | family.write_config(spec.config)
     config["architectures"] = [family.architecture(dataclasses.replace(spec, head=named_as or head))]
     if HEADS[head.task].architecture.endswith("Classification"):
@@ -127,13 +128,13 @@ def stored_text_settings(folder: str) -> dict[str, Any]:
 
 
 def write_settings_files(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
-    """All of a model folder but its main weights."""
+    """Writes the config, the tokenizer and any sentence-transformers modules, but not the main weights."""
     if isinstance(spec.head, SentenceHead) and spec.head.has_known_pooling:
         sentence_files.write_modules(folder, spec, tensors)
     elif isinstance(spec.head, SentenceHead):
         warn(f"The model's vectors need {spec.head.pooling}, which bert-tf lacks. So only its encoder is saved.")
     write_tokenizer_files(folder, spec)
-    if spec.family == "modernbert" and not isinstance(spec.vocab, JsonVocab):  # `transformers` reads no other file.
+    if family_of(spec.family).needs_tokenizer_json and not isinstance(spec.vocab, JsonVocab):
         write_tokenizer_definition(folder, spec)
     write_config(folder, spec)
 
@@ -185,11 +186,13 @@ def _labels(config: dict[str, Any], count: int) -> tuple[str, ...] | None:
 
 
 def _foreign_head(folder: str, config: dict[str, Any], tensors: Arrays, sentence: dict[str, Any]) -> Head:
+    """Infers the head from the weights and from other libraries' settings."""
     head = head_of_tensors(tensors, _architecture(config))
     return _with_stated_output(head, folder, config, sentence) if isinstance(head, ClassifierHead) else head
 
 
 def _with_stated_output(head: ClassifierHead, folder: str, config: dict[str, Any], sentence: dict[str, Any]) -> Head:
+    """Sets the head's `output` from the config's problem type, or for one score, from its stated activation."""
     output = next((ours for ours, theirs in _PROBLEM_TYPES.items() if config.get("problem_type") == theirs), "")
     if head.labels:
         return dataclasses.replace(head, output=output)
@@ -204,6 +207,7 @@ def _with_stated_output(head: ClassifierHead, folder: str, config: dict[str, Any
 
 
 def _foreign_text(folder: str, config: BertConfig, sentence: dict[str, Any]) -> TextSettings:
+    """Reads the maximum length and the prompts from other libraries' settings."""
     stated = optional_json(folder, TOKENIZER_CONFIG).get("model_max_length") or config.max_length
     length = sentence.get("max_seq_length") or (int(stated) if stated < config.max_length else None)
     prompts: dict[str, Any] = {
@@ -214,14 +218,21 @@ def _foreign_text(folder: str, config: BertConfig, sentence: dict[str, Any]) -> 
 
 
 def _own_head(own: dict[str, Any], found: Head) -> Head | None:
-    """None where it is stale: `transformers` copies our key along when it trains another head on our model."""
+    """Returns the head that our key describes, or None if that does not match the head `found` in the weights.
+
+    `transformers` copies our key unchanged when it trains another head on our model.
+    """
     head = own_keys.read_head(own["head"])
-    row, other = HEADS[stored_name(head.task)], HEADS[found.task]
-    relabelled = row.prefix == names.CLASSIFIER and len(head.labels) != len(found.labels)
-    return None if relabelled or (other.architecture, other.prefix) != (row.architecture, row.prefix) else head
+    kind = HEADS[stored_name(head.task)]
+    found_kind = HEADS[found.task]
+    is_same_kind = (found_kind.architecture, found_kind.prefix) == (kind.architecture, kind.prefix)
+    is_relabelled = kind.prefix == names.CLASSIFIER and len(head.labels) != len(found.labels)
+    return head if is_same_kind and not is_relabelled else None
 
 
-def _of_our_key(config: dict[str, Any], shape: BertConfig, head: Head, found: Head, stated: TextSettings) -> _Described:
+def _describe_from_own_key(
+    config: dict[str, Any], shape: BertConfig, head: Head, found: Head, stated: TextSettings
+) -> _Description:
     """`found` and `stated` are what the folder's other keys say, which are newer if `transformers` saved it."""
     text, task_settings = own_keys.read_text(config["bert_tf"]["text"])
     if _was_saved_by_transformers(config):
@@ -231,23 +242,24 @@ def _of_our_key(config: dict[str, Any], shape: BertConfig, head: Head, found: He
     return head, text, task_settings
 
 
-def _of_modules(
+def _describe_from_modules(
     folder: str, config: dict[str, Any], sentence: dict[str, Any], head: SentenceHead, text: TextSettings
-) -> _Described:
+) -> _Description:
     if not isinstance(head, SentenceClassifierHead):
         return dataclasses.replace(head, truncate_dim=sentence.get("truncate_dim") or 0), text, {}
     own = config.get("bert_tf", {})
     if not own.get("head", {}).get("reads_vector"):
         return _with_stated_output(head, folder, config, sentence), dataclasses.replace(text, text_pair=True), {}
     ours = vars(own_keys.read_head(own["head"]))
-    stated = {name: ours[name] for name in ("prompt_tokens", *vars(ClassifierHead()).keys() - vars(Head("")).keys())}
+    classifier_fields = vars(ClassifierHead()).keys() - vars(Head("")).keys()
+    stated = {name: ours[name] for name in ("prompt_tokens", *classifier_fields)}
     return dataclasses.replace(head, **stated), *own_keys.read_text(own["text"])
 
 
-def _verify(folder: str, config: dict[str, Any], vocab: Vocab | None) -> None:
+def _verify_checksums(folder: str, config: dict[str, Any], vocab: Vocab | None) -> None:
     own = config.get("bert_tf", {})
-    of_checkpoint = optional_json(folder, STATE).get("crc32c", {}).get(WEIGHTS) if own else None
-    if of_checkpoint is not None and of_checkpoint != files.crc32c(os.path.join(folder, WEIGHTS)):
+    checkpoint_crc = optional_json(folder, STATE).get("crc32c", {}).get(WEIGHTS) if own else None
+    if checkpoint_crc is not None and checkpoint_crc != files.crc32c(os.path.join(folder, WEIGHTS)):
         raise InputError(
             f"{folder} is damaged. Name an earlier checkpoint, or resume the run, which falls back to one."
         )
@@ -263,26 +275,29 @@ def _verify(folder: str, config: dict[str, Any], vocab: Vocab | None) -> None:
 
 
 def read_config(path: str, is_handwritten: bool = False, quiet: bool = False) -> tuple[Bert, BertConfig]:
-    """With no weights to check it against, a misspelt key in a handwritten config would pass for its default."""
+    """Reads a config file. If it `is_handwritten`, a key that looks misspelt is an error.
+
+    Such a config has no weights to be checked against, so the key's default would apply unnoticed.
+    """
     content = read_json_object(path)
     try:
         family = family_of(content.get("model_type", Bert.model_type))
-        config, known = family.read_config(content), {*family.known_keys, *_KNOWN_KEYS}
+        config = family.read_config(content)
         if content.get("add_cross_attention") or content.get("pruned_heads"):
             raise InputError("This model has cross-attention or pruned heads, which bert-tf lacks.")
-        of_shape = {key: value for key, value in content.items() if key not in _KNOWN_KEYS}
-        misspelt = [key for key in unknown_keys(of_shape, family.known_keys) if key.endswith("?)")]
+        family_keys = {key: value for key, value in content.items() if key not in _KNOWN_KEYS}
+        misspelt = [key for key in unknown_keys(family_keys, family.known_keys) if key.endswith("?)")]
         if is_handwritten and misspelt:
             raise InputError(f"These keys are unknown: {some(misspelt, 8)}. Correct or remove them.")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if not quiet:
-        warn_of_unknown(content, known, path)
+        warn_of_unknown(content, {*family.known_keys, *_KNOWN_KEYS}, path)
     return family, config
 
 
-def _doubt(config: dict[str, Any], tensors: Arrays) -> str | None:
-    """A model with parts of its makers' own would be answered without them."""
+def _custom_code_doubt(config: dict[str, Any], tensors: Arrays) -> str | None:
+    """Returns a `StoredModel.doubt` for a model with custom code or weights, which we would run without them."""
     remedy = "so bert-tf would answer otherwise than they do. Fine-tune it, or pass `task=embedding`."
     if any(name.startswith("AutoModel") for name in config.get("auto_map") or ()):
         return f"runs code of its makers (auto_map), {remedy}"
@@ -303,32 +318,38 @@ def read_folder(folder: str, origin: str | None = None) -> StoredModel:
 
 
 def _read_folder(root: str, origin: str | None) -> StoredModel:
-    folder = sentence_files.encoder_folder(root)
+    listed = sentence_files.listed_modules(root)
+    folder = sentence_files.encoder_folder(root, listed)
     if files.is_file(os.path.join(folder, TRAINED_PART)):
         raise InputError(f"{folder} holds only the part of a model that its run trains. Let that run finish.")
     path = os.path.join(folder, CONFIG)
-    (family, config), content = read_config(path), read_json_object(path)
-    own, (sentence, kept) = content.get("bert_tf", {}), sentence_files.sentence_settings(root)
+    family, config = read_config(path)
+    content = read_json_object(path)
+    own = content.get("bert_tf", {})
+    modules = sentence_files.read_modules(root, listed)
+    sentence, kept = sentence_files.sentence_settings(root, folder, modules)
     kept[CONFIG] = unused_settings(content, {*_STALE_KEYS, *family.known_keys} - {*family.harmless_keys})
-    kept[_SCORE] = {key: content[key] for key in content.keys() & {"problem_type"}}
+    kept[_SCORE] = {"problem_type": content["problem_type"]} if "problem_type" in content else {}
     kept[TOKENIZER_CONFIG] = unused_tokenizer_settings(folder)
     check_format_version(own.get("format_version"), FORMAT_VERSION, path)
     vocab, lower = read_tokenizer(
         folder, bool(sentence.get("do_lower_case")), content.get("tokenizer_class") or family.tokenizer_class
     )
-    _verify(folder, content, vocab)
+    _verify_checksums(folder, content, vocab)
     tensors = _read_weights(folder, family, _architecture(content))
-    text, task_settings = _foreign_text(folder, config, sentence), {}  # type: ignore[var-annotated]
+    text = _foreign_text(folder, config, sentence)
+    task_settings: dict[str, Any] = {}
     ends_in_classifier = own.get("head", {}).get("reads_vector") or sentence.get("model_type") == "CrossEncoder"
-    # The modules count for more than our key, since sentence-transformers may have saved other ones.
-    if modules := sentence_files.read_modules(root, ends_in_classifier):
-        tensors |= modules[1]
+    # The modules take precedence over our key, since sentence-transformers may have saved different ones.
+    if modules:
+        sentence_head, module_tensors = sentence_files.head_of_modules(modules, ends_in_classifier)
+        tensors |= module_tensors
         text = dataclasses.replace(text, max_seq_length=text.max_seq_length or config.max_length)
-        head, text, task_settings = _of_modules(folder, content, sentence, modules[0], text)
+        head, text, task_settings = _describe_from_modules(folder, content, sentence, sentence_head, text)
     else:
         head = _foreign_head(folder, content, tensors, sentence)
         if own and (own_head := _own_head(own, head)):
-            head, text, task_settings = _of_our_key(content, config, own_head, head, text)
+            head, text, task_settings = _describe_from_own_key(content, config, own_head, head, text)
     if isinstance(head, ClassifierHead) and not own:
         text = dataclasses.replace(text, library_pairs=True)
     head = dataclasses.replace(head, labels=_labels(content, len(head.labels)) or head.labels)
@@ -343,5 +364,5 @@ def _read_folder(root: str, origin: str | None) -> StoredModel:
     is_as_we_saved_it = bool(own) and not _was_saved_by_transformers(content)
     if is_as_we_saved_it:
         spec = dataclasses.replace(spec, familiarity=read_familiarity(folder), base_model=own.get("base_model"))
-    doubt = None if is_as_we_saved_it else _doubt(content, tensors)
+    doubt = None if is_as_we_saved_it else _custom_code_doubt(content, tensors)
     return StoredModel(spec, tensors, origin or root, casing_is_known=lower is not None, doubt=doubt)

@@ -1,4 +1,4 @@
-"""The object-based checkpoints of the TensorFlow Model Garden.
+"""Reads the object-based checkpoints of the TensorFlow Model Garden.
 
 Their keys are attribute paths, which differ with every wrapper model. The Keras variable names, which the
 checkpoint's object graph also keeps, are the same in all of them.
@@ -17,7 +17,8 @@ from data_prep.io.console import InputError
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
-_BLOCK, _OUR_BLOCK = r"transformer/layer_(\d+)/", BLOCKS + r"layer.\1."
+_BLOCK = r"transformer/layer_(\d+)/"
+_OUR_BLOCK = BLOCKS + r"layer.\1."
 _LAYERS = {
     "word_embeddings": EMBEDDINGS + "word_embeddings",
     "position_embedding": EMBEDDINGS + "position_embeddings",
@@ -40,17 +41,19 @@ _LEAVES = {"embeddings": "weight", "kernel": "weight", "gamma": "weight", "beta"
 
 
 def _variables(reader: Any) -> dict[str, str]:
-    """Keras name -> checkpoint key, without optimizer slots."""
+    """Maps each Keras variable name to its checkpoint key. Optimizer slots are left out."""
     graph = TrackableObjectGraph.FromString(reader.get_tensor(OBJECT_GRAPH))
     attributes = (attribute for node in graph.nodes for attribute in node.attributes)
     return {a.full_name: a.checkpoint_key for a in attributes if "optimizer" not in a.checkpoint_key.lower()}
 
 
 def _as_ours(tensor: np.ndarray, layer: str, leaf: str) -> np.ndarray:
-    """Attention weights have an axis for the heads, which we merge."""
+    """Converts a weight to our layout. The Garden's attention weights have an axis for the heads, which we merge."""
     if leaf != "kernel":
         return tensor if leaf == "embeddings" else tensor.ravel()
-    return (tensor.reshape(-1, tensor.shape[-1]) if "attention_output" in layer else tensor.reshape(len(tensor), -1)).T
+    if "attention_output" in layer:
+        return tensor.reshape(-1, tensor.shape[-1]).T
+    return tensor.reshape(len(tensor), -1).T
 
 
 def read_garden(reader: Any, path: str) -> Arrays:
@@ -71,7 +74,7 @@ def read_garden(reader: Any, path: str) -> Arrays:
 
 
 def config_of_garden(reader: Any, tensors: Arrays) -> BertConfig | None:
-    """The Garden often saves no config, but its shapes tell everything. None if they are not BERT's."""
+    """The Garden often saves no config, so this infers one from the shapes. Returns None if they are not BERT's."""
     try:
         query = next(key for name, key in _variables(reader).items() if name.endswith("query/kernel"))
         return BertConfig(

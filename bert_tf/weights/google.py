@@ -1,4 +1,4 @@
-"""The name-based TF1 checkpoints of google-research/bert, in both directions."""
+"""Reads and writes the name-based TF1 checkpoints of google-research/bert."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from data_prep.io import atomic
 from data_prep.io.console import InputError, warn
 from data_prep.text.tokenizer_json import JsonVocab
 
-# The heads, whose matrices are [outputs, inputs] in both formats.
+# The matrices of these heads are [outputs, inputs] in both formats.
 _HEAD_NAMES = {
     "cls.predictions.bias": "cls/predictions/output_bias",
     "cls.seq_relationship.weight": "cls/seq_relationship/output_weights",
@@ -46,7 +46,7 @@ def _google_name(name: str) -> str:
 
 
 def _our_name(name: str) -> str | None:
-    """None for optimizer slots and counters."""
+    """Returns our name for a variable, or None for optimizer slots and counters."""
     for ours, theirs in _HEAD_NAMES.items():
         if name == theirs:
             return ours
@@ -66,7 +66,7 @@ def read_google(reader: "tf.compat.v1.train.NewCheckpointReader") -> Arrays:
 
 
 def write_google(folder: str, model: StoredModel) -> None:
-    """`bert_model.ckpt`, `bert_config.json` and `vocab.txt`, as in Google's own downloads."""
+    """Writes `bert_model.ckpt`, `bert_config.json` and `vocab.txt`, as in Google's own downloads."""
     spec = model.spec
     if spec.config.causal or spec.head.bilstm_layers or spec.head.frozen_features:
         raise InputError("The original's format cannot describe a left-to-right, BiLSTM or feature-based model.")
@@ -90,8 +90,8 @@ def write_google(folder: str, model: StoredModel) -> None:
     tensors = {name: tensor.T if name.endswith("/kernel") else tensor for name, tensor in tensors.items()}
     tensors["global_step"] = np.array(spec.global_step, np.int64)
 
-    later = ("model_type", "is_decoder", "layer_norm_eps", "pad_token_id", "classifier_dropout")
-    config = {key: value for key, value in Bert().write_config(spec.config).items() if key not in later}
+    newer_keys = ("model_type", "is_decoder", "layer_norm_eps", "pad_token_id", "classifier_dropout")
+    config = {key: value for key, value in Bert().write_config(spec.config).items() if key not in newer_keys}
     if config["hidden_act"] == GELU_ERF:
         warn(
             "This model uses the erf GELU. In the original's format it is read as tanh, which shifts outputs a little."

@@ -12,8 +12,9 @@ from data_prep.text.vocab import Vocab
 
 
 def with_words(model: StoredModel, words: list[str]) -> StoredModel:
-    """Old ids stay. A new word starts with the mean of its old pieces' embeddings, and the least of their biases."""
-    spec, tokenizer = model.spec, model.spec.tokenizer()
+    """Existing ids stay. A new word starts with the mean of its old pieces' embeddings, and their lowest bias."""
+    spec = model.spec
+    tokenizer = spec.tokenizer()
     old = spec.required_vocab()
     if isinstance(old, JsonVocab):
         raise InputError(f"Words can be added only to a plain BERT vocabulary, which {model.origin} does not have.")
@@ -24,6 +25,7 @@ def with_words(model: StoredModel, words: list[str]) -> StoredModel:
         if name in tensors:
             table = tensors[name]
             added = np.stack([combine(table[ids], axis=0) for ids in pieces])
-            tensors[name] = np.concatenate([table[: len(old)], added, table[len(vocab) :]])  # It may have spare rows.
+            spare_rows = table[len(vocab) :]  # A table may be longer than its vocabulary.
+            tensors[name] = np.concatenate([table[: len(old)], added, spare_rows])
     config = dataclasses.replace(spec.config, vocab_size=len(tensors[WORD_EMBEDDINGS]))
     return dataclasses.replace(model, spec=dataclasses.replace(spec, config=config, vocab=vocab), tensors=tensors)

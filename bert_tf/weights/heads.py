@@ -9,7 +9,8 @@ from data_prep.io.console import InputError
 
 HEADLESS = "embedding"  # Any model can do this task.
 LAYER_NORM = "layer_norm"
-POOLED = 2  # In an `input_mask`, it marks the tokens past a prompt other than the one that a graph was built for.
+# In an `input_mask`, this value marks the tokens to pool. A graph can then skip a prompt that it was not built for.
+POOLED = 2
 POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 
 
@@ -21,24 +22,24 @@ class PreTrainingHead(Head):
 
 @dataclass(frozen=True)
 class ClassifierHead(Head):
-    """With no `labels` it gives one score. `output` is "sigmoid" or "scores" where it is not a softmax.
+    """A classifier with no `labels` gives one score. `output` is "sigmoid" or "scores" where it is not a softmax.
 
-    A head for numbers knows the `means` and `deviations` of its training labels. While it trains, its weights give
+    A regression head knows the `means` and `deviations` of its training labels. While it trains, its weights give
     standardized numbers. A finished model's weights give the labels' own units.
     """
 
     task: str = "classification"
     output: str = ""
-    offers_sigmoid: bool = False  # Beside a published score that states no activation.
+    offers_sigmoid: bool = False  # Whether answers add the sigmoid of a published score that states no activation.
     means: tuple[float, ...] = ()
     deviations: tuple[float, ...] = ()
     is_standardized: bool = False
-    gives_vector: bool = False  # Whether the model also outputs what the head reads, and its answers a confidence.
+    gives_vector: bool = False  # Whether the model also outputs the head's input, and answers have a confidence.
 
 
 @dataclass(frozen=True)
 class SentenceHead(Head):
-    """Joins the `pooling` modes, which + separates, and passes the result through the `projections`."""
+    """Concatenates the `pooling` modes, which + separates, and passes the result through the `projections`."""
 
     task: str = HEADLESS
     pooling: str = "cls"
@@ -46,7 +47,7 @@ class SentenceHead(Head):
     projections: tuple[tuple[int, str], ...] = ()  # Each is a width, and a dense layer's activation or LAYER_NORM.
     skips_prompt: bool = False  # Whether pooling leaves out the first `prompt_tokens`.
     prompt_tokens: int = 0
-    truncate_dim: int = 0  # Keeps only this many of a vector's numbers, as the last step.
+    truncate_dim: int = 0  # If set, the last step keeps only this many of a vector's dimensions.
 
     @property
     def has_known_pooling(self) -> bool:
@@ -66,7 +67,7 @@ def _pooling_fields(head: SentenceHead) -> dict[str, Any]:
 
 
 def sentence_part(head: SentenceHead) -> SentenceHead:
-    """Without any classifier on top."""
+    """Returns the head without any classifier on top."""
     return SentenceHead(**_pooling_fields(head))
 
 
@@ -83,7 +84,7 @@ class HeadKind(NamedTuple):
     alias: str | None = None  # What users call the task, where that is not its stored name.
 
 
-# By task. A model that does not name its task gets the first whose head it has.
+# A model that does not name its task gets the first task here whose head it has.
 HEADS = {
     "question_answering": HeadKind("ForQuestionAnswering", names.SPANS),
     "classification": HeadKind("ForSequenceClassification", names.CLASSIFIER, ClassifierHead),

@@ -31,7 +31,7 @@ _BESIDE_THE_CONFIG = (
     TRAINED_ROWS,
     FAMILIARITY,
 )
-# The names that have no owner, which the hub keeps for the first models of our families.
+# These hub names have no owner. The hub keeps them for the first models of our families.
 _WELL_KNOWN = (
     r"bert-(base|large)-(un)?cased(-whole-word-masking(-finetuned-squad)?)?|bert-base-(chinese|german-cased)"
     r"|bert-base-(multilingual|german-dbmdz)-(un)?cased|bert-base-cased-finetuned-mrpc"
@@ -39,9 +39,10 @@ _WELL_KNOWN = (
     r"|(xlm-)?roberta-(base|large)|distilroberta-base|roberta-large-mnli|camembert-base"
 )
 _SHARDS = f"{WEIGHTS}.index.json"
-_FIRST = CONFIG, MODULES  # Every model has one of these at its top.
-_COMPLETE = ".bert-tf-complete"  # Lies in a cached folder once we have fetched all that we read.
-_CONVERTED = ".bert-tf-converted"  # Lies in that of a model with pickled weights, and names its conversion's commit.
+_TOP_FILES = CONFIG, MODULES  # Every model has one of these at its top.
+_COMPLETE = ".bert-tf-complete"  # This file marks a cached folder that has all the files that we read.
+# In the cached folder of a model with pickled weights, this file names the commit of its safetensors conversion.
+_CONVERTED = ".bert-tf-converted"
 
 
 def looks_like_hub_name(name: str) -> bool:
@@ -52,14 +53,15 @@ def looks_like_hub_name(name: str) -> bool:
     return bool(is_named) and not is_file_name and not in_local_folder
 
 
-def _converted(repository: str, head: str) -> str:
-    """The revision in which the hub's own bot has turned the pickled weights of commit `head` into safetensors."""
+def _conversion_revision(repository: str, head: str) -> str:
+    """Returns the revision in which the hub's bot converted the pickled weights of commit `head` to safetensors."""
     pulls = huggingface_hub.get_repo_discussions(
         repository, author="SFconvertbot", discussion_type="pull_request", discussion_status="open"
     )
     for reference in (str(pull.git_reference) for pull in pulls):
         commits = huggingface_hub.list_repo_commits(repository, revision=reference)
-        if [commit.commit_id for commit in commits[1:2]] == [head]:  # Else it holds older weights, or further changes.
+        # With any other parent commit, the revision holds older weights or further changes.
+        if len(commits) > 1 and commits[1].commit_id == head:
             note(f"{repository} has only pickled weights. Using the hub's safetensors conversion, {reference}.")
             return reference
     raise InputError(
@@ -69,17 +71,19 @@ def _converted(repository: str, head: str) -> str:
 
 
 class _Snapshot:
-    """One commit's files, each asked for by its name, since a mirror may serve no listing of them.
+    """Downloads one commit's files by name, since a mirror may serve no listing of them.
 
-    Where the files are `listed`, that saves asking for absent ones.
+    If the files are `listed`, absent ones are not requested.
     """
 
     def __init__(self, repository: str, revision: str | None, listed: set[str]) -> None:
-        self.repository, self.revision, self.listed = repository, revision, listed
+        self.repository = repository
+        self.revision = revision
+        self.listed = listed
         self.folder = ""
 
     def get(self, *parts: str) -> str | None:
-        """The file's local path, or None if the model has no such file."""
+        """Downloads a file and returns its local path, or None if the model has no such file."""
         name = "/".join(part for part in parts if part.strip("./"))
         if self.listed and name not in self.listed:
             return None
@@ -92,11 +96,11 @@ class _Snapshot:
         return path
 
     def get_settings(self) -> list[str]:
-        """Returns the folder of each module within the snapshot, the encoder's first."""
+        """Downloads all but the model's weights. Returns each module's folder in the snapshot, the encoder's first."""
         modules = [module["path"] for module in listed_modules(self.folder)] if self.get(MODULES) else [""]
         if not (config := self.get(modules[0], CONFIG)):
             raise InputError(f"{self.repository} has no {CONFIG} on the hub. Choose a model that `transformers` opens.")
-        read_config(config, quiet=True)  # Refuses other models before their weights.
+        read_config(config, quiet=True)  # This refuses an unsupported model before its weights are downloaded.
         for name in _BESIDE_THE_CONFIG:
             self.get(modules[0], name)
         for name in (GENERAL, "config_setfit.json"):
@@ -118,7 +122,7 @@ def _download(repository: str, revision: str | None, with_weights: bool, info: A
     main_folder = snapshot.folder
     converts = with_weights and revision is None and "pytorch_model.bin" in listed and not listed & {WEIGHTS, _SHARDS}
     if converts:
-        snapshot = _Snapshot(repository, _converted(repository, info.sha), listed=set())
+        snapshot = _Snapshot(repository, _conversion_revision(repository, info.sha), listed=set())
         snapshot.get_settings()
     if with_weights:
         for module in modules:
@@ -130,8 +134,11 @@ def _download(repository: str, revision: str | None, with_weights: bool, info: A
     return snapshot.folder
 
 
-def _info(repository: str, revision: str | None) -> Any:
-    """None from a mirror that serves only files. It fails soon, where a download would retry for long."""
+def _model_info(repository: str, revision: str | None) -> Any:
+    """Returns the model's metadata, or None from a mirror that serves only files.
+
+    If the hub is unreachable this fails quickly, whereas a download would retry for a long time.
+    """
     try:
         return huggingface_hub.model_info(repository, revision=revision, timeout=10)
     except huggingface_hub.errors.HfHubHTTPError:
@@ -140,10 +147,12 @@ def _info(repository: str, revision: str | None) -> Any:
         return None
 
 
-def _cached(name: str, with_weights: bool) -> str | None:
+def _cached_folder(name: str, with_weights: bool) -> str | None:
     repository, _, revision = name.partition("@")
     try:
-        paths = [huggingface_hub.try_to_load_from_cache(repository, file, revision=revision or None) for file in _FIRST]
+        paths = [
+            huggingface_hub.try_to_load_from_cache(repository, file, revision=revision or None) for file in _TOP_FILES
+        ]
     except (OSError, ValueError):
         return None
     folder = next((os.path.dirname(path) for path in paths if isinstance(path, str)), None)
@@ -157,7 +166,7 @@ def _cached(name: str, with_weights: bool) -> str | None:
     return folder
 
 
-def _explained(name: str, error: Exception, is_on_the_hub: bool) -> InputError:
+def _fetch_error(name: str, error: Exception, is_on_the_hub: bool) -> InputError:
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, huggingface_hub.errors.GatedRepoError):
         return InputError(
@@ -183,7 +192,7 @@ def fetch(name: str, with_weights: bool = True) -> str:
 
 
 def fetched(name: str, with_weights: bool = True) -> tuple[str, bool]:
-    """The local folder of NAME or NAME@REVISION, and whether it is known to have all that we read.
+    """Returns the local folder of NAME or NAME@REVISION, and whether it is known to have all the files that we read.
 
     The hub is asked first, since a cache may hold only some files.
     """
@@ -193,17 +202,17 @@ def fetched(name: str, with_weights: bool = True) -> tuple[str, bool]:
     try:
         if hides_bars:
             huggingface_hub.utils.disable_progress_bars()
-        info = _info(repository, revision or None)
+        info = _model_info(repository, revision or None)
         is_on_the_hub = True
         return _download(repository, revision or None, with_weights, info), True
     except InputError:
         raise
     except Exception as error:  # The client has many error types, and lets its HTTP library's through too.
-        failure = _explained(name, error, is_on_the_hub)
+        failure = _fetch_error(name, error, is_on_the_hub)
     finally:
         if hides_bars:
             huggingface_hub.utils.enable_progress_bars()
-    if folder := _cached(name, with_weights):
+    if folder := _cached_folder(name, with_weights):
         known_absent = Path(folder).parent.with_name(".no_exist") / os.path.basename(folder) / MODULES
         return folder, known_absent.exists() or bool({_COMPLETE, MODULES} & set(os.listdir(folder)))
     raise failure

@@ -1,4 +1,4 @@
-"""Which row of a trained classifier belongs to each label of a new one."""
+"""Matches the labels of a new classifier to the weight rows of a trained one."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from data_prep.io.console import InputError, note, some, warn
 
 
 def label_key(label: str) -> str:
-    """As `class_key`, but a model's LABEL_0 is the class 0."""
+    """Normalizes a label as `class_key` does, but reads a model's LABEL_0 as the class 0."""
     number, name = class_key(re.sub("(?i)^label_", "", label))
     return name or str(number)
 
@@ -23,7 +23,10 @@ def _are_numbers(labels: Sequence[str]) -> bool:
 
 
 def _pair_by_position(old: Sequence[str], new: Sequence[str]) -> bool:
-    """One side merely numbers its labels. LABEL_0 is a position, even beside data whose classes count from 1."""
+    """Whether to match labels by position, because one side merely numbers them.
+
+    LABEL_0 is a position, even beside data whose classes count from 1.
+    """
     if len(old) != len(new) or sorted(map(label_key, old)) == sorted(map(label_key, new)):
         return False
     is_unnamed = all(label.startswith("LABEL_") for label in old)
@@ -32,9 +35,10 @@ def _pair_by_position(old: Sequence[str], new: Sequence[str]) -> bool:
 
 
 def matching_rows(old: Sequence[str], new: Sequence[str], will_train: bool) -> list[int | None]:
-    """For each new label, its place among the old ones, or None. It says which labels stay, come and go."""
+    """Returns each new label's index among the old ones, or None. It logs which labels are kept, new or dropped."""
     if _pair_by_position(old, new):
-        say = note if list(map(label_key, old)) == list(map(str, range(len(old)))) and _are_numbers(new) else warn
+        old_are_positions = list(map(label_key, old)) == list(map(str, range(len(old))))
+        say = note if old_are_positions and _are_numbers(new) else warn
         say(f"The model's labels ({some(list(old), 5)}) stand, in order, for {some(list(new), 5)}.")
         return list(range(len(new)))
     counts_from_one = _are_numbers(new) and "0" not in map(label_key, new) and not set(old) & set(new)

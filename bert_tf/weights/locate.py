@@ -10,7 +10,7 @@ from data_prep.io import atomic, files
 from data_prep.io.console import InputError, note
 
 MODEL_FOLDER, CHECKPOINTS_FOLDER = "model", "checkpoints"
-KEPT_STATE = "last_state.json"  # Of a run that has discarded its checkpoints.
+KEPT_STATE = "last_state.json"  # A run keeps its state in this file when it discards its checkpoints.
 
 
 class Location(NamedTuple):
@@ -19,7 +19,7 @@ class Location(NamedTuple):
     folder: str
     prefix: str | None = None
     revision: str | None = None
-    doubt: str | None = None  # As in `StoredModel`.
+    doubt: str | None = None  # This becomes `StoredModel.doubt`.
     may_lack_files: bool = False
 
 
@@ -28,14 +28,14 @@ def checkpoint_folder(run_folder: str, step: int) -> str:
 
 
 def checkpoint_steps(run_folder: str) -> list[int]:
-    """Of the checkpoints that arrived whole."""
+    """Returns the steps of the run's complete checkpoints, in order."""
     names = files.names_in(os.path.join(run_folder, CHECKPOINTS_FOLDER))
-    steps = sorted(int(name[5:]) for name in names if re.fullmatch(r"step-\d+", name))
+    steps = sorted(int(name.removeprefix("step-")) for name in names if re.fullmatch(r"step-\d+", name))
     return [step for step in steps if files.is_file(os.path.join(checkpoint_folder(run_folder, step), CONFIG))]
 
 
 def state_file(run_folder: str) -> str:
-    """The newest checkpoint's state, or the copy that a run keeps when it discards its checkpoints."""
+    """Returns the path of the newest checkpoint's state, or of the copy that is kept when checkpoints are discarded."""
     steps = checkpoint_steps(run_folder)
     if not steps:
         return os.path.join(run_folder, KEPT_STATE)
@@ -53,7 +53,7 @@ def _newest_prefix(folder: str) -> str | None:
 
 
 def locate_in(folder: str) -> Location | None:
-    """The model that a folder holds: itself, a run's result, a run's newest checkpoint, or a TensorFlow one."""
+    """Finds the model in a folder: a run's result, its newest checkpoint, a TensorFlow checkpoint, or the folder."""
     model = atomic.surviving(os.path.join(folder, MODEL_FOLDER), CONFIG)
     if files.is_file(os.path.join(model, CONFIG)):
         return Location(model)

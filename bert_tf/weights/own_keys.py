@@ -1,4 +1,7 @@
-"""Our own keys in `config.json`, `run.json` and an export's description, which hold all of them for any task."""
+"""Reads and writes our own keys in `config.json`, `run.json` and an export's description.
+
+Those files hold every key, whatever the model's task.
+"""
 
 import dataclasses
 from typing import Any
@@ -14,7 +17,7 @@ from bert_tf.weights.heads import (
 )
 from bert_tf.weights.stored import ModelSpec, TextSettings
 
-# Each with what is written where the task has no such setting.
+# Each key maps to the value that is written where the task has no such setting.
 _HEAD_KEYS = vars(PreTrainingHead()) | vars(SentenceHead()) | vars(ClassifierHead()) | {"reads_vector": False}
 _TASK_KEYS = {
     **{"doc_stride": 128, "max_query_length": 64, "max_answer_length": 30, "null_score_diff_threshold": None},
@@ -34,13 +37,13 @@ def text_keys(spec: ModelSpec) -> dict[str, Any]:
 
 def read_head(keys: dict[str, Any]) -> Head:
     kind = SentenceClassifierHead if keys.get("reads_vector") else HEADS[stored_name(keys["task"])].head_class
-    of_other_heads = _HEAD_KEYS.keys() - {each.name for each in dataclasses.fields(kind)}
+    other_heads_keys = _HEAD_KEYS.keys() - {each.name for each in dataclasses.fields(kind)}
     keys = {name: tuple(value) if isinstance(value, list) else value for name, value in keys.items()}
     keys["projections"] = tuple(map(tuple, keys.get("projections", ())))
-    return kind(**{name: value for name, value in keys.items() if name not in of_other_heads})
+    return kind(**{name: value for name, value in keys.items() if name not in other_heads_keys})
 
 
 def read_text(keys: dict[str, Any]) -> tuple[TextSettings, dict[str, Any]]:
-    """The settings of any task, and the task's own."""
+    """Splits the keys into the settings that all tasks share and the task's own."""
     general = {name: value for name, value in keys.items() if name not in _TASK_KEYS}
     return TextSettings(**general), {name: value for name, value in keys.items() if name in _TASK_KEYS}

@@ -1,4 +1,4 @@
-"""Moves a head for numbers between its labels' own units and the standardized ones in which it trains."""
+"""Converts a regression head between its labels' own units and the standardized units in which it trains."""
 
 import dataclasses
 
@@ -10,7 +10,7 @@ from bert_tf.weights.heads import ClassifierHead
 from bert_tf.weights.stored import Arrays, StoredModel
 
 _WEIGHT, _BIAS = f"{CLASSIFIER}weight", f"{CLASSIFIER}bias"
-_NEAR = 10.0
+_MAX_SCALE_GAP = 10.0
 
 
 def is_standardized(head: Head) -> bool:
@@ -18,20 +18,24 @@ def is_standardized(head: Head) -> bool:
 
 
 def _scale(head: Head, applies: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the head's means and deviations, or the identity scale if it has none or `applies` is false."""
     if applies and isinstance(head, ClassifierHead) and head.deviations:
         return np.array(head.means), np.array(head.deviations)
     return np.zeros(1), np.ones(1)
 
 
-def have_like_scales(old: Head, new: Head) -> bool:
+def have_similar_scales(old: Head, new: Head) -> bool:
     """Whether the old head's answers are a useful start for the new one's. Training could not bridge a wide gap."""
-    (old_means, old_deviations), (means, deviations) = _scale(old), _scale(new)
+    old_means, old_deviations = _scale(old)
+    means, deviations = _scale(new)
     ratios = deviations / old_deviations
-    return bool(np.all((abs(means - old_means) < _NEAR * deviations) & (ratios < _NEAR) & (ratios > 1 / _NEAR)))
+    means_are_near = abs(means - old_means) < _MAX_SCALE_GAP * deviations
+    deviations_are_near = (ratios < _MAX_SCALE_GAP) & (ratios > 1 / _MAX_SCALE_GAP)
+    return bool(np.all(means_are_near & deviations_are_near))
 
 
 def rescaled(tensors: Arrays, old: Head, new: Head) -> Arrays:
-    """The weights with which the `new` head gives the `old` one's answers."""
+    """Returns the weights with which the `new` head gives the `old` one's answers."""
     if old == new or not (is_standardized(old) or is_standardized(new)):
         return tensors
     old_means, old_deviations = _scale(old, is_standardized(old))
@@ -42,7 +46,7 @@ def rescaled(tensors: Arrays, old: Head, new: Head) -> Arrays:
 
 
 def in_own_units(model: StoredModel) -> StoredModel:
-    """The scale goes into the head's weights, so every export and every other library has it."""
+    """Folds the labels' scale into the head's weights, so that every export and every other library applies it."""
     if not is_standardized(model.spec.head):
         return model
     spec = model.spec.with_head(is_standardized=False)

@@ -1,8 +1,8 @@
-"""The files that sentence-transformers adds to a folder. Both of its layouts are read, and the older one written."""
+"""The files that sentence-transformers adds to a folder. We read both of its layouts, and write the older one."""
 
 import dataclasses
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from data_prep.io import atomic, files
 from data_prep.io.console import InputError, warn
 from data_prep.io.text_files import parse_json
 
-MODULES, TRANSFORMER, GENERAL = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
+MODULES = "modules.json"
+TRANSFORMER = "sentence_bert_config.json"
+GENERAL = "config_sentence_transformers.json"
 _OLDER_FAMILIES = "roberta distilbert camembert albert xlm-roberta xlnet".split()
 TRANSFORMER_FILES = [TRANSFORMER, *(f"sentence_{family}_config.json" for family in _OLDER_FAMILIES)]
 
@@ -36,9 +38,9 @@ ACTIVATIONS = {
 }
 SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 _VECTOR = "sentence_embedding"
-_WIRING = ("module_input_name", "module_output_name")
+_INPUT_OUTPUT_KEYS = ("module_input_name", "module_output_name")
 _KNOWN = {
-    TRANSFORMER: ("max_seq_length", "do_lower_case", "transformer_task", "modality_config", *_WIRING),
+    TRANSFORMER: ("max_seq_length", "do_lower_case", "transformer_task", "modality_config", *_INPUT_OUTPUT_KEYS),
     GENERAL: ("prompts", "default_prompt_name", "activation_fn", "model_type", "similarity_fn_name", "truncate_dim"),
     "Pooling": (
         *_POOLINGS.values(),
@@ -47,53 +49,86 @@ _KNOWN = {
         "word_embedding_dimension",
         "embedding_dimension",
     ),
-    "Dense": ("in_features", "out_features", "bias", "activation_function", "use_residual", *_WIRING),
+    "Dense": ("in_features", "out_features", "bias", "activation_function", "use_residual", *_INPUT_OUTPUT_KEYS),
     "LayerNorm": ("dimension",),
-    "Normalize": _WIRING,
+    "Normalize": _INPUT_OUTPUT_KEYS,
 }
 
 
+class SentenceModule(NamedTuple):
+    """A module that follows the encoder. `kind` is its class name, and `settings` is its config.json."""
+
+    kind: str
+    folder: str
+    settings: dict[str, Any]
+
+
 def similarity_of(spec: ModelSpec) -> str:
-    """How the model's vectors are meant to be compared."""
+    """Returns the name of the similarity function that the model's vectors are meant for."""
     name = spec.kept.get(GENERAL, {}).get("similarity_fn_name") or "cosine"
     return "dot" if name == "dot_product" else name
 
 
 def prompt_names_by_role(text: TextSettings) -> tuple[str | None, str | None]:
-    """For queries and for documents, under the names that sentence-transformers gives them."""
+    """Returns the names of the prompts for queries and for documents, by sentence-transformers' conventions."""
     names = [name for name, prompt in (text.prompts or {}).items() if prompt]
-    of_queries = "query" if "query" in names else None
-    of_documents = next((name for name in ("document", "passage", "corpus") if name in names), None)
-    return (of_queries, of_documents) if of_queries or of_documents else (text.prompt_name, text.prompt_name)
+    for_queries = "query" if "query" in names else None
+    for_documents = next((name for name in ("document", "passage", "corpus") if name in names), None)
+    return (for_queries, for_documents) if for_queries or for_documents else (text.prompt_name, text.prompt_name)
 
 
-def encoder_folder(folder: str) -> str:
-    """The folder itself, unless its modules.json puts the encoder into one below it."""
-    inner = next((module["path"] for module in listed_modules(folder)), "")
+def listed_modules(folder: str) -> list[dict[str, Any]]:
+    """Returns the entries of the folder's modules.json, if it has one. The first is the encoder."""
+    path = os.path.join(folder, MODULES)
+    return parse_json(files.read_bytes(path), path) if files.is_file(path) else []
+
+
+def encoder_folder(folder: str, listed: list[dict[str, Any]] | None = None) -> str:
+    """Returns the folder itself, unless its modules.json puts the encoder into a subfolder.
+
+    A caller that already has the `listed_modules` passes them, which saves reading that file again.
+    """
+    if listed is None:
+        listed = listed_modules(folder)
+    inner = next((entry["path"] for entry in listed), "")
     return os.path.join(folder, inner) if inner.strip("./") else folder
 
 
-def sentence_settings(folder: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """All of them, and by file those that we only keep."""
+def read_modules(folder: str, listed: list[dict[str, Any]]) -> list[SentenceModule]:
+    """Reads the config of each of the `listed` modules that follow the encoder."""
+    modules = []
+    for entry in listed[1:]:
+        kind = entry["type"].rpartition(".")[2]
+        place = os.path.join(folder, entry["path"])
+        modules.append(SentenceModule(kind, place, optional_json(place, "config.json")))
+    return modules
+
+
+def sentence_settings(
+    folder: str, encoder: str, modules: list[SentenceModule]
+) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """Returns the settings of the whole model and of its encoder, and the entries for `ModelSpec.kept`.
+
+    `encoder` is the `encoder_folder`.
+    """
     settings: dict[str, Any] = {}
     kept = {}
-    for place, name in ((encoder_folder(folder), TRANSFORMER), (folder, GENERAL)):
+    for place, name in ((encoder, TRANSFORMER), (folder, GENERAL)):
         spellings = TRANSFORMER_FILES if name == TRANSFORMER else [name]
         content = next(filter(None, (optional_json(place, each) for each in spellings)), {})
         warn_of_unknown(content, _KNOWN[name], os.path.join(place, name))
         settings |= content
         kept[name] = unused_settings(content, set(_KNOWN[name]) - {"similarity_fn_name"})
-    for index, module in enumerate(listed_modules(folder)[1:], 1):
-        if (kind := _kind(module)) in _KNOWN:
-            content = optional_json(folder, module["path"], "config.json")
-            kept[f"{index}_{kind}"] = unused_settings(content, _KNOWN[kind])
+    for index, module in enumerate(modules, 1):
+        if module.kind in _KNOWN:
+            kept[f"{index}_{module.kind}"] = unused_settings(module.settings, _KNOWN[module.kind])
     if setfit_files := {"model_head.pkl", "config_setfit.json"} & set(files.names_in(folder)):
         warn(
             f"{folder} has {min(setfit_files)}, so it is a SetFit classifier. Its head, model_head.pkl, is a pickle, "
             "which is never opened. So it gives only vectors here. To classify, fine-tune it on your rows."
         )
     parent, own = os.path.split(os.path.normpath(folder))
-    if not files.is_remote(folder) and any(module["path"] == own for module in listed_modules(parent)):
+    if not files.is_remote(folder) and any(entry["path"] == own for entry in listed_modules(parent)):
         warn(f"{folder} is one module of the sentence encoder in {parent}. Load that folder to get its vectors.")
     return settings, kept
 
@@ -110,28 +145,21 @@ def _pooling(settings: dict[str, Any]) -> str:
     return modes if isinstance(modes, str) else "+".join(modes)
 
 
-def listed_modules(folder: str) -> list[dict[str, Any]]:
-    path = os.path.join(folder, MODULES)
-    return parse_json(files.read_bytes(path), path) if files.is_file(path) else []
-
-
-def _kind(module: dict[str, Any]) -> str:
-    return module["type"].rpartition(".")[2]
-
-
 def _layer(kind: str, settings: dict[str, Any], place: str) -> tuple[tuple[int, str], np.ndarray, np.ndarray]:
-    """A Dense or LayerNorm module: its entry among a head's `projections`, its weight and its bias."""
+    """Reads a Dense or LayerNorm module: its entry among a head's `projections`, its weight and its bias."""
     found = read_tensors(os.path.join(place, "model.safetensors"))
     if kind == "LayerNorm":
         return (settings["dimension"], LAYER_NORM), found["norm.weight"], found["norm.bias"]
-    width, activation = settings["out_features"], activation_named(settings.get("activation_function", "Tanh"), place)
+    width = settings["out_features"]
+    activation = activation_named(settings.get("activation_function", "Tanh"), place)
     return (width, activation), found["linear.weight"], found.get("linear.bias", np.zeros(width, np.float32))
 
 
-def _unsupported(chain: list[tuple[str, dict[str, Any]]], ends_in_classifier: bool) -> str | None:
-    """Names a module that we cannot run. Ours pool the tokens first, and then each maps the result of the last."""
-    result, is_mapped = None, False  # The name under which the chain's vector lies so far.
-    for kind, settings in chain:
+def _unsupported(modules: list[SentenceModule], ends_in_classifier: bool) -> str | None:
+    """Names a module that we cannot run. Pooling must come first, and each later module must read the one before."""
+    result = None  # This is the name of the latest module's output.
+    is_mapped = False
+    for kind, _, settings in modules:
         if kind not in _KNOWN:
             return f"its {kind} module"
         if kind == "Pooling":
@@ -146,24 +174,20 @@ def _unsupported(chain: list[tuple[str, dict[str, Any]]], ends_in_classifier: bo
             return f"its {kind} module on {source}"
         if settings.get("use_residual"):
             return f"its {kind} module with use_residual"
-        result, is_mapped = settings.get("module_output_name") or source, True
+        result = settings.get("module_output_name") or source
+        is_mapped = True
     is_answer = result == _VECTOR or (ends_in_classifier and result == "scores")
     return None if is_answer else f"a last module that writes to {result}"
 
 
-def read_modules(folder: str, ends_in_classifier: bool = False) -> tuple[SentenceHead, Arrays] | None:
-    """The head of a sentence encoder, and its weights. None for any other folder."""
-    modules = listed_modules(folder)[1:]
-    if not modules:
-        return None
-    chain = [(_kind(module), optional_json(folder, module["path"], "config.json")) for module in modules]
-    if unsupported := _unsupported(chain, ends_in_classifier):
-        return SentenceHead(pooling=unsupported), {}  # It can still be trained, or pooled otherwise.
+def head_of_modules(modules: list[SentenceModule], ends_in_classifier: bool) -> tuple[SentenceHead, Arrays]:
+    """Returns a sentence encoder's head and its weights. If we cannot run a module, the head's `pooling` names it."""
+    if unsupported := _unsupported(modules, ends_in_classifier):
+        return SentenceHead(pooling=unsupported), {}  # The encoder can still be trained, or pooled in another way.
     head = SentenceHead()
     tensors: Arrays = {}
-    for module, (kind, settings) in zip(modules, chain, strict=True):
-        place = os.path.join(folder, module["path"])
-        is_classifier = ends_in_classifier and kind == "Dense" and module is modules[-1]
+    for index, (kind, place, settings) in enumerate(modules):
+        is_classifier = ends_in_classifier and kind == "Dense" and index == len(modules) - 1
         if head.normalize and not is_classifier:
             return SentenceHead(pooling=f"its {kind} module after Normalize"), {}
         warn_of_unknown(settings, _KNOWN[kind], place)
@@ -188,7 +212,7 @@ def read_modules(folder: str, ends_in_classifier: bool = False) -> tuple[Sentenc
 
 
 def _written_layer(prefix: str, kind: str, tensors: Arrays) -> tuple[str, dict[str, Any], Arrays]:
-    """A module's class, settings and weights."""
+    """Returns the class name, settings and weights of the module that stands for one of our layers."""
     weight, bias = tensors[f"{prefix}weight"], tensors[f"{prefix}bias"]
     if kind == LAYER_NORM:
         return "LayerNorm", {"dimension": len(weight)}, {"norm.weight": weight, "norm.bias": bias}
@@ -198,14 +222,15 @@ def _written_layer(prefix: str, kind: str, tensors: Arrays) -> tuple[str, dict[s
 
 
 def write_modules(folder: str, spec: ModelSpec, tensors: Arrays) -> None:
-    head, text = spec.head_as(SentenceHead), spec.text
+    head = spec.head_as(SentenceHead)
+    text = spec.text
     modes = head.pooling.split("+")
     pooling: dict[str, Any] = {
         "word_embedding_dimension": spec.config.hidden_size,
         "include_prompt": not head.skips_prompt,
     }
     pooling |= {key: mode in modes for mode, key in _POOLINGS.items()}
-    if _pooling(pooling) != head.pooling:  # Only the current layout has an order.
+    if _pooling(pooling) != head.pooling:  # Only the newer layout can state the order of the modes.
         pooling["pooling_mode"] = modes
     parts: list[tuple[str, dict[str, Any], Arrays]] = [("Pooling", pooling, {})]
     parts += [_written_layer(f"{PROJECTION}{at}.", kind, tensors) for at, (_, kind) in enumerate(head.projections)]

@@ -1,4 +1,4 @@
-"""Warns about any key in a model's files that we neither use nor know to be harmless."""
+"""Reads a model's JSON settings, and warns about any key that we neither use nor know to be harmless."""
 
 import difflib
 import os
@@ -16,10 +16,14 @@ def optional_json(folder: str, *name: str) -> dict[str, Any]:
 
 
 def unknown_keys(content: dict[str, Any], known: Collection[str]) -> list[str]:
-    """Those that are switched on, each with the nearest known key."""
+    """Lists the unknown keys whose values are truthy. A similar known key is added as a guess, as in "kye (key?)"."""
     keys = [key for key, value in content.items() if value and key not in known and not key.startswith("_")]
     unused = [key for key in known if key not in content]
-    return [key + "".join(f" ({near}?)" for near in difflib.get_close_matches(key, unused, 1)) for key in keys]
+    described = []
+    for key in keys:
+        nearest = difflib.get_close_matches(key, unused, 1)
+        described.append(f"{key} ({nearest[0]}?)" if nearest else key)
+    return described
 
 
 def warn_of_unknown(content: dict[str, Any], known: Collection[str], path: str) -> None:
@@ -28,5 +32,5 @@ def warn_of_unknown(content: dict[str, Any], known: Collection[str], path: str) 
 
 
 def unused_settings(content: dict[str, Any], used: Collection[str]) -> dict[str, Any]:
-    """Without those that only say which library wrote the file, and from where."""
+    """Returns the settings that are not `used`, less those that start with _, which only say what wrote the file."""
     return {key: value for key, value in content.items() if key not in used and not key.startswith("_")}

@@ -24,8 +24,10 @@ _SHAPE_FIELDS = ("num_hidden_layers", "hidden_size", "num_attention_heads", "int
 
 
 def resolve_casing(given: bool | None, stated: bool | None, vocab: Vocab | None) -> bool:
-    """`do_lower_case`: the option, else what the model states, else what its vocabulary suggests."""
-    expected = stated if stated is not None or vocab is None else not vocab.looks_cased
+    """Decides `do_lower_case` by the option, else by what the model states, else by what its vocabulary suggests."""
+    expected = stated
+    if expected is None and vocab is not None:
+        expected = not vocab.looks_cased
     if given is not None and expected is not None and given != expected:
         if isinstance(vocab, JsonVocab):
             raise InputError(f"`do_lower_case` contradicts {vocab.origin}, which settles the casing. Leave it out.")
@@ -37,11 +39,11 @@ def resolve_casing(given: bool | None, stated: bool | None, vocab: Vocab | None)
 
 
 def open_vocab(name: str) -> tuple[Vocab, bool | None]:
-    """The vocabulary in a file or in any model, and its casing where that is stated."""
+    """Returns the vocabulary in a file or in any model, and its `do_lower_case` where that is stated."""
     path = os.path.expanduser(name)
     if files.is_file(path) and not files.is_file(os.path.splitext(path)[0] + ".index"):
         folder = os.path.dirname(path)
-        if os.path.basename(path) == Vocab.file_name:  # The file itself, whatever other tokenizer lies beside it.
+        if os.path.basename(path) == Vocab.file_name:  # This file counts, even if another tokenizer lies beside it.
             return read_vocab(path), optional_json(folder, TOKENIZER_CONFIG).get("do_lower_case")
         if os.path.basename(path) != JsonVocab.file_name:
             return read_vocab(path), None
@@ -58,7 +60,7 @@ def _is_preset(name: str | None) -> bool:
 
 
 def _named_config(name: str) -> tuple[str, BertConfig]:
-    """With its family."""
+    """Returns the family and the config of a preset or of a config file."""
     if _is_preset(name):
         return ModelSpec.family, BertConfig.preset(name.lower())
     if not files.is_file(name):
@@ -107,34 +109,39 @@ def _check_same_vocab(given: Vocab, own: Vocab, origin: str) -> None:
     changed = sum(a != b for a, b in zip(given.tokens, own.tokens, strict=False)) + abs(len(given) - len(own))
     if changed > 0.05 * len(own):
         raise InputError(f"{given.origin} is not the vocabulary of {origin}. Leave `vocab_file` out, or name that one.")
-    if changed:  # Such as domain words in the place of [unused] ones.
+    if changed:  # For example, domain words may have replaced [unused] ones.
         warn(f"{given.origin} differs from the vocabulary of {origin} in {changed:,} entries.")
 
 
 def _resolved_config(
     stored: StoredModel, given: BertConfig | None, vocab: Vocab | None, options: ModelDetails
 ) -> BertConfig:
-    own, changes, is_preset = stored.spec.config, options.config_changes(), _is_preset(options.bert_config_file)
+    own = stored.spec.config
+    changes = options.config_changes()
+    is_preset = _is_preset(options.bert_config_file)
     # A preset only names a shape. Given weights, the rest (the GELU among it) comes from their source.
     config = given if given and not is_preset else own
     if not stored.tensors and is_preset:
         if vocab is None:
             raise InputError(f"`bert_config_file={stored.origin}` takes its vocabulary size from `vocab_file`. Add it.")
         config = dataclasses.replace(config, vocab_size=len(vocab))
-    is_unfit = not stored.tensors and config.pad_token_id >= config.vocab_size  # As a family's default may be.
-    # Some configs state another token. In RoBERTa's family it also sets the first position, and must stay.
-    if vocab and (
-        is_unfit or (isinstance(vocab, JsonVocab) and vocab.specials.pad in vocab.ids and not config.first_position)
-    ):
+    # A family's default padding id may lie outside a new model's vocabulary.
+    pad_is_out_of_range = not stored.tensors and config.pad_token_id >= config.vocab_size
+    # Some configs state another padding token than their tokenizer. In RoBERTa's family that id also sets the first
+    # position, so it must stay.
+    tokenizer_decides = isinstance(vocab, JsonVocab) and vocab.specials.pad in vocab.ids and not config.first_position
+    if vocab and (pad_is_out_of_range or tokenizer_decides):
         config = dataclasses.replace(config, pad_token_id=vocab.template.pad)
     config = dataclasses.replace(config, **{"causal": config.causal or own.causal, **changes})
-    for name in _SHAPE_FIELDS if stored.tensors else ():
-        wanted, found = changes.get(name, getattr(given or config, name)), getattr(own, name)
-        if wanted != found:
-            raise InputError(
-                f"{name} is {found} in {stored.origin}, but the options ask for {wanted}. "
-                "Leave out `bert_config_file` and the sizes: a model brings its own config."
-            )
+    if stored.tensors:
+        for name in _SHAPE_FIELDS:
+            wanted = changes.get(name, getattr(given or config, name))
+            found = getattr(own, name)
+            if wanted != found:
+                raise InputError(
+                    f"{name} is {found} in {stored.origin}, but the options ask for {wanted}. "
+                    "Leave out `bert_config_file` and the sizes: a model brings its own config."
+                )
     if vocab and len(vocab) > config.vocab_size:
         raise InputError(
             f"{vocab.origin} has {len(vocab):,} tokens, but the model's embedding table has {config.vocab_size:,} "
@@ -149,7 +156,8 @@ def open_model(
     fallback: tuple[Vocab | None, bool | None] = (None, None),
 ) -> StoredModel:
     """With no `model`, the result has no tensors. `fallback` is the vocabulary and casing of last resort."""
-    config_name, is_preset = options.bert_config_file, _is_preset(options.bert_config_file)
+    config_name = options.bert_config_file
+    is_preset = _is_preset(config_name)
     family, given = _named_config(config_name) if config_name else (ModelSpec.family, None)
     if isinstance(model, StoredModel):
         stored = model

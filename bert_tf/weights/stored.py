@@ -13,15 +13,15 @@ from data_prep.io.console import InputError
 from data_prep.text.tokenizer import Tokenizer, tokenizer_for
 from data_prep.text.vocab import Vocab
 
-Arrays = dict[str, np.ndarray]  # Named and laid out as in `transformers`: a dense weight is [outputs, inputs].
-IN_MEMORY = "The model"  # The `origin` of one that no folder holds, which begins most messages about it.
+Arrays = dict[str, np.ndarray]  # Names and layouts follow `transformers`: a dense weight is [outputs, inputs].
+IN_MEMORY = "The model"  # This is the `origin` of a model that no folder holds. Most messages begin with it.
 H = TypeVar("H", bound=Head)
 S = TypeVar("S")
 
 
 @dataclass(frozen=True)
 class TextSettings:
-    """How any task reads text, so that serving repeats what training did. None is unknown."""
+    """How any task reads text, so that serving repeats what training did. None means unknown."""
 
     max_seq_length: int | None = None
     text_pair: bool | None = None
@@ -42,8 +42,9 @@ class TextSettings:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """`task_settings` holds the fields of the task's own class of settings, which `settings` gives back.
+    """Everything about a model but its weights.
 
+    `task_settings` holds the fields of the task's own class of settings, which `settings` gives back.
     `kept` holds, by file name, the settings of a source folder that we do not use. Saving writes them back.
     `trained_rows` has a hash of each text that trained the head or chose a setting. It is empty if that is unknown.
     `base_model` is the hub model that its training began from, as NAME@REVISION.
@@ -63,7 +64,7 @@ class ModelSpec:
     base_model: str | None = None
 
     def head_as(self, kind: type[H]) -> H:
-        """The head if it is of that kind, and else that kind's defaults."""
+        """Returns the head if it is of that kind, and else a head with that kind's defaults."""
         return self.head if isinstance(self.head, kind) else kind()  # type: ignore[call-arg]
 
     def settings(self, kind: type[S]) -> S:
@@ -109,8 +110,8 @@ class StoredModel:
     origin: str
     casing_is_known: bool = True
     revision: str | None = None  # The commit of a hub model.
-    length_is_known: bool = True  # False where `max_seq_length` is only the usual one for answering.
-    doubt: str | None = None  # Why its answers would be wrong. Training may still start from it.
+    length_is_known: bool = True  # This is False where `max_seq_length` is only the default for inference.
+    doubt: str | None = None  # This says why its answers would be wrong. Training may still start from it.
 
     @property
     def hub_name(self) -> str | None:
@@ -126,7 +127,7 @@ def unnamed_labels(count: int) -> tuple[str, ...]:
 
 
 def head_of_tensors(tensors: Arrays, architecture: str = "") -> Head:
-    """The head of a checkpoint that does not describe its own. Its class name decides among heads of one shape."""
+    """Infers a checkpoint's head from its weight names. The `architecture` decides among heads that share them."""
     fitting = [
         task for task, row in HEADS.items() if row.prefix and any(name.startswith(row.prefix) for name in tensors)
     ]

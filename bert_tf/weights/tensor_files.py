@@ -1,4 +1,4 @@
-"""Safetensors files, local or remote. Nothing is ever unpickled."""
+"""Reads and writes safetensors files, local or remote. Nothing is ever unpickled."""
 
 import numpy as np
 import safetensors
@@ -18,7 +18,7 @@ def _as_float32(content: bytes, dtype: str) -> np.ndarray:
 
 
 def read_tensors(path: str) -> dict[str, np.ndarray]:
-    """The floating-point tensors, as float32."""
+    """Returns the file's floating-point tensors as float32, and skips any others."""
     try:
         entries = safetensors.deserialize(files.read_bytes(path))
     except (safetensors.SafetensorError, FileNotFoundError) as error:

@@ -1,4 +1,7 @@
-"""A folder's tokenizer, read as `transformers` reads it. A plain BERT vocabulary keeps the original's tokenizer."""
+"""Reads a folder's tokenizer as `transformers` does, and writes it.
+
+A plain BERT vocabulary keeps the original's tokenizer.
+"""
 
 import json
 import os
@@ -18,15 +21,17 @@ from data_prep.text.vocab import Specials, Vocab
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
 
-_AS_DEFINED = ("PreTrainedTokenizer", "TokenizersBackend")
-_OVERRULING = [f"{name}Tokenizer" for name in ("Bert", "DistilBert", "Electra", "MPNet")]
+# These classes use tokenizer.json as it is.
+_GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
+# These classes rebuild a WordPiece tokenizer from their settings, which overrule tokenizer.json.
+_WORDPIECE_CLASSES = [f"{name}Tokenizer" for name in ("Bert", "DistilBert", "Electra", "MPNet")]
 _CLASSES = (
-    *_AS_DEFINED,
-    *_OVERRULING,
+    *_GENERIC_CLASSES,
+    *_WORDPIECE_CLASSES,
     *(f"{name}Tokenizer" for name in "Roberta XLMRoberta Camembert DebertaV2".split()),
 )
 _ROLES = dict(zip(Specials._fields, ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token"), strict=True))
-_MARKERS = ("additional_special_tokens", "extra_special_tokens")
+_EXTRA_SPECIAL_KEYS = ("additional_special_tokens", "extra_special_tokens")
 _FLAGS = ("lstrip", "rstrip", "single_word", "normalized", "special")
 _FOLLOWED = "tokenizer_class do_lower_case strip_accents tokenize_chinese_chars add_prefix_space added_tokens_decoder"
 _HARMLESS = """
@@ -35,8 +40,9 @@ _HARMLESS = """
     model_input_names name_or_path special_tokens_map_file tokenizer_file full_tokenizer_file is_local local_files_only
     model_specific_special_tokens use_fast processor_class vocab_type unk_id sp_model_kwargs
 """
-_KEPT = "bos_token", "eos_token", "padding_side", "clean_up_tokenization_spaces"  # Harmless, and still true when saved.
-_KNOWN = {*_ROLES.values(), *_MARKERS, *_FOLLOWED.split(), *_HARMLESS.split()}
+# These harmless keys still hold for a saved model, so they are written back.
+_KEPT = "bos_token", "eos_token", "padding_side", "clean_up_tokenization_spaces"
+_KNOWN = {*_ROLES.values(), *_EXTRA_SPECIAL_KEYS, *_FOLLOWED.split(), *_HARMLESS.split()}
 
 
 def _content(token: str | dict[str, Any]) -> str:
@@ -46,9 +52,8 @@ def _content(token: str | dict[str, Any]) -> str:
 def _settings(folder: str, class_name: str | None) -> dict[str, Any]:
     settings = optional_json(folder, "special_tokens_map.json") | optional_json(folder, TOKENIZER_CONFIG)
     path = os.path.join(folder, TOKENIZER_CONFIG)
-    kind = settings["tokenizer_class"] = str(
-        settings.get("tokenizer_class") or class_name or "BertTokenizer"
-    ).removesuffix("Fast")
+    kind = str(settings.get("tokenizer_class") or class_name or "BertTokenizer").removesuffix("Fast")
+    settings["tokenizer_class"] = kind
     if kind not in _CLASSES:
         raise InputError(f"{path} asks for {kind}, which bert-tf lacks. Other tokens would give other answers.")
     if settings.get("truncation_side") == "left" or settings.get("do_basic_tokenize") is False:
@@ -64,49 +69,52 @@ def unused_tokenizer_settings(folder: str) -> dict[str, Any]:
 
 
 def _added_tokens(folder: str, settings: dict[str, Any]) -> list[tokenizers.AddedToken]:
-    """In the order of their ids."""
+    """Returns the added tokens in the order of their ids, followed by any further special tokens."""
     entries = {index: {"content": text} for text, index in optional_json(folder, "added_tokens.json").items()}
     entries |= {int(index): entry for index, entry in settings.get("added_tokens_decoder", {}).items()}
-    markers = [_content(token) for key in _MARKERS if isinstance(settings.get(key), list) for token in settings[key]]
+    extra_specials = [
+        _content(token) for key in _EXTRA_SPECIAL_KEYS if isinstance(settings.get(key), list) for token in settings[key]
+    ]
     listed = [entries[index] for index in sorted(entries)]
-    listed += [{"content": text} for text in markers if all(entry["content"] != text for entry in listed)]
+    listed += [{"content": text} for text in extra_specials if all(entry["content"] != text for entry in listed)]
     return [
         tokenizers.AddedToken(
             entry["content"],
-            **{"special": entry["content"] in markers} | {flag: entry[flag] for flag in _FLAGS if flag in entry},
+            **{"special": entry["content"] in extra_specials} | {flag: entry[flag] for flag in _FLAGS if flag in entry},
         )
         for entry in listed
     ]
 
 
 def _wordpiece(vocab: Vocab, specials: Specials, separators: int) -> tokenizers.Tokenizer:
-    library = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocab.ids, unk_token=specials.unknown))
-    library.pre_tokenizer, library.decoder = (
-        tokenizers.pre_tokenizers.BertPreTokenizer(),
-        tokenizers.decoders.WordPiece(),
-    )
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocab.ids, unk_token=specials.unknown))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = tokenizers.decoders.WordPiece()
     end, start = ((token, vocab.special(token)) for token in (specials.separator, specials.start))
-    framing = tokenizers.processors.RobertaProcessing if separators > 1 else tokenizers.processors.BertProcessing
-    library.post_processor = framing(end, start)
-    library.add_special_tokens([token for token in specials if token in vocab.ids])
-    return library
+    processor = tokenizers.processors.RobertaProcessing if separators > 1 else tokenizers.processors.BertProcessing
+    tokenizer.post_processor = processor(end, start)
+    tokenizer.add_special_tokens([token for token in specials if token in vocab.ids])
+    return tokenizer
 
 
-def _byte_pairs(folder: str, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    """RoBERTa's tokenizer, from the two files that it had before tokenizer.json."""
-    ids, lines = optional_json(folder, "vocab.json"), read_lines(os.path.join(folder, "merges.txt"))
+def _byte_level_bpe(folder: str, settings: dict[str, Any]) -> tokenizers.Tokenizer:
+    """Builds RoBERTa's tokenizer from vocab.json and merges.txt, its format before tokenizer.json."""
+    ids = optional_json(folder, "vocab.json")
+    lines = read_lines(os.path.join(folder, "merges.txt"))
     merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
     try:
-        library = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges))
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges))
     except Exception as error:  # The library raises nothing narrower.
         raise InputError(f"{folder}: merges.txt does not fit vocab.json ({error}). Fetch them again.") from None
-    library.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    library.decoder = tokenizers.decoders.ByteLevel()
-    library.post_processor = tokenizers.processors.RobertaProcessing(("</s>", ids["</s>"]), ("<s>", ids["<s>"]))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer.post_processor = tokenizers.processors.RobertaProcessing(("</s>", ids["</s>"]), ("<s>", ids["<s>"]))
     mask = settings.get("mask_token")
     takes_spaces = mask.get("lstrip", False) if isinstance(mask, dict) else True
-    library.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", tokenizers.AddedToken("<mask>", lstrip=takes_spaces)])
-    return library
+    tokenizer.add_special_tokens(
+        ["<s>", "<pad>", "</s>", "<unk>", tokenizers.AddedToken("<mask>", lstrip=takes_spaces)]
+    )
+    return tokenizer
 
 
 def _is_plain(settings: dict[str, Any], lower: bool, specials: Specials, added: list[tokenizers.AddedToken]) -> bool:
@@ -124,33 +132,38 @@ def _checked(vocab: JsonVocab, settings: dict[str, Any]) -> JsonVocab:
 def read_tokenizer(
     folder: str, lowered: bool = False, class_name: str | None = None
 ) -> tuple[Vocab | None, bool | None]:
-    """The vocabulary, and `do_lower_case` where the folder states it. `lowered` text is lower-cased first."""
-    settings, origin = _settings(folder, class_name), os.path.join(folder, JsonVocab.file_name)
-    lower, added, library = settings.get("do_lower_case"), _added_tokens(folder, settings), None
+    """Returns the vocabulary, and `do_lower_case` where the folder states it.
+
+    With `lowered`, text is lower-cased before it is tokenized. `class_name` applies if the folder names no class.
+    """
+    settings = _settings(folder, class_name)
+    kind = settings["tokenizer_class"]
+    lower = settings.get("do_lower_case")
+    added = _added_tokens(folder, settings)
+    origin = os.path.join(folder, JsonVocab.file_name)
+    tokenizer = None
     if files.is_file(origin):
-        library = parse_definition(files.read_bytes(origin).decode(errors="replace"), origin)
-        added = [token for _, token in sorted(library.get_added_tokens_decoder().items())] + added
+        tokenizer = parse_definition(files.read_bytes(origin).decode(errors="replace"), origin)
+        added = [token for _, token in sorted(tokenizer.get_added_tokens_decoder().items())] + added
     elif {"vocab.json", "merges.txt"} <= set(files.names_in(folder)):
-        library, origin = _byte_pairs(folder, settings), os.path.join(folder, "vocab.json")
+        origin = os.path.join(folder, "vocab.json")
+        tokenizer = _byte_level_bpe(folder, settings)
     elif name := min({*SENTENCEPIECE_FILES} & {*files.names_in(folder)}, default=None):
         origin = os.path.join(folder, name)
-        library = read_sentencepiece(origin, settings["tokenizer_class"])
-    if library and not (
-        settings["tokenizer_class"] in _OVERRULING and isinstance(library.model, tokenizers.models.WordPiece)
-    ):
-        if settings["tokenizer_class"] not in _AS_DEFINED and isinstance(
-            library.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel
-        ):
-            library.pre_tokenizer.add_prefix_space = settings.get(
-                "add_prefix_space", library.pre_tokenizer.add_prefix_space
-            )
+        tokenizer = read_sentencepiece(origin, kind)
+    if tokenizer and not (kind in _WORDPIECE_CLASSES and isinstance(tokenizer.model, tokenizers.models.WordPiece)):
+        is_byte_level = isinstance(tokenizer.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel)
+        if is_byte_level and kind not in _GENERIC_CLASSES and "add_prefix_space" in settings:
+            tokenizer.pre_tokenizer.add_prefix_space = settings["add_prefix_space"]
         if lowered:
-            library.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [library.normalizer])])
-    else:  # For these classes the settings overrule the definition.
+            tokenizer.normalizer = normalizers.Sequence(
+                [normalizers.Lowercase(), *filter(None, [tokenizer.normalizer])]
+            )
+    else:  # A WordPiece tokenizer is built from the vocabulary and the settings.
         if files.is_file(path := os.path.join(folder, Vocab.file_name)):
             plain = Vocab.read(path)
-        elif library:
-            ids = json.loads(library.to_str())["model"]["vocab"]
+        elif tokenizer:
+            ids = json.loads(tokenizer.to_str())["model"]["vocab"]
             plain = Vocab(sorted(ids, key=ids.get), origin)
         elif "vocab.json" in files.names_in(folder):
             raise InputError(
@@ -158,39 +171,41 @@ def read_tokenizer(
             )
         else:
             return None, lower
-        is_mpnet = settings["tokenizer_class"] == "MPNetTokenizer" or plain.tokens[:2] == ("<s>", "<pad>")
+        is_mpnet = kind == "MPNetTokenizer" or plain.tokens[:2] == ("<s>", "<pad>")
         usual = Specials("<pad>", "[UNK]", "<s>", "</s>", "<mask>") if is_mpnet else Specials()
         specials = Specials(
             *(_content(settings.get(key) or token) for key, token in zip(_ROLES.values(), usual, strict=True))
         )
-        folds = not plain.looks_cased if lower is None else lower
-        if lowered and not folds:
-            settings, folds = (
-                {"strip_accents": False} | {key: value for key, value in settings.items() if value is not None},
-                True,
-            )
-        if _is_plain(settings, folds, specials, added):
+        lowercases = not plain.looks_cased if lower is None else lower
+        if lowered and not lowercases:
+            # Lower-casing would also strip accents by default, which a cased tokenizer does not.
+            settings = {"strip_accents": False} | {key: value for key, value in settings.items() if value is not None}
+            lowercases = True
+        if _is_plain(settings, lowercases, specials, added):
             return plain, lowered or lower
-        library, origin = _wordpiece(plain, specials, 1 + is_mpnet), plain.origin
+        origin = plain.origin
+        tokenizer = _wordpiece(plain, specials, separators=2 if is_mpnet else 1)
         splits_ideographs = settings.get("tokenize_chinese_chars") is not False
-        library.normalizer = normalizers.BertNormalizer(True, splits_ideographs, settings.get("strip_accents"), folds)
-    known = {token.content for token in library.get_added_tokens_decoder().values()}
-    library.add_tokens([token for token in added if token.content not in known])
-    vocab = _checked(JsonVocab(library, origin), settings)
+        tokenizer.normalizer = normalizers.BertNormalizer(
+            True, splits_ideographs, settings.get("strip_accents"), lowercases
+        )
+    known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    tokenizer.add_tokens([token for token in added if token.content not in known])
+    vocab = _checked(JsonVocab(tokenizer, origin), settings)
     return vocab, not vocab.looks_cased
 
 
 def write_tokenizer_definition(folder: str, spec: ModelSpec) -> None:
-    """A tokenizer.json that truncates to the model's length, which the `tokenizers` library opens in any language."""
+    """Writes a tokenizer.json that truncates to the model's length. `tokenizers` opens it in any language."""
     if isinstance(spec.vocab, JsonVocab):
-        library = tokenizers.Tokenizer.from_str(spec.vocab.to_text())
+        tokenizer = tokenizers.Tokenizer.from_str(spec.vocab.to_text())
     elif spec.vocab:
-        library = _wordpiece(spec.vocab, spec.vocab.specials, 1)
-        library.normalizer = normalizers.BertNormalizer(lowercase=spec.do_lower_case)
+        tokenizer = _wordpiece(spec.vocab, spec.vocab.specials, separators=1)
+        tokenizer.normalizer = normalizers.BertNormalizer(lowercase=spec.do_lower_case)
     else:
         return
-    library.enable_truncation(spec.text.max_seq_length or spec.config.max_length)
-    atomic.write_text(os.path.join(folder, JsonVocab.file_name), library.to_str())
+    tokenizer.enable_truncation(spec.text.max_seq_length or spec.config.max_length)
+    atomic.write_text(os.path.join(folder, JsonVocab.file_name), tokenizer.to_str())
 
 
 def write_tokenizer_files(folder: str, spec: ModelSpec) -> None:
@@ -208,11 +223,8 @@ def write_tokenizer_files(folder: str, spec: ModelSpec) -> None:
     elif vocab:
         settings["do_lower_case"] = spec.do_lower_case
     if isinstance(vocab, JsonVocab) or not spec.config.type_vocab_size:
-        settings["model_input_names"] = [
-            "input_ids",
-            *["token_type_ids"] * (spec.config.type_vocab_size > 1),
-            "attention_mask",
-        ]
+        segments = ["token_type_ids"] if spec.config.type_vocab_size > 1 else []
+        settings["model_input_names"] = ["input_ids", *segments, "attention_mask"]
     if vocab:
         atomic.write_text(os.path.join(folder, vocab.file_name), vocab.to_text())
     atomic.write_json(os.path.join(folder, TOKENIZER_CONFIG), spec.kept.get(TOKENIZER_CONFIG, {}) | settings)

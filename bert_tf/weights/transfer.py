@@ -12,7 +12,7 @@ from bert_tf.model.heads import TaskModel
 from bert_tf.model.layers import BertLayer
 from bert_tf.model.names import BLOCKS, CLASSIFIER, part_of
 from bert_tf.weights.labels import matching_rows
-from bert_tf.weights.scale import have_like_scales, is_standardized, rescaled
+from bert_tf.weights.scale import have_similar_scales, is_standardized, rescaled
 from bert_tf.weights.stored import IN_MEMORY, Arrays, ModelSpec, StoredModel
 from data_prep.io.console import InputError, note, some
 
@@ -29,7 +29,7 @@ def _stored_shape(weight: keras.Variable) -> tuple[int, ...]:
 
 
 def tensors_of(model: TaskModel) -> Arrays:
-    """With any adapters merged in."""
+    """Returns the model's weights in their stored layout, with any adapters merged in."""
     tensors = {name: _reoriented(weight.numpy(), weight.name) for name, weight in model.named_weights().items()}
     for name, adapter in model.adapters.by_kernel.items():
         tensors[name] = tensors[name] + adapter.kernel_change().T
@@ -44,11 +44,12 @@ def assign_tensors(model: BertLayer, tensors: Arrays) -> None:
 
 def _with_matching_classifier(tensors: Arrays, old: Head, model: TaskModel, will_train: bool) -> Arrays:
     """Drops a classifier that was trained for something else. Otherwise each label that stays keeps its row."""
-    new, others = model.head, {name: tensor for name, tensor in tensors.items() if not name.startswith(CLASSIFIER)}
+    new = model.head
+    others = {name: tensor for name, tensor in tensors.items() if not name.startswith(CLASSIFIER)}
     if len(others) == len(tensors) or old.task != new.task or bool(old.labels) != bool(new.labels):
         return others
     if is_standardized(new):
-        return rescaled(tensors, old, new) if old.labels == new.labels and have_like_scales(old, new) else others
+        return rescaled(tensors, old, new) if old.labels == new.labels and have_similar_scales(old, new) else others
     if not new.labels:
         return rescaled(tensors, old, new)
     rows = matching_rows(old.labels, new.labels, will_train)
@@ -86,7 +87,7 @@ def new_model(
     precision: str = "float32",
     seed: int = 0,
 ) -> TaskModel:
-    """Keras seeds each new weight from Python's generator, which the caller gets back as it was."""
+    """Builds a seeded model. Keras seeds new weights from Python's `random`, whose state is restored afterwards."""
     with _SEEDING:
         state = random.getstate()
         random.seed(seed)

@@ -1,4 +1,4 @@
-"""The table of families. Each says how its folders spell what the one encoder computes."""
+"""The table of model families. Each maps its own config keys and weight names to those of our one encoder."""
 
 from bert_tf.weights.families.bert import Bert
 from bert_tf.weights.families.deberta import DebertaV3

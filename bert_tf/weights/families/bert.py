@@ -9,9 +9,9 @@ from bert_tf.weights.heads import HEADS, PreTrainingHead, SentenceHead
 from bert_tf.weights.stored import Arrays, ModelSpec
 from data_prep.io.console import InputError
 
-Renames = tuple[tuple[str, str], ...]  # (ours, theirs), applied in order.
+Renames = tuple[tuple[str, str], ...]  # Each pair is (ours, theirs). They apply in order.
 
-_NOT_BERTS = """
+_NON_BERT_FIELDS = """
     first_position embedding_size relative_buckets pooler_act causal embedding_dropout position_buckets
     global_rope_theta local_rope_theta attention_pattern local_attention pre_norm gated no_biases shared_head
     classifier_pooling
@@ -19,28 +19,31 @@ _NOT_BERTS = """
 
 
 def require_usual(values: dict[str, Any], usual: dict[str, Any]) -> None:
-    """Refuses, by its name, a setting that has another value than the only one that we compute."""
+    """Refuses any setting whose value is not the `usual` one, which is the only one that we implement."""
     for key, value in usual.items():
         if values.get(key) not in (None, value):
             raise InputError(f"{key} is {values[key]}, but bert-tf has only {value}.")
 
 
 class Bert:
-    model_type, class_name, prefix = "bert", "Bert", "bert"
-    tokenizer_class: str | None = None  # What `transformers` takes where no file names one. None is BERT's.
+    model_type = "bert"
+    class_name = "Bert"
+    prefix = "bert"
+    tokenizer_class: str | None = None  # `transformers` uses this class where no file names one. None is BERT's.
+    needs_tokenizer_json = False  # Whether `transformers` reads the family's tokenizer only from a tokenizer.json.
     has_masked_lm = has_next_sentence = has_causal = True
     config_keys: Renames = ()
-    defaults: tuple[tuple[str, Any], ...] = ()  # Of keys that a config may leave out.
-    conventions: tuple[tuple[str, Any], ...] = ()  # Fields of ours that the family fixes.
-    followed_keys: tuple[str, ...] = ()  # By the family's own code.
-    derived_fields: tuple[str, ...] = ()  # Of ours, which that code works out.
-    harmless_keys: tuple[str, ...] = ()
+    defaults: tuple[tuple[str, Any], ...] = ()  # These values apply to keys that a config leaves out.
+    conventions: tuple[tuple[str, Any], ...] = ()  # The family fixes these fields of `BertConfig`.
+    followed_keys: tuple[str, ...] = ()  # The family's `read_config` handles these keys itself.
+    derived_fields: tuple[str, ...] = ()  # Its `read_config` computes these fields of `BertConfig`.
+    harmless_keys: tuple[str, ...] = ()  # These keys need no warning, and are saved back as they came.
     weight_names: Renames = ()
-    head_names: tuple[tuple[str, Renames], ...] = ()  # For the architectures that end so.
+    head_names: tuple[tuple[str, Renames], ...] = ()  # Each applies to the architectures whose name has that ending.
 
     @property
     def known_keys(self) -> set[str]:
-        own = BertConfig().to_dict().keys() - {*_NOT_BERTS, *dict(self.config_keys)}
+        own = BertConfig().to_dict().keys() - {*_NON_BERT_FIELDS, *dict(self.config_keys)}
         return {
             *own,
             *dict(self.config_keys).values(),
@@ -53,19 +56,20 @@ class Bert:
     def read_config(self, values: dict[str, Any]) -> BertConfig:
         values = dict(self.defaults) | {key: value for key, value in values.items() if value is not None}
         renamed = {ours: values[theirs] for ours, theirs in self.config_keys if theirs in values}
-        # Another family's key, such as a `gated`, is warned of as unknown, and must not change this one.
-        foreign = set(_NOT_BERTS) - {"causal", *self.derived_fields}
+        # Another family's key, such as `gated`, gets a warning as unknown, and must not change this model.
+        foreign = set(_NON_BERT_FIELDS) - {"causal", *self.derived_fields}
         values = {key: value for key, value in values.items() if key not in foreign} | renamed
         if "model_type" in values:
             values["model_type"] = Bert.model_type
         return BertConfig.from_dict(values | dict(self.conventions))
 
     def write_config(self, config: BertConfig) -> dict[str, Any]:
-        keys, fixed = dict(self.config_keys), dict(self.conventions)
+        keys = dict(self.config_keys)
+        fixed = dict(self.conventions)
         values = {
             keys.get(name, name): value
             for name, value in config.to_dict().items()
-            if value is not None and name not in fixed and (name in keys or name not in _NOT_BERTS)
+            if value is not None and name not in fixed and (name in keys or name not in _NON_BERT_FIELDS)
         }
         return values | {"model_type": self.model_type, "is_decoder": config.causal}
 
@@ -87,8 +91,8 @@ class Bert:
             raise InputError(f"A {self.model_type} model has no next-sentence head. Leave out `next_sentence`.")
 
     def _renames(self, architecture: str) -> list[tuple[str, str]]:
-        of_head = [pair for ending, pairs in self.head_names if architecture.endswith(ending) for pair in pairs]
-        return [*of_head, *self.weight_names, (f"^{names.ENCODER}.", f"^{self.prefix}.")]
+        head_renames = [pair for ending, pairs in self.head_names if architecture.endswith(ending) for pair in pairs]
+        return [*head_renames, *self.weight_names, (f"^{names.ENCODER}.", f"^{self.prefix}.")]
 
     def read_tensors(self, tensors: Arrays, architecture: str) -> Arrays:
         renames = [(theirs, ours) for ours, theirs in reversed(self._renames(architecture))]
@@ -96,7 +100,8 @@ class Bert:
         if self.prefix != names.ENCODER and any(name.startswith(names.BLOCKS) for name in tensors):
             raise InputError(f"The model_type {self.model_type} does not fit these weights, which are BERT's.")
         for name, tensor in tensors.items():
-            name = re.sub(r"^(embeddings|encoder|transformer|pooler)", rf"{self.prefix}.\1", name)  # A bare encoder.
+            # An encoder that was saved without a head has no prefix.
+            name = re.sub(r"^(embeddings|encoder|transformer|pooler)", rf"{self.prefix}.\1", name)
             name = name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
             ours[_renamed(name, renames)] = tensor
         return ours
@@ -106,7 +111,7 @@ class Bert:
 
 
 def _renamed(name: str, renames: list[tuple[str, str]]) -> str:
-    """A ^ stands for the start of the name."""
+    """Applies the replacements in order. A ^ in them stands for the start of the name."""
     name = f"^{name}"
     for old, new in renames:
         name = name.replace(old, new)

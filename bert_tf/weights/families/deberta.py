@@ -1,4 +1,4 @@
-"""DeBERTa-v3 has no absolute positions. Its attention reads one table of distances, which all layers share."""
+"""DeBERTa-v3 has no absolute positions. All of its layers share one table of relative position embeddings."""
 
 from typing import Any
 
@@ -14,10 +14,15 @@ _USUAL = {
     "norm_rel_ebd": "layer_norm",
     "pos_att_type": ["c2p", "p2c"],
 }
-# What `transformers` assumes of a config that is silent.
-_UNSTATED = {"position_biased_input": True, "position_buckets": -1} | dict.fromkeys(
-    ["relative_attention", "share_att_key", "norm_rel_ebd"], False
-)
+# `transformers` assumes these values where a config leaves the keys out.
+_UNSTATED = {
+    "position_biased_input": True,
+    "position_buckets": -1,
+    "relative_attention": False,
+    "share_att_key": False,
+    "norm_rel_ebd": False,
+}
+# This maps the weights under `lm_predictions.lm_head`, the newer layout of the masked-LM head, to ours.
 _NEWER_HEAD = {
     "dense.": f"{MASKED_LM}transform.dense.",
     "LayerNorm.": f"{MASKED_LM}transform.LayerNorm.",
@@ -26,7 +31,9 @@ _NEWER_HEAD = {
 
 
 class DebertaV3(Bert):
-    model_type, class_name, prefix = "deberta-v2", "DebertaV2", "deberta"
+    model_type = "deberta-v2"
+    class_name = "DebertaV2"
+    prefix = "deberta"
     tokenizer_class = "DebertaV2Tokenizer"
     has_next_sentence = has_causal = False
     config_keys = (
@@ -59,8 +66,9 @@ class DebertaV3(Bert):
 
     def read_tensors(self, tensors: Arrays, architecture: str) -> Arrays:
         ours = super().read_tensors(tensors, architecture)
-        for name in list(ours) if architecture.endswith("ForMaskedLM") and WORD_BIAS not in ours else ():
-            for theirs, own in _NEWER_HEAD.items():
-                if name.startswith(old := f"lm_predictions.lm_head.{theirs}"):
-                    ours[name.replace(old, own)] = ours.pop(name)
+        if architecture.endswith("ForMaskedLM") and WORD_BIAS not in ours:
+            for name in list(ours):
+                for theirs, own in _NEWER_HEAD.items():
+                    if name.startswith(old := f"lm_predictions.lm_head.{theirs}"):
+                        ours[name.replace(old, own)] = ours.pop(name)
         return ours

@@ -5,7 +5,9 @@ from bert_tf.weights.families.bert import Bert
 
 
 class DistilBert(Bert):
-    model_type, class_name, prefix = "distilbert", "DistilBert", "distilbert"
+    model_type = "distilbert"
+    class_name = "DistilBert"
+    prefix = "distilbert"
     has_next_sentence = has_causal = False
     config_keys = (
         ("hidden_size", "dim"),

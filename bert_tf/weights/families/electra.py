@@ -12,7 +12,9 @@ _SUMMARY = {"summary_type": "first", "summary_use_proj": True, "summary_activati
 
 
 class Electra(Bert):
-    model_type, class_name, prefix = "electra", "Electra", "electra"
+    model_type = "electra"
+    class_name = "Electra"
+    prefix = "electra"
     has_masked_lm = has_next_sentence = has_causal = False
     config_keys = (("embedding_size", "embedding_size"),)
     defaults = (("embedding_size", 128),)

@@ -1,4 +1,4 @@
-"""ModernBERT: pre-norm blocks with no biases, rotary positions, local layers, a gate, and one dense head for all."""
+"""ModernBERT has pre-norm blocks, no biases, rotary positions, local attention, a gated MLP and one shared head."""
 
 import re
 from typing import Any
@@ -13,36 +13,39 @@ from data_prep.io.console import InputError
 
 _USUAL = {**dict.fromkeys(["attention_bias", "mlp_bias", "norm_bias", "classifier_bias"], False), "decoder_bias": True}
 _LAYER_TYPES = {"full_attention": GLOBAL, "sliding_attention": LOCAL}
-_BASES = {"full_attention": "global_rope_theta", "sliding_attention": "local_rope_theta"}
-# One tensor of theirs, and those of ours that lie in it one after another.
+_ROPE_THETAS = {"full_attention": "global_rope_theta", "sliding_attention": "local_rope_theta"}
+# Each of these tensors of theirs is the concatenation of several of ours.
 _FUSED = {
     "attn.Wqkv.": ("attention.self.query.", "attention.self.key.", "attention.self.value."),
     "mlp.Wi.": ("intermediate.dense.", "intermediate.gate."),
 }
 
 
-def _bases(values: dict[str, Any]) -> dict[str, float]:
-    """From either spelling of the config."""
-    bases = {"global_rope_theta": 160_000.0, "local_rope_theta": 10_000.0}
-    for kind, name in _BASES.items():
+def _rope_thetas(values: dict[str, Any]) -> dict[str, float]:
+    """Reads the rotary base frequencies from `rope_parameters`, or else from the older top-level keys."""
+    thetas = {"global_rope_theta": 160_000.0, "local_rope_theta": 10_000.0}
+    for kind, name in _ROPE_THETAS.items():
         stated = (values.get("rope_parameters") or {}).get(kind) or {}
         require_usual(stated | (values.get("rope_scaling") or {}), {"rope_type": "default", "type": "default"})
         if name in values and values[name] is None and not stated:
             raise InputError(f"{name} is null, which versions of `transformers` read differently. Give it a number.")
-        bases[name] = float(stated.get("rope_theta") or values.get(name) or bases[name])
-    return bases
+        thetas[name] = float(stated.get("rope_theta") or values.get(name) or thetas[name])
+    return thetas
 
 
-def _pattern(values: dict[str, Any]) -> str:
+def _attention_pattern(values: dict[str, Any]) -> str:
     if not (kinds := values.get("layer_types")):
         return GLOBAL + LOCAL * (values.get("global_attn_every_n_layers", 3) - 1)
-    for kind in set(kinds) - _LAYER_TYPES.keys():
-        raise InputError(f"layer_types has {kind}, which bert-tf lacks.")
+    if unknown := set(kinds) - _LAYER_TYPES.keys():
+        raise InputError(f"layer_types has {next(iter(unknown))}, which bert-tf lacks.")
     return "".join(_LAYER_TYPES[kind] for kind in kinds)
 
 
 class ModernBert(Bert):
-    model_type, class_name, prefix = "modernbert", "ModernBert", "model"
+    model_type = "modernbert"
+    class_name = "ModernBert"
+    prefix = "model"
+    needs_tokenizer_json = True
     has_next_sentence = has_causal = False
     config_keys = (
         ("hidden_act", "hidden_activation"),
@@ -50,17 +53,33 @@ class ModernBert(Bert):
         ("hidden_dropout_prob", "mlp_dropout"),
         ("attention_probs_dropout_prob", "attention_dropout"),
         ("pooler_act", "classifier_activation"),
-        *((name, name) for name in ("embedding_dropout", "classifier_pooling", "local_attention", *_BASES.values())),
+        ("embedding_dropout", "embedding_dropout"),
+        ("classifier_pooling", "classifier_pooling"),
+        ("local_attention", "local_attention"),
+        ("global_rope_theta", "global_rope_theta"),
+        ("local_rope_theta", "local_rope_theta"),
     )
     defaults = (
-        *{"vocab_size": 50368, "num_hidden_layers": 22, "intermediate_size": 1152, "pad_token_id": 50283}.items(),
-        *{"max_position_embeddings": 8192, "norm_eps": 1e-5, "local_attention": 128}.items(),
-        *dict.fromkeys(["hidden_activation", "classifier_activation"], "gelu").items(),
-        *dict.fromkeys(["embedding_dropout", "mlp_dropout", "attention_dropout", "classifier_dropout"], 0.0).items(),
+        ("vocab_size", 50368),
+        ("num_hidden_layers", 22),
+        ("intermediate_size", 1152),
+        ("pad_token_id", 50283),
+        ("max_position_embeddings", 8192),
+        ("norm_eps", 1e-5),
+        ("local_attention", 128),
+        ("hidden_activation", "gelu"),
+        ("classifier_activation", "gelu"),
+        ("embedding_dropout", 0.0),
+        ("mlp_dropout", 0.0),
+        ("attention_dropout", 0.0),
+        ("classifier_dropout", 0.0),
     )
     conventions = (
         ("type_vocab_size", 0),
-        *dict.fromkeys(["pre_norm", "gated", "no_biases", "shared_head"], True).items(),
+        ("pre_norm", True),
+        ("gated", True),
+        ("no_biases", True),
+        ("shared_head", True),
     )
     followed_keys = (*_USUAL, "layer_types", "global_attn_every_n_layers", "rope_parameters", "rope_scaling")
     derived_fields = ("attention_pattern",)
@@ -86,31 +105,38 @@ class ModernBert(Bert):
 
     def read_config(self, values: dict[str, Any]) -> BertConfig:
         require_usual(values, _USUAL | {"is_causal": False})
-        ours = _bases(values) | {"attention_pattern": _pattern(values), "position_embedding_type": "absolute"}
+        ours = _rope_thetas(values) | {
+            "attention_pattern": _attention_pattern(values),
+            "position_embedding_type": "absolute",
+        }
         ours["classifier_activation"] = activation_named(values.get("classifier_activation") or "gelu")
         return super().read_config(values | ours)
 
     def write_config(self, config: BertConfig) -> dict[str, Any]:
-        """Also in the older spelling, where that can describe the layers."""
+        """Writes `layer_types`, and also the older `global_attn_every_n_layers` if that can describe the layers."""
         kinds = [
             "sliding_attention" if config.window_of(index) else "full_attention"
             for index in range(config.num_hidden_layers)
         ]
-        rope = {kind: {"rope_type": "default", "rope_theta": getattr(config, name)} for kind, name in _BASES.items()}
+        rope = {
+            kind: {"rope_type": "default", "rope_theta": getattr(config, name)} for kind, name in _ROPE_THETAS.items()
+        }
         every = kinds[1:].index("full_attention") + 1 if "full_attention" in kinds[1:] else len(kinds)
-        if any((kind == "full_attention") != (index % every == 0) for index, kind in enumerate(kinds)):
-            return super().write_config(config) | _USUAL | {"layer_types": kinds, "rope_parameters": rope}
-        own = {"layer_types": kinds, "global_attn_every_n_layers": every, "rope_parameters": rope}
+        own: dict[str, Any] = {"layer_types": kinds}
+        if all((kind == "full_attention") == (index % every == 0) for index, kind in enumerate(kinds)):
+            own["global_attn_every_n_layers"] = every
+        own["rope_parameters"] = rope
         return super().write_config(config) | _USUAL | own
 
     def read_tensors(self, tensors: Arrays, architecture: str) -> Arrays:
-        apart: Arrays = {}
+        unfused: Arrays = {}
         for name, tensor in tensors.items():
-            name = re.sub(r"^(layers|final_norm)", rf"{self.prefix}.\1", name)  # A bare encoder.
+            # An encoder that was saved without a head has no prefix.
+            name = re.sub(r"^(layers|final_norm)", rf"{self.prefix}.\1", name)
             fused = next((each for each in _FUSED if each in name), "")
             names = [name.replace(fused, part) for part in _FUSED[fused]] if fused else [name]
-            apart |= dict(zip(names, np.split(tensor, len(names)), strict=True))
-        return super().read_tensors(apart, architecture)
+            unfused |= dict(zip(names, np.split(tensor, len(names)), strict=True))
+        return super().read_tensors(unfused, architecture)
 
     def write_tensors(self, tensors: Arrays, architecture: str) -> Arrays:
         theirs = super().write_tensors(tensors, architecture)

@@ -20,7 +20,9 @@ TWO_LAYER_CLASSIFIER: Renames = (
 
 
 class Roberta(Bert):
-    model_type, class_name, prefix = "roberta", "Roberta", "roberta"
+    model_type = "roberta"
+    class_name = "Roberta"
+    prefix = "roberta"
     has_next_sentence = has_causal = False
     defaults: tuple[tuple[str, Any], ...] = (("pad_token_id", 1),)
     weight_names = LM_HEAD
@@ -32,10 +34,12 @@ class Roberta(Bert):
 
 
 class XlmRoberta(Roberta):
-    model_type, class_name = "xlm-roberta", "XLMRoberta"
+    model_type = "xlm-roberta"
+    class_name = "XLMRoberta"
     tokenizer_class = "XLMRobertaTokenizer"
 
 
 class Camembert(Roberta):
-    model_type, class_name = "camembert", "Camembert"
+    model_type = "camembert"
+    class_name = "Camembert"
     tokenizer_class = "CamembertTokenizer"

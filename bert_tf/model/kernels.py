@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from bert_tf.model.config import GELU_ERF, GELU_TANH
@@ -214,10 +213,9 @@ def dropout(x: Tensor, rate: float, seed: Tensor | None) -> Tensor:
         seed = hash(tuple(seed.tolist())) % 2**31
     if not ON_TENSORFLOW:
         return keras.random.dropout(x, rate, seed=seed)
-    # Random bits are most of the cost, so only each row and each column draws an odd number. Their products, modulo
-    # 2 ** 32, are uniform, and independent along every row and every column.
-    columns = tf.shape(x)[-1]
-    rows = tf.size(x) // columns
-    odd = tf.random.stateless_uniform([rows + columns], seed, minval=None, maxval=None, dtype=tf.uint32) | 1
-    draws = tf.reshape(odd[:rows, None] * odd[rows:], tf.shape(x))
-    return x * (tf.cast(draws >= np.uint32(rate * 2**32), x.dtype) * (1 / (1 - rate)))
+    # Drawing random bits is most of the cost, so each value gets 16 of them, not 32.
+    dropped = min(round(rate * 2**16), 2**16 - 1)
+    size = tf.size(x)
+    bits = tf.random.stateless_uniform([(size + 1) // 2], seed, minval=None, maxval=None, dtype=tf.int32)
+    draws = tf.reshape(tf.reshape(tf.bitcast(bits, tf.int16), [-1])[:size], tf.shape(x))
+    return x * (tf.cast(draws >= dropped - 2**15, x.dtype) * (2**16 / (2**16 - dropped)))

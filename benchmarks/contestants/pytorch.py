@@ -18,10 +18,10 @@ _TOKENS_PER_BATCH = 256
 _INPUTS = {"input_ids": "input_ids", "attention_mask": "input_mask", "token_type_ids": "segment_ids"}
 
 
-def adamw(model: torch.nn.Module, rate: float) -> torch.optim.AdamW:
+def adamw(model: torch.nn.Module, rate: float, weight_decay: float = workloads.WEIGHT_DECAY) -> torch.optim.AdamW:
     groups = [
         {"params": [weight for weight in model.parameters() if weight.ndim == rank], "weight_decay": decay}
-        for rank, decay in ((2, workloads.WEIGHT_DECAY), (1, 0.0))
+        for rank, decay in ((2, weight_decay), (1, 0.0))
     ]
     return torch.optim.AdamW(groups, rate, eps=workloads.EPSILON, fused=True)
 
@@ -56,7 +56,7 @@ def fine_tune(folder: Path, name: str, lora_rank: int | None = None, grouped: bo
 
 
 def small_step(folder: Path, name: str, labels: int, autocast: bool, compiles: bool) -> Play:
-    """A linear head on each token for a tagger, and else on the tokens' mean at length 1, as ours is."""
+    """A linear head on each token for a tagger, and else on the tokens' mean. As ours, it has no decay."""
     work = workloads.read_work(folder)
     encoder = transformers.AutoModel.from_pretrained(name, add_pooling_layer=False).train()
     head = torch.nn.Linear(encoder.config.hidden_size, labels)
@@ -71,7 +71,8 @@ def small_step(folder: Path, name: str, labels: int, autocast: bool, compiles: b
             head(normalize((states * batch["input_mask"][:, :, None]).sum(1))), batch["label_ids"][:, 0]
         )
 
-    return _stepping(work._replace(rounds=work.grouped_rounds), torch.nn.ModuleList([encoder, head]), loss_of, autocast)
+    model = torch.nn.ModuleList([encoder, head])
+    return _stepping(work._replace(rounds=work.grouped_rounds), model, loss_of, autocast, weight_decay=0.0)
 
 
 def _training(work: workloads.Work, model: torch.nn.Module, names: dict[str, str], autocast: bool) -> Play:
@@ -89,9 +90,13 @@ def _training(work: workloads.Work, model: torch.nn.Module, names: dict[str, str
 
 
 def _stepping(
-    work: workloads.Work, model: torch.nn.Module, loss_of: Callable[..., torch.Tensor], autocast: bool
+    work: workloads.Work,
+    model: torch.nn.Module,
+    loss_of: Callable[..., torch.Tensor],
+    autocast: bool,
+    weight_decay: float = workloads.WEIGHT_DECAY,
 ) -> Play:
-    optimizer = adamw(model, workloads.LEARNING_RATE)
+    optimizer = adamw(model, workloads.LEARNING_RATE, weight_decay)
 
     def step(features: Features) -> float:
         with torch.autocast("cpu", torch.bfloat16, enabled=autocast):

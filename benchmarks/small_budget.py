@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.measure import DATA, bert_tf
-from bert_tf.training.figures import new_figure, save_figure
+from bert_tf.report.drawing import new_figure, save_figure
 from bert_tf.training.scores import mean_and_deviation, read_scores
 from bert_tf.weights.folder import STATE
 from bert_tf.weights.locate import checkpoint_folder, checkpoint_steps

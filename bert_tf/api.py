@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from bert_tf import launch
 from bert_tf.arguments import (
     DataArguments,
-    DataOptions,
     FineTuneArguments,
     LoadArguments,
     LoadedModel,
@@ -18,15 +17,14 @@ from bert_tf.arguments import (
 )
 from bert_tf.keywords import keywords_of
 from bert_tf.predictor import Predictor
+from bert_tf.pretraining_data import DataOptions, write_records
 from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.grades import Grades
 from bert_tf.tasks.options import Actions, Outputs, Search, Serving
 from bert_tf.training.options import Callback, Hardware, ProgressReport
 from bert_tf.weights.options import Named
-from bert_tf.weights.sources import open_vocab, resolve_casing
 from data_prep.io.console import InputError
 from data_prep.options import Data, PathLike
-from data_prep.pretraining.create import write_pretraining_records
 
 if TYPE_CHECKING:
     from bert_tf.training.train import Result
@@ -132,12 +130,6 @@ def pretrain(*, callbacks: Sequence[Callback] = (), **options: Any) -> Predictor
     history, callbacks = _with_history(callbacks)
     options["init_checkpoint"] = _stored(options.get("init_checkpoint"))
     return _predictor_of(launch.run_pretraining(PretrainArguments(**options), callbacks), history)
-
-
-def write_records(options: DataOptions) -> list[str]:
-    options.require("input_file", "output_file", "vocab_file")
-    vocab, stated_casing = open_vocab(options.vocab_file)
-    return write_pretraining_records(options, vocab, resolve_casing(options.do_lower_case, stated_casing, vocab))
 
 
 @keywords_of(DataArguments)

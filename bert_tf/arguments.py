@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from bert_tf.inference.options import Exporting, Running
 from bert_tf.keywords import Sections
+from bert_tf.pretraining_data import DataOptions
 from bert_tf.tasks.classification.options import ClassificationOptions
 from bert_tf.tasks.embedding.options import EmbeddingOptions, Pooling
 from bert_tf.tasks.entities.options import EntityOptions
@@ -13,35 +14,30 @@ from bert_tf.tasks.options import Distillation, FineTuning, PartialFineTuning, S
 from bert_tf.tasks.pretraining.options import MaskedWordOptions, PreTraining
 from bert_tf.tasks.question_answering.options import Answering, SquadOptions
 from bert_tf.training.options import Cadence, Callback, Updates
-from bert_tf.weights.options import Vocabulary
+from bert_tf.weights.heads import HEADS, public_name
 from bert_tf.weights.stored import StoredModel
 from data_prep.datasets.fields import Selection
 from data_prep.datasets.user_data import ColumnNames
 from data_prep.io.console import InputError
 from data_prep.io.sources import Reading
-from data_prep.options import Accepts, Data, Options, Path, PathLike, Verbosity, count, like
-from data_prep.pretraining.create import RecordOptions
+from data_prep.options import Accepts, Data, Options, PathLike, Verbosity, count, like
 
-TASK_OPTIONS: dict[str, type[FineTuning]] = {
-    "classification": ClassificationOptions,
-    "question_answering": SquadOptions,
-    "entities": EntityOptions,
-    "embedding": EmbeddingOptions,
-    "fill_mask": MaskedWordOptions,
-}
+
+def _options_by_task() -> dict[str, type[FineTuning]]:
+    return {public_name(task): load_reader(task).options_class for task in HEADS}
 
 
 def task_options(task: str, options: dict[str, Any]) -> FineTuning:
     group = load_reader(task).options_class
     for name in options.keys() - group.declared().keys():
-        if owners := [owner for owner, other in TASK_OPTIONS.items() if name in other.declared()]:
+        if owners := [owner for owner, other in _options_by_task().items() if name in other.declared()]:
             raise InputError(f"There is no option {name} for this task. It is for `task={owners[0]}`.")
     return group(**options)
 
 
 @runtime_checkable
 class LoadedModel(Protocol):
-    """A `Predictor`."""
+    """Stands for a `Predictor`, which this lower layer cannot import."""
 
     def stored(self) -> StoredModel: ...
 
@@ -75,14 +71,6 @@ class TableOptions(ColumnNames, Reading, Selection):
     tag_column: int | None = like(EntityOptions.tag_column)
 
 
-class DataOptions(RecordOptions, Vocabulary):
-    """Vocabulary"""
-
-    vocab_file: Path = like(
-        Vocabulary.vocab_file, help="A vocab.txt, or any model that has one (a hub name or a folder)."
-    )
-
-
 class DataArguments(DataOptions, Verbosity):
     pass
 
@@ -91,6 +79,7 @@ class LoadArguments(LoadOptions, Verbosity, kw_only=False):
     model: PathLike
 
 
+# Type checkers need the tasks' options as base classes. A run takes its task's own class from `task_options`.
 class AnyTask(ClassificationOptions, SquadOptions, EntityOptions, EmbeddingOptions, MaskedWordOptions):
     """Fine-tuning"""
 
@@ -99,19 +88,20 @@ class AnyTask(ClassificationOptions, SquadOptions, EntityOptions, EmbeddingOptio
 
     @classmethod
     def sections(cls) -> Sections:
-        """Those of every task, and then each task's own."""
+        """Lists the options that all tasks share, and then each task's own."""
         sections, shared = FineTuning.sections(), FineTuning.declared()
-        for task, group in TASK_OPTIONS.items():
+        for task, group in _options_by_task().items():
             own = {name: option for name, option in group.declared().items() if option is not shared.get(name)}
-            sections[f'For task="{task}"'] = own
+            if own:
+                sections[f'For task="{task}"'] = own
         return sections
 
 
-class _Watched(Verbosity):
+class _WithCallbacks(Verbosity):
     callbacks: Sequence[Callback] = ()
 
 
-class FineTuneArguments(AnyTask, _Watched, kw_only=False):
+class FineTuneArguments(AnyTask, _WithCallbacks, kw_only=False):
     model: Model | None
     train: Data
     eval: Data | None = None
@@ -122,7 +112,7 @@ class FineTuneArguments(AnyTask, _Watched, kw_only=False):
         return Verbosity.sections() | super().sections()
 
 
-class PretrainArguments(PreTraining, _Watched):
+class PretrainArguments(PreTraining, _WithCallbacks):
     """Pre-training"""
 
     init_checkpoint: Accepts[Model] = like(PreTraining.init_checkpoint)  # type: ignore[assignment]
@@ -136,7 +126,7 @@ class EvaluateArguments(AnyTask, kw_only=False):
 
     @classmethod
     def sections(cls) -> Sections:
-        """Without the groups that only training reads."""
+        """Leaves out the groups that only training reads."""
         of_training = {group.__doc__ for group in (Updates, PartialFineTuning, Search, Distillation, Cadence)}
         return {title: options for title, options in super().sections().items() if title not in of_training}
 

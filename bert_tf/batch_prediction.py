@@ -72,7 +72,7 @@ def _inputs(fields: Fields, options: Files, engine: Engine) -> Record:
     row = with_nested_keys(dict(zip(fields.names, fields.cells, strict=True)))
     input_names = engine.inputs(wants_pair=False)
     names = tuple(row) if len(row) >= len(fields.names) else fields.names  # The dict would hide a repeated name.
-    if engine.joined and options.text_column:
+    if engine.joined_columns and options.text_column:
         table = Table(Source("It"), list(names), [])
         listed = listed_columns(table, options.text_column)
         if len(listed) != len(input_names) or options.text_pair_column:

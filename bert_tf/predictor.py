@@ -99,7 +99,7 @@ class Predictor:
         self.inputs: dict[str, type] = {name: list if is_list else str for name, is_list in needed.items()}
         self.optional_inputs: dict[str, type] = dict.fromkeys(possible.keys() - needed.keys(), str)
         self.is_export = bool(engine.folder)
-        self.reports_truncation = engine.qualifies_answers
+        self.reports_truncation = engine.marks_empty_and_truncated
         self.activation = None if self.labels else engine.spec.head_as(ClassifierHead).output or None
         self._export_options: dict[str, Any] = {}  # The options that an export was opened with.
         self._embedders: dict[str | None, Engine] = {None: engine} if engine.task == HEADLESS else {}

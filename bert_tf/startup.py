@@ -1,5 +1,6 @@
 """Starts TensorFlow quietly, and tunes the process for it."""
 
+import atexit
 import contextlib
 import errno
 import gc
@@ -22,7 +23,7 @@ from data_prep.io.process_state import shared_by_threads, silenced, wants_native
 
 _IMPORTING = threading.Lock()
 # TensorFlow and Keras import these if they can, which takes seconds, for features that no command uses.
-_OPTIONAL_IMPORTS = ("jax", "matplotlib", "pandas", "sklearn")
+_OPTIONAL_IMPORTS = ("jax", "matplotlib", "pandas", "scipy", "sklearn")
 
 
 def _is_error(record: logging.LogRecord) -> bool:
@@ -64,16 +65,17 @@ def import_tensorflow() -> None:
 
 
 def _import_with_our_settings() -> None:
-    """They apply where the environment has none. They are read once, and then taken back."""
+    """Our settings apply only where the environment has none. The import reads them, and then we remove them."""
     settings = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3"}
     if platform.machine() == "x86_64":  # TensorFlow enables oneDNN only on some Intel CPUs, but it helps AMD's too.
         settings["TF_ENABLE_ONEDNN_OPTS"] = "1"
     added = {name: value for name, value in settings.items() if name not in os.environ}
-    is_ours, collects = own_process.cache_info().currsize, gc.isenabled()
+    is_ours = bool(own_process.cache_info().currsize)
+    collects = gc.isenabled()
     hidden = [name for name in _OPTIONAL_IMPORTS if is_ours and name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     os.environ.update(added)
-    generators = random.getstate(), np.random.get_state()  # The import draws from both.
+    generators = random.getstate(), np.random.get_state()  # The import draws random numbers from both.
     gc.disable()  # The import makes a million objects that never die, and the collector would scan them often.
     try:
         with silenced(), quiet_loggers():
@@ -96,11 +98,12 @@ def _import_with_our_settings() -> None:
 
 @cache
 def own_process() -> None:
-    """Tunes the process for good. Only our commands may, since they own theirs."""
+    """Tunes the whole process, which cannot be undone. So the commands call it, and the library never does."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     memory.keep_freed_memory()
     memory.use_huge_pages()
+    atexit.register(gc.freeze)  # Python's last garbage collections would only delay the exit.
 
 
 def start() -> None:

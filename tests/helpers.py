@@ -11,10 +11,12 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import bert_tf
 from bert_tf.cli.main import main
 from bert_tf.tasks.lookup import load_reader
 from bert_tf.tasks.options import Actions
 from bert_tf.weights.hub import fetch
+from bert_tf.weights.sources import open_model
 from bert_tf.weights.tensor_files import read_tensors
 from data_prep.io.console import InputError
 
@@ -101,6 +103,18 @@ def run_fresh(code, *words, env=None, exit_code=0, **options):
     return result
 
 
+def without_tensorflow(*lines, cwd):
+    """Runs commands as the light install would, and returns their output."""
+    code = """
+import sys
+sys.modules["tensorflow"] = sys.modules["keras"] = None
+from bert_tf.cli.main import main
+for line in sys.argv[1:]:
+    assert main(line.split()) == 0, line
+"""
+    return run_fresh(code, *lines, cwd=cwd).stdout
+
+
 def refused_afresh(command, env=None, before="", **flags):
     code = f"{before}\nimport sys\nfrom bert_tf.cli.main import main\nsys.exit(main())"
     return run_fresh(code, command, *arguments(flags), env=env, exit_code=1).stderr
@@ -159,6 +173,25 @@ def model_bytes(run):
 def largest_difference(first, second):
     assert first.keys() == second.keys()
     return max(float(np.abs(np.asarray(first[name]) - np.asarray(second[name])).max()) for name in first)
+
+
+def assert_trains_alike_on_accelerators(model, rows, **options):
+    """Under XLA, packed and on two replicas, as on a TPU or on GPUs, a run gives the model of one plain CPU."""
+    from bert_tf.training.step import Stepper
+
+    options = {"dropout": 0, "max_steps": 3, "train_batch_size": 8, "max_seq_length": 16, "verbose": False} | options
+    plain = bert_tf.fine_tune(model, rows, **options)
+    with mock.patch("bert_tf.training.loop.Stepper", wraps=Stepper) as made:
+        compiled = bert_tf.fine_tune(model, rows, **options, xla=True, num_replicas=2)
+    cluster, gradients, *_ = made.call_args.args
+    assert cluster.replicas == 2 and gradients.execution.compile
+    start, tensors = open_model(str(model)).tensors, plain.stored().tensors
+    moved = max(np.abs(start[name] - tensors[name]).max() for name in start if ".layer.0." in name)
+    for name, found in compiled.stored().tensors.items():
+        # A head that was fitted by regression has large weights, and so larger rounding.
+        limit = moved / 20 if name in start else max(moved / 20, 1e-4 * np.abs(tensors[name]).max())
+        assert np.abs(found - tensors[name]).max() < limit, name
+    assert compiled.scores == pytest.approx(plain.scores, abs=1e-3)
 
 
 def alike(found, expected, tolerance=1e-5):

@@ -1,5 +1,6 @@
 """report.html, and a predictor's short form of it."""
 
+import base64
 import contextlib
 import functools
 import http.server
@@ -13,16 +14,15 @@ import threading
 from collections import Counter
 from html.parser import HTMLParser
 from itertools import pairwise
-from xml.etree.ElementTree import TreeBuilder
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from helpers import FIT, NEW_MODEL, SHALLOW, lacking, scores, write, write_squad
-from hypothesis import given
-from hypothesis import strategies as st
 from samples import ROWS, TAGGED, read_csv, write_conll, write_csv
 
 import bert_tf
+from bert_tf.report import matrix
 from bert_tf.report.content import (
     Chart,
     Confusion,
@@ -35,10 +35,9 @@ from bert_tf.report.content import (
     Series,
     Trial,
 )
-from bert_tf.report.drawing import tick_values
+from bert_tf.report.drawing import svg_address
 from bert_tf.report.excerpts import excerpt
 from bert_tf.report.page import page, short_form
-from bert_tf.tasks.classification import common as classification
 from bert_tf.tasks.classification.findings import findings_of
 from bert_tf.tasks.classification.targets import SeveralLabels, SeveralNumbers
 from bert_tf.tasks.embedding.findings import worst_ranked
@@ -54,11 +53,11 @@ LONG_LABELS = [f"a_label_whose_name_goes_on_for_a_long_while_{number}" for numbe
 class Parser(HTMLParser):
     def __init__(self):
         super().__init__()
-        self.tree = TreeBuilder()
+        self.tree = ElementTree.TreeBuilder()
 
     def handle_starttag(self, tag, attributes):
         self.tree.start(tag, {name: value or "" for name, value in attributes})
-        if tag == "meta":
+        if tag in ("meta", "img"):
             self.tree.end(tag)
 
     def handle_endtag(self, tag):
@@ -96,7 +95,13 @@ def shown_scores(report):
 
 
 def line_lengths(element):
-    return [len(line.get("points").split()) for line in element.iter("polyline")]
+    """The points of each curve. Grid lines and guides are gray."""
+    lines = [
+        line for chart in element.iter("img") for line in svg_at(chart.get("src")).iterfind(".//{*}path[@clip-path]")
+    ]
+    return [
+        len(re.findall("[ML]", line.get("d"))) for line in lines if not re.search("#b0b0b0|#808080", line.get("style"))
+    ]
 
 
 def marks(element, kind="disputed"):
@@ -147,24 +152,32 @@ def test_the_page_names_nothing_to_load():
     html = page(full_report("word", ["a", "b"]))
     elements = list(parsed(html).iter())
     addresses = [value for each in elements for name, value in each.items() if re.search("href|src|action|data", name)]
-    assert addresses == ["#data"] and not re.search(r"url\(|@import|https?:", html)
-    assert not {each.tag for each in elements} & {"script", "link", "img", "iframe", "object", "embed"}
+    pictures = [address for address in addresses if address != "#data"]
+    assert len(pictures) == 3 and not re.search(r"url\(|@import|https?:", html)
+    assert not {each.tag for each in elements} & {"script", "link", "iframe", "object", "embed"}
+    for picture in map(svg_at, pictures):
+        links = [value for each in picture.iter() for name, value in each.items() if name.endswith("href")]
+        assert links and all(link.startswith("#") for link in links)
+
+
+def svg_at(address):
+    return ElementTree.fromstring(base64.b64decode(address.removeprefix("data:image/svg+xml;base64,")))
+
+
+def texts_in(chart):
+    return [each.text for each in svg_at(svg_address(chart)).iterfind(".//{*}text")]
 
 
 def test_a_curve_of_one_point_is_a_dot_among_whole_steps():
     chart = Chart("Loss", "step", "loss", [Series("training", [(3, 0.5), (4, math.nan)])])
-    picture = parsed(page(Report("run", curves=[chart]))).find(".//svg")
-    steps = {each.text: each.get("x") for each in picture.iter("text") if each.get("text-anchor") == "middle"}
-    (dot,) = picture.iter("circle")
-    assert list(steps) == ["0", "1", "2", "3", "step", "loss"] and dot.get("cx") == steps["3"]
+    assert texts_in(chart)[:5] == ["0", "1", "2", "3", "step"]
+    dots = svg_at(svg_address(chart)).findall(".//{*}g[@clip-path]/{*}use")
+    assert len(dots) == 1
 
 
-@given(st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False) | st.integers(0, 10**7), min_size=1))
-def test_a_few_distinct_ticks_enclose_any_values(values):
-    ticks = tick_values(values)
-    slack = (ticks[1] - ticks[0]) * 1e-5
-    assert 2 <= len({f"{tick:.8g}" for tick in ticks}) == len(ticks) <= 8
-    assert ticks[0] - slack <= min(values) and max(values) <= ticks[-1] + slack
+@pytest.mark.parametrize("name", [MARKUP, "$x^$ and $y", "_hidden", "価格"])
+def test_a_chart_shows_any_name_as_text(name):
+    assert texts_in(Chart(name, "x", "y", [Series(name, [(0.5, 1e30), (1.5, math.inf)])])).count(name) == 2
 
 
 def test_a_long_text_is_shortened_around_its_disputed_span():
@@ -180,8 +193,8 @@ def test_a_matrix_of_very_many_labels_keeps_the_commonest():
     labels = [f"label {number}" for number in range(150)]
     counts = Counter({(label, label): at + 1 for at, label in enumerate(labels)} | {("label 0", "label 1"): 2})
     shown = section(parsed(page(Report("run", findings=Findings(confusion=Confusion(labels, counts))))), "confusion")
-    matrix, confused = map(rows_of, shown.iter("table"))
-    assert matrix[0][1:] == labels[50:] and "100 commonest of the 150" in text_of(shown)
+    cells, confused = map(rows_of, shown.iter("table"))
+    assert cells[0][1:] == labels[50:] and "100 commonest of the 150" in text_of(shown)
     assert confused[1:] == [["label 0", "label 1", "2"]]
 
 
@@ -210,8 +223,8 @@ def test_a_pair_is_never_beaten_by_another_positive_of_its_anchor():
 
 def test_the_confusion_picture_shows_long_names_whole(monkeypatch):
     figures, labels = [], (*LONG_LABELS[:3], "a name of many words " * 7)
-    monkeypatch.setattr(classification, "save_figure", lambda figure, path: figures.append(figure))
-    classification._draw_confusion("unused", np.eye(4, dtype=int), labels)
+    monkeypatch.setattr(matrix, "save_figure", lambda figure, path: figures.append(figure))
+    matrix.save_matrix(Confusion(labels, Counter(zip(labels, labels, strict=True))), "unused")
     (figure,) = figures
     figure.draw_without_rendering()
     (axes,) = figure.axes
@@ -369,9 +382,9 @@ function measure(frame) {
     names: all(".matrix th span").length,
     cut: all(".matrix th span").filter(isCut).length,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    injected: all("script, img").length,
+    injected: all("script, img:not([src^='data:image/svg'])").length,
     colours: new Set([".matrix .right", ".matrix .wrong", ".matrix td"].map(colour)).size,
-    dots: all("figure > svg circle").filter(dot => dot.getBoundingClientRect().width > 2).length,
+    charts: all("img").filter(chart => chart.naturalWidth > 100).length,
   });
 }
 </script>
@@ -410,5 +423,5 @@ def test_a_browser_shows_77_long_labels_whole_and_loads_nothing_else(tmp_path, w
         result = subprocess.run([browser, *flags, "--dump-dom", address], capture_output=True, text=True, timeout=120)
     measured = re.search("<pre>(.+?)</pre>", result.stdout)
     assert measured, result.stderr
-    assert json.loads(measured[1]) == {"names": 154, "cut": 0, "overflow": 0, "injected": 0, "colours": 3, "dots": 3}
+    assert json.loads(measured[1]) == {"names": 154, "cut": 0, "overflow": 0, "injected": 0, "colours": 3, "charts": 3}
     assert asked == ["/", "/report.html"]

@@ -103,14 +103,14 @@ def test_a_replaced_folder_is_whole_after_a_kill_at_any_point(tmp_path, monkeypa
 
     def looking_first(change):
         def changed(*paths):
-            whole = atomic.surviving(folder, "marker")
+            whole = atomic.folder_or_backup(folder, "marker")
             seen.add(tuple(files.read_bytes(os.path.join(whole, name)) for name in ("marker", "a", "inner/b")))
             assert (tmp_path / "model/README.md").read_text() == "Mine."
             return change(*paths)
 
         return changed
 
-    with ownership.following(ownership.Ledger(str(tmp_path))):
+    with ownership.using(ownership.Ledger(str(tmp_path))):
         replace("old")
         write(tmp_path / "model/README.md", "Mine.")
         if not can_exchange:
@@ -184,5 +184,5 @@ def test_in_an_earlier_releases_folder_only_our_own_places_count_as_ours(tmp_pat
     own = ["model/my_config.json", "model/old.safetensors", "model/backup/config.json", "model/predictions.csv"]
     for name in (*own, "submission/CoLA.tsv"):
         write(run / name, "Mine.")
-    with ownership.following(ledger_of(str(run))):
+    with ownership.using(ledger_of(str(run))):
         assert set(ownership.our_names(str(run))) == ours

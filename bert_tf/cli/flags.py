@@ -1,6 +1,5 @@
 """Makes a command of a function of options: its absl flags, its help, and short messages for its faults."""
 
-import functools
 import inspect
 import io
 import os
@@ -10,6 +9,7 @@ import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -20,8 +20,6 @@ from data_prep.io import files
 from data_prep.io.console import InputError, Interrupted, Terminated, quietly, spelled, spelling_options
 from data_prep.options import Option, Options, Verbosity
 
-Main = Callable[..., int]
-
 _DEFINERS: dict[type, Any] = {
     bool: absl_flags.DEFINE_bool,
     int: absl_flags.DEFINE_integer,
@@ -29,7 +27,7 @@ _DEFINERS: dict[type, Any] = {
 }
 
 
-def _as_flag(name: str, value: str | None) -> str:
+def as_flag(name: str, value: str | None) -> str:
     if value is None:
         return f"--{name}"
     return f"--{name}={value.lower() if value in ('True', 'False') else value}"
@@ -41,7 +39,7 @@ def _help(description: str, groups: Sequence[type[Options]], required: Sequence[
         for name, option in options.items():
             if option.kind is not list and name not in shown:
                 shown.add(name)
-                flag = _as_flag(name, None if option.default is None else str(option.default))
+                flag = as_flag(name, None if option.default is None else str(option.default))
                 text = textwrap.indent(textwrap.fill(spelled(option.description), 94), " " * 6)
                 sections[title].append(f"  {flag}{' (required)' if name in required else ''}\n{text}")
     parts = ["\n".join([f"{spelled(str(title))}:", *entries]) for title, entries in sections.items()]
@@ -49,7 +47,7 @@ def _help(description: str, groups: Sequence[type[Options]], required: Sequence[
 
 
 def _parse(arguments: list[str], declared: dict[str, Option], passes_on_with: str | None) -> dict[str, Any]:
-    """The values that were given."""
+    """Returns the values of the flags that were given, by name."""
     flags = absl_flags.FlagValues()
     flags.set_gnu_getopt()
     for name, option in declared.items():
@@ -80,7 +78,7 @@ def _check_output_file(path: str | None, groups: Sequence[Options]) -> None:
 
 def _exit_code(run: Callable[[], None]) -> int:
     try:
-        with spelling_options(_as_flag), startup.quiet_loggers():
+        with spelling_options(as_flag), startup.quiet_loggers():
             run()
     except BrokenPipeError:  # The reader of our output, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -97,39 +95,49 @@ def _exit_code(run: Callable[[], None]) -> int:
     return 0
 
 
+@dataclass(frozen=True)
+class Command:
+    """A function whose parameters are annotated with groups of options. Calling it with `argv` gives an exit code."""
+
+    function: Callable[..., None]
+    required: Sequence[str]
+    passes_on_with: str | None  # With this switch on, unknown flags are left for another program to read.
+    tunes: bool  # Whether the process's allocator is tuned for training.
+
+    @property
+    def groups(self) -> list[type[Options]]:
+        return [*(each.annotation for each in inspect.signature(self.function).parameters.values()), Verbosity]
+
+    @property
+    def description(self) -> str:
+        return inspect.cleandoc(self.function.__doc__ or "")
+
+    def __call__(self, argv: Sequence[str] | None = None) -> int:
+        return _exit_code(lambda: self._run(list(sys.argv[1:] if argv is None else argv)))
+
+    def _run(self, arguments: list[str]) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal's encoding may lack a letter of a user's text.
+            sys.stdout.reconfigure(errors="backslashreplace")
+        if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
+            return print(_help(self.description, self.groups, self.required))
+        declared = {name: option for group in self.groups for name, option in group.declared().items()}
+        values = _parse(arguments, declared, self.passes_on_with)
+        filled = [group(**{name: values.get(name) for name in group.declared()}) for group in self.groups]
+        for options in filled:
+            options.require(*(name for name in self.required if name in options.declared()))
+        _check_output_file(values.get("output_file"), filled)
+        if self.tunes:
+            startup.own_process()
+        *own, verbosity = filled
+        with quietly(not Verbosity.of(verbosity).verbose):
+            self.function(*own)
+
+
 def command(
     *required: str, passes_on_with: str | None = None, tunes: bool = True
-) -> Callable[[Callable[..., None]], Main]:
-    """Makes `main(argv) -> exit code`. The function's parameters are annotated with their groups of options."""
-
-    def decorate(function: Callable[..., None]) -> Main:
-        groups = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
-        groups.append(Verbosity)
-
-        def run(arguments: list[str]) -> None:
-            if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal's encoding may lack a letter of a user's text.
-                sys.stdout.reconfigure(errors="backslashreplace")
-            if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
-                return print(_help(inspect.cleandoc(function.__doc__ or ""), groups, required))
-            declared = {name: option for group in groups for name, option in group.declared().items()}
-            values = _parse(arguments, declared, passes_on_with)
-            filled = [group(**{name: values.get(name) for name in group.declared()}) for group in groups]
-            for options in filled:
-                options.require(*(name for name in required if name in options.declared()))
-            _check_output_file(values.get("output_file"), filled)
-            if tunes:
-                startup.own_process()
-            *own, verbosity = filled
-            with quietly(not verbosity.verbose):
-                function(*own)
-
-        @functools.wraps(function)
-        def main(argv: Sequence[str] | None = None) -> int:
-            return _exit_code(lambda: run(list(sys.argv[1:] if argv is None else argv)))
-
-        return main
-
-    return decorate
+) -> Callable[[Callable[..., None]], Command]:
+    """Makes a `Command` of the decorated function. `required` names the options that must be given."""
+    return lambda function: Command(function, required, passes_on_with, tunes)
 
 
 def require_action(**actions: object) -> None:

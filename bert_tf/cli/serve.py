@@ -4,7 +4,7 @@ from functools import partial
 
 from bert_tf.arguments import LoadOptions
 from bert_tf.cli.flags import command
-from bert_tf.inference.versions import require_packages
+from bert_tf.inference.extras import require_packages
 from bert_tf.predictor import Predictor
 from bert_tf.server.options import SearchServing, ServerOptions
 from bert_tf.weights.options import NamedOrExported

@@ -13,9 +13,10 @@ from bert_tf.inference.versions import FORMAT_VERSION, exported_fingerprint
 from bert_tf.tasks.lookup import load_answerer
 from bert_tf.weights.heads import public_name, stored_name
 from bert_tf.weights.stored import ModelSpec
-from data_prep.datasets.cells import text_of, unpacked, whole_characters
+from data_prep.datasets.cells import text_of, unpacked
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record
+from data_prep.io.text_files import without_lone_surrogates
 from data_prep.text.tokenizer import Tokenizer
 
 _REQUESTS_AT_ONCE = 1024
@@ -28,7 +29,7 @@ def _text(text: Any, name: str) -> str:
         return text_of(text)
     if not isinstance(text, str):
         raise InputError(f'"{name}" must be text, not {type(text).__name__}.')
-    return whole_characters(text)
+    return without_lone_surrogates(text)
 
 
 def _texts(texts: Any, name: str) -> list[str]:
@@ -49,7 +50,7 @@ class Engine:
     """
 
     pair_is_optional = False  # A published classifier does not say if it reads pairs, so each request decides.
-    qualifies_answers = True  # Whether the answers to empty and truncated texts are changed to say so.
+    marks_empty_and_truncated = True  # Whether the answers to empty and truncated texts are changed to say so.
     _last_columns: tuple[tuple[str, ...] | None, dict[str, str]] = None, {}
 
     def __init__(
@@ -68,7 +69,7 @@ class Engine:
         self.kind = load_answerer(spec.head.task)
         trained = (spec.task_settings.get("columns") or {}).items()
         self.columns = {option.removesuffix("_column"): name for option, name in trained if option.startswith("text")}
-        self.joined = spec.text.text_columns or []
+        self.joined_columns = spec.text.text_columns or []
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -96,8 +97,8 @@ class Engine:
 
     def inputs(self, wants_pair: bool) -> dict[str, bool]:
         """Maps each input's name to whether one example has a list of texts there."""
-        if self.joined:
-            return dict.fromkeys(self.joined, False)
+        if self.joined_columns:
+            return dict.fromkeys(self.joined_columns, False)
         return self.kind.inputs(bool(self.spec.text.text_pair) or (wants_pair and self.pair_is_optional))
 
     def columns_for(self, names: tuple[str, ...]) -> dict[str, str]:
@@ -125,7 +126,7 @@ class Engine:
         return {name: (_texts if is_list else _text)(row[name], name) for name, is_list in inputs.items()}
 
     def cuts(self, request: Record) -> bool:
-        return self.qualifies_answers and self.kind.cuts(self.spec, self.tokenizer, request)
+        return self.marks_empty_and_truncated and self.kind.cuts(self.spec, self.tokenizer, request)
 
     def _qualified(self, request: Record, answer: Record) -> Record:
         """An empty text gets no answer, and the answer to a truncated one is never sure."""
@@ -138,7 +139,7 @@ class Engine:
 
     def answer(self, requests: list[Record], batch_size: int | None = None) -> list[Record]:
         answers = self.model_answers(requests, batch_size)
-        return list(map(self._qualified, requests, answers)) if self.qualifies_answers else answers
+        return list(map(self._qualified, requests, answers)) if self.marks_empty_and_truncated else answers
 
     def model_answers(self, requests: list[Record], batch_size: int | None) -> list[Record]:
         answers = []

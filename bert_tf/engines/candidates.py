@@ -5,13 +5,13 @@ from typing import Any
 
 from bert_tf.export import int8
 from bert_tf.export.writer import PACKAGES, can_follow
+from bert_tf.inference.extras import has_packages, install_command
 from bert_tf.inference.options import Exporting
-from bert_tf.inference.versions import has_packages, install_command
 from data_prep.io.console import InputError, note
 
 _CHOICES = ("format", "runtime", "precision", "quantize")
 # float16 is left out, since it is no faster on a CPU.
-_WAYS: list[dict[str, Any]] = [
+_CANDIDATES: list[dict[str, Any]] = [
     {"format": "saved_model"},
     {"format": "saved_model", "precision": "bfloat16"},
     {"format": "saved_model", "quantize": "int8"},
@@ -52,7 +52,7 @@ def candidates(options: Exporting, old_format: str | None) -> list[Exporting]:
     """Returns the installed candidates that agree with the caller's options, and with the folder's exports."""
     given = options.given(*_CHOICES)
     matching = []
-    for choices in _WAYS:
+    for choices in _CANDIDATES:
         if choices["format"] == "onnx" and options.format == "onnx_hf":
             choices = choices | {"format": "onnx_hf"}
         candidate = Exporting(eval_file=options.eval_file, **choices)

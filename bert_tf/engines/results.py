@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 
-from bert_tf.inference.versions import require_packages
+from bert_tf.inference.extras import require_packages
 from bert_tf.training.run_files import ledger_of
 from data_prep.io import atomic, files, ownership
 
@@ -26,7 +26,7 @@ def own_folder(folder: str | None, names: Collection[str], inputs: Collection[ob
     paths = [os.path.join(folder, name) for name in names]
     files.check_outputs(paths, [os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)])
     atomic.check_writable(folder)
-    with ownership.following(ledger_of(folder)):
+    with ownership.using(ledger_of(folder)):
         for path in paths:
             ownership.check(path)
         yield

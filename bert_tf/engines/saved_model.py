@@ -8,10 +8,9 @@ import tensorflow as tf
 import tensorflow_text  # noqa: F401  # It registers the tokenizer's op.
 
 from bert_tf.engines.base import Engine
-from bert_tf.export.limits import MAX_WINDOWED_CHARS
 from bert_tf.inference.answerer import Runtime
 from bert_tf.inference.inputs import graph_names
-from bert_tf.inference.options import TEXT_SIGNATURE, TOKENS_SIGNATURE
+from bert_tf.inference.options import MAX_WINDOWED_CHARS, TEXT_SIGNATURE, TOKENS_SIGNATURE
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io.console import InputError
 from data_prep.io.process_state import silenced
@@ -41,7 +40,9 @@ class SavedModelEngine(Engine):
 
     def __init__(self, spec: ModelSpec, folder: str, local: str, version: int) -> None:
         super().__init__(spec, self._on_tokens, folder, version)
-        self.qualifies_answers = version >= 4 and spec.vocab is not None  # An older one answers as in TF Serving.
+        self.marks_empty_and_truncated = (
+            version >= 4 and spec.vocab is not None
+        )  # An older one answers as in TF Serving.
         with silenced():
             self._loaded = tf.saved_model.load(local)
         self._on_text = self._loaded.signatures.get(TEXT_SIGNATURE)
@@ -71,7 +72,7 @@ class SavedModelEngine(Engine):
         return [answers[index] for index in range(len(requests))]
 
     def _answer_batch(self, batch: list[Record]) -> list[Record]:
-        names = dict(zip(self.joined, graph_names(self.joined), strict=True))
+        names = dict(zip(self.joined_columns, graph_names(self.joined_columns), strict=True))
         try:
             inputs = {names.get(name, name): tf.constant([row[name] for row in batch]) for name in batch[0]}
             outputs = self._on_text(**inputs)

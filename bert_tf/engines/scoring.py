@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from bert_tf.engines.base import Engine
-from bert_tf.inference.answerer import Answerer, Runtime, by_length
+from bert_tf.inference.answerer import Answerer, Runtime, batches_by_length
 from bert_tf.tasks.lookup import load_problem
 from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.problem import Problem
@@ -38,7 +38,7 @@ def _outputs_of_batch(problem: Problem, answerer: Answerer, batch: Features, bat
     sizes = np.count_nonzero(inputs["input_mask"], axis=1)
     (real,) = np.nonzero(sizes)
     outputs: Features = {}
-    for places, width in by_length(sizes[real].tolist(), batch_size):
+    for places, width in batches_by_length(sizes[real].tolist(), batch_size):
         rows = real[places]
         cut = {name: each[rows, :width] if name in SEQUENCE_INPUTS else each[rows] for name, each in inputs.items()}
         for name, values in answerer.run(cut).items():
@@ -51,7 +51,7 @@ def _outputs_of_batch(problem: Problem, answerer: Answerer, batch: Features, bat
                 outputs[name][rows] = values
     if new_labels := len(problem.spec.head.labels) - len(answerer.spec.head.labels):
         outputs["logits"] = np.insert(outputs["logits"], [outputs["logits"].shape[-1]] * new_labels, _MASKED_LOGIT, -1)
-    return problem.of_sequences(
+    return problem.merge_sequence_outputs(
         batch, {name: each.reshape(*leading, *each.shape[1:]) for name, each in outputs.items()}
     )
 

@@ -34,7 +34,7 @@ def within_size_limit(texts: tf.Tensor) -> tf.Tensor:
     return asserted(tf.reduce_sum(_lengths(texts)) <= MAX_REQUEST_CHARS, message, texts)
 
 
-def windowable(texts: tf.Tensor, name: str) -> tf.Tensor:
+def within_text_limit(texts: tf.Tensor, name: str) -> tf.Tensor:
     """Limits the length of each text that the model reads in full, since the time grows with that length."""
     message = f"{name} is longer than the limit of {MAX_WINDOWED_CHARS:,} characters. Split it."
     return asserted(tf.reduce_all(_lengths(texts) <= MAX_WINDOWED_CHARS), message, texts)

@@ -102,7 +102,7 @@ class Pipeline:
         ids, counts = self.tokenize.leading_ids(texts, self.length)
         return Segment(ids, tf.cumsum(counts, exclusive=True), counts)
 
-    def compared(self, segments: Sequence[Segment], texts: Sequence[tf.Tensor]) -> list[Segment]:
+    def with_full_counts(self, segments: Sequence[Segment], texts: Sequence[tf.Tensor]) -> list[Segment]:
         """Returns the segments of text pairs, with counts that show which of the two whole texts is longer.
 
         When `tokenizers` truncates both texts to an odd total, the longer one keeps the spare token. Two texts that
@@ -146,7 +146,7 @@ class Pipeline:
         ids = at(first.ids, first.firsts[:, None] + columns - 1)
         if second is not None:
             ids = tf.where(in_second, at(second.ids, second.firsts[:, None] + columns - second_starts), ids)
-        for places, token in template.marks(*counts):
+        for places, token in template.special_tokens(*counts):
             ids = tf.where(columns == places, token, ids)
         return {
             "input_ids": tf.where(real, ids, template.pad),

@@ -7,8 +7,9 @@ from typing import Any
 
 from bert_tf.export.pipeline import Servable
 from bert_tf.export.text.tokenizer_json import refuse_unknown_steps
+from bert_tf.inference.extras import require_packages
 from bert_tf.inference.options import Exporting
-from bert_tf.inference.versions import MODEL_FILES, format_in, require_packages, versions_in, write_description
+from bert_tf.inference.versions import MODEL_FILES, format_in, versions_in, write_description
 from bert_tf.startup import disk_faults
 from bert_tf.weights.stored import ModelSpec
 from data_prep.io import atomic, files

@@ -70,7 +70,7 @@ def overflows(spec: ModelSpec, tokenizer: Tokenizer, request: Record) -> bool:
     return bool(counts["truncated"])
 
 
-def by_length(sizes: Sequence[int], batch_size: int) -> Iterator[tuple[list[int], int]]:
+def batches_by_length(sizes: Sequence[int], batch_size: int) -> Iterator[tuple[list[int], int]]:
     """Batches sequences of similar length, longest first. Yields each batch's indices in `sizes`, and its width."""
     order = sorted(range(len(sizes)), key=lambda at: -sizes[at])
     start = 0
@@ -165,7 +165,7 @@ class Answerer:
         """Calls `read` in batches, and returns each sequence's row. Per-token outputs include the batch's padding."""
         sizes = [self.template.size(len(a), 0 if b is None else len(b), b is not None) for a, b in sequences]
         rows: list[Features] = [{}] * len(sequences)
-        for indices, width in by_length(sizes, batch_size):
+        for indices, width in batches_by_length(sizes, batch_size):
             features = self.template.lay_out([sequences[at] for at in indices], width)
             found = self.read({name: values.astype(np.int32) for name, values in features.items()})
             for row, at in enumerate(indices):

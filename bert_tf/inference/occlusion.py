@@ -23,7 +23,7 @@ def words_of(texts: Sequence[str]) -> list[Word]:
     return [Word(at, *span) for at, text in enumerate(texts) for span in word_spans(text, cuts_marks=False)]
 
 
-def without(texts: Sequence[str], words: Sequence[Word]) -> list[str]:
+def without_words(texts: Sequence[str], words: Sequence[Word]) -> list[str]:
     """Removes a run of adjacent words from the texts. One space goes too, as if they had never been written."""
     changed = list(texts)
     for at in {word.input for word in words}:

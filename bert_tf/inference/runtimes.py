@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from bert_tf.inference.answerer import Runtime
-from bert_tf.inference.versions import MODEL_FILES, has_packages, install_command, require_packages
+from bert_tf.inference.extras import has_packages, install_command, require_packages
+from bert_tf.inference.versions import MODEL_FILES
 from data_prep.io.console import warn
 from data_prep.io.process_state import silenced
 from data_prep.io.workers import usable_cores

@@ -1,7 +1,6 @@
 """Finds an export's numbered version folders, and reads and writes the JSON description that each holds."""
 
 import hashlib
-import importlib.util
 import os
 from typing import Any
 
@@ -32,21 +31,6 @@ MODEL_FILES = {
 _EXPORT_KEYS = (
     "format_version format task labels head quantize precision runtime has_familiarity fingerprint similarity"
 ).split()
-
-
-def install_command(extra: str) -> str:
-    """Returns the pip command that adds an extra to this install, whether it is the light one or the full one."""
-    project = "." if has_packages("tensorflow") else "./light"
-    return f'pip install "{project}[{extra}]"'
-
-
-def has_packages(*packages: str) -> bool:
-    return all(map(importlib.util.find_spec, packages))
-
-
-def require_packages(purpose: str, extra: str, *packages: str) -> None:
-    if not has_packages(*packages):
-        raise InputError(f"{purpose} needs more packages. In the bert-tf checkout, run: {install_command(extra)}")
 
 
 def versions_in(export_dir: str) -> list[int]:

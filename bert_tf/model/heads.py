@@ -16,7 +16,7 @@ from data_prep.text.sequences import SEQUENCE_INPUTS
 _HEAD_SITE = 1 << 15  # This offset keeps the head's dropout seed apart from all of the encoder's.
 
 
-def one_by_one(features: Tensors) -> Tensors:
+def flatten_sequences(features: Tensors) -> Tensors:
     """[batch, sequences, length] -> [batch * sequences, length]"""
     return {name: ops.reshape(features[name], [-1, ops.shape(features[name])[-1]]) for name in SEQUENCE_INPUTS}
 

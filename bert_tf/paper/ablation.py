@@ -8,6 +8,7 @@ from typing import NamedTuple
 from bert_tf.paper import glue
 from bert_tf.paper.glue_reader import read_glue
 from bert_tf.paper.options import Ablation
+from bert_tf.report.drawing import chart_style, new_figure, save_figure
 from bert_tf.tasks.finetuning import solve
 from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.pretraining.flow import pretrain
@@ -15,7 +16,6 @@ from bert_tf.tasks.pretraining.options import PreTraining
 from bert_tf.tasks.problem import Problem
 from bert_tf.tasks.question_answering.options import SquadScript
 from bert_tf.tasks.question_answering.problem import Squad
-from bert_tf.training.figures import new_figure, save_figure
 from bert_tf.training.run import Run
 from bert_tf.training.scores import mean_and_deviation
 from bert_tf.weights.sources import open_model
@@ -149,6 +149,7 @@ def _write_summary(path: str, tasks: list[str], results: Results) -> None:
         print(f"{name:22}" + "".join(f"{cell:>17}" for cell in cells))
 
 
+@chart_style()
 def _plot(path: str, tasks: list[str], results: Results) -> None:
     figure = new_figure(2.2 + 2.4 * len(tasks), 3)
     for axes, task in zip(figure.subplots(1, len(tasks), sharey=True, squeeze=False)[0], tasks, strict=True):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 MISTAKES_SHOWN = 25
-SHOWN_CHARACTERS = 400  # The most of a text that is shown in one piece.
+SHOWN_CHARACTERS = 400  # A longer text is shortened.
 
 Point = tuple[float, float]
 Span = tuple[int, int, str]  # A start, an end and a label.
@@ -23,7 +23,7 @@ class Series(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """An axis whose values are all of type int gets whole numbers as its ticks."""
+    """If every x is of type int, as steps are, that axis starts at 0 and has whole numbers as its ticks."""
 
     title: str
     x_name: str
@@ -57,11 +57,11 @@ class Mistake(NamedTuple):
     passage: str = ""
     true_spans: Sequence[Span] = ()
     predicted_spans: Sequence[Span] = ()
-    weights: Sequence[Sequence[WeightedSpan]] = ()  # For each of the `texts`: its words' parts in the wrong answer.
+    weights: Sequence[Sequence[WeightedSpan]] = ()  # For each text, how much its words led to the wrong answer.
 
 
 class Mistakes(NamedTuple):
-    """`worst` are the first `MISTAKES_SHOWN`, in the order of their measure."""
+    """`worst` holds up to `MISTAKES_SHOWN` mistakes, sorted by their `measure`, such as the confidence."""
 
     title: str
     summary: str
@@ -83,7 +83,7 @@ class Findings(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """One run of a search."""
+    """One run of a search over learning rates and seeds."""
 
     learning_rate: float
     seed: int
@@ -94,7 +94,7 @@ class Trial(NamedTuple):
 class SearchTrials(NamedTuple):
     score_name: str
     trials: Sequence[Trial]
-    diverged: Sequence[str]  # The names of those runs' folders.
+    diverged: Sequence[str]  # The folder names of the runs whose loss exploded.
     charts: Sequence[Chart]
 
 
@@ -104,7 +104,7 @@ class Report:
 
     title: str
     summary: str = ""
-    verdict: Sequence[str] = ()  # The sentences that it opens with.
+    verdict: Sequence[str] = ()  # The sentences that the page opens with.
     scores: Mapping[str, float] = field(default_factory=dict)
     curves: Sequence[Chart] = ()
     search: SearchTrials | None = None
@@ -112,5 +112,7 @@ class Report:
     listings: Sequence[Listing] = ()
     findings: Findings = Findings()
     overviews: Sequence[Any] = ()  # Each is an Overview of `tasks/overview.py`, which only the template reads.
-    records: Mapping[str, str] = field(default_factory=dict)  # For data that has no overview.
+    records: Mapping[str, str] = field(
+        default_factory=dict
+    )  # Describes pre-training's record files, which have no overview.
     settings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # In groups, each under its heading.

@@ -20,7 +20,7 @@ class Curves(NamedTuple):
 
 
 def read_curves(run_folder: str) -> Curves:
-    """Empty if the folder holds no training, or if its checkpoints were removed or damaged."""
+    """The curves are empty if the folder holds no training, or if its checkpoints were removed or damaged."""
     try:
         state = read_json_object(state_file(run_folder))
     except InputError:
@@ -29,7 +29,7 @@ def read_curves(run_folder: str) -> Curves:
 
 
 def _over_steps(title: str, y_name: str, series: Sequence[Series]) -> list[Chart]:
-    """One chart, or none if there is nothing to draw."""
+    """Returns a list of one chart, or an empty list if there is nothing to draw."""
     drawn = [each for each in series if each.points]
     return [Chart(title, "step", y_name, drawn)] if drawn else []
 
@@ -52,7 +52,7 @@ def charts_side_by_side(runs: Mapping[str, Curves], headline: str) -> list[Chart
 
 
 def history_charts(history: Sequence[Mapping[str, Any]]) -> list[Chart]:
-    """The loss in a call's progress reports. A search has a line for each run's training."""
+    """Charts the loss in a call's progress reports. In a search over rates, each run gets its own line."""
     points = defaultdict(list)
     for report in history:
         if report["kind"] == "train":

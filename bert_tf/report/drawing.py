@@ -1,95 +1,85 @@
-"""Places a chart's ticks and points in pixels, for the template that writes them as SVG."""
+"""Draws every chart with Matplotlib: as SVG inside a page, or as a PNG file."""
 
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+import base64
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from bert_tf.report.content import Chart, Point
+from bert_tf.report.content import Chart
+from data_prep.io import atomic
+from data_prep.io.process_state import shared_by_threads, without_python_warnings
 
-_MOST_INTERVALS = 6
+_WIDTH, _HEIGHT = 5.4, 3.2  # Of one chart, in inches.
+_AXES_BOX = (0.16, 0.15, 0.80, 0.74)  # Left, bottom, width and height. Automatic layout would draw everything twice.
 _MOST_DOTS_ON_A_LINE = 30
+_LEGEND_ROWS = 6
 # From Okabe and Ito's palette, which readers with colour blindness can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-_DASHES = ("none", "8 3", "2 2")  # For when the colours run out.
-_GUIDE_COLOUR, _GUIDE_DASHES = "#888888", "5 4"
+_DASHES = ("solid", "dashed", "dotted")  # For when the colours run out.
 
 
-class Frame(NamedTuple):
-    width: int = 520
-    height: int = 290
-    left: int = 72
-    right: int = 494
-    top: int = 12
-    bottom: int = 244
+@shared_by_threads
+def chart_style() -> Iterator[None]:
+    """Create and save figures inside this. A user's text stays text, and equal charts give equal bytes."""
+    import matplotlib
+
+    settings = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "svg.hashsalt": "bert-tf"}
+    # The font warns of each letter that it lacks. A PNG shows those as boxes, and a browser uses its own fonts.
+    with matplotlib.rc_context(settings), without_python_warnings():
+        yield
 
 
-class Axis(NamedTuple):
-    """The first tick is at the pixel `start`, and the last at `end`."""
+def new_figure(width: float, height: float, layout: Any = "constrained") -> Any:
+    from matplotlib.figure import Figure
 
-    values: list[float]
-    start: int
-    end: int
-
-    def pixel(self, value: float) -> float:
-        share = (value - self.values[0]) / (self.values[-1] - self.values[0])
-        return round(self.start + share * (self.end - self.start), 1)
-
-    @property
-    def ticks(self) -> list[tuple[float, str]]:
-        return [(self.pixel(value), f"{value:,.8g}") for value in self.values]
+    return Figure(figsize=(width, height), dpi=110, layout=layout)
 
 
-class Trace(NamedTuple):
-    name: str
-    colour: str
-    dashes: str
-    line: list[Point]
-    dots: list[Point]
+def save_figure(figure: Any, path: str) -> None:
+    with atomic.new_file(path) as file:
+        figure.savefig(file, format="png")
 
 
-class Drawing(NamedTuple):
-    frame: Frame
-    x: Axis
-    y: Axis
-    traces: list[Trace]
-
-
-def tick_values(values: Sequence[float]) -> list[float]:
-    """Two or more round numbers, evenly spaced, that enclose the values."""
-    low, high = min(values, default=0), max(values, default=0)
-    if math.isclose(low, high, rel_tol=1e-6):  # A single value is shown against zero.
-        low, high = min(low, 0), max(high, 0)
-    if low == high:
-        high = 1
-    least_step = (high - low) / _MOST_INTERVALS
-    if all(isinstance(value, int) for value in values):
-        least_step = max(least_step, 1)
-    power = 10 ** math.floor(math.log10(least_step))
-    step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least_step)
-    # Rounded, since 0.3 / 0.1 is a little under 3.
-    first, last = math.floor(round(low / step, 6)), math.ceil(round(high / step, 6))
-    return [number * step for number in range(first, last + 1)]
-
-
-def _finite(points: Sequence[Point]) -> list[Point]:
-    return [(x, y) for x, y in points if math.isfinite(x) and math.isfinite(y)]
-
-
-def draw(chart: Chart) -> Drawing:
-    frame = Frame()
-    everything = [point for series in chart.series for point in _finite(series.points)]
-    x_axis = Axis(tick_values([x for x, _ in everything]), frame.left, frame.right)
-    y_axis = Axis(tick_values([y for _, y in everything]), frame.bottom, frame.top)
-    traces = []
-    for number, (name, points, style) in enumerate(chart.series):
-        pixels = [(x_axis.pixel(x), y_axis.pixel(y)) for x, y in _finite(points)]
-        colour = _COLOURS[number % len(_COLOURS)]
+def _plot(axes: Any, chart: Chart) -> None:
+    looks = itertools.cycle(itertools.product(_DASHES, _COLOURS))
+    for (_, points, style), (dashes, colour) in zip(chart.series, looks, strict=False):
+        xs, ys = [x for x, _ in points], [y for _, y in points]
         if style == "guide":
-            traces.append(Trace(name, _GUIDE_COLOUR, _GUIDE_DASHES, line=pixels, dots=[]))
+            axes.plot(xs, ys, color="gray", linestyle="dashed")
         elif style == "dots":
-            traces.append(Trace(name, colour, "none", line=[], dots=pixels))
+            axes.plot(xs, ys, "o", color=colour, markersize=4, alpha=0.45)
         else:
-            dashes = _DASHES[number // len(_COLOURS) % len(_DASHES)]
-            dots = pixels if len(pixels) <= _MOST_DOTS_ON_A_LINE else []
-            traces.append(Trace(name, colour, dashes, line=pixels, dots=dots))
-    return Drawing(frame, x_axis, y_axis, traces)
+            marker = "o" if len(points) <= _MOST_DOTS_ON_A_LINE else ""
+            axes.plot(xs, ys, color=colour, linestyle=dashes, marker=marker, markersize=4)
+    axes.set(xlabel=chart.x_name, ylabel=chart.y_name)
+    axes.set_title(chart.title, y=1)  # A given place spares Matplotlib the search for one.
+    axes.grid(alpha=0.25)
+    axes.ticklabel_format(useOffset=False)
+    axes.locator_params(nbins=6)
+    if all(isinstance(x, int) for series in chart.series for x, _ in series.points):
+        axes.set_xlim(left=0)
+        axes.locator_params("x", integer=True)
+    names = [series.name for series in chart.series]
+    axes.legend(axes.lines, names, fontsize="small", ncols=1 + (len(names) - 1) // _LEGEND_ROWS)
+
+
+def _side_by_side(charts: Sequence[Chart]) -> Any:
+    figure = new_figure(_WIDTH * len(charts), _HEIGHT, layout="none")
+    left, bottom, width, height = _AXES_BOX
+    for place, chart in enumerate(charts):
+        _plot(figure.add_axes(((place + left) / len(charts), bottom, width / len(charts), height)), chart)
+    return figure
+
+
+def save_charts(charts: Sequence[Chart], path: str) -> None:
+    with chart_style():
+        save_figure(_side_by_side(charts), path)
+
+
+def svg_address(chart: Chart) -> str:
+    """Returns a `data:` address for an image tag, so that a page loads nothing else and needs no unescaped markup."""
+    picture = io.BytesIO()
+    with chart_style():
+        _side_by_side([chart]).savefig(picture, format="svg", metadata={"Date": None, "Creator": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"

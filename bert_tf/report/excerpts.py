@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bert_tf.report.content import SHOWN_CHARACTERS, Span, WeightedSpan
 
 _AROUND = 100  # The characters that a longer text keeps on each side of a mark.
-_MOST_MARKS = 12  # In a longer text.
+_MOST_MARKS = 12  # A longer text keeps only this many marks.
 
 
 class Piece(NamedTuple):
@@ -24,7 +24,7 @@ def _shortened(text: str, head: int, tail: int) -> str:
 
 
 def excerpt(text: str, spans: Sequence[Span] = (), rivals: Sequence[Span] | None = None) -> list[Piece]:
-    """`rivals` are another opinion's spans. Those that it does not share are disputed."""
+    """`rivals` are the spans to compare with, such as the predicted ones. A span that they lack is disputed."""
     if not spans:
         return [Piece(_shortened(text, SHOWN_CHARACTERS, 0))]
     disputed = set() if rivals is None else set(spans) - set(rivals)
@@ -43,7 +43,7 @@ def excerpt(text: str, spans: Sequence[Span] = (), rivals: Sequence[Span] | None
 
 
 def shaded(text: str, words: Sequence[WeightedSpan]) -> list[tuple[str, float]]:
-    """The text's start in pieces, each with its weight. What lies between the words has none."""
+    """Cuts the text's start into pieces, each with its weight. The text between the words has a weight of 0."""
     pieces, done = [], 0
     for start, end, weight in words:
         pieces += [(text[done:start], 0.0), (text[start:end], weight)]

@@ -10,7 +10,7 @@ import jinja2
 
 from bert_tf.report.content import Report
 from bert_tf.report.curves import history_charts
-from bert_tf.report.drawing import draw
+from bert_tf.report.drawing import svg_address
 from bert_tf.report.excerpts import excerpt, shaded
 from bert_tf.report.matrix import matrix_of
 from data_prep.io import atomic
@@ -35,7 +35,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(number=_number, short="{:,.7g}".format, percent="{:.1%}".format)
-    environment.globals.update(draw=draw, excerpt=excerpt, shaded=shaded, matrix_of=matrix_of)
+    environment.globals.update(svg_address=svg_address, excerpt=excerpt, shaded=shaded, matrix_of=matrix_of)
     return environment
 
 
@@ -52,6 +52,6 @@ def write_page(folder: str, report: Report, name: str = FILE) -> None:
 def short_form(
     task: str, labels: Sequence[str], scores: Mapping[str, float], history: Sequence[Mapping[str, Any]]
 ) -> str:
-    """A fragment for a notebook."""
+    """Returns the HTML fragment that a notebook shows for a `Predictor`."""
     template = _templates().get_template("short.html")
     return template.render(task=task, labels=labels, scores=scores, charts=history_charts(history))

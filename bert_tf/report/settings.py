@@ -7,7 +7,7 @@ from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.io.files import without_folders
 from data_prep.options import Options
 
-# Those that a reader wants to know even where they were left at their defaults.
+# A reader wants to know these options even where they were left at their defaults.
 _TRAINING = (
     "recipe",
     "learning_rate",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bert_tf.inference.occlusion import log_odds, without, words_of
+from bert_tf.inference.occlusion import log_odds, without_words, words_of
 from data_prep.io.console import InputError, some
 from data_prep.io.sources import Record
 
@@ -46,7 +46,7 @@ class Occlusion:
         words = words_of(texts)
         size = math.ceil(len(words) / _MOST_PASSES) or 1
         self.runs = [words[at : at + size] for at in range(0, len(words), size)]
-        changed = (dict(zip(self.texts, without(texts, run), strict=True)) for run in self.runs)
+        changed = (dict(zip(self.texts, without_words(texts, run), strict=True)) for run in self.runs)
         self.variants = [request, *(request | each for each in changed)]
 
     def word_weights(self, answers: Sequence[Record], labels: Sequence[str], label: str | None = None) -> list[Record]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, Self
 
-from bert_tf.inference.versions import require_packages
+from bert_tf.inference.extras import require_packages
 from bert_tf.search import folder as folders
 from bert_tf.search.documents import DocumentSource, id_of
 from bert_tf.search.encoder import Encoder

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from bert_tf.inference.inputs import with_nested_keys
 from bert_tf.tasks.embedding.options import CorpusColumns
-from data_prep.datasets.cells import text_of, whole_characters
+from data_prep.datasets.cells import text_of
 from data_prep.datasets.fields import Selection, is_free_text, unused_columns
 from data_prep.datasets.user_data import ColumnNames, find_columns, likely_columns, listed_columns
 from data_prep.io import files
@@ -17,6 +17,7 @@ from data_prep.io.console import InputError, counted, listed, note, some, warn
 from data_prep.io.delimited import column_key, positions
 from data_prep.io.sources import Record, Source
 from data_prep.io.tables import Table, stream_table
+from data_prep.io.text_files import without_lone_surrogates
 from data_prep.options import Data
 
 ID_NAMES = ("id", "doc_id", "document_id", "corpus_id", "pid", "uid", "sku")
@@ -51,7 +52,7 @@ def id_of(cell: Any, place: str) -> Id:
         return int(cell) if abs(cell) < 2**63 else str(int(cell))  # SQLite's integers have 64 bits.
     if isinstance(cell, list | dict) or not text_of(cell):
         raise InputError(f"{place}: the id must be one text or number, and is {cell!r}.")
-    return whole_characters(text_of(cell))
+    return without_lone_surrogates(text_of(cell))
 
 
 def title_column(names: Iterable[str]) -> str | None:
@@ -61,7 +62,7 @@ def title_column(names: Iterable[str]) -> str | None:
 
 def _text(cell: Any) -> str:
     parts = cell if isinstance(cell, list) else [cell]
-    return whole_characters("\n".join(str(part) if isinstance(part, str) else text_of(part) for part in parts))
+    return without_lone_surrogates("\n".join(str(part) if isinstance(part, str) else text_of(part) for part in parts))
 
 
 def _text_columns(sample: Table, known: list[str], taken: Sequence[int | None]) -> list[str]:
@@ -211,7 +212,7 @@ class DocumentSource:
             self.id_prefix = os.path.relpath(folder, start) + "/"
         for path in texts:  # Another folder's ids start with its name, so that they replace none of the root's.
             root = self.layout["root"] if self._is_in_root(path) else os.path.dirname(folder)
-            self._texts[whole_characters(os.path.relpath(_absolute(path), root))] = path
+            self._texts[without_lone_surrogates(os.path.relpath(_absolute(path), root))] = path
 
     def _rows(self, source: Source) -> Iterator[Document]:
         names = [*likely_columns(ColumnNames(text_column=self.options.text_column)), "title", *ID_NAMES]

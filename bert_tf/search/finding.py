@@ -10,9 +10,9 @@ from bert_tf.search.encoder import open_predictor
 from bert_tf.search.options import Searching
 from bert_tf.search.ranking import Ranked
 from bert_tf.search.store import PASSAGE_BITS, Store, with_title
-from data_prep.datasets.cells import whole_characters
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record
+from data_prep.io.text_files import without_lone_surrogates
 
 MOST_CHARACTERS = 10_000
 _NO_ANSWER = {"answer": "", "id": None, "start": 0, "end": 0, "score": 0.0}
@@ -26,7 +26,7 @@ def checked_query(query: Any, what: str = "query") -> str:
         raise InputError(f"The {what} is empty.")
     if len(query) > MOST_CHARACTERS:
         raise InputError(f"The {what} is longer than the limit of {MOST_CHARACTERS:,} characters.")
-    return whole_characters(query)
+    return without_lone_surrogates(query)
 
 
 def open_reranker(source: Any) -> Predictor:

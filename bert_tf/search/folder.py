@@ -45,7 +45,7 @@ class Settings:
 
 
 def has_index(folder: str) -> bool:
-    return files.is_file(os.path.join(atomic.surviving(folder, SETTINGS), SETTINGS))
+    return files.is_file(os.path.join(atomic.folder_or_backup(folder, SETTINGS), SETTINGS))
 
 
 def is_own_file(folder: str | None, path: str) -> bool:
@@ -57,7 +57,7 @@ def read_settings(folder: str) -> Settings:
         if any(name.startswith(_UNFINISHED) for name in files.names_in(folder)):
             raise InputError(f"The index in {folder} is not finished. Run the same command again to finish it.")
         raise InputError(f"{folder} holds no index. Build one with `bert-tf index`.")
-    path = os.path.join(atomic.surviving(folder, SETTINGS), SETTINGS)
+    path = os.path.join(atomic.folder_or_backup(folder, SETTINGS), SETTINGS)
     stored = read_json_object(path)
     check_format_version(stored.pop("format_version", None), FORMAT_VERSION, path)
     try:
@@ -88,7 +88,7 @@ def check_can_write(folder: str, revisions: Collection[str]) -> None:
             raise InputError(f"{folder} holds another index, or has changed since it was loaded. Choose a new folder.")
         return
     names = [name for name in files.names_in(folder) if not name.startswith((_UNFINISHED, ownership.LEDGER))]
-    names = [name for name in names if not ownership.meant_name(name)]
+    names = [name for name in names if not ownership.final_name(name)]
     if files.is_file(folder) or (names and atomic.is_taken(folder)):
         raise InputError(f"{folder} already exists and is not empty. Choose a new folder.")
 
@@ -97,7 +97,7 @@ def read_index(folder: str) -> tuple[Settings, Store, Neighbours | None]:
     """Returns a snapshot of the index, which stays the same when the folder is replaced."""
     while True:
         settings = read_settings(folder)
-        with atomic.local_copy(atomic.surviving(folder, SETTINGS)) as local, explaining_faults(folder):
+        with atomic.local_copy(atomic.folder_or_backup(folder, SETTINGS)) as local, explaining_faults(folder):
             store = Store(os.path.join(local, DATABASE), is_read_only=True)
             _ = store.document_count  # A truncated file fails here.
             paths = [os.path.join(local, name) for name in CLUSTERS]
@@ -122,7 +122,7 @@ def write_index(folder: str, settings: Settings, store: Store, clusters: Neighbo
     if ledger.is_new and has_index(folder):  # A copied folder may lack the hidden ledger.
         ledger.adopt(name for name in files.names_under(folder) if is_own_file(folder, os.path.join(folder, name)))
     atomic.remove_partials(os.path.dirname(folder.rstrip("/")))
-    with ownership.following(ledger), atomic.new_folder(folder, marker=SETTINGS) as staged:
+    with ownership.using(ledger), atomic.new_folder(folder, marker=SETTINGS) as staged:
         store.write_file(os.path.join(staged, DATABASE))
         if clusters:
             clusters.write(*(os.path.join(staged, name) for name in CLUSTERS))

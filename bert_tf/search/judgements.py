@@ -14,7 +14,7 @@ from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.embedding.reader import PairReader
 from bert_tf.tasks.options import Actions
 from data_prep.datasets.cells import text_key, text_of, unpacked
-from data_prep.datasets.fields import Selection, selected, unused_columns
+from data_prep.datasets.fields import Selection, selected_rows, unused_columns
 from data_prep.datasets.pairs import ANCHORS, POSITIVES, may_grade
 from data_prep.io.console import InputError, counted, some, warn
 from data_prep.io.delimited import positions
@@ -200,7 +200,7 @@ def _from_table(source: Source, reading: Reading, store: Store) -> Judgements:
     table = read_table(source, [*ANCHORS, *POSITIVES, *_DOCUMENT_IDS])
     if table.find(_DOCUMENT_IDS) is None and table.find(POSITIVES) is not None:
         return _from_pairs(source, reading, store)
-    table = selected(table, Selection.of(reading))
+    table = selected_rows(table, Selection.of(reading))
     query_at = table.find(ANCHORS)
     document_at = table.find(_DOCUMENT_IDS)
     if query_at is None or document_at is None:

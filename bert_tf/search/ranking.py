@@ -11,7 +11,7 @@ from bert_tf.search.neighbours import Neighbours
 from bert_tf.search.options import Searching
 from bert_tf.search.store import PASSAGE_BITS, Store
 from bert_tf.search.words import any_word
-from data_prep.datasets.fields import meeting
+from data_prep.datasets.fields import rows_matching
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table
 
@@ -96,7 +96,7 @@ class Ranker:
         # Each distinct value is tested once, in a row that has the number of a document with that value.
         rows = [(numbers[0], [value]) for value, numbers in values]
         table = Table(Source("The index", unit="document"), [name], rows)
-        matching = compress(values, meeting(table, 0, comparison, wanted))
+        matching = compress(values, rows_matching(table, 0, comparison, wanted))
         return {number for _, numbers in matching for number in numbers}
 
     def _find_filter(self, conditions: Conditions) -> _Filter:

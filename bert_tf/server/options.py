@@ -3,6 +3,7 @@
 import ipaddress
 import os
 
+from bert_tf.inference.options import MAX_WINDOWED_CHARS
 from data_prep.io.console import InputError
 from data_prep.options import Options, Path, count, path, switch, text
 
@@ -48,7 +49,7 @@ class Limits(Options):
     max_body_bytes: int = count(4_000_000, "The largest request. A larger one gets 413.")
     max_texts: int = count(2048, "The most examples in a request, or choices in an example. More get 413.")
     max_text_length: int = count(
-        100_000, "Characters in a text that is read in full, for entities or a question. More get 413."
+        MAX_WINDOWED_CHARS, "Characters in a text that is read in full, for entities or a question. More get 413."
     )
     max_queue: int = count(
         8192, "The most examples that wait. A request that needs over half of the room that is left gets 503."

@@ -16,12 +16,12 @@ from bert_tf.server.batching import Overloaded
 from bert_tf.server.options import SearchServing
 from bert_tf.server.schemas import Reply, Strict, limited_text, with_example
 from bert_tf.server.service import result_of
+from bert_tf.server.versions import poll_seconds
 from data_prep.io.console import InputError, note, warn
 
 _MOST_WAITING = 64
 _MOST_RESULTS = 100
 _MOST_PASSAGES_READ = 20
-_POLL_SECONDS = 1.0
 _Text = limited_text(finding.MOST_CHARACTERS)
 _Value = str | int | float | bool
 
@@ -87,7 +87,7 @@ class Searcher:
         note(f"Now serving the changed index, of {self.documents:,} documents.")
 
     def watch(self, stop: threading.Event) -> None:
-        while not stop.wait(_POLL_SECONDS):
+        while not stop.wait(poll_seconds(self._folder)):
             self.poll()
         self._worker.shutdown(cancel_futures=True)
 

@@ -15,6 +15,11 @@ from data_prep.io.console import InputError, note, warn
 _POLL_SECONDS, _REMOTE_POLL_SECONDS = 1.0, 15.0
 
 
+def poll_seconds(folder: str) -> float:
+    """An object store charges for each request, so it is asked less often."""
+    return _REMOTE_POLL_SECONDS if files.is_remote(folder) else _POLL_SECONDS
+
+
 class Served(NamedTuple):
     """A loaded model, with its answer to a short text as `sample`. A model outside an export counts as version 1."""
 
@@ -103,7 +108,7 @@ class Versions:
             note(f"Now serving version {wanted.version}.")
 
     def watch(self, stop: threading.Event) -> None:
-        seconds = _REMOTE_POLL_SECONDS if files.is_remote(self._folder) else _POLL_SECONDS
+        seconds = poll_seconds(self._folder)
         collected = self._loaded
         while self._loaded and not stop.wait(seconds):
             # A replaced model's graphs have reference cycles, which would keep its weights alive.

@@ -88,11 +88,11 @@ def _start(
 def _score_before_training(run: Run, evaluator: Evaluator) -> None:
     """Shows the initial model's scores, and refuses an unknown `best_metric` before any training."""
     problem = evaluator.problem
-    if run.has_begun or not problem.evals or not (problem.scores_start or problem.options.best_metric):
+    if run.has_begun or not problem.evals or not (problem.scores_before_training or problem.options.best_metric):
         return
     scores = evaluator.scores()
     signed_score(scores, problem.deciding_score)  # This raises if there is no such score.
-    if problem.scores_start and run.cluster.is_chief:
+    if problem.scores_before_training and run.cluster.is_chief:
         note(f"Before training: {summary(scores)}.")
     evaluator.clear_outputs()
 

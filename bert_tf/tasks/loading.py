@@ -51,9 +51,10 @@ def model_to_train(run: Run, spec: ModelSpec, source: StoredModel, options: Fine
     depth = spec.config.num_hidden_layers
     if given and (not source.tensors or spec.head.frozen_features):
         raise InputError(f"`{next(iter(given))}` needs a trained encoder to start from, and no `frozen_features`.")
-    most_frozen = depth - 1 if options.lora_rank else depth  # Adapters need a layer that is not frozen.
-    if (options.freeze_layers or 0) > most_frozen:
+    if (options.freeze_layers or 0) > depth:
         raise InputError(f"`freeze_layers` is {options.freeze_layers}, but the model has only {depth} layers.")
+    if options.lora_rank and options.freeze_layers == depth:
+        raise InputError(f"`lora_rank` needs a layer to adapt, but `freeze_layers` freezes all {depth}.")
     model = initial_model(run, spec, source, True, options.random_seed)
     if given:
         with run.cluster.strategy.scope():

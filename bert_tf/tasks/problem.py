@@ -64,7 +64,7 @@ class Problem(ABC):
     point = 0.01  # One point of the `headline` score, which is a hundredth of its best value.
     follows_prompt = False  # Whether the task puts the model's prompt before each text.
     cuts_texts = False  # Whether long texts are truncated, and not read in windows.
-    scores_start = False  # Whether the model that training starts from has a score worth showing.
+    scores_before_training = False  # Whether the model that training starts from has a score worth showing.
     distilled_outputs: tuple[str, ...] = ()  # The outputs that a student learns from a teacher.
     outputs_each_token = False  # Whether the model has an output for each token.
     keeps_model = True  # Whether the run wants the model, and not only its answers for held-out rows.
@@ -142,9 +142,9 @@ class Problem(ABC):
             sum(len(self.tokenizer.encode(text)) for text in item.texts) for item in evenly(items, _ROWS_FOR_LENGTHS)
         ]
         has_head = self.source.spec.head.task == self.task and not self.source.spec.head.labels
-        return self.refined(Workload(self.task, len(items), np.array(lengths), has_trained_head=has_head))
+        return self.refine_workload(Workload(self.task, len(items), np.array(lengths), has_trained_head=has_head))
 
-    def refined(self, work: Workload) -> Workload:
+    def refine_workload(self, work: Workload) -> Workload:
         """Adds what only the task knows to the workload."""
         return work
 
@@ -258,14 +258,17 @@ class Problem(ABC):
         """Yields the split's records, in slabs. It may add to `counts["sequences"]` and `counts["truncated"]`."""
 
     def prepare(self, batch: Features, position: int) -> Features:
-        """Changes a batch of records on the host, before the model sees it."""
+        """Changes a batch of records on the host, before the model sees it.
+
+        Only a masked-LM task may bring in other token ids. For the rest, the trainer lists the used ids beforehand.
+        """
         return batch
 
     def teacher_losses(self, targets: Tensors, outputs: Tensors) -> Tensor:
         """Returns the distillation loss against the teacher's `targets`, in the shape of the objective's losses."""
         return softened_divergence(targets, outputs)
 
-    def of_sequences(self, batch: Features, outputs: Features) -> Features:
+    def merge_sequence_outputs(self, batch: Features, outputs: Features) -> Features:
         """Merges an export's outputs for each of a record's sequences into the outputs for the record."""
         return outputs
 
@@ -355,6 +358,6 @@ def split_off_classifier(tensors: Arrays) -> tuple[Arrays, Arrays]:
     return classifier, {name: each for name, each in tensors.items() if name not in classifier}
 
 
-def in_rows_of(batch: Features, length: int) -> Features:
+def split_into_sequences(batch: Features, length: int) -> Features:
     """Reshapes records that hold several sequences end to end into [batch, sequences, length]."""
     return batch | {name: batch[name].reshape(len(batch[name]), -1, length) for name in SEQUENCE_INPUTS}

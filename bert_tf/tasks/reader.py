@@ -13,7 +13,7 @@ from bert_tf.tasks.options import Actions, FineTuning
 from bert_tf.tasks.recipe import FOLDS, SMALL_TABLE
 from bert_tf.weights.stored import ModelSpec, StoredModel
 from data_prep.datasets.cells import text_key
-from data_prep.datasets.fields import ColumnUsage, selected
+from data_prep.datasets.fields import ColumnUsage, selected_rows
 from data_prep.datasets.holding_out import Grouping
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.sources import Source
@@ -70,7 +70,7 @@ class Split:
     def digest(self) -> str:
         digest = hashlib.sha256()
         for example in self.examples:
-            digest.update(ascii(tuple(getattr(example, "learned", example))).encode())
+            digest.update(ascii(tuple(getattr(example, "hashed_fields", example))).encode())
         return digest.hexdigest()[:24]
 
     def part(self, role: str, indices: Sequence[int]) -> "Split":
@@ -159,9 +159,9 @@ class Reader(ABC):
         if role == "predict":
             return table.flattened()
         self.row_places = {number: at for at, (number, _) in enumerate(table.rows)}
-        return selected(table, self.options, named, strict=role == "train" or not self.actions.do_train)
+        return selected_rows(table, self.options, named, strict=role == "train" or not self.actions.do_train)
 
-    def parts(self, example: Any) -> Iterable[tuple[str, ...]]:
+    def extra_keys(self, example: Any) -> Iterable[tuple[str, ...]]:
         """Returns more keys that identify a row, even if it is later read from other columns."""
         return ()
 
@@ -170,7 +170,7 @@ class Reader(ABC):
         known = _unpacked(trained_rows)
         if not known:
             return []
-        keys = ([*(item.key for item in self.items(each)), *self.parts(each)] for each in split.examples)
+        keys = ([*(item.key for item in self.items(each)), *self.extra_keys(each)] for each in split.examples)
         return [at for at, own in enumerate(keys) if not known.isdisjoint(map(_hash, own))]
 
     def trained_rows_after(self, splits: Sequence[Split]) -> bytes:
@@ -178,7 +178,7 @@ class Reader(ABC):
         examples = [example for split in splits for example in split.examples]
         keys = {item.key for example in examples for item in self.items(example)}
         # A key that different rows share, such as a standard greeting, identifies none of them.
-        counts = Counter(key for own in {tuple(self.parts(example)) for example in examples} for key in own)
+        counts = Counter(key for own in {tuple(self.extra_keys(example)) for example in examples} for key in own)
         keys |= {key for key, count in counts.items() if count == 1}
         return b"".join(sorted(_unpacked(self.trained_rows) | set(map(_hash, keys))))
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from bert_tf.model.config import BertConfig
 from data_prep.io.console import InputError
-from data_prep.records.reader import Picks, RecordSet
+from data_prep.records.reader import RecordLocations, RecordSet
 from data_prep.text.sequences import Features
 
 # Such a function changes a batch on the host. Its second argument is the first row's offset in the stream of examples.
@@ -60,7 +60,7 @@ class Examples:
         """Yields a batch for each array of record numbers."""
         return self._read(map(self._ordered_picks, batches), (int(indices[0]) for indices in batches))
 
-    def _shuffled_picks(self, step: int, batch_size: int, rows: range, seed: int) -> Picks:
+    def _shuffled_picks(self, step: int, batch_size: int, rows: range, seed: int) -> RecordLocations:
         """Each epoch shuffles the blocks, and cuts the result into one lane for each row of the batch.
 
         So a batch draws on `batch_size` different blocks, every block is read once, and a worker reads only its lanes.
@@ -76,12 +76,12 @@ class Examples:
             index = first_ranks.searchsorted(ranks[in_this_epoch], "right") - 1
             blocks[in_this_epoch] = order[index]
             places[in_this_epoch] = ranks[in_this_epoch] - first_ranks[index]
-        return Picks(blocks.tolist(), places.tolist())
+        return RecordLocations(blocks.tolist(), places.tolist())
 
-    def _ordered_picks(self, indices: np.ndarray) -> Picks:
+    def _ordered_picks(self, indices: np.ndarray) -> RecordLocations:
         _, first_ranks = self._epoch(None, 0)
         blocks = first_ranks.searchsorted(indices, "right") - 1
-        return Picks(blocks.tolist(), (indices - first_ranks[blocks]).tolist())
+        return RecordLocations(blocks.tolist(), (indices - first_ranks[blocks]).tolist())
 
     def _epoch_order(self, seed: int | None, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns the epoch's order of blocks, and the rank of each block's first record in that order."""
@@ -89,7 +89,7 @@ class Examples:
         order = np.arange(len(sizes)) if seed is None else np.random.default_rng([seed, epoch]).permutation(len(sizes))
         return order, np.cumsum(sizes[order]) - sizes[order]
 
-    def _read(self, picks: Iterable[Picks], positions: Iterable[int]) -> Generator[Features, None, None]:
+    def _read(self, picks: Iterable[RecordLocations], positions: Iterable[int]) -> Generator[Features, None, None]:
         paths = self.records.paths
         with contextlib.closing(self.records.read(picks)) as batches:
             for records, position in zip(batches, positions, strict=True):

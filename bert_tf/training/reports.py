@@ -1,4 +1,4 @@
-"""What a run reports: a progress bar, TensorBoard scalars, `eval_results.txt` and a plot of the curves."""
+"""Reports a training's progress: as a bar, as TensorBoard scalars, and to the caller's callbacks."""
 
 import contextlib
 import os
@@ -8,8 +8,6 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
-from bert_tf.training.checkpoints import State
-from bert_tf.training.figures import new_figure, save_figure
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores, summary
 from data_prep.io import atomic, files
@@ -24,26 +22,6 @@ class Plateau(NamedTuple):
     loss: float
     name: str
     remedy: str
-
-
-def plot_curves(path: str, state: State, headline: str, plateau: Plateau | None) -> None:
-    figure = new_figure(10 if state.evaluations else 5.5, 3.8)
-    loss, *others = figure.subplots(1, 2 if state.evaluations else 1, squeeze=False)[0]
-    loss.plot(*zip(*state.losses, strict=True), marker=".", markersize=3, label="training")
-    loss.set(xlabel="step", title="loss")
-    if plateau:
-        loss.axhline(plateau.loss, color="gray", linestyle="--", label=plateau.name)
-    for axes in others:
-        steps, scores = zip(*state.evaluations, strict=True)
-        if "loss" in scores[0]:
-            loss.plot(steps, [entry["loss"] for entry in scores], marker="o", label="evaluation")
-        axes.plot(steps, [entry[headline] for entry in scores], marker="o", color="C1")
-        axes.set(xlabel="step", title=headline)
-    for axes in (loss, *others):
-        axes.set_xlim(left=0)
-        axes.xaxis.get_major_locator().set_params(integer=True)
-    loss.legend()
-    save_figure(figure, path)
 
 
 class Monitor:

@@ -87,7 +87,7 @@ class Run:
             atomic.check_writable(self.folder)
             atomic.remove_partials(self.folder)
             try:
-                with contextlib.nullcontext() if self.is_temporary else ownership.following(ledger_of(self.folder)):
+                with contextlib.nullcontext() if self.is_temporary else ownership.using(ledger_of(self.folder)):
                     atomic.restore(self.model_folder, CONFIG)
                     yield
             except InputError:

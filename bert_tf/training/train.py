@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from bert_tf.report.curves import Curves, training_charts
+from bert_tf.report.drawing import save_charts
 from bert_tf.training.loop import Trainer
-from bert_tf.training.reports import plot_curves
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores
 from bert_tf.weights.folder import read_folder, write_config, write_folder
@@ -21,7 +22,9 @@ def train(run: Run, trainer: Trainer) -> int:
     state = trainer.run()
     plan = trainer.plan
     if run.writes_reports:
-        plot_curves(run.path("curves.png"), state, plan.headline, plan.plateau)
+        level = (plan.plateau.name, plan.plateau.loss) if plan.plateau else None
+        charts = training_charts(Curves(state.losses, state.evaluations), plan.headline, level)
+        save_charts(charts, run.path("curves.png"))
     if state.best_step and run.cluster.is_chief:
         note(f"Step {state.best_step:,} is the best by {plan.headline}.")
     return state.best_step or state.step

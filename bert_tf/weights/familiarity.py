@@ -11,14 +11,14 @@ from data_prep.io import files
 FAMILIARITY = "familiarity.safetensors"
 
 
-def unit(vectors: np.ndarray) -> np.ndarray:
+def unit_vectors(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
 
 
 def similarity(vectors: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """[..., size] -> [...]: the share of each vector's squared length that lies along the `directions`."""
     # BLAS would start threads, which then spin on the cores that the model's runtime needs.
-    return np.square(np.einsum("...s,ds->...d", unit(vectors.astype(np.float32)), directions)).sum(axis=-1)
+    return np.square(np.einsum("...s,ds->...d", unit_vectors(vectors.astype(np.float32)), directions)).sum(axis=-1)
 
 
 @dataclass(frozen=True, eq=False)

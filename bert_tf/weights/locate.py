@@ -54,7 +54,7 @@ def _newest_prefix(folder: str) -> str | None:
 
 def locate_in(folder: str) -> Location | None:
     """Finds the model in a folder: a run's result, its newest checkpoint, a TensorFlow checkpoint, or the folder."""
-    model = atomic.surviving(os.path.join(folder, MODEL_FOLDER), CONFIG)
+    model = atomic.folder_or_backup(os.path.join(folder, MODEL_FOLDER), CONFIG)
     if files.is_file(os.path.join(model, CONFIG)):
         return Location(model)
     if steps := checkpoint_steps(folder):
@@ -68,7 +68,7 @@ def locate_in(folder: str) -> Location | None:
 
 
 def locate(name: str, with_weights: bool = True) -> Location:
-    path = atomic.surviving(os.path.expanduser(name), CONFIG)
+    path = atomic.folder_or_backup(os.path.expanduser(name), CONFIG)
     parent = os.path.dirname(path) or "."
     if files.is_folder(path):
         if found := locate_in(path):

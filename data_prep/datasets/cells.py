@@ -24,11 +24,6 @@ def text_of(cell: Any) -> str:
     return "" if cell is None or cell != cell else str(cell).strip()
 
 
-def whole_characters(text: str) -> str:
-    """Replaces lone surrogates, which JSON can spell and UTF-8 cannot. The length stays, so offsets still hold."""
-    return re.sub("[\ud800-\udfff]", "\ufffd", text)
-
-
 def unpacked(cell: Any) -> Any:
     """Parses a list or an object that is written as JSON or as Python prints it. Other cells stay as they are."""
     if isinstance(cell, str) and cell.strip()[:1] + cell.strip()[-1:] in ("[]", "{}"):

@@ -49,7 +49,7 @@ class Sentence(NamedTuple):
     nested: tuple[Entity, ...] = ()
 
     @property
-    def learned(self) -> tuple:
+    def hashed_fields(self) -> tuple:
         """The fields that `Split.digest` hashes. A stopped run resumes only if they stay exactly these."""
         return self.words, self.tags, self.line, self.document
 

@@ -67,7 +67,7 @@ class ColumnUsage(NamedTuple):
     unused: list[str]
 
 
-def meeting(table: Table, at: int, comparison: str, values: Sequence[str]) -> list[bool]:
+def rows_matching(table: Table, at: int, comparison: str, values: Sequence[str]) -> list[bool]:
     """Whether each row meets a condition on the column `at`. Numeric columns and values are compared as numbers."""
     cells = [cell if isinstance(cell, list) else [cell] for _, cell in table.column(at)]
     texts = [text_of(cell[0]) if len(cell) == 1 else "" for cell in cells]
@@ -101,7 +101,7 @@ def _trailing_empty_rows(is_empty: Sequence[bool]) -> int:
     return run if before and run >= _LONG_RUN and share**run < 1e-5 else 0
 
 
-def annotated(table: Table, cells: Sequence[Any], what: str, selection: Selection) -> Table:
+def annotated_rows(table: Table, cells: Sequence[Any], what: str, selection: Selection) -> Table:
     """Returns the table without the rows that nobody has annotated, as the option `unannotated` decides.
 
     `cells` has each row's list of annotations, or None if the row states none. `what` names them in messages.
@@ -131,7 +131,7 @@ def _check_header_is_not_repeated(table: Table) -> None:
             raise InputError(f"{table.source.place(number)}: the header is repeated. Remove that row.")
 
 
-def selected(table: Table, selection: Selection, named: Collection[str] = (), strict: bool = True) -> Table:
+def selected_rows(table: Table, selection: Selection, named: Collection[str] = (), strict: bool = True) -> Table:
     """Returns the rows to train on or to score, with nested fields flattened.
 
     `named` are the columns that the user asked for. Unless `strict`, a condition on a column that the table lacks is
@@ -145,7 +145,7 @@ def selected(table: Table, selection: Selection, named: Collection[str] = (), st
             continue
         at = table.require(name, "Check `where`.")
         wanted = table.with_class_numbers(at, value.split("|"))
-        if not (rows := list(compress(table.rows, meeting(table, at, comparison, wanted)))):
+        if not (rows := list(compress(table.rows, rows_matching(table, at, comparison, wanted)))):
             values = some(list(dict.fromkeys(repr(text_of(cell)) for _, cell in table.column(at))), 6)
             raise InputError(f"`where` leaves no row of {table.source.name}, whose {name} is {values}.")
         note(f"{table.source.name}: keeping {len(rows):,} of {len(table.rows):,} rows, with {name}{comparison}{value}.")

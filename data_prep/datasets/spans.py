@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from data_prep.datasets.cells import class_key, text_of, unpacked
 from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, UNJUDGED, Entity, Sentence, entities_of, lacks_its_space
-from data_prep.datasets.fields import Selection, annotated, is_descriptive, warn_of_inner_keys
+from data_prep.datasets.fields import Selection, annotated_rows, is_descriptive, warn_of_inner_keys
 from data_prep.datasets.offsets import StatedSpan, character_offsets, find_unit, says_the_same
 from data_prep.datasets.tools import VERDICTS, offset_unit_of
 from data_prep.io.console import InputError, note, warn
@@ -142,7 +142,7 @@ def marked_texts(table: Table, text_at: int, span_columns: list[int], selection:
     source = table.source
     all_rows = table.rows
     entries_by_row = [_span_entries(table, row, span_columns) for row in all_rows]
-    table = annotated(table, entries_by_row, "spans", selection)
+    table = annotated_rows(table, entries_by_row, "spans", selection)
     kept = {number for number, _ in table.rows}
     rows = []
     unknown: set[str] = set()

@@ -16,9 +16,6 @@ BOOKKEEPING = """
     options config versions extras lead_time
 """.split()
 VERDICTS = ("accept", "reject", "ignore")
-# An adapter adds this to `Table.followed` when only some of a text's spans or labels were judged. Like the other names
-# there, it is also listed among the table's used fields.
-PARTIAL = "verdicts"
 _CHOICE_TYPES = ("choices", "taxonomy")
 _ANNOTATION_METADATA = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time")
 
@@ -31,7 +28,9 @@ def _rebuilt(table: Table, records: list[tuple[int, Record]], followed: str, rea
         raise InputError(f"{source.name} holds no rows to learn from: all are {reason}.")
     if left_out := [number for number, _ in table.rows if number not in kept]:
         note(f"{source.places(left_out)}: left out, as {reason}.")
-    return Table.of(source, records)._replace(followed=(*table.followed, followed))
+    return Table.of(source, records)._replace(
+        followed=(*table.followed, followed), is_partly_judged=table.is_partly_judged
+    )
 
 
 def _taxonomy_paths(value: Record) -> list[str]:
@@ -165,7 +164,7 @@ def _prodigy_spans(table: Table, records: list[tuple[int, Record]]) -> Table:
         judged = [span | {"answer": row["answer"]} for _, row in group for span in row.get("spans", ())]
         merged.append((group[0][0], _without_verdict(group[0][1]) | {"spans": judged}))
     table = _rebuilt(table, merged, "answer", "ignored or merged")
-    return table._replace(followed=(*table.followed, PARTIAL))
+    return table._replace(is_partly_judged=True)
 
 
 def _prodigy_labels(table: Table, records: list[tuple[int, Record]]) -> Table:
@@ -184,7 +183,7 @@ def _prodigy_labels(table: Table, records: list[tuple[int, Record]]) -> Table:
     table = _rebuilt(table, merged, "answer", "ignored or merged")
     if is_fully_judged:
         return table._replace(source=replace(table.source, lists_labels=True))
-    return table._replace(followed=(*table.followed, PARTIAL))
+    return table._replace(is_partly_judged=True)
 
 
 def _without_verdict(row: Record) -> Record:

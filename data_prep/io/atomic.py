@@ -125,7 +125,7 @@ def _backup_of(path: str) -> str:
     return files.hidden_beside(path, ".previous")
 
 
-def surviving(path: str, marker: str) -> str:
+def folder_or_backup(path: str, marker: str) -> str:
     """The folder's path, or its backup's if a process was killed while it replaced the folder file by file."""
     backup = _backup_of(path)
     was_interrupted = not files.is_file(os.path.join(path, marker)) and files.is_file(os.path.join(backup, marker))
@@ -134,7 +134,7 @@ def surviving(path: str, marker: str) -> str:
 
 def restore(path: str, marker: str) -> None:
     """Undoes an interrupted replacement of the folder, if there was one, and deletes the backup."""
-    if (backup := surviving(path, marker)) != path:
+    if (backup := folder_or_backup(path, marker)) != path:
         _copy_folder(backup, path, set(files.names_under(backup)) - {_UPLOADING}, marker)
     ownership.remove_ours(_backup_of(path), marker)
 
@@ -210,7 +210,7 @@ def is_taken(path: str) -> bool:
     names = files.names_in(path)
     if _UPLOADING in names:
         return files.read_bytes(os.path.join(path, _UPLOADING)).decode() in names
-    return files.is_file(path) or not all(map(ownership.meant_name, names))
+    return files.is_file(path) or not all(map(ownership.final_name, names))
 
 
 def check_new_folder(path: str, option: str) -> None:
@@ -229,7 +229,7 @@ def check_writable(folder: str) -> None:
 
 def remove_partials(folder: str) -> None:
     """Deletes the partial files that killed processes left. A running process keeps its own locked, so those stay."""
-    for name in filter(ownership.meant_name, files.names_in(folder)):
+    for name in filter(ownership.final_name, files.names_in(folder)):
         with contextlib.suppress(FileNotFoundError), _try_lock(os.path.join(folder, name)) as is_abandoned:
             if is_abandoned:
                 files.remove(os.path.join(folder, name))

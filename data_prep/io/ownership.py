@@ -22,7 +22,7 @@ def partial_beside(path: str) -> str:
     return files.hidden_beside(path, f".{uuid.uuid4().hex[:8]}.partial")
 
 
-def meant_name(name: str) -> str | None:
+def final_name(name: str) -> str | None:
     """The name that a partial file gets when it is complete, or None for any other file."""
     match = _PARTIAL.fullmatch(name)
     return match and match[1]
@@ -61,7 +61,7 @@ class Ledger:
         name = os.path.relpath(path, self.folder)
         parts = name.split(os.sep)
         is_outside = parts[0] == os.pardir
-        is_partial = any(map(meant_name, parts))
+        is_partial = any(map(final_name, parts))
         return None if is_outside or is_partial or matches(name, self._shared) else name
 
     def is_ours(self, path: str) -> bool:
@@ -107,7 +107,7 @@ class Ledger:
 
 
 @contextlib.contextmanager
-def following(ledger: Ledger) -> Iterator[None]:
+def using(ledger: Ledger) -> Iterator[None]:
     """Makes the ledger active, so that every write and deletion in its folder goes through it."""
     token = _current.set(ledger)
     try:

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from data_prep.io.console import InputError, some
 from data_prep.io.layouts import record_of
-from data_prep.io.text_files import read_lines
+from data_prep.io.text_files import open_decompressed, read_lines
 from data_prep.options import Data, Options, text
 
 Record = dict[str, Any]
@@ -65,6 +66,12 @@ class Source:
         if isinstance(data, str | os.PathLike):
             return cls(os.fspath(data), None, reading.encoding, reading.separator, reading.sheet)
         return cls(name, rows_of(data, name), class_names=class_names_in(getattr(data, "features", None)), unit="row")
+
+    @cached_property
+    def start(self) -> str:
+        """The file's start, decoded just well enough to recognise a layout by its ASCII, in any Unicode encoding."""
+        with open_decompressed(self.name) as file:
+            return file.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff").decode("latin-1").lstrip()
 
     def lines(self, quiet: bool = False) -> Iterator[str]:
         return read_lines(self.name, self.encoding, quiet=quiet)

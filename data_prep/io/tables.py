@@ -14,7 +14,7 @@ from data_prep.io.console import InputError, counted, some
 from data_prep.io.delimited import Line, column_key, delimited_lines
 from data_prep.io.limits import MAX_CELL_CHARS, MAX_COLUMNS, MAX_JSON_CHARS, MAX_NESTING, long_cell
 from data_prep.io.sources import Record, Source, class_names_in
-from data_prep.io.text_files import open_decompressed, parse_json, read_lines
+from data_prep.io.text_files import parse_json, read_lines
 
 WORKBOOKS = (".xlsx", ".xlsm")
 _FEW_COLUMNS = 500  # Up to this many different keys are accepted, however few of them each record has.
@@ -83,6 +83,7 @@ class Table(NamedTuple):
     delimiter: str | None = None
     followed: tuple[str, ...] = ()
     stated_text: str | None = None
+    is_partly_judged: bool = False  # Whether people judged only some spans or labels of a text, as Prodigy allows.
 
     @classmethod
     def of(cls, source: Source, records: list[tuple[int, Record]]) -> "Table":
@@ -161,12 +162,6 @@ class Table(NamedTuple):
         return self._replace(rows=[(number, list(map(named, cells, names))) for number, cells in self.rows])
 
 
-def _start_of(path: str) -> str:
-    """The start of a file, decoded just well enough to recognise a layout by its ASCII, in any Unicode encoding."""
-    with open_decompressed(path) as file:
-        return file.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff").decode("latin-1").lstrip()
-
-
 def _is_json(path: str, start: str) -> bool:
     is_named = re.search(r"\.jsonl?(\.\w+)?$", path) and start[:1] in ("", "[", "{")
     return bool(is_named or re.match(r"""\{\s*["'}]|\[\s*([{\]]|\[\s*")""", start))
@@ -176,7 +171,7 @@ def has_records(source: Source) -> bool:
     """Whether the source's format shows that it holds records, and not plain lines of text."""
     if source.rows is not None or source.name.lower().endswith((".parquet", *WORKBOOKS)):
         return True
-    start = _start_of(source.name)
+    start = source.start
     return _is_json(source.name, start) or start.startswith(layouts.WEBANNO)
 
 
@@ -215,7 +210,7 @@ def _of_json(source: Source) -> Stream:
 
 
 def _of_lines(source: Source, expected: Collection[str]) -> Stream:
-    start = _start_of(source.name)
+    start = source.start
     if _is_json(source.name, start):
         return _of_json(source)
     if start.startswith(layouts.WEBANNO):
@@ -231,7 +226,7 @@ def _of_lines(source: Source, expected: Collection[str]) -> Stream:
 
 def check_layout_may_be_known(source: Source) -> None:
     """Refuses a file that starts like a format that we cannot read."""
-    start = _start_of(source.name)
+    start = source.start
     for kind, pattern in _UNKNOWN_LAYOUTS.items():
         if re.match(pattern, start):
             raise InputError(f"{source.name} is {kind}, a layout that is unknown here. Save it as CSV or JSON Lines.")

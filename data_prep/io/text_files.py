@@ -16,6 +16,12 @@ from data_prep.io.limits import MAX_CELL_CHARS
 
 _SAMPLE_BYTES = 4_000_000
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")  # `surrogateescape` turns bytes that cannot be decoded into these.
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def without_lone_surrogates(text: str) -> str:
+    """Replaces lone surrogates, which JSON can spell and UTF-8 cannot. The length stays, so offsets still hold."""
+    return _LONE_SURROGATE.sub("\ufffd", text)
 
 
 @contextlib.contextmanager

@@ -88,7 +88,8 @@ def _only_table(heads: dict[str, list[Line]], expected: Collection[str], name: s
     ]
     # A sheet with no expected column counts as a table too, if it has as many rows and more than one column.
     fewest = min((len(heads[title]) for title in tables), default=0)
-    tables += [title for title in heads.keys() - tables if len(heads[title]) >= fewest and len(heads[title][-1][1]) > 1]
+    others = [title for title in heads if title not in tables]
+    tables += [title for title in others if len(heads[title]) >= fewest and len(heads[title][-1][1]) > 1]
     if len(heads) > 1 and len(tables) != 1:
         raise InputError(f"{name} has the sheets {some(list(map(repr, tables or heads)), 8)}. Name one with `sheet`.")
     title = (tables or list(heads))[0]

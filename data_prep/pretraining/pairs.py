@@ -141,7 +141,7 @@ def build_rows(
     rows = np.empty((len(pairs), length + 3), row_dtype(vocab))
     rows[:, :length] = template.pad
     np.copyto(rows[:, :length], ids, where=columns < lengths[:, None].astype(np.int32))
-    for special_columns, token in template.marks(first, second, paired):
+    for special_columns, token in template.special_tokens(first, second, paired):
         rows[np.arange(len(pairs)), special_columns] = token
     rows[:, length:] = np.stack([second_columns, lengths, is_random], axis=1)
     return rows

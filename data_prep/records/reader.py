@@ -28,7 +28,7 @@ _CONCURRENT_READS = 64
 _BATCHES_AHEAD = 32
 
 
-class Picks(NamedTuple):
+class RecordLocations(NamedTuple):
     """Where a batch's records are: its record `i` is at `indices[i]` within the block `blocks[i]`."""
 
     blocks: list[int]
@@ -175,12 +175,12 @@ class RecordSet:
             raise framing.damaged(self.paths[file])
         return records
 
-    def read(self, batches: Iterable[Picks]) -> Generator[list[bytes], None, None]:
+    def read(self, batches: Iterable[RecordLocations]) -> Generator[list[bytes], None, None]:
         """Yields the records of each batch, while threads prefetch the blocks of the next batches.
 
         A block stays in memory for as long as consecutive batches need it.
         """
-        waiting: deque[tuple[Picks, dict[int, Future[bytes]]]] = deque()
+        waiting: deque[tuple[RecordLocations, dict[int, Future[bytes]]]] = deque()
         fetching: dict[int, Future[bytes]] = {}
         split: dict[int, list[bytes]] = {}
         pool = ThreadPoolExecutor(_CONCURRENT_READS, "bert-tf-read")

@@ -55,7 +55,7 @@ class Template:
     def size(self, first: Any, second: Any, paired: Any) -> Any:
         return first + 2 + paired * (second + self.separators)
 
-    def marks(self, first: Any, second: Any, paired: Any) -> list[tuple[Any, int]]:
+    def special_tokens(self, first: Any, second: Any, paired: Any) -> list[tuple[Any, int]]:
         """The column and the id of each special token."""
         between = [(first + 1 + paired * index, self.separator) for index in range(self.separators)]
         return [(0 * first, self.start), *between, (self.size(first, second, paired) - 1, self.separator)]
@@ -77,6 +77,6 @@ class Template:
                 start = self.second_start(len(first))
                 input_ids[row, start : start + len(second)] = second
                 counts[1:, row] = len(second), 1
-        for columns, token in self.marks(*counts):
+        for columns, token in self.special_tokens(*counts):
             input_ids[np.arange(len(pairs)), columns] = token
         return self.features(input_ids, self.second_start(counts[0]), self.size(*counts))

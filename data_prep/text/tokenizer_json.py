@@ -1,7 +1,6 @@
 """A tokenizer that a `tokenizer.json` defines: byte-level BPE, Unigram, or WordPiece with options."""
 
 import json
-import re
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -11,12 +10,12 @@ import tokenizers
 
 from data_prep.io import files
 from data_prep.io.console import InputError
+from data_prep.io.text_files import without_lone_surrogates
 from data_prep.text.sequences import Template
 from data_prep.text.vocab import CONTINUATION, Specials, Vocab
 from data_prep.text.wordpiece import Encoding
 
 _LONG_TEXT_CHARS = 100_000
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def parse_definition(text: str, origin: str) -> tokenizers.Tokenizer:
@@ -137,7 +136,7 @@ class JsonTokenizer:
         self._library = tokenizers.Tokenizer.from_str(json.dumps(vocab.text_rules))
 
     def _encoded(self, text: str) -> tokenizers.Encoding:
-        text = _LONE_SURROGATE.sub("\ufffd", text)
+        text = without_lone_surrogates(text)
         # Only `encode_batch` releases the GIL, which lets other threads run during a long text.
         return self._library.encode_batch([text])[0] if len(text) > _LONG_TEXT_CHARS else self._library.encode(text)
 

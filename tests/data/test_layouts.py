@@ -91,6 +91,12 @@ def test_words_that_nobody_judged_stay_out_of_the_loss():
     assert features["label_ids"][features["label_mask"] > 0].tolist() == [0, 1, 1]
 
 
+def test_a_users_own_column_of_verdicts_leaves_no_word_out_of_the_loss():
+    rows = [{"text": "Fly to Oslo", "spans": [[7, 11, "CITY"]], "verdicts": verdict} for verdict in ("ok", "no")]
+    _, split = read(rows, "entities", where="verdicts=ok")
+    assert [sentence.tags for sentence in split.examples] == [["O", "O", "B-CITY"]]
+
+
 def test_prodigys_annotator_beats_the_imported_label():
     rows = rows_of("prodigy-corrected-labels.jsonl")
     assert labelled("prodigy-corrected-labels.jsonl") == [(row["text"], *row["accept"]) for row in rows]

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 import scipy.stats
-from helpers import run_fresh
+from helpers import without_tensorflow
 from random_models import random_model
 from samples import planted_rows, read_csv, write_csv, write_task
 from sklearn import metrics
@@ -117,13 +117,6 @@ def test_every_tool_works_from_an_export_without_tensorflow(planted, tmp_path):
     planted.export(tmp_path / "export", format="onnx")
     rows = [row.values() for row in planted_rows(30, seed=8)]
     write_csv(tmp_path / "rows.csv", ["text", "label"], [*rows, ["the <b> dog sleeps", "sea"]])
-    code = """
-import sys
-sys.modules["tensorflow"] = sys.modules["keras"] = None
-from bert_tf.cli.main import main
-for line in sys.argv[1:]:
-    assert main(line.split()) == 0, line
-"""
     lines = [
         "evaluate --model=export --eval_file=rows.csv --output_dir=out",
         "audit --model=export --input_file=rows.csv --output_dir=out",
@@ -131,7 +124,7 @@ for line in sys.argv[1:]:
         "select --model=export --input_file=rows.csv --count=5 --output_file=next.csv",
         "explain --model=export --input_file=rows.csv --output_file=words.csv",
     ]
-    assert f"eval_accuracy = {30 / 31:.8g}" in run_fresh(code, *lines, cwd=tmp_path).stdout
+    assert f"eval_accuracy = {30 / 31:.8g}" in without_tensorflow(*lines, cwd=tmp_path)
     assert read_csv(tmp_path / "out/audit.csv")[1][0] == "30" and len(read_csv(tmp_path / "next.csv")) == 6
     assert read_csv(tmp_path / "words.csv")[-2][:6] == ["30", "animal", "text", "dog", "8", "11"]
     report = (tmp_path / "out/report.html").read_text()

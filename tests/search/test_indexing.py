@@ -4,7 +4,7 @@ import shutil
 import pandas
 import pytest
 from corpora import DOCUMENTS, SENTENCES, encoder, ids, index_of
-from helpers import finish, run_fresh, spawn, write
+from helpers import finish, spawn, without_tensorflow, write
 from samples import read_csv, write_csv
 
 import bert_tf
@@ -224,20 +224,13 @@ def test_exports_share_the_models_index_and_need_no_tensorflow(served, tmp_path)
     served("squad").export(tmp_path / "reader", format="onnx")
     write_csv(tmp_path / "rows.csv", ["id", "text"], [["new", "A walrus."]])
     write_csv(tmp_path / "pairs.csv", ["query", "doc_id"], [["walrus", "new"]])
-    code = """
-import sys
-sys.modules["tensorflow"] = sys.modules["keras"] = None
-from bert_tf.cli.main import main
-for line in sys.argv[1:]:
-    assert main(line.split()) == 0, line
-"""
     lines = [
         "index --index=index --model=onnx --corpus=rows.csv",
         "search --index=index --query=walrus",
         "ask --index=index --question=walrus --reader=reader",
         "evaluate --index=index --queries=pairs.csv",
     ]
-    shown = run_fresh(code, *lines, cwd=tmp_path).stdout
+    shown = without_tensorflow(*lines, cwd=tmp_path)
     assert shown.startswith("1. new") and '{"answer": ' in shown and "BM25 1.000 1.000 1.000" in " ".join(shown.split())
 
 

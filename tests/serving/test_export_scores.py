@@ -103,8 +103,8 @@ def test_the_fastest_export_within_the_loss_is_kept_and_remembers_its_runtime(cl
         return (scored[0][1] + change if change else score), speed
 
     monkeypatch.setattr(exporting, "score_and_speed", judged)
-    ways = [way for way in candidates._WAYS if "openvino" in way.values() and "precision" not in way]
-    monkeypatch.setattr(candidates, "_WAYS", [{"format": "litert"}, {"format": "onnx"}, *ways])
+    ways = [way for way in candidates._CANDIDATES if "openvino" in way.values() and "precision" not in way]
+    monkeypatch.setattr(candidates, "_CANDIDATES", [{"format": "litert"}, {"format": "onnx"}, *ways])
     monkeypatch.setattr("bert_tf.export.formats.litert.write", mock.Mock(side_effect=RuntimeError("No such op.")))
     with mock.patch.object(exporting, "model_inputs", wraps=exporting.model_inputs) as calibration:
         flags = {"fastest": True, "eval_file": trained("classes") / "data.csv", "max_loss": 0.05}

@@ -185,7 +185,7 @@ def test_a_rerankers_graph_reads_little_of_huge_texts_and_keeps_the_librarys_ids
 
     @tf.function(autograph=False)
     def ids(*texts):
-        return pipeline.truncated(*pipeline.compared(list(map(pipeline.leading, texts)), texts))["input_ids"]
+        return pipeline.truncated(*pipeline.with_full_counts(list(map(pipeline.leading, texts)), texts))["input_ids"]
 
     found = ids(*map(tf.constant, zip(*pairs, strict=True))).numpy().tolist()
     # The library needs minutes for two huge texts, and gives the same ids for their starts.

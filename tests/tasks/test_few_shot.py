@@ -124,11 +124,11 @@ def test_a_known_temperature_is_found_and_the_precision_holds_on_new_rows(target
         true = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     else:
         true = (logits + rng.logistic(size=logits.shape) > 0).astype(float)
-    fitted = calibration.fit(target, true[:4000], 3 * logits[:4000], calibration.Wanted(True, 0.9))
+    fitted = calibration.fit(target, true[:4000], 3 * logits[:4000], calibration.CalibrationPlan(True, 0.9))
     assert fitted.temperature == pytest.approx(3, rel=0.06)
     sure = target.confidence(3 * logits[4000:] / fitted.temperature) > fitted.target.sure_threshold
     assert target.is_right(true[4000:], logits[4000:])[sure].mean() == pytest.approx(0.9, abs=0.03)
-    judged = calibration.cross_fitted(target, true, 3 * logits, calibration.Wanted(True))
+    judged = calibration.cross_fitted(target, true, 3 * logits, calibration.CalibrationPlan(True))
     assert calibration.scores_of(calibration.outcomes(target, true, judged["logits"]))["eval_ece"] < 0.03
     assert calibration.scores_of(calibration.outcomes(target, true, 3 * logits))["eval_ece"] > 0.08
 

@@ -156,7 +156,7 @@ def test_thresholds_are_scored_on_rows_that_did_not_choose_them():
     rng, target = np.random.default_rng(0), SeveralLabels(tuple(map(str, range(40))))
     true = (rng.random((2060, 40)) < 0.15).astype(np.float32)
     logits = (true + rng.normal(size=true.shape)).astype(np.float32)
-    wanted = calibration.Wanted(thresholds="each")
+    wanted = calibration.CalibrationPlan(thresholds="each")
     fitted = calibration.fit(target, true[:60], logits[:60], wanted).target
 
     def f1(rows, predicted):

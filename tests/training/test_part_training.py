@@ -50,6 +50,7 @@ def test_adapters_are_merged_at_their_rank_and_resume_exactly(tmp_path):
     ("model", "options", "message"),
     [
         (TF1, {"freeze_layers": 3}, "only 2 layers"),
+        (TF1, {"freeze_layers": 2, "lora_rank": 2}, "needs a layer to adapt"),
         (None, {"lora_rank": 4, "bert_config_file": "tiny"}, "trained encoder"),
     ],
 )

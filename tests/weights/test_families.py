@@ -9,7 +9,7 @@ import tensorflow as tf
 import tokenizers
 import torch
 import transformers
-from helpers import TF1, alike, sample_sentences, scores, write
+from helpers import TF1, alike, assert_trains_alike_on_accelerators, sample_sentences, scores, write
 from samples import ROWS, TAGGED
 
 import bert_tf
@@ -305,3 +305,10 @@ def test_a_setting_that_we_lack_is_refused_by_name(published, family, setting):
     config = json.loads((published(family, "embedding") / "config.json").read_text()) | setting
     with pytest.raises(bert_tf.InputError, match=next(iter(setting)).replace("scaling", "type")):
         family_of(family).read_config(config)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["modernbert", "deberta-v2"])
+def test_todays_encoders_train_under_xla_on_two_replicas_as_on_one_cpu(published, family):
+    rows = [{"text": text, "label": label} for text, label in ROWS]
+    assert_trains_alike_on_accelerators(published(family, "fill_mask"), rows, eval_fraction=0)

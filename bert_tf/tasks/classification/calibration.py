@@ -21,7 +21,7 @@ _CURVE_POINTS = 100
 _LOG_TEMPERATURE_BOUNDS = -4.0, 4.0
 
 
-class Wanted(NamedTuple):
+class CalibrationPlan(NamedTuple):
     """Says what to fit. For several labels, `thresholds` is "shared" (one for all) or "each" (one for each label)."""
 
     temperature: bool = False
@@ -78,7 +78,7 @@ def fewest_rows(min_precision: float) -> int:
     return math.ceil(round(min_precision / (1 - min_precision), 6))
 
 
-def fit(target: Categorical, true: np.ndarray, logits: np.ndarray, wanted: Wanted) -> Calibration:
+def fit(target: Categorical, true: np.ndarray, logits: np.ndarray, wanted: CalibrationPlan) -> Calibration:
     if wanted.thresholds and isinstance(target, SeveralLabels):
         target = target.tuned(true, logits, for_each_label=wanted.thresholds == "each")
     temperature = fit_temperature(target, true, logits) if wanted.temperature else 1.0
@@ -107,7 +107,7 @@ def outcomes(target: Categorical, true: np.ndarray, logits: np.ndarray) -> Outco
     return Outcomes(target.confidence(logits), target.is_right(true, logits), is_sure)
 
 
-def cross_fitted(target: Categorical, true: np.ndarray, logits: np.ndarray, wanted: Wanted) -> Features:
+def cross_fitted(target: Categorical, true: np.ndarray, logits: np.ndarray, wanted: CalibrationPlan) -> Features:
     """Returns each row's `predicted` answer, `logits` and outcomes, by five-fold cross-validation of `fit`."""
     folds = np.random.default_rng(0).permutation(len(true)) % _FOLDS
     parts = []

@@ -1,13 +1,13 @@
 """Classification and regression, of one text or a pair."""
 
 import os
-import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
-from bert_tf.report.content import Findings, Section
+from bert_tf.report.content import Confusion, Findings, Section
+from bert_tf.report.matrix import save_matrix
 from bert_tf.tasks.classification.findings import findings_of, label_scores, predicted_against_true, predicted_in
 from bert_tf.tasks.classification.metrics import is_chance
 from bert_tf.tasks.classification.settings import ClassifierSettings
@@ -15,7 +15,6 @@ from bert_tf.tasks.classification.targets import Categorical, Classes, Target, t
 from bert_tf.tasks.grades import Grades, graded_rows
 from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.reader import Split
-from bert_tf.training.figures import new_figure, save_figure
 from bert_tf.training.objective import Objective, Tensor, Tensors
 from bert_tf.training.scores import Scores, write_label_table
 from bert_tf.weights.heads import ClassifierHead
@@ -24,7 +23,6 @@ from data_prep.io.console import note
 from data_prep.io.table_writing import write_table
 from data_prep.text.sequences import Features
 
-_MOST_CLASSES_DRAWN = 40
 _LEAST_R2 = 0.02  # A regression with a lower R² is no better than a constant.
 
 
@@ -95,13 +93,11 @@ class Classification(Problem):
     def write_report(self, split: Split, outputs: Features, folder: str) -> None:
         if not (self.labels and isinstance(self.target, Categorical)):
             return
-        from sklearn import metrics
-
         write_label_table(os.path.join(folder, "per_class.tsv"), "label", label_scores(self.target, outputs))
         if isinstance(self.target, Classes):
-            true, predicted = outputs["targets"], self.target.predicted(outputs["logits"])
-            matrix = metrics.confusion_matrix(true, predicted, labels=range(len(self.labels)))
-            _draw_confusion(os.path.join(folder, "confusion_matrix.png"), matrix, self.labels)
+            names = np.array(self.labels, object)
+            pairs = zip(names[outputs["targets"]], names[self.target.predicted(outputs["logits"])], strict=True)
+            save_matrix(Confusion(self.labels, Counter(pairs)), os.path.join(folder, "confusion_matrix.png"))
 
     def grades(self, split: Split, outputs: Features) -> Grades:
         target, true = self.target, outputs["targets"]
@@ -130,26 +126,3 @@ class Classification(Problem):
         path = os.path.join(folder, f"test_results_{split.variant}.tsv" if split.variant else "test_results.tsv")
         write_table(path, None, self.target.values(outputs["logits"]).tolist())
         note(f"Wrote {path}.")
-
-
-def _draw_confusion(path: str, matrix: np.ndarray, labels: tuple[str, ...]) -> None:
-    shown = np.sort(np.argsort(-matrix.sum(axis=1), kind="stable")[:_MOST_CLASSES_DRAWN])
-    matrix = matrix[np.ix_(shown, shown)]
-    wrapped = [textwrap.wrap(" ".join(labels[index].split()), 60, max_lines=4, placeholder="…") for index in shown]
-    names = ["\n".join(lines) for lines in wrapped]
-    # In inches. The figure grows with the names, so that they take no room from the cells.
-    margin = 0.11 * max((len(line) for lines in wrapped for line in lines), default=0)
-    cell = max(0.35, 0.25 * max(map(len, wrapped)))
-    side = max(3.5, 1.5 + margin) + cell * len(names)
-    figure = new_figure(side, side)
-    axes = figure.subplots()
-    shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    for (row, column), count in np.ndenumerate(matrix):
-        axes.text(column, row, count, ha="center", va="center", color="white" if shares[row, column] > 0.5 else "black")
-    axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
-    axes.set_yticks(range(len(names)), names, parse_math=False)
-    axes.set(
-        xlabel="predicted", ylabel="true", title=f"The {len(names)} largest classes" if len(names) < len(labels) else ""
-    )
-    save_figure(figure, path)

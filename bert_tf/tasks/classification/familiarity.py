@@ -13,7 +13,7 @@ import numpy as np
 from bert_tf.tasks.classification.metrics import small_fits
 from bert_tf.tasks.problem import Evaluate
 from bert_tf.tasks.reader import Split
-from bert_tf.weights.familiarity import unit
+from bert_tf.weights.familiarity import unit_vectors
 from data_prep.datasets.holding_out import from_each_class
 
 _KEPT_SHARE = 0.97
@@ -33,7 +33,7 @@ def principal_directions(trained_on: Split, labels: int, evaluate: Evaluate) -> 
     count = int(np.clip(_CHARACTERS / max(float(np.mean(lengths)), 1), _FEWEST_ROWS, _MOST_ROWS))
     rows = from_each_class(trained_on.examples, max(count, _ROWS_FOR_A_LABEL * labels))
     rows.sort(key=lengths.__getitem__)  # Texts of similar length share a batch.
-    vectors = unit(evaluate(trained_on.part("eval", rows)).outputs["vector"].astype(np.float64))
+    vectors = unit_vectors(evaluate(trained_on.part("eval", rows)).outputs["vector"].astype(np.float64))
     with small_fits():
         _, values, directions = np.linalg.svd(vectors, full_matrices=False)
     # The first direction is what all texts share, which in some encoders dwarfs the rest.

@@ -69,7 +69,7 @@ def check_is_calibrated(model: StoredModel, options: ClassificationOptions) -> N
         raise InputError("The run's held-out answers went with its checkpoints. Train again in a new `output_dir`.")
 
 
-def wanted_calibration(problem: Classification, options: ClassificationOptions) -> calibration.Wanted:
+def wanted_calibration(problem: Classification, options: ClassificationOptions) -> calibration.CalibrationPlan:
     """Unless asked, a run calibrates only on held-out training rows, so as not to inflate an `eval_file`'s scores."""
     reader = problem.reader
     calibrates = options.must_calibrate
@@ -79,11 +79,11 @@ def wanted_calibration(problem: Classification, options: ClassificationOptions) 
         thresholds = "shared" if reader.fits_thresholds else thresholds
         may_calibrate = not options.given("calibrate") and problem.settings.long_texts != "windows"
         calibrates |= may_calibrate and problem.recipe.calibrates and (reader.holds_out or options.few_shot)
-    return calibration.Wanted(calibrates, options.min_precision, thresholds)
+    return calibration.CalibrationPlan(calibrates, options.min_precision, thresholds)
 
 
 def calibrated(
-    problem: Classification, model: StoredModel, held_out: Evaluation, wanted: calibration.Wanted
+    problem: Classification, model: StoredModel, held_out: Evaluation, wanted: calibration.CalibrationPlan
 ) -> tuple[StoredModel, Features]:
     """Returns the calibrated model, and outputs in which each row is judged by a fit on other rows."""
     split, outputs = held_out
@@ -110,7 +110,7 @@ def calibrated(
     return dataclasses.replace(model, spec=model.spec.with_settings(ClassifierSettings, **changes)), outputs
 
 
-def _note_calibration(wanted: calibration.Wanted, temperature: float, fitted: Categorical, rows: int) -> None:
+def _note_calibration(wanted: calibration.CalibrationPlan, temperature: float, fitted: Categorical, rows: int) -> None:
     precision = wanted.min_precision
     if wanted.temperature:
         note(f"Calibrated on {rows:,} held-out rows: the temperature is {temperature:.3g}.")

@@ -34,7 +34,7 @@ from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.stacking import stacked_logits
 from bert_tf.tasks.classification.targets import Categorical, Classes, Numeric, SeveralLabels, target_of
 from bert_tf.tasks.classification.word_weights import word_weights
-from bert_tf.tasks.problem import Evaluate, Evaluation, in_rows_of
+from bert_tf.tasks.problem import Evaluate, Evaluation, split_into_sequences
 from bert_tf.tasks.reader import Split
 from bert_tf.tasks.recipe import HEAD_ROWS, Workload
 from bert_tf.training.objective import Objective
@@ -67,7 +67,7 @@ class TableClassification(Classification):
     def _is_single_text(self) -> bool:
         return not (self.reads_pairs or self.reader.joined_columns)
 
-    def refined(self, work: Workload) -> Workload:
+    def refine_workload(self, work: Workload) -> Workload:
         head, target = self.source.spec.head, self.reader.target
         known = set(map(class_key, head.labels)) & set(map(class_key, target.names))
         if isinstance(head, SentenceHead):
@@ -237,9 +237,9 @@ class TableClassification(Classification):
         return "`long_texts=windows` reads all of it, and `long_texts=head_tail` its start and end."
 
     def prepare(self, batch: Features, position: int) -> Features:
-        return in_rows_of(batch, self.length) if self.settings.long_texts == "windows" else batch
+        return split_into_sequences(batch, self.length) if self.settings.long_texts == "windows" else batch
 
-    def of_sequences(self, batch: Features, outputs: Features) -> Features:
+    def merge_sequence_outputs(self, batch: Features, outputs: Features) -> Features:
         if self.settings.long_texts != "windows":
             return outputs
         is_real = batch["input_mask"][:, :, 0] != 0

@@ -20,9 +20,8 @@ from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from bert_tf.weights.heads import ClassifierHead
 from data_prep.datasets import table_labels, user_data
 from data_prep.datasets.cells import class_key, text_key, usual_spellings
-from data_prep.datasets.fields import annotated, column_usage, is_free_text, unused_columns
+from data_prep.datasets.fields import annotated_rows, column_usage, is_free_text, unused_columns
 from data_prep.datasets.texts import Example
-from data_prep.datasets.tools import PARTIAL
 from data_prep.datasets.user_data import ColumnNames
 from data_prep.io.console import InputError, listed, note
 from data_prep.io.sources import Source
@@ -175,16 +174,16 @@ class TableReader(Reader):
         if len(table_labels.label_columns(table, self.columns)) > 1 or self._has_label_columns(table):
             return table
         has_several = isinstance(self.target, SeveralLabels) or _has_several_labels(table, self.columns, options)
-        if not (has_several or PARTIAL in table.followed):
+        if not (has_several or table.is_partly_judged):
             return table
         stated = table_labels.stated_labels(table, self.columns)
-        if PARTIAL in table.followed and has_several and options.unannotated != "keep":
+        if table.is_partly_judged and has_several and options.unannotated != "keep":
             raise InputError(
                 f"{table.source.name}: some texts were not judged on every label. "
                 "If the other labels do not apply to them, pass `unannotated=keep`."
             )
         if has_several:
-            return annotated(table, stated, "labels", options)
+            return annotated_rows(table, stated, "labels", options)
         if rejected := [number for (number, _), labels in zip(table.rows, stated, strict=True) if not labels]:
             note(f"{table.source.places(rejected)}: left out, as they say only which class the text is not.")
         return table._replace(rows=list(compress(table.rows, stated)))
@@ -213,7 +212,7 @@ class TableReader(Reader):
     def items(self, example: Example) -> Iterable[Item]:
         return [Item(example.texts, self.target.shown(example.label))]
 
-    def parts(self, example: Example) -> Iterable[tuple[str, ...]]:
+    def extra_keys(self, example: Example) -> Iterable[tuple[str, ...]]:
         """A row of joined columns is identified by its cells in any order, and by each cell that is long enough."""
         if not self.joined_columns:
             return []

@@ -12,7 +12,7 @@ from bert_tf.export.text.tokens import count_by, spread
 from bert_tf.inference.inputs import graph_names
 from bert_tf.model.config import BertConfig, Head
 from bert_tf.model.encoder import Mode
-from bert_tf.model.heads import SequenceClassifier, TaskModel, one_by_one
+from bert_tf.model.heads import SequenceClassifier, TaskModel, flatten_sequences
 from bert_tf.model.kernels import Tensor, Tensors
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import Target, target_of
@@ -45,7 +45,7 @@ class PoolerClassifier(SequenceClassifier):
         if len(features["input_ids"].shape) == 2:
             return self._outputs(features, mode)
         real = features["input_mask"][:, :, 0]
-        outputs = self._outputs(one_by_one(features), mode)
+        outputs = self._outputs(flatten_sequences(features), mode)
         grids = {name: ops.reshape(each, [*ops.shape(real), each.shape[-1]]) for name, each in outputs.items()}
         return target_of(self.head).over_windows(grids, real)
 
@@ -88,7 +88,7 @@ class Classifier(Pipeline):
 
     def _head_and_tail(self, text: tf.Tensor) -> tuple[Segment, tf.Tensor]:
         """Returns the start and the end of each text as one segment, and each text's token count before truncation."""
-        tokens = self.tokenize(limits.windowable(text, "text"))
+        tokens = self.tokenize(limits.within_text_limit(text, "text"))
         room = self.template.room(self.length, 0)
         counts = tf.minimum(tokens.counts, room)
         rows, places = spread(counts)
@@ -124,7 +124,7 @@ class Classifier(Pipeline):
             room = self.template.room(self.length, 0) - len(others)
         else:
             paired = tf.cast((segments[1].counts > 0) | bool(self.spec.text.library_pairs), tf.int32) if others else 0
-            segments = self.compared(segments, (text, *others)) if others else segments
+            segments = self.with_full_counts(segments, (text, *others)) if others else segments
             features = self.truncated(*segments)
             room = self.template.room(self.length, paired)
         return self.run(features), counts > room

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bert_tf.inference.occlusion import Word, log_odds, without, words_of
+from bert_tf.inference.occlusion import Word, log_odds, without_words, words_of
 from bert_tf.report.content import SHOWN_CHARACTERS, WeightedSpan
 from bert_tf.tasks.classification.targets import Categorical, Classes, Target
 from bert_tf.tasks.mistakes import worst_rows
@@ -22,7 +22,7 @@ def _shown_words(example: Example) -> list[Word]:
 
 
 def _without(example: Example, word: Word) -> Example:
-    texts = without(example.texts, [word])
+    texts = without_words(example.texts, [word])
     pair = None if example.text_pair is None else texts.pop()
     return example._replace(text=texts[0] if isinstance(example.text, str) else tuple(texts), text_pair=pair)
 

@@ -18,7 +18,7 @@ from bert_tf.tasks.embedding.answerer import with_prompt_tokens
 from bert_tf.tasks.embedding.findings import worst_ranked
 from bert_tf.tasks.embedding.options import EmbeddingOptions
 from bert_tf.tasks.grades import Grades, graded_rows
-from bert_tf.tasks.problem import TEACHER, Evaluation, Problem, in_rows_of
+from bert_tf.tasks.problem import TEACHER, Evaluation, Problem, split_into_sequences
 from bert_tf.tasks.reader import Split
 from bert_tf.tasks.recipe import Workload
 from bert_tf.training.objective import Objective, Tensor, Tensors, one_weight_each
@@ -89,7 +89,7 @@ class Retrieval(Problem):
     objective = Objective(one_weight_each, _losses, _cached_gradients)
     headline = "eval_mrr"
     distilled_outputs = ("embedding",)
-    scores_start = True
+    scores_before_training = True
     follows_prompt = True
 
     def describe(self) -> ModelSpec:
@@ -121,7 +121,7 @@ class Retrieval(Problem):
             warn(f"The model's similarity_fn_name is {similarity}, but bert-tf trains and scores by the cosine.")
         return with_prompt_tokens(spec)
 
-    def refined(self, work: Workload) -> Workload:
+    def refine_workload(self, work: Workload) -> Workload:
         """Rules out cross-validation, since vectors from different folds' models cannot be ranked together."""
         return work._replace(rows=len(self.train[0].examples), can_cross_validate=False)
 
@@ -159,7 +159,7 @@ class Retrieval(Problem):
             yield {name: values.reshape(len(texts) // width, -1) for name, values in features.items()}
 
     def prepare(self, batch: Features, position: int) -> Features:
-        return in_rows_of(batch, self.length)
+        return split_into_sequences(batch, self.length)
 
     def collect(self, batch: Features, outputs: Features) -> Features:
         vectors = outputs["embedding"]

@@ -37,7 +37,7 @@ class PairReader(Reader):
             *(Item((anchor, text), ("no match",)) for text in negatives if text),
         ]
 
-    def parts(self, example: Pair) -> Iterable[tuple[str, ...]]:
+    def extra_keys(self, example: Pair) -> Iterable[tuple[str, ...]]:
         """A query that was trained on counts as seen, whichever passage it comes with."""
         return [] if self.as_original else [(text_key(example[0]),)]
 

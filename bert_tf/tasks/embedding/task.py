@@ -5,7 +5,7 @@ from keras import ops
 
 from bert_tf.export.pipeline import Pipeline
 from bert_tf.model.encoder import Mode
-from bert_tf.model.heads import one_by_one
+from bert_tf.model.heads import flatten_sequences
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.sentence_model import SentenceModel
 from bert_tf.tasks.task import Task
@@ -19,7 +19,7 @@ class SentenceEmbedder(SentenceModel):
             return {"last_hidden_state": states, "embedding": self.vectors(features, mode, states)}
         if len(features["input_ids"].shape) == 2:
             return {"embedding": self.vectors(features, mode)}
-        vectors = self.vectors(one_by_one(features), mode)
+        vectors = self.vectors(flatten_sequences(features), mode)
         return {"embedding": ops.reshape(vectors, [*ops.shape(features["input_ids"])[:2], vectors.shape[-1]])}
 
 

@@ -66,7 +66,7 @@ class EntityFinder(Pipeline):
         return self.spec.settings(EntitySettings)
 
     def __call__(self, text: tf.Tensor) -> Tensors:
-        text = limits.windowable(text, "text")
+        text = limits.within_text_limit(text, "text")
         tokens, begins_word = self._words(text)
         room = self.template.room(self.length, 0)
         count = tf.size(text)

@@ -86,7 +86,7 @@ class Entities(Problem):
     def objective(self) -> Objective:  # type: ignore[override]
         return weighted_tags([self.recipe.outside_weight if conll.is_outside(tag) else 1.0 for tag in self.labels])
 
-    def refined(self, work: Workload) -> Workload:
+    def refine_workload(self, work: Workload) -> Workload:
         """With document context, the rows are windows that overlap by half. They are far fewer than the sentences."""
         if not self.reader.reads_documents:
             return work

@@ -13,7 +13,6 @@ from data_prep.datasets import conll, spans, user_data
 from data_prep.datasets.cells import text_of, unpacked
 from data_prep.datasets.conll import Sentence
 from data_prep.datasets.fields import column_usage
-from data_prep.datasets.tools import PARTIAL
 from data_prep.io.console import InputError, some, warn
 from data_prep.io.delimited import HEADER_WITHIN, column_key
 from data_prep.io.sources import Source
@@ -157,7 +156,7 @@ class EntityReader(Reader):
         if learns:  # Each text is read whole, line breaks and all.
             cuts_marks = spans.needs_marks_cut(marked)
             self.learned_settings = {"cuts_marks": cuts_marks, "cuts_unspaced": True, "document_context": None}
-        sentences = spans.tagged_words(table.source, marked, self._cuts_marks, PARTIAL in table.followed)
+        sentences = spans.tagged_words(table.source, marked, self._cuts_marks, table.is_partly_judged)
         if learns:
             spans.check_nesting(table.source, sentences)
         return Split(role, sentences, table=_lines_of(table.source, sentences), usage=usage)

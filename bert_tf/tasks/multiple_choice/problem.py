@@ -8,7 +8,7 @@ from bert_tf.tasks.classification.common import Classification
 from bert_tf.tasks.classification.targets import Classes
 from bert_tf.tasks.mistakes import most_confident
 from bert_tf.tasks.overview import place_of
-from bert_tf.tasks.problem import in_rows_of
+from bert_tf.tasks.problem import split_into_sequences
 from bert_tf.tasks.reader import Split
 from bert_tf.weights.stored import ModelSpec
 from data_prep.datasets.texts import choice_features
@@ -27,9 +27,9 @@ class MultipleChoice(Classification):
         return choice_features(split.examples, self.tokenizer, self.length, counts)
 
     def prepare(self, batch: Features, position: int) -> Features:
-        return in_rows_of(batch, self.length)
+        return split_into_sequences(batch, self.length)
 
-    def of_sequences(self, batch: Features, outputs: Features) -> Features:
+    def merge_sequence_outputs(self, batch: Features, outputs: Features) -> Features:
         return {"logits": outputs["logits"][:, :, 0]}
 
     def findings(self, split: Split, outputs: Features) -> Findings:

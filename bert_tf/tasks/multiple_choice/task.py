@@ -8,7 +8,7 @@ from bert_tf.export import limits
 from bert_tf.export.batching import trailing
 from bert_tf.export.pipeline import Pipeline
 from bert_tf.model.encoder import Mode
-from bert_tf.model.heads import SequenceClassifier, TaskModel, one_by_one
+from bert_tf.model.heads import SequenceClassifier, TaskModel, flatten_sequences
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.multiple_choice.answerer import NO_CHOICE
 from bert_tf.tasks.task import Task
@@ -17,7 +17,7 @@ from bert_tf.tasks.task import Task
 class MultipleChoiceModel(SequenceClassifier):
     def call(self, features: Tensors, *, mode: Mode) -> Tensors:
         """Features are [batch, choices, length]. Each choice is scored alone: `logits` [batch, choices]."""
-        logits = super().call(one_by_one(features), mode=mode)["logits"]
+        logits = super().call(flatten_sequences(features), mode=mode)["logits"]
         return {"logits": ops.reshape(logits, ops.shape(features["input_ids"])[:2])}
 
 
@@ -41,7 +41,7 @@ class Chooser(Pipeline):
         owners = tf.range(tf.size(choices)) // tf.shape(choices)[1]  # The row of each choice's context.
         endings = tf.reshape(choices, [-1])
         segments = self.leading(context).rows(owners), self.leading(endings)
-        features = self.truncated(*self.compared(segments, (tf.gather(context, owners), endings)))
+        features = self.truncated(*self.with_full_counts(segments, (tf.gather(context, owners), endings)))
 
         def score_rows(rows: Tensors, *, mode: Mode) -> Tensors:
             return self.model({name: values[:, None] for name, values in rows.items()}, mode=mode)

@@ -31,7 +31,7 @@ class MaskedWords(Problem):
     def describe(self) -> ModelSpec:
         return self.spec_with().with_head(next_sentence=False)
 
-    def refined(self, work: Workload) -> Workload:
+    def refine_workload(self, work: Workload) -> Workload:
         length = min(self.options.max_seq_length, self.source.spec.config.max_length) - 3
         pieces = np.ceil(np.maximum(work.lengths, 1) / length).mean()
         return work._replace(rows=round(work.rows * pieces), lengths=np.minimum(work.lengths, length))
@@ -41,7 +41,7 @@ class MaskedWords(Problem):
         return super().record_settings | self.options.masking_for(self.length).to_dict()
 
     @property
-    def scores_start(self) -> bool:  # type: ignore[override]
+    def scores_before_training(self) -> bool:  # type: ignore[override]
         return self.source.spec.head.task == self.task
 
     @property

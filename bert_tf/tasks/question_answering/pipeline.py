@@ -33,7 +33,7 @@ class QuestionAnswerer(Pipeline):
         room = self.template.room(self.length, 1)
         query = self.leading(question)
         query = query._replace(counts=tf.minimum(query.counts, settings.query_room(room)))
-        tokens = self.tokenize(limits.windowable(context, "context"))
+        tokens = self.tokenize(limits.within_text_limit(context, "context"))
         windows = slide(tokens, room - query.counts, settings.doc_stride)
         query = query.rows(windows.texts)
         segment = windows.segment

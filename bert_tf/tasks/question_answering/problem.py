@@ -72,7 +72,7 @@ class Squad(Problem):
         threshold = (threshold or 0.0) if self.reader.has_negatives else None
         return spec.with_settings(QuestionSettings, null_score_diff_threshold=threshold)
 
-    def refined(self, work: Workload) -> Workload:
+    def refine_workload(self, work: Workload) -> Workload:
         """Counts the windows as rows, since a long passage makes several, and measures the longest answer."""
         paragraphs, options = self.train[0].examples, self.options
         answers = (each.context[slice(*q.span)] for each in paragraphs for q in each.questions if q.span)

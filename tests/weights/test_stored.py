@@ -28,7 +28,7 @@ RUNS = {
 }
 
 
-@pytest.fixture(params=sorted(path.name for path in FIXTURES.glob("stored_v*")))
+@pytest.fixture(params=sorted(path.name for path in FIXTURES.glob("stored_v?")))
 def stored(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "copy"))
     return FIXTURES / request.param
@@ -91,6 +91,7 @@ def test_a_stored_keras_file_gives_its_outputs(stored):
     assert np.allclose(outputs, case["answer"], atol=1e-6)
 
 
+@pytest.mark.parametrize("stored", sorted(FIXTURES.glob("stored_v*")), ids=lambda path: path.name)
 def test_every_released_flag_is_there_with_its_default(stored, capsys):
     for command, flags in json.loads((stored / "flags.json").read_text()).items():
         assert main([command, "--help"]) == 0
@@ -127,3 +128,28 @@ def test_an_unfinished_search_of_the_first_version_goes_on_with_the_papers_recip
     write(tmp_path / "copy/run/run.json", json.dumps(settings))
     assert "Resuming from step 2" in cli("classify", **RUNS["classify"], **TRAINING, num_restarts=2, output_dir="run")
     assert largest_difference(weights(trial), weights(FIXTURES / "stored_v3/classify")) < 1e-4
+
+
+@pytest.fixture
+def with_index(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "stored_v4_and_index_v1", tmp_path / "copy"))
+    return tmp_path / "copy"
+
+
+@pytest.mark.slow
+def test_a_stored_classifier_knows_the_texts_that_it_knew(with_index):
+    for name, cases in json.loads((with_index / "answers.json").read_text()).items():
+        assert_alike(
+            bert_tf.load(name).predict([each["request"] for each in cases]), [each["answer"] for each in cases]
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "model"), [("index", None), ("clustered_index", "encoder_onnx")])
+def test_a_stored_index_finds_what_it_found_and_takes_more(with_index, name, model):
+    index = bert_tf.Index.load(name, model)
+    for case in json.loads((with_index / "hits.json").read_text())[name]:
+        assert_alike(index.search(**case["request"]), case["answer"])
+    index.add([{"id": "new", "title": "sea", "text": "A walrus.", "year": 2030}])
+    index.save(name)
+    assert bert_tf.Index.load(name, model).search("walrus", method="bm25")[0]["id"] == "new"

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-quick lint bench
+.PHONY: install demo test test-quick lint docs bench
 
 # With NVIDIA's libraries: make install GPU=1
 install: .venv/.installed $(if $(filter-out 0,$(GPU)),.venv/.gpu-installed)
@@ -36,6 +36,9 @@ lint: .venv/.dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/.installed
+	$(BIN)/python docs/write_options.py
 
 # All benchmarks, or some: make bench ONLY="fine-tune-tiny predict"
 bench: .venv/.peers-installed

@@ -21,7 +21,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ENABLE_RUNTIME_UPTIME_TELEMETRY", "0")  # The TPU runtime reads this one.
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "BertConfig",
     "BertEncoder",

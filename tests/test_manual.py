@@ -17,7 +17,7 @@ from servers import as_process
 import bert_tf
 from bert_tf import tasks
 from bert_tf.cli import flags
-from bert_tf.cli.main import main
+from bert_tf.cli.main import COMMANDS, main
 from bert_tf.server.options import ServerOptions
 from bert_tf.weights import heads
 
@@ -76,7 +76,7 @@ def readmes_request(serve, folder):
 
 @pytest.mark.slow
 def test_the_readmes_recipes_run(shell, tmp_path):
-    write_csv(tmp_path / "reviews.csv", ["text", "label"], ROWS)
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
     write_squad_v1(tmp_path / "train-v1.1.json")
     write_squad_v1(tmp_path / "dev-v1.1.json")
     write(tmp_path / "texts/corpus.txt", (TF1 / "corpus.txt").read_text())
@@ -86,9 +86,9 @@ def test_the_readmes_recipes_run(shell, tmp_path):
             outputs.append(readmes_request(line, tmp_path))
             continue
         small = " --num_train_steps=2 --train_batch_size=2 --max_eval_steps=1" * ("run_pretraining" in line)
-        outputs.append(shell(line.replace("google-bert/bert-base-uncased", str(TF1)) + small))
+        outputs.append(shell(line + small))
     label, answer = (json.loads(output) for output in outputs if output)
-    assert label["predictions"][0]["label"] in {name for _, name in ROWS}
+    assert label["predictions"][0]["label"] == "delivery"
     assert answer["answer"] and answer["answer"] == "It is in Oslo."[answer["start"] : answer["end"]]
     assert scores(tmp_path / "pretrained")["global_step"] == 2
 
@@ -162,8 +162,26 @@ def test_the_notebook_runs_and_prints_what_it_shows(tmp_path, monkeypatch, capsy
             assert_shows(capsys.readouterr().out, "".join(cell["outputs"][0]["text"]))
 
 
+def test_the_reference_of_options_is_current():
+    reference = runpy.run_path(str(ROOT / "docs/write_options.py"))
+    assert reference["PAGE"].read_text() == reference["page"](), "Run: make docs"
+
+
+def test_the_reference_has_every_flag_of_the_help(capsys):
+    sections = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", (ROOT / "docs/options.md").read_text(), re.M))
+    for name in COMMANDS:
+        main([name, "--help"])
+        in_help = re.findall(r"^  (--\w+)", capsys.readouterr().out, re.M)
+        assert in_help and [flag for flag in in_help if f"`{flag}`" not in sections[name]] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
+    assert listed == {page.name for page in (ROOT / "docs").glob("*.md")}
+
+
 def test_every_link_in_the_manual_leads_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]:
         for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([a-z#][^)]*)\)", page.read_text())):
             target = page.parent / path if path else page
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else ()

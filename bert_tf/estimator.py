@@ -107,7 +107,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             "regression": False,
             "multi_label": self.has_several_,
             "label_column": list(labels[0]),
-            "keep_labels": names,
+            "keep_labels": names,  # A name such as N/A is a real class here, and not a missing label.
         }
         train = [row | label for row, label in zip(rows, labels, strict=True)]
         options: dict[str, Any] = defaults | self.options | fixed

@@ -25,7 +25,8 @@ def as_keyword(name: str, value: str | None) -> str:
 
 
 def _annotation(group: type[Options], name: str, option: Option) -> Any:
-    declared = next(found[name] for found in map(inspect.get_annotations, group.__mro__) if name in found)
+    annotations = (found[name] for found in map(inspect.get_annotations, group.__mro__) if name in found)
+    declared = next(annotations, option.kind)  # A task's options need not be among the group's base classes.
     if option.choices:
         declared = Literal[*option.choices]
     elif get_origin(declared) is Accepts:

@@ -13,9 +13,10 @@ _OPENING = """# Options
 
 `bert-tf COMMAND --help` prints one command's options, and this page has them all. A flag is written as in
 `--max_steps=10`, and a switch as `--xla` or `--xla=false`. `--flagfile=FILE` reads more flags from a file.
-In [Python](python.md), each option is a keyword of the same name.
+In [Python](python.md), each option is a keyword of the same name, except those that name the model, the data
+and the actions.
 
-The defaults of fine-tuning that are shown here are the paper's. On your own files, a run
+The defaults of fine-tuning that are shown here are the paper's. With `--recipe=auto`, a run
 [chooses them for itself](fine-tuning.md#what-auto-chooses). `make docs` writes this page from the declarations."""
 
 # The commands of "Start" come last, since they borrow the other commands' options.

@@ -1,5 +1,6 @@
 """The manual's commands as they are printed, and the original's as its users type them."""
 
+import inspect
 import json
 import os
 import re
@@ -11,15 +12,20 @@ import sys
 
 import pytest
 from helpers import FIT, NEW_MODEL, ROOT, TF1, TINY, alike, hub, lacking, run_fresh, scores, write
-from samples import ROWS, read_csv, write_csv, write_squad_v1, write_task
+from samples import ROWS, read_csv, write_squad_v1, write_task
 from servers import as_process
 
 import bert_tf
 from bert_tf import tasks
+from bert_tf.arguments import FineTuneArguments
 from bert_tf.cli import flags
 from bert_tf.cli.main import COMMANDS, main
+from bert_tf.keywords import keywords_of
 from bert_tf.server.options import ServerOptions
+from bert_tf.tasks.lookup import load_reader
+from bert_tf.tasks.options import FineTuning
 from bert_tf.weights import heads
+from data_prep.options import text
 
 _COMMAND = re.compile(r"(echo '.*' \| )?(python \w+\.py|bert-tf) ")
 
@@ -100,10 +106,10 @@ def python_in(page, heading):
 @pytest.mark.slow
 def test_the_readmes_python_goes_from_a_data_frame_to_a_served_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_csv(tmp_path / "reviews.csv", ["text", "label"], ROWS)
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
     names = {}
     exec(python_in(ROOT / "README.md", "# bert-tf").replace("sentence-transformers/all-MiniLM-L6-v2", str(TF1)), names)
-    assert names["model"].scores["eval_examples"] == len(ROWS) and sorted(os.listdir()) == ["export", "reviews.csv"]
+    assert names["model"].scores["eval_examples"] == 32 and sorted(os.listdir()) == ["docs", "export"]
     assert alike(bert_tf.load("export").predict("A fine film."), names["model"].predict("A fine film."))
 
 
@@ -216,6 +222,17 @@ def test_a_task_of_one_file_and_one_row_trains_scores_predicts_and_exports(tmp_p
     for each in (model, bert_tf.load(tmp_path / "run"), bert_tf.load(tmp_path / "export")):
         assert (each.task, round(each.predict("dog dog dog")["words"])) == ("word_count", 3)
         assert each.evaluate(rows)["eval_closeness"] == pytest.approx(model.scores["eval_closeness"], abs=1e-5)
+
+
+def test_a_new_tasks_option_is_a_keyword_with_no_second_table(monkeypatch):
+    class Counting(FineTuning):
+        """Counting"""
+
+        unit: str = text("words", "What to count.")
+
+    monkeypatch.setattr(load_reader("multiple_choice"), "options_class", Counting)
+    function = keywords_of(FineTuneArguments)(lambda **options: None)
+    assert "unit: What to count." in function.__doc__ and "unit" in inspect.signature(function).parameters
 
 
 def test_every_command_in_the_manual_parses(shell, monkeypatch):

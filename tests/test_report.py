@@ -22,7 +22,7 @@ from helpers import FIT, NEW_MODEL, SHALLOW, lacking, scores, write, write_squad
 from samples import ROWS, TAGGED, read_csv, write_conll, write_csv
 
 import bert_tf
-from bert_tf.report import matrix
+from bert_tf.report import drawing, matrix
 from bert_tf.report.content import (
     Chart,
     Confusion,
@@ -95,13 +95,11 @@ def shown_scores(report):
 
 
 def line_lengths(element):
-    """The points of each curve. Grid lines and guides are gray."""
+    """The points of each curve. Grid lines are light gray."""
     lines = [
         line for chart in element.iter("img") for line in svg_at(chart.get("src")).iterfind(".//{*}path[@clip-path]")
     ]
-    return [
-        len(re.findall("[ML]", line.get("d"))) for line in lines if not re.search("#b0b0b0|#808080", line.get("style"))
-    ]
+    return [len(re.findall("[ML]", line.get("d"))) for line in lines if not re.search("#b0b0b0", line.get("style"))]
 
 
 def marks(element, kind="disputed"):
@@ -178,6 +176,16 @@ def test_a_curve_of_one_point_is_a_dot_among_whole_steps():
 @pytest.mark.parametrize("name", [MARKUP, "$x^$ and $y", "_hidden", "価格"])
 def test_a_chart_shows_any_name_as_text(name):
     assert texts_in(Chart(name, "x", "y", [Series(name, [(0.5, 1e30), (1.5, math.inf)])])).count(name) == 2
+
+
+def test_the_legend_of_many_runs_lies_whole_below_the_axes():
+    runs = [Series(f"rate-{rate}e-05-seed-1234{seed}", [(1, 0.5), (2, 0.4)]) for rate in "2345" for seed in "56789"]
+    figure = drawing._side_by_side([Chart("Loss", "step", "loss", runs)])
+    figure.draw_without_rendering()
+    (axes,) = figure.axes
+    legend = axes.get_legend().get_window_extent()
+    assert all(figure.bbox.contains(*corner) for corner in legend.corners())
+    assert legend.y1 <= axes.xaxis.label.get_window_extent().y0
 
 
 def test_a_long_text_is_shortened_around_its_disputed_span():
@@ -357,7 +365,7 @@ def test_pairs_and_masked_words_have_reports(tmp_path, task, headline, has_mista
 def test_pre_training_reports_and_keeps_its_curve_when_it_is_repeated(cli, pretraining):
     run = pretraining["output_dir"]
     cli("pretrain", **pretraining | SHALLOW)
-    assert "word frequencies alone" in text_of(section(report_in(run), "curves"))
+    assert "word frequencies alone" in section(report_in(run), "curves").find(".//img").get("alt")
     assert section(report_in(run), "scores") is None
     assert "already finished" in cli("pretrain", **pretraining | SHALLOW, do_eval=True, max_eval_steps=1)
     report = report_in(run)

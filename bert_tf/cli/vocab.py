@@ -54,6 +54,7 @@ def _may_lower_case(corpus: Corpus) -> bool:
     return False
 
 
+# `input_file` is required. No model trains here, so the memory allocator is not tuned.
 @command("input_file", tunes=False)
 def main(options: VocabOptions) -> None:
     """Trains a WordPiece vocabulary on text, or adds the text's words to a model."""

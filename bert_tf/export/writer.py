@@ -27,6 +27,7 @@ def format_module(name: str) -> Any:
 
 
 def _remove_unfinished(export_dir: str) -> None:
+    """Deletes what killed exports left. A version folder is not "taken" if it holds only an interrupted write."""
     atomic.remove_partials(export_dir)
     for name in files.names_in(export_dir):
         if name.isdecimal() and not atomic.is_taken(os.path.join(export_dir, name)):

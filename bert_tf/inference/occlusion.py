@@ -1,4 +1,4 @@
-"""Weighs words by occlusion: each is left out in turn, and its weight is how far the answer's score then falls."""
+"""The shared steps of occlusion, which weighs a word by how far the answer's score falls when it is left out."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,6 +20,7 @@ class Word(NamedTuple):
 
 
 def words_of(texts: Sequence[str]) -> list[Word]:
+    """A punctuation mark counts as a word of its own, unless it is inside one such as U.S. or 3.5."""
     return [Word(at, *span) for at, text in enumerate(texts) for span in word_spans(text, cuts_marks=False)]
 
 

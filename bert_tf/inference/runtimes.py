@@ -23,6 +23,7 @@ Run = Callable[[Features], Features]
 
 
 def _one_at_a_time(run: Run) -> Run:
+    """Lets only one thread call `run` at a time."""
     lock = threading.Lock()
 
     def locked(features: Features) -> Features:

@@ -3,6 +3,7 @@
 import base64
 import io
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,10 +11,11 @@ from bert_tf.report.content import Chart
 from data_prep.io import atomic
 from data_prep.io.process_state import shared_by_threads, without_python_warnings
 
-_WIDTH, _HEIGHT = 5.4, 3.2  # Of one chart, in inches.
-_AXES_BOX = (0.16, 0.15, 0.80, 0.74)  # Left, bottom, width and height. Automatic layout would draw everything twice.
+# Sizes are in inches. The layout is fixed, since an automatic one would draw everything twice.
+_WIDTH, _AXES_WIDTH, _AXES_HEIGHT = 5.4, 4.3, 2.4
+_LEFT_MARGIN, _TOP_MARGIN, _X_AXIS_HEIGHT = 0.85, 0.35, 0.5
+_LEGEND_ROW, _LEGEND_MARK, _LEGEND_LETTER = 0.18, 0.65, 0.07
 _MOST_DOTS_ON_A_LINE = 30
-_LEGEND_ROWS = 6
 # From Okabe and Ito's palette, which readers with colour blindness can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _DASHES = ("solid", "dashed", "dotted")  # For when the colours run out.
@@ -41,6 +43,13 @@ def save_figure(figure: Any, path: str) -> None:
         figure.savefig(file, format="png")
 
 
+def _legend_shape(chart: Chart) -> tuple[int, int]:
+    """Returns the rows and the columns that fit below the chart."""
+    longest = max(len(series.name) for series in chart.series)
+    columns = max(int(_WIDTH / (_LEGEND_MARK + _LEGEND_LETTER * longest)), 1)
+    return math.ceil(len(chart.series) / columns), columns
+
+
 def _plot(axes: Any, chart: Chart) -> None:
     looks = itertools.cycle(itertools.product(_DASHES, _COLOURS))
     for (_, points, style), (dashes, colour) in zip(chart.series, looks, strict=False):
@@ -61,14 +70,19 @@ def _plot(axes: Any, chart: Chart) -> None:
         axes.set_xlim(left=0)
         axes.locator_params("x", integer=True)
     names = [series.name for series in chart.series]
-    axes.legend(axes.lines, names, fontsize="small", ncols=1 + (len(names) - 1) // _LEGEND_ROWS)
+    below = (_WIDTH / 2 - _LEFT_MARGIN) / _AXES_WIDTH, -_X_AXIS_HEIGHT / _AXES_HEIGHT  # In shares of the axes' size.
+    place = {"loc": "upper center", "bbox_to_anchor": below, "borderaxespad": 0, "ncols": _legend_shape(chart)[1]}
+    axes.legend(axes.lines, names, fontsize="small", frameon=False, **place)
 
 
 def _side_by_side(charts: Sequence[Chart]) -> Any:
-    figure = new_figure(_WIDTH * len(charts), _HEIGHT, layout="none")
-    left, bottom, width, height = _AXES_BOX
+    legend_rows = max(_legend_shape(chart)[0] for chart in charts)
+    bottom = _X_AXIS_HEIGHT + _LEGEND_ROW * (legend_rows + 0.5)
+    width, height = _WIDTH * len(charts), bottom + _AXES_HEIGHT + _TOP_MARGIN
+    figure = new_figure(width, height, layout="none")
     for place, chart in enumerate(charts):
-        _plot(figure.add_axes(((place + left) / len(charts), bottom, width / len(charts), height)), chart)
+        left = _WIDTH * place + _LEFT_MARGIN
+        _plot(figure.add_axes((left / width, bottom / height, _AXES_WIDTH / width, _AXES_HEIGHT / height)), chart)
     return figure
 
 

@@ -211,7 +211,7 @@ class Reader(ABC):
         return Grouping(self.groups(split.examples), list(map(self.stratum, split.examples)), barred)
 
     def _with_held_out_rows(self, splits: Splits) -> Splits:
-        """Sets training rows aside as an evaluation, as folds, or to fit thresholds. docs/recipe.md has the rules."""
+        """Sets training rows aside as an evaluation, as folds, or to fit thresholds. docs/checking.md has the rules."""
         options = self.options
         (whole,) = splits.train
         self.holds_out = not splits.evals

@@ -1,4 +1,4 @@
-"""Every default of fine-tuning that depends on the data or the model. docs/recipe.md has the measurements."""
+"""Every default of fine-tuning that depends on the data or the model. docs/fine-tuning.md lists the rules."""
 
 import math
 from dataclasses import dataclass, field

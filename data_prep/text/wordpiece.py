@@ -193,6 +193,7 @@ class FullTokenizer:
         return array("i", b"".join(map(self._chunk_ids.__getitem__, split_chunks(text)))).tolist()
 
     def encode_word(self, word: str) -> list[int]:
+        """The ids of a word inside a sentence. Unlike byte-level BPE, WordPiece ignores the space before it."""
         return self.encode(word)
 
     def encode_lines(self, lines: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -200,6 +201,7 @@ class FullTokenizer:
         text = _with_punctuation_spaced(_without_control_spaces("\n".join([line.replace("\n", " ") for line in lines])))
         ids_of = self._chunk_ids.__getitem__
         rows = [b"".join(map(ids_of, line.split())) for line in text.split("\n")[: len(lines)]]
+        # The rows are bytes, four for each id.
         return np.frombuffer(b"".join(rows), np.int32), np.fromiter(map(len, rows), np.int64) // 4
 
     def encode_with_offsets(self, text: str) -> Encoding:

@@ -142,7 +142,7 @@ def test_the_main_job_runs_with_every_path_on_a_store(cli, store, bucket, tmp_pa
     assert store.cat_file(f"{bucket}/run/model/model.safetensors") == model_bytes(tmp_path / "run")
     assert files.names_in(f"{bucket}/run/checkpoints") == ["step-00000004", "step-00000006"]
     assert files.names_in(f"{bucket}/run/tensorboard/train")
-    assert b"<polyline" in store.cat_file(f"{bucket}/run/report.html")
+    assert b'alt="Loss' in store.cat_file(f"{bucket}/run/report.html")
 
     data = {"train_file": f"{bucket}/squad.json", "predict_file": f"{bucket}/squad.json", "num_train_epochs": 0.3}
     places = {"init_checkpoint": f"{bucket}/run", "output_dir": f"{bucket}/squad", "export_dir": f"{bucket}/export"}

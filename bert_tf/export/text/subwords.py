@@ -109,7 +109,7 @@ class Unigram:
         words = group_ids(begins)
         places = tf.range(tf.size(codes))
         # [symbols, depth]: the piece of each length that ends at each symbol, or -1.
-        ending = tf.transpose(self._trie.matches(codes, words, -1))
+        ending = tf.transpose(self._trie.matches(codes, words, direction=-1))
         sizes = self._best_sizes(ending, indices_of(begins), count_by(words, tf.reduce_sum(tf.cast(begins, tf.int32))))
         # Backtrack from each word's last symbol, to find the last symbol of each of its pieces.
         previous = places - sizes

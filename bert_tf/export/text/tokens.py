@@ -14,7 +14,7 @@ _GROWTH = 4  # A prefix that gave too few tokens grows by this factor.
 class Tokens(NamedTuple):
     """All texts' tokens, end to end. Text `i` has `counts[i]` of them, from `firsts[i]` on.
 
-    `starts` and `ends` are character offsets within a token's own text. Only the plain tokenizer sets
+    `starts` and `ends` are character offsets within a token's own text. Only `PlainTokenizer`, for a vocab.txt, sets
     `is_ideograph` and `is_punctuation`, which hold even where the token is [UNK].
     """
 

@@ -110,6 +110,7 @@ class Retrieval(Problem):
         if not head.has_known_pooling or self.options.bilstm_layers:
             raise InputError(f"Sentence vectors need a `pooling` that bert-tf has, not {head.pooling}, and no BiLSTM.")
         self.prompts = _prompts_by_role(spec.text)
+        # `_begun_with` holds a resumed run's settings, and is empty in a new run.
         if self._begun_with and "prompts_by_role" not in self._begun_with:
             # A run that version 0.2 began resumes as it began: with one prompt for both roles, and whole vectors.
             self.prompts = spec.text.prompt, spec.text.prompt
@@ -128,6 +129,7 @@ class Retrieval(Problem):
     def learned_nothing(self, scored: Evaluation) -> bool:
         ranks = self._ranks(scored.outputs)
         candidates = len(np.unique(scored.outputs["ids"][:, 1]))
+        # By chance, the mean rank is about half the number of candidates.
         return candidates >= _FEWEST_TO_JUDGE and ranks.mean() > 0.4 * candidates
 
     def for_teacher(self, source: StoredModel, spec: ModelSpec) -> Self:

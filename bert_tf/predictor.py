@@ -80,6 +80,7 @@ class Predictor:
         labels: Its classes or tags, in the order of its probabilities.
         inputs: The name of each input that `predict` needs, and whether it takes `str` or a `list` of texts.
         optional_inputs: The same for the inputs that may be left out.
+        trained_columns: The column that each input was read from in training. `predict` takes that name too.
         activation: "sigmoid" if an answer's single `score` has passed through a sigmoid, and otherwise None.
         reports_truncation: Whether an answer says that its text was truncated. Those of an older SavedModel do not.
         is_export: Whether it was opened from an export, and so cannot be trained further.
@@ -98,6 +99,7 @@ class Predictor:
         needed, possible = engine.inputs(wants_pair=False), engine.inputs(wants_pair=True)
         self.inputs: dict[str, type] = {name: list if is_list else str for name, is_list in needed.items()}
         self.optional_inputs: dict[str, type] = dict.fromkeys(possible.keys() - needed.keys(), str)
+        self.trained_columns = {name: column for name, column in engine.columns.items() if name in needed}
         self.is_export = bool(engine.folder)
         self.reports_truncation = engine.marks_empty_and_truncated
         self.activation = None if self.labels else engine.spec.head_as(ClassifierHead).output or None

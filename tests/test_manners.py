@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import pickle
+import re
 import shutil
 import signal
 import threading
@@ -11,12 +12,12 @@ import weakref
 
 import pytest
 from helpers import NEW_MODEL, TF1, run_fresh
-from samples import ROWS
+from samples import ROWS, write_squad_v1
 
 import bert_tf
 from bert_tf import startup
 from bert_tf.training import loop
-from data_prep.io.console import note, warn
+from data_prep.io.console import note, progress, warn
 
 TABLE = [{"text": text, "label": label} for text, label in ROWS]
 SHORT = NEW_MODEL | {"max_seq_length": 16, "train_batch_size": 8, "num_train_epochs": 2}
@@ -157,3 +158,17 @@ for work in (model.predict, model.embed, model.export, lambda rows: bert_tf.fine
 """
     output = run_fresh(code, env={"KERAS_BACKEND": "jax"}, cwd=tmp_path).stdout
     assert output.count("needs Keras's TensorFlow backend, but this process uses jax") == 4, output
+
+
+def test_a_note_never_joins_the_line_of_a_progress_bar(capsys):
+    with progress("Training", 2):
+        note("During.")
+    note("After.")
+    assert "After." in re.split(r"[\r\n]", capsys.readouterr().err)
+
+
+def test_the_papers_recipe_says_when_it_makes_few_updates(cli, tmp_path):
+    flags = {"train_file": write_squad_v1(tmp_path / "a.json"), "do_train": True, "train_batch_size": 8, **NEW_MODEL}
+    assert "on so few examples. Try --recipe=auto." in cli(
+        "squad", **flags, max_seq_length=32, output_dir=tmp_path / "a"
+    )

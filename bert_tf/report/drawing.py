@@ -14,7 +14,7 @@ from data_prep.io.process_state import shared_by_threads, without_python_warning
 # Sizes are in inches. The layout is fixed, since an automatic one would draw everything twice.
 _WIDTH, _AXES_WIDTH, _AXES_HEIGHT = 5.4, 4.3, 2.4
 _LEFT_MARGIN, _TOP_MARGIN, _X_AXIS_HEIGHT = 0.85, 0.35, 0.5
-_LEGEND_ROW, _LEGEND_MARK, _LEGEND_LETTER = 0.18, 0.65, 0.07
+_LEGEND_ROW, _LEGEND_MARK, _LEGEND_LETTER = 0.2, 0.65, 0.07
 _MOST_DOTS_ON_A_LINE = 30
 # From Okabe and Ito's palette, which readers with colour blindness can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")

@@ -81,6 +81,7 @@ def object_of(title: str, model: Predictor, types: Mapping[str, Any], in_graph: 
     """Returns a Pydantic model with a field for each input.
 
     A field accepts both the input's own name and its name in the SavedModel. `in_graph` shows the latter in OpenAPI.
+    As in `predict`, it also accepts the name of the column that the model was trained on.
     """
     fields: dict[str, Any] = {}
     plain_names = graph_names(list(types))
@@ -90,7 +91,9 @@ def object_of(title: str, model: Predictor, types: Mapping[str, Any], in_graph: 
         default: Any = ... if name in model.inputs else None
         # A user's column may have any name, so the names are aliases of numbered fields.
         shown, other = (plain, name) if in_graph else (name, plain)
-        keys = AliasChoices(shown, other) if is_unambiguous else shown
+        column = model.trained_columns.get(name)
+        trained = [column] if column and column not in types else []
+        keys = AliasChoices(shown, other, *trained) if is_unambiguous else shown
         fields[f"input_{at}"] = types[name], Field(default, validation_alias=keys, serialization_alias=name)
     return create_model(title, __base__=Strict, **fields)
 

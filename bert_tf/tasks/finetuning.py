@@ -27,7 +27,9 @@ from bert_tf.weights.own_keys import text_keys
 from bert_tf.weights.scale import in_own_units
 from bert_tf.weights.stored import IN_MEMORY, StoredModel
 from bert_tf.weights.transfer import tensors_of
-from data_prep.io.console import InputError, note, quietly, warn
+from data_prep.io.console import InputError, counted, note, quietly, warn
+
+_FEW_UPDATES = 100
 
 
 def _settings(problem: Problem, options: FineTuning, teacher: Teacher | None = None) -> Settings:
@@ -57,10 +59,15 @@ def _settings(problem: Problem, options: FineTuning, teacher: Teacher | None = N
 
 def _announce(run: Run, problem: Problem, records: Records) -> None:
     """Says what the recipe chose, and about how long that will take."""
-    if not run.cluster.is_chief or (problem.as_original and problem.options.recipe == "paper"):
+    if not run.cluster.is_chief:
         return
     options, folds = problem.options, problem.folds
     count = records[problem.train[0]].count
+    if problem.as_original and options.recipe == "paper":
+        steps = options.steps_for(count)
+        if steps < _FEW_UPDATES and not problem.given_options.given("recipe", "num_train_epochs", "max_steps"):
+            note(f"The paper's recipe makes only {counted(steps, 'update')} on so few examples. Try `recipe=auto`.")
+        return
     work = problem.workload._replace(rows=count)
     seconds = recipe.training_seconds(work, problem.source, options.changed(max_seq_length=problem.length))
     duration = recipe.duration_in_words(problem.recipe, seconds, options, run.cluster.matmul_rate())

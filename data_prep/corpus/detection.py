@@ -45,8 +45,13 @@ def is_hard_wrapped(lines: list[str]) -> bool:
 
 
 def _holds_paragraphs(lines: list[str]) -> bool:
-    in_paragraphs = sum(len(line) for line in lines if len(line.encode()) > 150 and len(split_sentences(line)) > 2)
+    """Whether much of the text is in lines of three or more sentences. A short line may be a few exclamations."""
+    in_paragraphs = sum(len(line) for line in lines if len(line.encode()) > 80 and len(split_sentences(line)) > 2)
     return in_paragraphs > 0.4 * sum(map(len, lines))
+
+
+def is_html(source: Source) -> bool:
+    return bool(re.match(r"(?i)<(!doctype html|html[\s>])", source.start))
 
 
 def detect_format(source: Source) -> Format | None:

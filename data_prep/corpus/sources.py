@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from data_prep.corpus.detection import detect_format, is_hard_wrapped
+from data_prep.corpus.detection import detect_format, is_hard_wrapped, is_html
 from data_prep.corpus.documents import Format, RawDocument
 from data_prep.corpus.dump import read_dump
 from data_prep.corpus.gutenberg import MARKER, without_licences
@@ -177,6 +177,10 @@ class Corpus:
         by_format = defaultdict(list)
         for path in self.paths:
             source = Source.of(path, "input_file", options)
+            if options.input_format == "auto" and is_html(source):
+                raise InputError(
+                    f"{path} is HTML, whose tags would be learned as words. Save it as text, or leave it out."
+                )
             if detected := detect_format(source):
                 self.formats[source] = detected if options.input_format == "auto" else Format(options.input_format)
                 by_format[self.formats[source]].append(path)

@@ -1,5 +1,6 @@
 """Counts a corpus's words in bounded memory, and learns a WordPiece vocabulary from the counts."""
 
+import string
 from collections import Counter
 from functools import partial
 from itertools import islice
@@ -55,10 +56,17 @@ def _alphabet(words: Counter[str], limit: int) -> list[str]:
     return forms[:limit]
 
 
+def _ascii_forms(words: Counter[str]) -> list[str]:
+    """Later texts will have characters that a small corpus lacks, such as the question mark."""
+    is_cased = any(word != word.lower() for word in words)
+    in_words = string.digits + (string.ascii_letters if is_cased else string.ascii_lowercase)
+    return [*string.punctuation, *in_words, *(CONTINUATION + char for char in in_words)]
+
+
 def learn_vocab(words: Counter[str], size: int) -> Vocab:
     """Learns a vocabulary of exactly `size` tokens. This imports TensorFlow.
 
-    If the text is too small to fill the vocabulary, the last tokens are [unusedN].
+    If the text is too small to fill the vocabulary, it gets the ASCII characters that it lacks, and then [unusedN].
     """
     from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
 
@@ -102,7 +110,7 @@ def learn_vocab(words: Counter[str], size: int) -> Vocab:
             guess = round(threshold * (len(learned) / max(room, 1)) ** 1.3)
             threshold = min(max(guess, low), high - 1)
             bar.update()
-    tokens = [*fixed, *pieces[:room]]
+    tokens = list(dict.fromkeys([*fixed, *pieces[:room], *_ascii_forms(words)]))[:size]
     if size - len(tokens) > 0.05 * size:
         note(f"The text gives only {len(tokens):,} pieces. The other {size - len(tokens):,} entries are [unusedN].")
     return Vocab([*tokens, *(f"[unused{index}]" for index in range(size - len(tokens)))])

@@ -102,7 +102,7 @@ def _label_studio(table: Table, named: Collection[str]) -> Table:
         column = "label" if controls == {name} and name not in named else name
         for _, record in records:
             record[column] = record.pop(name, [])  # An annotation with no such result chose none.
-    table = _rebuilt(_without_ties(table, ties), records, "annotations", "not annotated")
+    table = _rebuilt(_without_ties(table, ties), records, "annotations", "cancelled or not annotated")
     return table._replace(stated_text=f"data.{targets.pop()}" if len(targets) == 1 else None)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from data_prep import options
 from data_prep.datasets.cells import is_number, text_of
 from data_prep.datasets.texts import Example
-from data_prep.io.console import InputError, some
+from data_prep.io.console import InputError, listed, some
 from data_prep.io.delimited import positions
 from data_prep.io.sources import Source
 from data_prep.io.tables import Table, read_table
@@ -120,12 +120,12 @@ def find_columns(table: Table, names: ColumnNames, labelled: bool) -> ColumnName
         text = nested[0]  # Label Studio's projects choose their own key.
     if len(others) == 1 and label and not text and not re.search(r"(^|\W|_)(id|index)$", others[0].lower()):
         text = others[0]
-    for option, name in (("text_column", text), ("label_column", label if labelled else "unused")):
-        if not name:
-            raise InputError(
-                f"{table.source.name}: cannot tell which column to use. Name it with `{option}`. "
-                + _what_was_read(table)
-            )
+    needed = {"text_column": text, "label_column": label} if labelled else {"text_column": text}
+    if missing := [f"`{option}`" for option, name in needed.items() if not name]:
+        advice = "column to use. Name it" if len(missing) == 1 else "columns to use. Name them"
+        raise InputError(
+            f"{table.source.name}: cannot tell which {advice} with {listed(missing)}. {_what_was_read(table)}"
+        )
     return ColumnNames(text_column=text, text_pair_column=pair, label_column=label)
 
 

@@ -139,10 +139,16 @@ def warn(message: str) -> None:
         LOGGER.warning("%s", spelled(message))
 
 
+class _Bar(tqdm):
+    def display(self, *args: Any, **options: Any) -> Any:
+        self.delay = 0  # A note redraws a bar that is still hidden. tqdm would then not end the bar's line.
+        return super().display(*args, **options)
+
+
 def progress(label: str, total: int | None = None, unit: str = "it", disable: bool = False, **options: Any) -> tqdm:
     """A progress bar that stays hidden for quick work, and updates rarely in a log file."""
     live = sys.stderr.isatty() or _in_notebook()
-    return tqdm(
+    return _Bar(
         desc=label,
         total=total,
         unit=unit,

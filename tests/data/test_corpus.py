@@ -239,3 +239,20 @@ def test_added_words_grow_the_model_and_keep_the_rest(cli, tmp_path):
     (index,), pieces = (model.spec.tokenizer().encode("pendulum") for model in (new, old))
     table = new.tensors["bert.embeddings.word_embeddings.weight"]
     assert np.allclose(table[index], table[pieces].mean(axis=0)) and len(new.tensors["cls.predictions.bias"]) == 322
+
+
+def test_a_heading_and_a_short_paragraph_are_one_document(cli, refused, records, tmp_path):
+    for name in ("gate", "shed"):
+        text = f"The {name} code is 4172. It changes in January. Lock the {name} behind you. Cars park on the gravel."
+        write(tmp_path / f"notes/{name}.md", f"# The {name}\n\n{text}\n")
+    cli("corpus", input_file=tmp_path / "notes", output_file=tmp_path / "clean.txt")
+    assert [len(each.splitlines()) for each in (tmp_path / "clean.txt").read_text().strip().split("\n\n")] == [4, 4]
+    write(tmp_path / "notes/minutes.html", "<!DOCTYPE html>\n<html><p>The gate is shut.</p></html>")
+    assert "minutes.html is HTML" in refused("corpus", input_file=tmp_path / "notes", output_file=tmp_path / "b.txt")
+
+
+def test_a_small_texts_vocabulary_reads_the_characters_that_it_lacked(cli, tmp_path):
+    corpus = write(tmp_path / "a.txt", "The gate is shut.\nThe shed is open.\n")
+    cli("vocab", input_file=corpus, output_file=tmp_path / "v.txt", vocab_size=300, num_workers=1)
+    assert len((tmp_path / "v.txt").read_text().splitlines()) == 300
+    assert "[UNK]" not in FullTokenizer(str(tmp_path / "v.txt")).tokenize("Why fuzz 97 quick jobs?!")

@@ -146,3 +146,9 @@ def test_a_taxonomy_gives_paths():
 
 def test_words_on_rows_with_no_sentence_column_part_at_their_final_marks():
     assert len(read(pandas.read_csv(INPUTS / "word-per-row.csv")[["Word", "Tag"]], "entities")[1].examples) == 4
+
+
+def test_one_error_asks_for_both_unknown_columns():
+    rows = [{"Job No": 1, "Description": "Rats in the cellar.", "Trade": "pests"}]
+    with pytest.raises(InputError, match="Name them with `text_column` and `label_column`"):
+        read(rows)

@@ -27,6 +27,7 @@ class Echo:
 
     def __init__(self):
         self.inputs, self.optional_inputs, self.labels = {"text": str}, {}, []
+        self.trained_columns = {}
         self.batches, self.gate = [], threading.Event()
 
     def predict(self, rows, batch_size=None):

@@ -9,10 +9,12 @@ import sys
 import numpy as np
 import openai
 import pytest
-from helpers import FIXTURES, alike
+from helpers import FIXTURES, NEW_MODEL, alike
 from random_models import MODELS, random_model, requests_for
+from samples import planted_rows
 from servers import in_thread
 
+import bert_tf
 from bert_tf.inference.inputs import graph_names
 from bert_tf.server.tf_serving import tensors_of
 
@@ -202,3 +204,12 @@ def test_an_older_saved_model_gives_only_its_own_outputs(version):
     if "labels" in expected:
         answer["labels"] = list(filter(None, answer["labels"]))
     assert alike(answer, expected)
+
+
+@pytest.mark.slow
+def test_an_input_may_have_the_name_of_its_training_column():
+    rows = [{"Description": row["text"], "label": row["label"]} for row in planted_rows(12, seed=0)]
+    model = bert_tf.fine_tune(None, rows, max_steps=1, eval_fraction=0, **NEW_MODEL)
+    with in_thread(model) as client:
+        assert alike(client("/predict", {"Description": "the dog"}), model.predict("the dog"))
+        client("/predict", {"Description": "the dog", "text": "the boat"}, status=400)

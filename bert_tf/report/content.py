@@ -112,7 +112,5 @@ class Report:
     listings: Sequence[Listing] = ()
     findings: Findings = Findings()
     overviews: Sequence[Any] = ()  # Each is an Overview of `tasks/overview.py`, which only the template reads.
-    records: Mapping[str, str] = field(
-        default_factory=dict
-    )  # Describes pre-training's record files, which have no overview.
+    records: Mapping[str, str] = field(default_factory=dict)  # Describes record files, which have no overview.
     settings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # In groups, each under its heading.

@@ -17,7 +17,7 @@ from bert_tf.tasks.problem import Choice, Evaluation, Problem
 from bert_tf.tasks.reporting import report_fine_tuning
 from bert_tf.tasks.scoring import Trained, earlier_scores, learned_nothing, main_evaluation, scores_of
 from bert_tf.tasks.search import search
-from bert_tf.tasks.summary import summary_of, why_nothing_learned, why_unscored
+from bert_tf.tasks.summary import FEW_UPDATES, summary_of, why_nothing_learned, why_unscored
 from bert_tf.training.options import Updates
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores, signed_score, summary, write_scores
@@ -28,8 +28,6 @@ from bert_tf.weights.scale import in_own_units
 from bert_tf.weights.stored import IN_MEMORY, StoredModel
 from bert_tf.weights.transfer import tensors_of
 from data_prep.io.console import InputError, counted, note, quietly, warn
-
-_FEW_UPDATES = 100
 
 
 def _settings(problem: Problem, options: FineTuning, teacher: Teacher | None = None) -> Settings:
@@ -65,7 +63,7 @@ def _announce(run: Run, problem: Problem, records: Records) -> None:
     count = records[problem.train[0]].count
     if problem.as_original and options.recipe == "paper":
         steps = options.steps_for(count)
-        if steps < _FEW_UPDATES and not problem.given_options.given("recipe", "num_train_epochs", "max_steps"):
+        if steps < FEW_UPDATES and not problem.given_options.given("recipe", "num_train_epochs", "max_steps"):
             note(f"The paper's recipe makes only {counted(steps, 'update')} on so few examples. Try `recipe=auto`.")
         return
     work = problem.workload._replace(rows=count)

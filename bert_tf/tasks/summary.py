@@ -8,7 +8,7 @@ from bert_tf.tasks.recipe import usual_rate
 from bert_tf.training.scores import Scores, signed_score
 from data_prep.io.console import counted, rounded
 
-_FEW_UPDATES = 100
+FEW_UPDATES = 100
 _FEW_ROWS = 20
 _NAMES = {"f1": "F1", "micro_f1": "micro F1", "mrr": "mean reciprocal rank", "mae": "mean error"}
 
@@ -82,7 +82,7 @@ def why_nothing_learned(problem: Problem, scores: Scores) -> str:
         cause = "the labels do not follow from the texts, since TF-IDF learns nothing either. Check the columns"
     elif not problem.source.tensors:
         cause = "it started from random weights. Name a pre-trained model as `init_checkpoint`"
-    elif steps < _FEW_UPDATES:
+    elif steps < FEW_UPDATES:
         cause = f"it made only {counted(steps, 'update')}, at a rate of {rate:g}. Add rows or epochs"
     else:
         cause = f"the model is too small for this data, or a rate of {rate:g} does not suit it. Try another model"

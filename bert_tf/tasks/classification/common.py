@@ -6,9 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bert_tf.report.content import Confusion, Findings, Section
+from bert_tf.report.content import Findings, Section
 from bert_tf.report.matrix import save_matrix
-from bert_tf.tasks.classification.findings import findings_of, label_scores, predicted_against_true, predicted_in
+from bert_tf.tasks.classification.findings import (
+    confusion_of,
+    findings_of,
+    label_scores,
+    predicted_against_true,
+    predicted_in,
+)
 from bert_tf.tasks.classification.metrics import is_chance
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.classification.targets import Categorical, Classes, Target, target_of
@@ -95,9 +101,8 @@ class Classification(Problem):
             return
         write_label_table(os.path.join(folder, "per_class.tsv"), "label", label_scores(self.target, outputs))
         if isinstance(self.target, Classes):
-            names = np.array(self.labels, object)
-            pairs = zip(names[outputs["targets"]], names[self.target.predicted(outputs["logits"])], strict=True)
-            save_matrix(Confusion(self.labels, Counter(pairs)), os.path.join(folder, "confusion_matrix.png"))
+            confusion = confusion_of(self.labels, outputs["targets"], self.target.predicted(outputs["logits"]))
+            save_matrix(confusion, os.path.join(folder, "confusion_matrix.png"))
 
     def grades(self, split: Split, outputs: Features) -> Grades:
         target, true = self.target, outputs["targets"]

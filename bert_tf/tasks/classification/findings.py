@@ -56,11 +56,14 @@ def findings_of(target: Target, split: Split, outputs: Features) -> Findings:
     if not isinstance(target, Categorical):
         summary = f"Half of the {len(true):,} examples are off by no more than {rounded(np.median(sizes))}."
         return Findings(Mistakes("Largest errors", summary, "Error", list(map(describe, worst_rows(sizes)))))
-    confusion = None
-    if isinstance(target, Classes):
-        names = np.array(target.names, object)
-        confusion = Confusion(target.names, Counter(zip(names[true], names[predicted], strict=True)))
+    confusion = confusion_of(target.names, true, predicted) if isinstance(target, Classes) else None
     return Findings(most_confident(sizes, "examples", describe), label_scores(target, outputs), confusion)
+
+
+def confusion_of(labels: tuple[str, ...], true: np.ndarray, predicted: np.ndarray) -> Confusion:
+    """`true` and `predicted` hold each row's class, as an index into `labels`."""
+    names = np.array(labels, object)
+    return Confusion(labels, Counter(zip(names[true], names[predicted], strict=True)))
 
 
 def predicted_against_true(target: Target, outputs: Features) -> Section:

@@ -50,7 +50,9 @@ def free_gradients_with(graph: Any) -> None:
 
 def recomputed(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """Keeps none of the function's activations, and computes them again for its gradient."""
-    return freed_with_its_graph(keras.remat(function)(x))
+    result = freed_with_its_graph(keras.remat(function)(x))
+    # A gather of the result has a sparse gradient, which `remat` cannot take. A reshape makes it dense.
+    return ops.reshape(result, ops.shape(result))
 
 
 def with_custom_gradient(function: Callable[..., WithGradient], *inputs: Tensor, training: bool) -> Tensor:

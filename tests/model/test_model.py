@@ -59,6 +59,17 @@ def test_every_layout_gives_the_padded_outputs_and_gradients(encoder, mode):
     assert largest_difference(run(mode), run(Mode(skip_padding=False))) < 1e-5
 
 
+def test_recomputation_serves_a_head_that_reads_every_token(encoder):
+    def gradients(recompute):
+        with tf.GradientTape() as tape:
+            (states,) = encoder.hidden_states(INPUTS, Mode(training=True, recompute=recompute))
+            loss = tf.reduce_mean(states[:, :, 0])
+        weights = [weight.value for weight in encoder.blocks[0].trainable_weights]
+        return dict(enumerate(tape.gradient(loss, weights)))
+
+    assert largest_difference(tf.function(gradients, autograph=False)(True), gradients(False)) < 1e-6
+
+
 def test_examples_that_share_a_row_do_not_see_each_other(encoder):
     row = {name: values[REAL][None] for name, values in INPUTS.items()}
     row["example_ids"], row["position_ids"] = (index[None] for index in np.nonzero(REAL))

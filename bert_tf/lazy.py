@@ -1,4 +1,4 @@
-"""Lazy imports, for modules that must also load without these libraries. Each is imported on first use."""
+"""Lazy imports, of libraries that may be absent or are slow to load. Each is imported on first use."""
 
 import importlib
 from typing import Any
@@ -17,3 +17,4 @@ ops: Any = _LazyModule("keras.ops")
 apsw: Any = _LazyModule("apsw")
 faiss: Any = _LazyModule("faiss")
 pytrec_eval: Any = _LazyModule("pytrec_eval")
+distribute_utils: Any = _LazyModule("official.common.distribute_utils")  # It imports all of Keras 2.

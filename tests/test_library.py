@@ -83,7 +83,9 @@ model = bert_tf.pretrain(input_file=paths, **{steps})
 model.export("export")
 changed = [at for at, (now, then) in enumerate(zip(state(), before)) if now != then]
 assert not changed and "TF_ENABLE_ONEDNN_OPTS" not in os.environ, changed
-assert "arithmetic_optimization" not in tf.config.optimizer.get_experimental_options()
+from tensorflow.python.eager.context import context
+config = tf.compat.v1.ConfigProto.FromString(context().function_call_options.config_proto_serialized)
+assert not config.graph_options.rewrite_options.ListFields()
 assert tf.get_logger().isEnabledFor(logging.WARNING) and not tf.get_logger().filters
 assert model.task == "fill_mask" and model.evaluate("r-*") == model.scores
 model.save("model")

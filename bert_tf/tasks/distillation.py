@@ -17,7 +17,7 @@ from bert_tf.tasks.loading import initial_model
 from bert_tf.tasks.overview import evenly
 from bert_tf.tasks.problem import TEACHER, Problem, split_off_classifier
 from bert_tf.tasks.reader import Split
-from bert_tf.training.cluster import repeatable_sums
+from bert_tf.training.grappler import repeatable_sums
 from bert_tf.training.objective import Objective
 from bert_tf.training.run import Run
 from bert_tf.training.settings import weights_checksum

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from official.common import distribute_utils
 
 from bert_tf import devices, startup
+from bert_tf.lazy import distribute_utils
 from bert_tf.training.options import Hardware
 from data_prep.io.console import InputError, note, warn
-from data_prep.io.process_state import shared_by_threads
 from data_prep.text.sequences import Features
 
 
@@ -24,31 +23,6 @@ class Transfer(NamedTuple):
 
     iterator: Iterator[Any]
     steps: int
-
-
-@shared_by_threads
-def _without_arithmetic_pass() -> Iterator[None]:
-    before = tf.config.optimizer.get_experimental_options().get("arithmetic_optimization")
-    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
-    try:
-        yield
-    finally:
-        tf.config.optimizer.set_experimental_options({"arithmetic_optimization": before})
-
-
-@contextlib.contextmanager
-def repeatable_sums() -> Iterator[None]:
-    """Turns off Grappler's arithmetic optimization, so that results are repeatable.
-
-    That pass merges sums into AddN, whose order of addition, and so its rounding, varies with thread timing.
-    """
-    with _without_arithmetic_pass():
-        # TensorFlow caches the options for each thread, and setting one clears only the calling thread's copy.
-        tf.config.optimizer.set_experimental_options({})
-        try:
-            yield
-        finally:
-            tf.config.optimizer.set_experimental_options({})
 
 
 @cache
@@ -108,7 +82,7 @@ def _make_strategy(hardware: Hardware) -> tf.distribute.Strategy:
         with startup.silenced():
             return tf.distribute.MultiWorkerMirroredStrategy()
     if kind == "default":
-        return distribute_utils.get_distribution_strategy("off")
+        return tf.distribute.get_strategy()
     if not gpus:
         return _mirrored_on_cpu(replicas)
     if replicas > gpus:

@@ -10,8 +10,9 @@ import tensorflow as tf
 from bert_tf.model.encoder import Mode
 from bert_tf.model.kernels import Tensors
 from bert_tf.training.batches import Prepare
-from bert_tf.training.cluster import Cluster, repeatable_sums
+from bert_tf.training.cluster import Cluster
 from bert_tf.training.feed import Feed
+from bert_tf.training.grappler import repeatable_sums
 from data_prep.io.console import progress
 from data_prep.text.sequences import Features
 

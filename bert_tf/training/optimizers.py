@@ -5,6 +5,7 @@ Keras's optimizers cannot serve: they always correct bias, and they clip before 
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -28,6 +29,17 @@ def learning_rate_at(schedule: Schedule, step: tf.Tensor) -> tf.Tensor:
 def _decays(weight: tf.Variable) -> bool:
     """Weight decay leaves out biases and LayerNorm's scales."""
     return weight.shape.rank > 1
+
+
+class _Scalars(NamedTuple):
+    """The numbers of one update, which are computed once for all weights."""
+
+    rate: tf.Tensor
+    beta_1: tf.Tensor
+    beta_2: tf.Tensor
+    beta_1_power: tf.Tensor
+    beta_2_power: tf.Tensor
+    kernel_epsilon: tf.Tensor
 
 
 class Optimizer:
@@ -86,15 +98,20 @@ class Optimizer:
         # Adam divides its moments by (1 - beta ** t). A power of 0 turns that correction off.
         corrects = self.schedule.optimizer != "bert_adam"
         powers = tf.pow([BETA_1, BETA_2], tf.cast(step + 1, tf.float32)) if corrects else tf.zeros(2)
-        update = self._lamb if self.schedule.optimizer == "lamb" else self._adam
-        constants = (*tf.unstack(betas), *tf.unstack(powers))
-        rates = {factor: rate * factor for factor in dict.fromkeys(self._rate_factors.values())}
+        update = _lamb if self.schedule.optimizer == "lamb" else _adam
+        beta_1, beta_2 = tf.unstack(betas)
+        power_1, power_2 = tf.unstack(powers)
+        epsilon = EPSILON * tf.sqrt(1 - power_2)  # Adam's kernel adds it before bias correction, and AdamW after.
+        scalars = {
+            factor: _Scalars(rate * factor, beta_1, beta_2, power_1, power_2, epsilon)
+            for factor in dict.fromkeys(self._rate_factors.values())
+        }
         for name, weight in self.weights.items():
             # A handle is this replica's own copy of a variable. Every replica makes the same change to its copy.
             handles = weight.handle, self.slots[f"{name}.adam_m"].handle, self.slots[f"{name}.adam_v"].handle
             decay = self.schedule.weight_decay if _decays(weight) else 0.0
             apply = partial(self._adam_on_rows, name) if name in self.rows else update
-            apply(*handles, gradients[name], decay, rates[self._rate_factors[name]], *constants)
+            apply(*handles, gradients[name], decay, scalars[self._rate_factors[name]])
 
     def _adam_on_rows(
         self,
@@ -104,50 +121,47 @@ class Optimizer:
         v: tf.Tensor,
         gradient: tf.Tensor,
         decay: float,
-        *rest: tf.Tensor,
+        scalars: _Scalars,
     ) -> None:
         """Updates a gathered copy of the rows. A sparse update would make TensorFlow copy the table at every read."""
-        table = _decayed(_read(weight), rest[0], decay)
+        table = _decayed(_read(weight), scalars.rate, decay)
         rows = self.rows[name]
         part = self._gathered[name].handle
         tf.raw_ops.AssignVariableOp(resource=part, value=tf.gather(table, rows))
-        self._adam(part, m, v, gradient, 0.0, *rest)
+        _adam(part, m, v, gradient, 0.0, scalars)
         tf.raw_ops.AssignVariableOp(
             resource=weight, value=tf.tensor_scatter_nd_update(table, rows[:, None], _read(part))
         )
 
-    def _adam(
-        self, weight: tf.Tensor, m: tf.Tensor, v: tf.Tensor, gradient: tf.Tensor, decay: float, *rest: tf.Tensor
-    ) -> None:
-        rate, beta_1, beta_2, power_1, power_2 = rest
-        if decay:
-            tf.raw_ops.AssignVariableOp(resource=weight, value=_decayed(_read(weight), rate, decay))
-        tf.raw_ops.ResourceApplyAdam(
-            var=weight,
-            m=m,
-            v=v,
-            beta1_power=power_1,
-            beta2_power=power_2,
-            lr=rate,
-            beta1=beta_1,
-            beta2=beta_2,
-            epsilon=EPSILON * tf.sqrt(1 - power_2),  # The kernel adds it before bias correction, AdamW after.
-            grad=gradient,
-        )
 
-    def _lamb(
-        self, weight: tf.Tensor, m: tf.Tensor, v: tf.Tensor, gradient: tf.Tensor, decay: float, *rest: tf.Tensor
-    ) -> None:
-        rate, beta_1, beta_2, power_1, power_2 = rest
-        value = _read(weight)
-        mean = beta_1 * _read(m) + (1 - beta_1) * gradient
-        square = beta_2 * _read(v) + (1 - beta_2) * tf.square(gradient)
-        change = mean / (1 - power_1) / (tf.sqrt(square / (1 - power_2)) + EPSILON) + decay * value
-        if gradient.shape.rank == 2:  # The trust ratio leaves out biases and LayerNorm, as the decay does.
-            weight_norm, change_norm = tf.norm(value), tf.norm(change)
-            rate *= tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
-        for handle, new in ((m, mean), (v, square), (weight, value - rate * change)):
-            tf.raw_ops.AssignVariableOp(resource=handle, value=new)
+def _adam(weight: tf.Tensor, m: tf.Tensor, v: tf.Tensor, gradient: tf.Tensor, decay: float, scalars: _Scalars) -> None:
+    if decay:
+        tf.raw_ops.AssignVariableOp(resource=weight, value=_decayed(_read(weight), scalars.rate, decay))
+    tf.raw_ops.ResourceApplyAdam(
+        var=weight,
+        m=m,
+        v=v,
+        beta1_power=scalars.beta_1_power,
+        beta2_power=scalars.beta_2_power,
+        lr=scalars.rate,
+        beta1=scalars.beta_1,
+        beta2=scalars.beta_2,
+        epsilon=scalars.kernel_epsilon,
+        grad=gradient,
+    )
+
+
+def _lamb(weight: tf.Tensor, m: tf.Tensor, v: tf.Tensor, gradient: tf.Tensor, decay: float, scalars: _Scalars) -> None:
+    rate, beta_1, beta_2, power_1, power_2, _ = scalars
+    value = _read(weight)
+    mean = beta_1 * _read(m) + (1 - beta_1) * gradient
+    square = beta_2 * _read(v) + (1 - beta_2) * tf.square(gradient)
+    change = mean / (1 - power_1) / (tf.sqrt(square / (1 - power_2)) + EPSILON) + decay * value
+    if gradient.shape.rank == 2:  # The trust ratio leaves out biases and LayerNorm, as the decay does.
+        weight_norm, change_norm = tf.norm(value), tf.norm(change)
+        rate *= tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
+    for handle, new in ((m, mean), (v, square), (weight, value - rate * change)):
+        tf.raw_ops.AssignVariableOp(resource=handle, value=new)
 
 
 def _decayed(value: tf.Tensor, rate: tf.Tensor, decay: float) -> tf.Tensor:

@@ -1,14 +1,14 @@
-"""The training step, and the Orbit loop that repeats it on the device."""
+"""The training step, and the loop that repeats it on the device."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
-import orbit
 import tensorflow as tf
 
 from bert_tf.model.kernels import Tensors, freed_with_its_graph
-from bert_tf.training.cluster import Cluster, Transfer, repeatable_sums
+from bert_tf.training.cluster import Cluster, Transfer
 from bert_tf.training.gradients import Gradients, fold_in
+from bert_tf.training.grappler import repeatable_sums
 from bert_tf.training.optimizers import Optimizer
 from data_prep.text.sequences import SEQUENCE_INPUTS
 
@@ -67,21 +67,28 @@ class Stepper:
         self._loss = _replica_local(0.0)
         self._tokens = _replica_local(0.0)
         self._failures = _replica_local(0)
-        self.device_loop = tf.function(orbit.utils.create_tf_while_loop_fn(self._step))
+        self.device_loop = tf.function(self._steps, autograph=False)
+        # On a CPU, Grappler takes a second or more, and leaves a float32 step no faster.
+        self.optimizes = cluster.accelerated or cluster.xla or cluster.hardware.precision != "float32"
 
     def run(self, transfer: Transfer) -> StepTotals:
         """Takes one step for each batch, with no return to Python in between."""
         for total in (self._loss, self._tokens, self._failures):
             total.assign(tf.zeros([], total.dtype))
-        with repeatable_sums():
+        with repeatable_sums(self.optimizes):
             self.device_loop(transfer.iterator, tf.constant(transfer.steps))
         return StepTotals(
             float(self._loss.numpy()) / transfer.steps, int(self._tokens.numpy()), self._failures.numpy() > 0
         )
 
-    @tf.autograph.experimental.do_not_convert  # Nothing here needs AutoGraph, which takes seconds.
-    def _step(self, iterator: Iterator[Tensors]) -> None:
-        self.cluster.strategy.run(self._replica_step, args=(next(iterator),))
+    def _steps(self, iterator: Iterator[Tensors], count: tf.Tensor) -> None:
+        """Orbit has such a loop, but it imports Keras 2 and needs AutoGraph, which together take about a second."""
+
+        def step(done: tf.Tensor) -> list[tf.Tensor]:
+            self.cluster.strategy.run(self._replica_step, args=(next(iterator),))
+            return [done + 1]
+
+        tf.while_loop(lambda done: done < count, step, [0])
 
     def _replica_step(self, batch: Tensors) -> None:
         replicas = tf.distribute.get_replica_context()

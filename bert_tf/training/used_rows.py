@@ -42,4 +42,6 @@ def dense_gradient(name: str, gradient: tf.Tensor | tf.IndexedSlices, weight: tf
     if name in rows:
         places = tf.searchsorted(rows[name], tf.cast(gradient.indices, tf.int32))
         gradient = tf.math.unsorted_segment_sum(gradient.values, places, len(rows[name]))
-    return tf.ensure_shape(tf.convert_to_tensor(gradient), shape_of(name, weight, rows))
+    gradient = tf.convert_to_tensor(gradient)
+    gradient.set_shape(shape_of(name, weight, rows))
+    return gradient

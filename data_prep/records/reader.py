@@ -24,6 +24,7 @@ from data_prep.records import framing
 from data_prep.records.manifest import SUFFIX, Manifest, records_per_block
 
 _SMALL_BYTES = 500_000_000
+_LOCAL_BYTES_IN_MEMORY = 50_000_000
 _CONCURRENT_READS = 64
 _BATCHES_AHEAD = 32
 
@@ -124,9 +125,11 @@ class RecordSet:
         self.block_records = np.concatenate([np.array(m.block_records, np.int64) for m in self.manifests])
         self.file_first_blocks = np.cumsum([0] + [len(m.block_records) for m in self.manifests])
         self._seekable_paths = [path for path, _ in opened]
-        # A small data set has tiny blocks, and one remote request for each would starve the device.
-        self.is_small = sum(manifest.num_bytes for manifest in self.manifests) <= _SMALL_BYTES
-        self._in_memory = self.is_small and any(map(files.is_remote, self._seekable_paths))
+        size = sum(manifest.num_bytes for manifest in self.manifests)
+        self.is_small = size <= _SMALL_BYTES
+        # A small data set has tiny blocks, and a read for each would starve the device, most of all a remote one.
+        is_remote = any(map(files.is_remote, self._seekable_paths))
+        self._in_memory = self.is_small if is_remote else size <= _LOCAL_BYTES_IN_MEMORY
         self._whole_file = cache(files.read_bytes)
         self._downloads = [threading.Lock() for _ in paths]
 
@@ -176,10 +179,17 @@ class RecordSet:
         return records
 
     def read(self, batches: Iterable[RecordLocations]) -> Generator[list[bytes], None, None]:
-        """Yields the records of each batch, while threads prefetch the blocks of the next batches.
+        """Yields the records of each batch."""
+        return self._read_from_memory(batches) if self._in_memory else self._read_ahead(batches)
 
-        A block stays in memory for as long as consecutive batches need it.
-        """
+    def _read_from_memory(self, batches: Iterable[RecordLocations]) -> Generator[list[bytes], None, None]:
+        split: dict[int, list[bytes]] = {}
+        for batch in batches:
+            split = {block: split.get(block) or self.read_block(block) for block in dict.fromkeys(batch.blocks)}
+            yield [split[block][index] for block, index in zip(*batch, strict=True)]
+
+    def _read_ahead(self, batches: Iterable[RecordLocations]) -> Generator[list[bytes], None, None]:
+        """Threads prefetch the next batches' blocks. A block stays in memory while consecutive batches need it."""
         waiting: deque[tuple[RecordLocations, dict[int, Future[bytes]]]] = deque()
         fetching: dict[int, Future[bytes]] = {}
         split: dict[int, list[bytes]] = {}

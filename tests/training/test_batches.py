@@ -15,6 +15,7 @@ from bert_tf.training.options import Hardware
 from data_prep.datasets import glue, texts
 from data_prep.io import files
 from data_prep.io.sources import Source
+from data_prep.records import reader
 from data_prep.records.manifest import SUFFIX, Manifest, records_per_block
 from data_prep.records.reader import RecordSet
 from data_prep.records.writer import Blocks, encode_blocks, write_records
@@ -64,7 +65,21 @@ def bytes_read(monkeypatch):
     return sizes
 
 
-def test_a_worker_reads_only_its_own_part(tmp_path, bytes_read):
+@pytest.fixture
+def large(monkeypatch):
+    """Has a small file read as a large one is, a block at a time."""
+    monkeypatch.setattr(reader, "_LOCAL_BYTES_IN_MEMORY", 0)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_small_file_is_read_once_and_gives_the_batches_of_a_large_one(tmp_path, bytes_read, request, compress):
+    from_memory = stream(numbered(tmp_path / "r", 100, 3, compress), range(30), 8)
+    assert not bytes_read
+    request.getfixturevalue("large")
+    assert np.array_equal(stream(examples_of(tmp_path / "r"), range(30), 8), from_memory) and bytes_read
+
+
+def test_a_worker_reads_only_its_own_part(tmp_path, bytes_read, large):
     examples = numbered(tmp_path / "r", 8000, block=16)
     assert len(list(examples.shuffled(range(1000), 8, range(4, 8), 0))) == 1000
     assert 0.49 < sum(bytes_read) / (tmp_path / "r").stat().st_size < 0.52

@@ -12,6 +12,7 @@ import bert_tf
 from benchmarks.measure import DATA, TINY
 from bert_tf import startup
 from data_prep.datasets import conll
+from data_prep.datasets.tags import Sentence, entities_of
 from data_prep.io.console import quietly
 from data_prep.io.sources import Record, Source
 
@@ -87,11 +88,11 @@ def rare_classes() -> None:
 
 
 def spans() -> None:
-    def as_spans(sentence: conll.Sentence) -> Record:
+    def as_spans(sentence: Sentence) -> Record:
         def end(words: int) -> int:
             return len(" ".join(sentence.words[:words]))
 
-        found = conll.entities_of(sentence.tags or ())
+        found = entities_of(sentence.tags or ())
         return {"text": " ".join(sentence.words), "label": [[end(a) + bool(a), end(b), kind] for kind, a, b in found]}
 
     paths = [str(DATA / "conll2003" / name) for name in ("eng.train", "eng.testa")]

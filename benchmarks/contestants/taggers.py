@@ -10,7 +10,7 @@ import bert_tf
 from benchmarks import workloads
 from benchmarks.contest import Play
 from benchmarks.contestants import runtimes
-from data_prep.datasets.conll import entities_of
+from data_prep.datasets.tags import entities_of
 
 _BATCH_SIZES = (1, 4, 16, 64)
 

@@ -8,7 +8,7 @@ from bert_tf.api import load
 from bert_tf.arguments import Model
 from bert_tf.predictor import Predictor
 from bert_tf.tasks.grades import Grades
-from data_prep.datasets.conll import entities_of
+from data_prep.datasets.tags import entities_of
 from data_prep.io.console import InputError
 from data_prep.io.sources import Record
 from data_prep.io.table_writing import unrounded, write_table

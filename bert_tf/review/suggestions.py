@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from bert_tf.inference.inputs import graph_names, with_nested_keys
 from data_prep.datasets.cells import text_of
-from data_prep.datasets.conll import is_outside, split_tag
+from data_prep.datasets.tags import is_outside, split_tag
 from data_prep.io.console import InputError
 from data_prep.io.delimited import column_key
 from data_prep.io.sources import Record

@@ -7,10 +7,11 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from data_prep.datasets.cells import class_key, text_of, unpacked
-from data_prep.datasets.conll import ABBREVIATIONS, OUTSIDE, UNJUDGED, Entity, Sentence, entities_of, lacks_its_space
 from data_prep.datasets.fields import Selection, annotated_rows, is_descriptive, warn_of_inner_keys
 from data_prep.datasets.offsets import StatedSpan, character_offsets, find_unit, says_the_same
+from data_prep.datasets.tags import OUTSIDE, UNJUDGED, Entity, Sentence, entities_of
 from data_prep.datasets.tools import VERDICTS, offset_unit_of
+from data_prep.datasets.word_cuts import ABBREVIATIONS, lacks_its_space
 from data_prep.io.console import InputError, note, warn
 from data_prep.io.delimited import column_key
 from data_prep.io.sources import Source

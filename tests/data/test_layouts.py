@@ -9,7 +9,7 @@ import pytest
 from helpers import INPUTS, TF1, marked, read, write
 
 from bert_tf.weights.sources import open_model
-from data_prep.datasets import conll
+from data_prep.datasets.tag_features import tagging_features
 from data_prep.io.console import InputError
 
 
@@ -87,7 +87,7 @@ def test_words_that_nobody_judged_stay_out_of_the_loss():
     reader, split = read(rows, "entities")
     assert reader.labels == ("O", "B-CITY", "I-CITY")
     tokenizer = open_model(str(TF1)).spec.tokenizer()
-    (features,) = conll.conll_features(split.examples, reader.labels, tokenizer, 64, False, for_training=True)
+    (features,) = tagging_features(split.examples, reader.labels, tokenizer, 64, False, for_training=True)
     assert features["label_ids"][features["label_mask"] > 0].tolist() == [0, 1, 1]
 
 

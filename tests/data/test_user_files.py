@@ -12,6 +12,7 @@ from samples import ROWS
 from bert_tf.tasks.question_answering.metrics import character_scores
 from data_prep.datasets import conll, spans
 from data_prep.datasets.squad import read_squad
+from data_prep.datasets.tags import entities_of
 from data_prep.io.console import InputError
 from data_prep.io.sources import Source
 from data_prep.io.tables import read_table
@@ -26,7 +27,7 @@ def sentences(name, **columns):
 
 
 def entities(found):
-    return [(" ".join(s.words[first:end]), kind) for s in found for kind, first, end in conll.entities_of(s.tags)]
+    return [(" ".join(s.words[first:end]), kind) for s in found for kind, first, end in entities_of(s.tags)]
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 import bert_tf
 from bert_tf.export.pipeline import graph_tokenizer
 from data_prep.datasets import conll
+from data_prep.datasets.tags import entities_of
 from data_prep.io.sources import Source
 from data_prep.text.wordpiece import FullTokenizer
 
@@ -259,6 +260,6 @@ def test_a_served_tagger_reads_a_documents_lines_as_it_was_trained_to(cli, tmp_p
         eval_fraction=0,
     )
     sentences = conll.read_conll(Source(str(tmp_path / "run/predictions.conll")), True, tag_column=4)[0]
-    expected = [(e.type, " ".join(s.words[e.first : e.end])) for s in sentences for e in conll.entities_of(s.tags)]
+    expected = [(e.type, " ".join(s.words[e.first : e.end])) for s in sentences for e in entities_of(s.tags)]
     served = bert_tf.load(tmp_path / "run").predict("\n".join(" ".join(s.words) for s in sentences))["entities"]
     assert len(expected) > 8 and [(entity["type"], entity["text"]) for entity in served] == expected

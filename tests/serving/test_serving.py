@@ -20,6 +20,7 @@ from bert_tf.export.text.tokens import Tokens
 from data_prep.datasets import conll
 from data_prep.datasets.squad import read_squad
 from data_prep.datasets.swag import choices_of
+from data_prep.datasets.tags import entities_of
 from data_prep.io.console import InputError
 from data_prep.io.sources import Source
 from data_prep.io.tables import read_table
@@ -51,7 +52,7 @@ def requests_and_runner_answers(task, run):
         for words, tags, *_ in conll.read_conll(Source(str(run / "predictions.conll")), True, tag_column=4)[0]:
             spans = [
                 (e.type, " ".join(words[e.first : e.end]), len(" ".join([*words[: e.first], ""])))
-                for e in conll.entities_of(tags)
+                for e in entities_of(tags)
             ]
             entities = [
                 {"type": kind, "text": text, "start": at, "end": at + len(text), "score": pytest.approx(0.7, abs=0.3)}

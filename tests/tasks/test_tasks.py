@@ -11,6 +11,8 @@ import bert_tf
 from bert_tf.weights.tensor_files import read_tensors
 from data_prep.datasets import conll, glue
 from data_prep.datasets.swag import choices_of
+from data_prep.datasets.tag_features import tagging_features
+from data_prep.datasets.tags import as_iob2, entities_of, labels_of
 from data_prep.io.sources import Source
 from data_prep.io.tables import read_table
 from data_prep.text.wordpiece import FullTokenizer
@@ -55,7 +57,7 @@ def test_real_swag_and_conll_rows_are_read():
         conll.read_conll(Source(str(data(f"conll2003/{name}"))), True)[0] for name in ("eng.testa", "iob2/valid.txt")
     )
     assert [s.tags for s in iob1] == [s.tags for s in iob2] and len({s.document for s in iob1}) == 216
-    assert (len(iob1), sum(len(s.words) for s in iob1), sum(len(conll.entities_of(s.tags)) for s in iob1)) == (
+    assert (len(iob1), sum(len(s.words) for s in iob1), sum(len(entities_of(s.tags)) for s in iob1)) == (
         3250,
         51362,
         5942,
@@ -217,7 +219,7 @@ def test_conll_words_may_follow_a_counter_or_hold_a_space(tmp_path):
 
 def test_tag_schemes_give_the_same_entities():
     schemes = ["I-A I-A B-A O I-B I-A", "B-A I-A B-A O B-B B-A", "B-A E-A S-A O U-B S-A"]
-    assert all(conll.as_iob2(tags.split()) == schemes[1].split() for tags in schemes)
+    assert all(as_iob2(tags.split()) == schemes[1].split() for tags in schemes)
 
 
 @pytest.mark.parametrize("document_context", [False, True])
@@ -225,8 +227,8 @@ def test_every_word_is_labelled_once_on_its_first_piece(tmp_path, document_conte
     sentences, _ = conll.read_conll(
         Source(str(write_conll(tmp_path / "c", [*TAGGED, "\u200b/B-PER " + " ".join(TAGGED * 3)]))), True
     )
-    labels, tokenizer = conll.labels_of(sentences), FullTokenizer(TF1 / "vocab.txt")
-    (features,) = conll.conll_features(sentences, labels, tokenizer, 12, document_context)
+    labels, tokenizer = labels_of(sentences), FullTokenizer(TF1 / "vocab.txt")
+    (features,) = tagging_features(sentences, labels, tokenizer, 12, document_context)
     marked = features["label_mask"] > 0
     assert [labels[index] for index in features["label_ids"][marked]] == [tag for s in sentences for tag in s.tags]
     assert list(features["input_ids"][marked]) == [(tokenizer.encode(w) or [6])[0] for s in sentences for w in s.words]

@@ -13,7 +13,8 @@ from bert_tf.inference.answerer import Answerer, softmax
 from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.tasks.entities.words import RULE_VOCAB, first_tokens, with_unspaced_apart
 from bert_tf.weights.stored import ModelSpec
-from data_prep.datasets.conll import entities_of, word_windows
+from data_prep.datasets.tag_features import word_windows
+from data_prep.datasets.tags import entities_of
 from data_prep.io.sources import Record
 from data_prep.options import Options
 from data_prep.text.wordpiece import FullTokenizer

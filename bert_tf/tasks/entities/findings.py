@@ -10,7 +10,7 @@ from bert_tf.report.content import Confusion, Mistake, Mistakes
 from bert_tf.tasks.mistakes import most_confident
 from bert_tf.tasks.overview import place_of
 from bert_tf.tasks.reader import Reader, Split
-from data_prep.datasets.conll import UNJUDGED, entities_of
+from data_prep.datasets.tags import UNJUDGED, entities_of
 from data_prep.text.sequences import Features
 
 _NONE = "(no such span)"

@@ -23,10 +23,11 @@ from bert_tf.export.text.wordpiece import PlainTokenizer
 from bert_tf.model.kernels import Tensors
 from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.tasks.entities.words import RULE_VOCAB
-from data_prep.datasets.conll import ABBREVIATIONS, is_outside, split_tag
+from data_prep.datasets.tags import is_outside, split_tag
+from data_prep.datasets.word_cuts import ABBREVIATIONS
 from data_prep.text.wordpiece import UNSPACED_RANGES
 
-# This is the rule of `conll.lacks_its_space`, over a punctuation mark and the two characters on each side of it.
+# This is the rule of `lacks_its_space`, over a punctuation mark and the two characters on each side of it.
 _LACKS_ITS_SPACE = r"(?s)\p{Ll}{2}\.\p{Lu}\p{Ll}|..[,;:!?()]\pL."
 
 
@@ -89,7 +90,7 @@ class EntityFinder(Pipeline):
         word_ends = tf.gather(tokens.ends, tf.concat([words, [tf.size(rows)]], 0)[1:] - 1)
         tags = tf.gather(tags, words)
 
-        # As in `conll.entities_of`, an entity goes on while its type stays the same and no prefix begins or ends one.
+        # As in `entities_of`, an entity goes on while its type stays the same and no prefix begins or ends one.
         labels = self.spec.head.labels
         prefixes, kinds = zip(*map(split_tag, labels), strict=True)
         inside = tf.gather([not is_outside(label) for label in labels], tags)

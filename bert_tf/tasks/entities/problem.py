@@ -24,7 +24,8 @@ from bert_tf.tasks.recipe import Workload
 from bert_tf.training.objective import Objective, Tensors
 from bert_tf.training.scores import Scores, write_label_table
 from bert_tf.weights.stored import ModelSpec
-from data_prep.datasets import conll
+from data_prep.datasets.tag_features import tagging_features
+from data_prep.datasets.tags import OUTSIDE, UNJUDGED, Sentence, as_iob2, entities_of, is_outside
 from data_prep.io import atomic
 from data_prep.io.console import note
 from data_prep.io.table_writing import write_table
@@ -46,14 +47,14 @@ def weighted_tags(weights: list[float]) -> Objective:
     return Objective(word_weights, _losses)
 
 
-def _without_unjudged(sentence: conll.Sentence, predicted: list[str]) -> list[str]:
+def _without_unjudged(sentence: Sentence, predicted: list[str]) -> list[str]:
     """Returns the predicted tags in IOB2, without the entities whose words are all unannotated."""
-    tags = conll.as_iob2(predicted)
+    tags = as_iob2(predicted)
     true_tags = sentence.tags or []
-    if conll.UNJUDGED in true_tags:
-        for _, first, end in conll.entities_of(tags):
-            if set(true_tags[first:end]) == {conll.UNJUDGED}:
-                tags[first:end] = [conll.OUTSIDE] * (end - first)
+    if UNJUDGED in true_tags:
+        for _, first, end in entities_of(tags):
+            if set(true_tags[first:end]) == {UNJUDGED}:
+                tags[first:end] = [OUTSIDE] * (end - first)
     return tags
 
 
@@ -84,7 +85,7 @@ class Entities(Problem):
 
     @cached_property
     def objective(self) -> Objective:  # type: ignore[override]
-        return weighted_tags([self.recipe.outside_weight if conll.is_outside(tag) else 1.0 for tag in self.labels])
+        return weighted_tags([self.recipe.outside_weight if is_outside(tag) else 1.0 for tag in self.labels])
 
     def refine_workload(self, work: Workload) -> Workload:
         """With document context, the rows are windows that overlap by half. They are far fewer than the sentences."""
@@ -108,7 +109,7 @@ class Entities(Problem):
 
     def features(self, split: Split, counts: Counter[str]) -> Iterator[Features]:
         context = bool(self.document_context)
-        return conll.conll_features(
+        return tagging_features(
             list(split.examples), self.labels, self.tokenizer, self.length, context, split.role == "train"
         )
 
@@ -131,8 +132,8 @@ class Entities(Problem):
         """Counts the hits, the predicted entities and the true entities, each by type."""
         counts: list[Counter[str]] = [Counter(), Counter(), Counter()]
         for sentence, tags in zip(split.examples, self._predicted_tags(split, outputs), strict=True):
-            predicted = set(conll.entities_of(tags))
-            true = {*conll.entities_of(sentence.tags), *sentence.nested}
+            predicted = set(entities_of(tags))
+            true = {*entities_of(sentence.tags), *sentence.nested}
             for counter, entities in zip(counts, (predicted & true, predicted, true), strict=True):
                 counter.update(entity.type for entity in entities)
         return counts
@@ -165,15 +166,15 @@ class Entities(Problem):
         confidences = np.split(outputs["confidence"][is_word], ends)
         answers = []
         for at, (sentence, tags) in enumerate(zip(split.examples, self._predicted_tags(split, outputs), strict=True)):
-            found = set(conll.entities_of(tags))
-            given = {*conll.entities_of(sentence.tags), *sentence.nested}
+            found = set(entities_of(tags))
+            given = {*entities_of(sentence.tags), *sentence.nested}
             answer = {
                 "words": sentence.words,
                 "label": sentence.tags,
                 "predicted": tags,
                 "credit": float(found == given),
                 "counts": (len(found & given), len(found), len(given)),
-                "label_probabilities": np.where(np.array(sentence.tags) == conll.UNJUDGED, 1, label_probabilities[at]),
+                "label_probabilities": np.where(np.array(sentence.tags) == UNJUDGED, 1, label_probabilities[at]),
                 "predicted_probabilities": confidences[at],
             }
             answers.append(answer)

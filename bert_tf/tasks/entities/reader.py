@@ -11,8 +11,19 @@ from bert_tf.tasks.entities.settings import EntitySettings
 from bert_tf.tasks.reader import Item, Reader, Split, Splits
 from data_prep.datasets import conll, spans, user_data
 from data_prep.datasets.cells import text_of, unpacked
-from data_prep.datasets.conll import Sentence
 from data_prep.datasets.fields import column_usage
+from data_prep.datasets.tag_tables import sentences_of_rows, with_a_row_for_each_sentence
+from data_prep.datasets.tags import (
+    OUTSIDE,
+    Sentence,
+    check_tags,
+    entities_of,
+    label_ids,
+    labels_of,
+    with_usual_spellings,
+    without_types,
+)
+from data_prep.datasets.word_cuts import how_words_are_cut
 from data_prep.io.console import InputError, some, warn
 from data_prep.io.delimited import HEADER_WITHIN, column_key
 from data_prep.io.sources import Source
@@ -24,7 +35,7 @@ _WORDS = ("words", "tokens")
 _TAGS = ("tags", "ner_tags", "labels")
 # These are the columns of a table with a word on each row, as `column_key` spells them.
 _WORD = ("word", "token", "words", "tokens")
-_TAG = ("tag", "ner", "nertag", "label", "tags", "nertags", "labels", "bio")
+TAG_PATTERN = ("tag", "ner", "nertag", "label", "tags", "nertags", "labels", "bio")
 _SENTENCE = ("sentence#", "sentenceid", "sentence", "sentid", "sentenceidx", "sentenceno", "sentencenumber")
 
 
@@ -37,7 +48,7 @@ def is_table(source: Source, options: EntityOptions) -> bool:
     has_lists = any(re.search(r"""\[\s*([\[{]\s*["'\d]|["'].*["'].*\])""", line) and "," in line for line in lines)
     is_one_column = source.name.lower().endswith(".csv") and lines[:1] == ["text"]
     headers = [set(map(column_key, re.split("[,;|\t]", line.replace('"', "")))) for line in lines[:5]]
-    has_word_rows = any(header & set(_WORD) and header & {*_TAG, *_SENTENCE} for header in headers)
+    has_word_rows = any(header & set(_WORD) and header & {*TAG_PATTERN, *_SENTENCE} for header in headers)
     return has_lists or is_one_column or has_word_rows or bool(options.text_column)
 
 
@@ -70,20 +81,20 @@ class EntityReader(Reader):
         learns = role == "train" and self.actions.do_train
         is_conll = not is_table(source, self.options)
         split = self._of_conll(source, role) if is_conll else self._of_table(source, role, learns)
-        sentences = conll.with_usual_spellings(conll.without_types(split.examples, self._skipped_types), self.labels)
+        sentences = with_usual_spellings(without_types(split.examples, self._skipped_types), self.labels)
         if learns:
-            self.labels = conll.labels_of(sentences)
-            self.learned_settings = self.learned_settings or conll.how_words_are_cut(sentences)
+            self.labels = labels_of(sentences)
+            self.learned_settings = self.learned_settings or how_words_are_cut(sentences)
             if len(self.labels) < 2:
-                raise InputError(f"{source.name} marks no entities: every tag is {conll.OUTSIDE}.")
+                raise InputError(f"{source.name} marks no entities: every tag is {OUTSIDE}.")
             if self.reads_documents and not sentences[-1].document:
                 warn(f"{source.name} has no -DOCSTART- lines, so all of it counts as one document.")
         elif role != "predict" and split.table:
-            tags = conll.labels_of(sentences)[1:]
-            known = conll.label_ids(self.labels)
+            tags = labels_of(sentences)[1:]
+            known = label_ids(self.labels)
             if self.admits_new_labels and any(tag in known for tag in tags):
                 self.labels += tuple(tag for tag in tags if tag not in known)
-            conll.check_tags(sentences, self.labels, split.table, is_conll)
+            check_tags(sentences, self.labels, split.table, is_conll)
         return dataclasses.replace(split, examples=sentences)
 
     def _of_conll(self, source: Source, role: str) -> Split:
@@ -107,7 +118,7 @@ class EntityReader(Reader):
             return self._of_word_lists(table, role, words_at, table.find(_TAGS) if label_at is None else label_at)
         word_at = table.find([options.text_column] if options.text_column else _WORD)
         if word_at is not None and all(len(text_of(cell).split()) < 2 for _, cell in table.column(word_at)[:100]):
-            tag_at = table.find(_TAG) if label_at is None else label_at
+            tag_at = table.find(TAG_PATTERN) if label_at is None else label_at
             if tag_at is None or not any(isinstance(unpacked(cell), list) for _, cell in table.column(tag_at)):
                 return self._of_word_rows(table, role, word_at, tag_at)
         return self._of_spans(table, role, label_at, learns)
@@ -121,8 +132,8 @@ class EntityReader(Reader):
             raise InputError(f"{table.source.name} has a word on each row. Name its tags with `label_column`.")
         else:
             usage = column_usage(table, [word_at, tag_at, sentence_at], self.options, known=["pos", "chunk"])
-        table = conll.with_a_row_for_each_sentence(table, word_at, tag_at, sentence_at)
-        sentences = conll.sentences_of_rows(table, 0, None if tag_at is None else 1, None)
+        table = with_a_row_for_each_sentence(table, word_at, tag_at, sentence_at)
+        sentences = sentences_of_rows(table, 0, None if tag_at is None else 1, None)
         return Split(role, sentences, table=table, usage=usage)
 
     def _of_word_lists(self, table: Table, role: str, words_at: int, tags_at: int | None) -> Split:
@@ -136,7 +147,7 @@ class EntityReader(Reader):
             )
         else:
             usage = column_usage(table, [words_at, tags_at, document_at], self.options)
-        sentences = conll.sentences_of_rows(table, words_at, tags_at, document_at)
+        sentences = sentences_of_rows(table, words_at, tags_at, document_at)
         table = table._replace(rows=[table.rows[sentence.line] for sentence in sentences])
         return Split(role, sentences, table=table, usage=usage)
 
@@ -185,7 +196,7 @@ class EntityReader(Reader):
 
     def items(self, example: Sentence) -> Iterable[Item]:
         starts = [0, *accumulate(len(word) + 1 for word in example.words)]
-        entities = conll.entities_of(example.tags or ())
+        entities = entities_of(example.tags or ())
         found = tuple((starts[first], starts[end] - 1, kind) for kind, first, end in entities)
         return [Item((" ".join(example.words),), (), found)]
 

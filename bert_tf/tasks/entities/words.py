@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from data_prep.datasets.conll import ABBREVIATIONS, lacks_its_space
+from data_prep.datasets.word_cuts import ABBREVIATIONS, lacks_its_space
 from data_prep.text.vocab import Specials, Vocab
 from data_prep.text.wordpiece import IDEOGRAPH, UNSPACED, Encoding, FullTokenizer, fold_case, is_punctuation
 

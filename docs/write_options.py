@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from bert_tf.cli.flags import as_flag
+from bert_tf.cli.flags import as_flag, flag_sections
 from bert_tf.cli.main import JOBS, load_command
 from data_prep.io.console import spelled, spelling_options
+from data_prep.options import Option
 
 PAGE = Path(__file__).with_name("options.md")
 _OPENING = """# Options
@@ -22,22 +23,12 @@ The defaults of fine-tuning that are shown here are the paper's. With `--recipe=
 # The commands of "Start" come last, since they borrow the other commands' options.
 _COMMANDS = [name for job in sorted(JOBS, key=lambda job: job == "Start") for name in JOBS[job]]
 
-Rows = dict[str, str]  # Each option's row of a table, by the option's name.
 
-
-def _sections(command: str) -> dict[str, Rows]:
-    """Returns a command's options under the headings of its help."""
-    sections: dict[str, Rows] = defaultdict(dict)
-    for group in load_command(command).groups:
-        for title, options in group.sections().items():
-            for name, option in options.items():
-                if option.kind is list or any(name in rows for rows in sections.values()):
-                    continue
-                value = as_flag(name, str(option.default)).partition("=")[2]
-                default = "" if option.default is None else f"`{value}`"
-                meaning = spelled(option.description).replace("|", r"\|").replace("<", "&lt;")
-                sections[spelled(title)][name] = f"| `--{name}` | {default} | {meaning} |"
-    return sections
+def _row(name: str, option: Option) -> str:
+    value = as_flag(name, str(option.default)).partition("=")[2]
+    default = "" if option.default is None else f"`{value}`"
+    meaning = spelled(option.description).replace("|", r"\|").replace("<", "&lt;")
+    return f"| `--{name}` | {default} | {meaning} |"
 
 
 def _entry(command: str, first_shown: dict[str, str]) -> Iterator[str]:
@@ -47,10 +38,11 @@ def _entry(command: str, first_shown: dict[str, str]) -> Iterator[str]:
     needs = f" It needs {required}." if required else ""
     yield from ("", f"## {command}", "", f"{spelled(' '.join(main.description.split()))}{needs}")
     table, borrowed = [], defaultdict(list)
-    for title, rows in _sections(command).items():
+    for title, options in flag_sections(main.groups).items():
+        rows = {name: _row(name, option) for name, option in options.items()}
         new = [row for row in rows.values() if row not in first_shown]
         if new:
-            table += [f"| **{title}** | | |", *new]
+            table += [f"| **{spelled(title)}** | | |", *new]
         for name, row in rows.items():
             if first_shown.setdefault(row, command) != command:
                 borrowed[first_shown[row]].append(f"`--{name}`")

@@ -11,7 +11,9 @@ from collections import Counter
 import pytest
 from helpers import ROOT, data, run_fresh, write
 
+from bert_tf.arguments import AnyTask
 from bert_tf.cli.main import COMMANDS, main
+from bert_tf.tasks.lookup import load_reader
 from bert_tf.weights.heads import HEADS
 
 SCRIPTS = [
@@ -190,3 +192,8 @@ def test_missing_data_skips_a_test_but_fails_it_in_ci(monkeypatch, tmp_path):
     with pytest.raises((pytest.fail.Exception, pytest.skip.Exception)) as outcome:
         data("glue")
     assert outcome.type is pytest.fail.Exception
+
+
+@pytest.mark.parametrize("task", HEADS)
+def test_type_checkers_know_the_options_of_every_task(task):
+    assert issubclass(AnyTask, load_reader(task).options_class)

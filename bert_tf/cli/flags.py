@@ -10,7 +10,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 from absl import flags as absl_flags
@@ -33,16 +33,27 @@ def as_flag(name: str, value: str | None) -> str:
     return f"--{name}={value.lower() if value in ('True', 'False') else value}"
 
 
+def flag_sections(groups: Sequence[type[Options]]) -> dict[str, dict[str, Option]]:
+    """Returns the groups' options by heading and by name. One that several groups have stands only under the first."""
+    sections: dict[str, dict[str, Option]] = defaultdict(dict)
+    for group in groups:
+        for title, options in group.sections().items():
+            for name, option in options.items():
+                if option.kind is not list and not any(name in listed for listed in sections.values()):
+                    sections[title][name] = option
+    return sections
+
+
 def _help(description: str, groups: Sequence[type[Options]], required: Sequence[str]) -> str:
-    sections, shown = defaultdict(list), set()
-    for title, options in (section for group in groups for section in group.sections().items()):
-        for name, option in options.items():
-            if option.kind is not list and name not in shown:
-                shown.add(name)
-                flag = as_flag(name, None if option.default is None else str(option.default))
-                text = textwrap.indent(textwrap.fill(spelled(option.description), 94), " " * 6)
-                sections[title].append(f"  {flag}{' (required)' if name in required else ''}\n{text}")
-    parts = ["\n".join([f"{spelled(str(title))}:", *entries]) for title, entries in sections.items()]
+    def entry(name: str, option: Option) -> str:
+        flag = as_flag(name, None if option.default is None else str(option.default))
+        text = textwrap.indent(textwrap.fill(spelled(option.description), 94), " " * 6)
+        return f"  {flag}{' (required)' if name in required else ''}\n{text}"
+
+    parts = [
+        "\n".join([f"{spelled(title)}:", *starmap(entry, options.items())])
+        for title, options in flag_sections(groups).items()
+    ]
     return "\n\n".join([description, *parts, "--flagfile=FILE reads more flags from a file, one a line."])
 
 

@@ -18,7 +18,7 @@ from bert_tf.search.ranking import Ranker
 from bert_tf.search.store import Store
 from bert_tf.search.updating import Survey, put_corpus, survey
 from data_prep.io import atomic
-from data_prep.io.console import InputError, counted, note, some
+from data_prep.io.console import InputError, counted, note, some, warn
 from data_prep.io.delimited import column_key
 from data_prep.options import Data
 
@@ -157,6 +157,12 @@ def build(model: Any, data: Data, options: Building, folder: str | None = None) 
     corpus = DocumentSource(data, options, old.settings.layout if old else {}, partial(folders.is_own_file, folder))
     surveyed = survey(corpus, old.store if old else Store(""))
     contents = old or Contents.empty(model, options)
+    embedder = contents.encoder.model
+    if not (old or embedder.is_export or embedder.stored().is_sentence_encoder):
+        warn(
+            "The model is not a sentence encoder, so its vectors may search worse than `method=bm25` alone. "
+            "Name one such as sentence-transformers/all-MiniLM-L6-v2, or first tune this one with `bert-tf embed`."
+        )
     if folder:
         contents.put_and_save(folder, corpus, surveyed, options.sync)
     else:

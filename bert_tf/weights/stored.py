@@ -117,6 +117,11 @@ class StoredModel:
     def hub_name(self) -> str | None:
         return self.revision and f"{self.origin.partition('@')[0]}@{self.revision}"
 
+    @property
+    def is_sentence_encoder(self) -> bool:
+        """A bare encoder has a `SentenceHead` too, but only a trained one states how many tokens it reads."""
+        return isinstance(self.spec.head, SentenceHead) and bool(self.spec.text.max_seq_length) and self.length_is_known
+
     def check_may_answer(self) -> None:
         if self.doubt:
             raise InputError(f"{self.origin} {self.doubt}")

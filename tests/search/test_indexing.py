@@ -4,7 +4,7 @@ import shutil
 import pandas
 import pytest
 from corpora import DOCUMENTS, SENTENCES, encoder, ids, index_of
-from helpers import finish, spawn, without_tensorflow, write
+from helpers import TF1, finish, spawn, without_tensorflow, write
 from samples import read_csv, write_csv
 
 import bert_tf
@@ -33,6 +33,13 @@ def embedded(monkeypatch):
 
     monkeypatch.setattr(Encoder, "passage_vectors", recording)
     return texts
+
+
+def test_only_a_model_that_is_no_sentence_encoder_gets_a_warning(model, caplog):
+    bert_tf.Index.build(model, DOCUMENTS[:2])
+    assert "not a sentence encoder" not in caplog.text
+    bert_tf.Index.build(TF1, DOCUMENTS[:2])
+    assert "not a sentence encoder" in caplog.text
 
 
 def test_every_layout_gives_the_same_documents(tmp_path):

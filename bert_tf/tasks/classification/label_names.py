@@ -40,16 +40,11 @@ def name_examples(target: Target) -> list[Example]:
     return [Example(as_text(name), label=tuple(float(name == each) for each in target.names)) for name in target.names]
 
 
-def is_sentence_encoder(source: StoredModel) -> bool:
-    spec = source.spec
-    return isinstance(spec.head, SentenceHead) and bool(spec.text.max_seq_length) and source.length_is_known
-
-
 def sentence_spec(source: StoredModel) -> ModelSpec:
     """Describes the source as a sentence encoder with unit vectors, from its own pooling or else from the mean."""
     spec = source.spec
     head = sentence_part(spec.head_as(SentenceHead))
-    if not (is_sentence_encoder(source) and head.has_known_pooling):
+    if not (source.is_sentence_encoder and head.has_known_pooling):
         head = SentenceHead(pooling="mean")
     head = dataclasses.replace(head, normalize=True, truncate_dim=0)
     spec = dataclasses.replace(spec, head=head, task_settings={}, trained_rows=b"", familiarity=None)
@@ -81,7 +76,7 @@ def zero_shot(source: StoredModel, labels: Any, embed: Callable[[StoredModel, li
         raise InputError(
             f"{source.origin} judges pairs, but `labels` needs a sentence encoder, such as {_RECOMMENDED}."
         )
-    if not is_sentence_encoder(source):
+    if not source.is_sentence_encoder:
         warn(f"{source.origin} is no sentence encoder. One such as {_RECOMMENDED} does far better with no examples.")
     elif not (head := source.spec.head_as(SentenceHead)).has_known_pooling:
         raise InputError(f"The vectors of {source.origin} need {head.pooling}, which bert-tf lacks.")

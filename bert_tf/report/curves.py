@@ -11,6 +11,14 @@ from data_prep.io.console import InputError
 from data_prep.io.text_files import read_json_object
 
 
+class Plateau(NamedTuple):
+    """The loss of a trivial baseline, that baseline's name, and advice for a run whose loss stays there."""
+
+    loss: float
+    name: str
+    remedy: str
+
+
 class Curves(NamedTuple):
     losses: Sequence[Point] = ()
     evaluations: Sequence[tuple[int, Mapping[str, float]]] = ()
@@ -34,13 +42,11 @@ def _over_steps(title: str, y_name: str, series: Sequence[Series]) -> list[Chart
     return [Chart(title, "step", y_name, drawn)] if drawn else []
 
 
-def training_charts(curves: Curves, headline: str, level: tuple[str, float] | None = None) -> list[Chart]:
-    """`level` is the name and the value of a loss to compare with."""
+def training_charts(curves: Curves, headline: str, plateau: Plateau | None = None) -> list[Chart]:
     losses = [Series("training", curves.losses), Series("evaluation", curves.of_score("loss"))]
-    if level and curves.losses:
-        name, loss = level
+    if plateau and curves.losses:
         last_step = curves.losses[-1][0]
-        losses.append(Series(name, [(0, loss), (last_step, loss)], "guide"))
+        losses.append(Series(plateau.name, [(0, plateau.loss), (last_step, plateau.loss)], "guide"))
     scores = [Series("evaluation", curves.of_score(headline))]
     return _over_steps("Loss", "loss", losses) + _over_steps("Score", headline, scores)
 

@@ -17,7 +17,7 @@ from bert_tf.report.content import MISTAKES_SHOWN, Chart, Confusion, Findings, L
 from bert_tf.review.label_errors import conflicting_copies, confused_classes, scores_and_suspects
 from bert_tf.review.rows import as_predictor, format_answer, knows_trained_rows, rereadable, text_in, write_rows
 from bert_tf.tasks.grades import Grades
-from data_prep.io.console import InputError, counted, note, some, warn
+from data_prep.io.console import InputError, counted, each_message_once, note, some, warn
 from data_prep.io.sources import Record
 from data_prep.io.table_writing import write_table
 from data_prep.options import Data, Path, Verbosity, output, text
@@ -210,7 +210,7 @@ def audit(model: Model, table: Data, **options: Any) -> Audit:
     """
     settings = AuditOptions(**options)
     others = settings.given(*settings.declared().keys() - {"task", "output_dir"})
-    with results_folder(settings.output_dir, _FILES, [table]):
+    with results_folder(settings.output_dir, _FILES, [table]), each_message_once():
         grades = _grades(model, rereadable(table), settings.task, others)
         judged = sorted(zip(scores_and_suspects(grades), grades.rows, strict=True), key=lambda pair: -pair[0][0])
         found = Audit(

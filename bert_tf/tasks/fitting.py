@@ -31,7 +31,7 @@ def _outputs_file(fold: Run) -> str:
 
 
 def _folds(run: Run, problem: Problem) -> list[tuple[Run, list[int]]]:
-    return [(run.fold(number), rows) for number, rows in enumerate(problem.folds, 1)]
+    return [(run.fold(number, len(problem.folds)), rows) for number, rows in enumerate(problem.folds, 1)]
 
 
 def held_out_evaluation(run: Run, problem: Problem) -> Evaluation | None:

@@ -4,14 +4,13 @@ import contextlib
 import os
 
 from bert_tf.report.content import Findings, Report, SearchTrials, Trial
-from bert_tf.report.curves import charts_side_by_side, read_curves, training_charts
+from bert_tf.report.curves import Plateau, charts_side_by_side, read_curves, training_charts
 from bert_tf.report.page import FILE, write_page
 from bert_tf.report.settings import settings_of
 from bert_tf.tasks.pretraining.options import PreTraining
 from bert_tf.tasks.problem import Evaluation, Problem
 from bert_tf.tasks.search import trial_folder
 from bert_tf.training.batches import Examples
-from bert_tf.training.reports import Plateau
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores, headline_first, signed_score
 from bert_tf.training.settings import Settings, read_settings
@@ -96,7 +95,7 @@ def report_pretraining(
         title=_title(run, "pre-training"),
         summary=summary,
         scores=headline_first(scores, headline),
-        curves=training_charts(read_curves(run.folder), headline, plateau and (plateau.name, plateau.loss)),
+        curves=training_charts(read_curves(run.folder), headline, plateau),
         records={
             name: f"{each.count:,} records of up to {each.widths['input_ids']} tokens, from "
             + files.without_folders(getattr(options, name))

@@ -31,7 +31,7 @@ def _tfidf_lead(problem: Problem, scores: Scores) -> float:
 
 def _truncated_share(problem: Problem) -> float:
     """Returns the share of the training texts that are truncated. Tasks that read in windows truncate none."""
-    return float(np.mean(problem.workload.lengths > problem.length)) if problem.cuts_texts else 0.0
+    return float(np.mean(problem.workload.lengths + 2 > problem.length)) if problem.cuts_texts else 0.0
 
 
 def _rare_second_label(problem: Problem) -> tuple[str, int] | None:
@@ -138,7 +138,7 @@ def _what_next(problem: Problem, scores: Scores, findings: Findings) -> str:
     has_mistakes = bool(findings.mistakes and findings.mistakes.worst)
     if problem.train and has_mistakes and _truncated_share(problem) > 0.25:
         return f"Of the texts, {_truncated_share(problem):.0%} are cut. {problem.advice_on_truncation()}"
-    if problem.train and problem.unknown_training_tokens:
+    if problem.train and has_mistakes and problem.unknown_training_tokens:
         return "Next, try a model whose vocabulary can read all of these texts."
     if _tfidf_lead(problem, scores) > 0:
         return "Since TF-IDF does better, try a larger model next, or one for your language or field."

@@ -12,6 +12,7 @@ import numpy as np
 
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.names import WORD_EMBEDDINGS
+from bert_tf.report.curves import Plateau
 from bert_tf.training.batches import Examples
 from bert_tf.training.checkpoints import Checkpoints, NotFinite, State, is_finite
 from bert_tf.training.cluster import Cluster
@@ -20,7 +21,7 @@ from bert_tf.training.gradients import Execution, Gradients, choose_token_budget
 from bert_tf.training.objective import Objective
 from bert_tf.training.optimizers import Optimizer
 from bert_tf.training.options import Cadence, Schedule
-from bert_tf.training.reports import Monitor, Plateau
+from bert_tf.training.reports import Monitor
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores, signed_score
 from bert_tf.training.step import Counters, Stepper

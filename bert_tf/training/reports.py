@@ -4,10 +4,11 @@ import contextlib
 import os
 import tempfile
 import time
-from typing import NamedTuple, Self
+from typing import Self
 
 import tensorflow as tf
 
+from bert_tf.report.curves import Plateau
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores, summary
 from data_prep.io import atomic, files
@@ -16,22 +17,13 @@ from data_prep.io.console import note, progress
 _UPLOAD_SECONDS = 60
 
 
-class Plateau(NamedTuple):
-    """The loss of a trivial baseline, that baseline's name, and advice for a run whose loss stays there."""
-
-    loss: float
-    name: str
-    remedy: str
-
-
 class Monitor:
     """Reports to the progress bar, TensorBoard and the caller's callbacks. Only the chief process reports."""
 
     def __init__(self, run: Run, first_step: int, total_steps: int, plateau: Plateau | None = None) -> None:
         self.run, self.total_steps = run, total_steps
         self._plateau_note = f" ({plateau.name}: {plateau.loss:.2f})" if plateau else ""
-        label = f"Training for the score, {run.part}" if run.is_fold else "Training"
-        self.bar = progress(label, total_steps, "step", initial=first_step, disable=not run.cluster.is_chief)
+        self.bar = progress(run.label, total_steps, "step", initial=first_step, disable=not run.cluster.is_chief)
         self._folder = run.path("tensorboard")
         self._uploaded_at = time.monotonic()
         # TensorFlow cannot write events to every remote store, so it writes them locally and they are uploaded.

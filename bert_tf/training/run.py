@@ -41,6 +41,7 @@ class Run:
     callbacks: Sequence[Callback] = ()
     part: str = ""  # The run's name within a larger run, such as a search.
     is_fold: bool = False  # Whether the run trains only to score held-out rows.
+    label: str = "Training"  # The progress bar shows this.
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -52,11 +53,11 @@ class Run:
     def folds_folder(self) -> str:
         return self.path(_FOLDS)
 
-    def fold(self, number: int) -> "Run":
+    def fold(self, number: int, count: int) -> "Run":
         """Returns a fold's run. When that has ended, only its outputs remain, under its folder's name with .npz."""
-        return replace(
-            self, folder=os.path.join(self.folds_folder, f"fold-{number}"), part=f"fold-{number}", is_fold=True
-        )
+        name = f"fold-{number}"
+        label = f"Training for the score, fold {number} of {count}" if count > 1 else "Training for the score"
+        return replace(self, folder=os.path.join(self.folds_folder, name), part=name, is_fold=True, label=label)
 
     @property
     def model_folder(self) -> str:

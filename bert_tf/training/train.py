@@ -22,8 +22,7 @@ def train(run: Run, trainer: Trainer) -> int:
     state = trainer.run()
     plan = trainer.plan
     if run.writes_reports:
-        level = (plan.plateau.name, plan.plateau.loss) if plan.plateau else None
-        charts = training_charts(Curves(state.losses, state.evaluations), plan.headline, level)
+        charts = training_charts(Curves(state.losses, state.evaluations), plan.headline, plan.plateau)
         save_charts(charts, run.path("curves.png"))
     if state.best_step and run.cluster.is_chief:
         note(f"Step {state.best_step:,} is the best by {plan.headline}.")

@@ -23,6 +23,7 @@ _spelling = ContextVar[Spelling | None]("spelling", default=None)
 _quiet = ContextVar("quiet", default=False)
 _shows_notes = ContextVar("shows_notes", default=True)
 _muted = ContextVar("muted", default=False)
+_shown: ContextVar[set[str] | None] = ContextVar("shown", default=None)
 
 
 class InputError(ValueError):
@@ -89,6 +90,16 @@ def only_progress() -> Iterator[None]:
         _shows_notes.reset(token)
 
 
+@contextlib.contextmanager
+def each_message_once() -> Iterator[None]:
+    """Suppresses repeated notes and warnings, for work that reads the same file more than once."""
+    token = _shown.set(set())
+    try:
+        yield
+    finally:
+        _shown.reset(token)
+
+
 def muted_context() -> Context:
     """A context that suppresses notes, warnings and progress bars, for repeated work whose messages show elsewhere."""
     context = copy_context()
@@ -129,14 +140,22 @@ def is_verbose() -> bool:
     return not _quiet.get() and LOGGER.isEnabledFor(logging.INFO)
 
 
+def _log(level: int, message: str) -> None:
+    if (shown := _shown.get()) is not None:
+        if message in shown:
+            return
+        shown.add(message)
+    LOGGER.log(level, "%s", spelled(message))
+
+
 def note(message: str) -> None:
     if is_verbose() and _shows_notes.get():
-        LOGGER.info("%s", spelled(message))
+        _log(logging.INFO, message)
 
 
 def warn(message: str) -> None:
     if not _muted.get():
-        LOGGER.warning("%s", spelled(message))
+        _log(logging.WARNING, message)
 
 
 class _Bar(tqdm):

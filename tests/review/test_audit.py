@@ -1,4 +1,5 @@
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -48,6 +49,13 @@ def test_the_command_keeps_rows_places_columns_and_a_users_edits(cli, refused, p
 def test_a_model_that_learned_the_rows_never_judges_them(planted):
     with pytest.raises(bert_tf.InputError, match="has learned from 120 of these 150 rows"):
         bert_tf.audit(planted, planted_rows(150, seed=0))
+
+
+def test_a_table_that_is_read_again_is_described_once(planted, caplog):
+    rows = [row | {"source": "mail"} for row in planted_rows(150, seed=0)]
+    with mock.patch("bert_tf.review.auditing.cross_validate", lambda model, table, task: model.grade(table)):
+        bert_tf.audit(planted, rows)
+    assert sum("source" in message for message in caplog.messages) == 1
 
 
 def test_a_few_learned_rows_are_counted_and_the_model_still_judges(planted, capsys):

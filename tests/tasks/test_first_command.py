@@ -7,6 +7,7 @@ import numpy as np
 import pandas
 import pytest
 from helpers import INPUTS, TINY, alike, hub
+from samples import planted_rows
 
 import bert_tf
 
@@ -98,6 +99,12 @@ def test_a_rate_that_ruins_the_model_is_named(caplog, tmp_path):
 def test_the_run_says_what_the_vocabulary_lacks(caplog):
     trained_on("emoji-decide-the-label.csv", eval_fraction=0)
     assert "the vocabulary lacks" in caplog.text and "such as '👎'" in caplog.text
+
+
+def test_a_model_that_makes_no_mistake_is_not_told_to_change_its_vocabulary(caplog):
+    rows = [row | {"text": f"{row['text']} 🙂"} for row in planted_rows(90, seed=0)]
+    assert trained_on(rows, eval_fraction=0.2).scores["eval_accuracy"] == 1
+    assert "the vocabulary lacks" in caplog.text and "Next, try it on new texts" in caplog.text
 
 
 @pytest.mark.parametrize("words", [150, 600])

@@ -8,6 +8,7 @@ from typing import Any
 import scipy.special
 
 from bert_tf.export.writer import check_raw_text_export
+from bert_tf.report.curves import Plateau
 from bert_tf.tasks.loading import initial_model
 from bert_tf.tasks.pretraining import objective
 from bert_tf.tasks.pretraining.options import LateMasking, PreTraining
@@ -18,7 +19,6 @@ from bert_tf.training.inference import Inference
 from bert_tf.training.loop import Phase, Plan, Trainer
 from bert_tf.training.named_model import model_to_use
 from bert_tf.training.options import Schedule
-from bert_tf.training.reports import Plateau
 from bert_tf.training.run import Run
 from bert_tf.training.scores import Scores, summary, write_scores
 from bert_tf.training.settings import Settings, check_settings, model_settings, read_settings, write_settings

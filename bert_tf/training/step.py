@@ -68,14 +68,13 @@ class Stepper:
         self._tokens = _replica_local(0.0)
         self._failures = _replica_local(0)
         self.device_loop = tf.function(self._steps, autograph=False)
-        # On a CPU, Grappler takes a second or more, and leaves a float32 step no faster.
-        self.optimizes = cluster.accelerated or cluster.xla or cluster.hardware.precision != "float32"
 
     def run(self, transfer: Transfer) -> StepTotals:
         """Takes one step for each batch, with no return to Python in between."""
         for total in (self._loss, self._tokens, self._failures):
             total.assign(tf.zeros([], total.dtype))
-        with repeatable_sums(self.optimizes):
+        # On a CPU, Grappler's other passes would double the wait for the first step, and make no step faster.
+        with repeatable_sums(only_fuses=not (self.cluster.accelerated or self.cluster.xla)):
             self.device_loop(transfer.iterator, tf.constant(transfer.steps))
         return StepTotals(
             float(self._loss.numpy()) / transfer.steps, int(self._tokens.numpy()), self._failures.numpy() > 0

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import textwrap
 from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeVar, cast, get_args, get_origin
@@ -21,7 +22,8 @@ def as_keyword(name: str, value: str | None) -> str:
         return f"`{name}`"
     if value in ("true", "false"):
         return f"`{name}={value.title()}`"
-    return f"`{name}={value}`" if value.replace(".", "").isdigit() else f'`{name}="{value}"`'
+    is_number = re.fullmatch(r"-?\d+(\.\d+)?(e[-+]?\d+)?", value)
+    return f"`{name}={value}`" if is_number else f'`{name}="{value}"`'
 
 
 def _annotation(group: type[Options], name: str, option: Option) -> Any:

@@ -61,17 +61,27 @@ def why_unscored(problem: Problem) -> str:
     return f"This run has no score, because {reason}."
 
 
+def _unusual_rate(problem: Problem) -> str | None:
+    """Describes a rate that the user gave, if it is far from the one that the recipe would choose."""
+    options = problem.options
+    if not (problem.given_options.given("learning_rate") and problem.source.tensors) or options.lora_rank:
+        return None
+    rate = options.learning_rate
+    usual = usual_rate(problem.workload, problem.source)
+    if usual / 20 < rate < 4 * usual:
+        return None
+    return f"`learning_rate={rate:g}` is far from the {usual:g} that suits this model"
+
+
 def why_nothing_learned(problem: Problem, scores: Scores) -> str:
     """Says that the model learned nothing, and names the likeliest cause."""
     options = problem.options
     rate = options.learning_rate
-    usual = usual_rate(problem.workload, problem.source)
     steps = options.steps_for(problem.workload.rows)
     name = _main_score(problem, scores)
     tfidf, constant = _baseline("tfidf", name, scores), _baseline("constant", name, scores)
-    has_own_rate = problem.given_options.given("learning_rate") and problem.source.tensors and not options.lora_rank
-    if has_own_rate and not usual / 20 < rate < 4 * usual:
-        cause = f"`learning_rate={rate:g}` is far from the {usual:g} that suits this model. Leave it out"
+    if unusual := _unusual_rate(problem):
+        cause = f"{unusual}. Leave it out"
     elif unknown := problem.unknown_training_tokens:
         cause = f"{unknown}. Choose a model that can read such text"
     elif rare := _rare_second_label(problem):
@@ -135,6 +145,8 @@ def _what_next(problem: Problem, scores: Scores, findings: Findings) -> str:
     counts = dict(problem.overviews[0].label_counts if problem.train else ())
     if problem.train and problem.options.recipe == "paper" and _tfidf_lead(problem, scores) > 0:
         return "Next, try `recipe=auto`, which suits small tables better."
+    if problem.train and _tfidf_lead(problem, scores) > 0 and (unusual := _unusual_rate(problem)):
+        return f"TF-IDF does better, and {unusual}. Next, leave it out."
     has_mistakes = bool(findings.mistakes and findings.mistakes.worst)
     if problem.train and has_mistakes and _truncated_share(problem) > 0.25:
         return f"Of the texts, {_truncated_share(problem):.0%} are cut. {problem.advice_on_truncation()}"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas
 import pytest
 from helpers import INPUTS, TINY, alike, hub
-from samples import planted_rows
+from samples import ROWS, planted_rows
 
 import bert_tf
 
@@ -94,6 +94,14 @@ def test_a_rate_that_ruins_the_model_is_named(caplog, tmp_path):
     trained_on("balanced-tickets.csv", learning_rate=1e-2, output_dir=tmp_path)
     for said in (caplog.text, (tmp_path / "report.html").read_text()):
         assert "learned nothing" in said and "learning_rate=0.01" in said
+
+
+def test_a_rate_that_only_harms_the_model_is_named_too(caplog):
+    # The fitted head learns something, but an encoder that stays as it is cannot find the one word that decides.
+    rows = [row | {"text": f"{ROWS[at % len(ROWS)][0]} {row['text']}"} for at, row in enumerate(planted_rows(90, 0))]
+    model = trained_on(rows, learning_rate=1e-9, eval_fraction=0.5)
+    assert 0.5 < model.scores["eval_accuracy"] < model.scores["baseline_tfidf_accuracy"]
+    assert "TF-IDF does better, and `learning_rate=1e-09` is far from" in caplog.text
 
 
 def test_the_run_says_what_the_vocabulary_lacks(caplog):

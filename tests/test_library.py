@@ -67,8 +67,8 @@ def test_a_plain_script_gets_the_commands_bytes_and_its_process_back(cli, tmp_pa
     records = {"vocab_file": str(TF1), "max_seq_length": 32, "num_shards": 2, "num_workers": 2}
     steps = {"init_checkpoint": str(TF1), "num_train_steps": 3, "num_warmup_steps": 1, "learning_rate": 1e-3}
     script = f"""
-import logging, os, random, signal, absl.logging, numpy, bert_tf
-# OpenCV, which Model Garden imports, adds to LD_LIBRARY_PATH.
+import logging, os, random, signal, sys, absl.logging, numpy, bert_tf
+# OpenCV, which Keras imports where it is installed, adds to LD_LIBRARY_PATH.
 state = lambda: (dict(os.environ, LD_LIBRARY_PATH=""), random.getstate(), numpy.random.get_state()[1].tolist(),
                  signal.getsignal(2), os.fstat(2).st_ino, logging.root.handlers[:],
                  [logging.getLogger(n).getEffectiveLevel() for n in ("", "absl")])
@@ -86,6 +86,7 @@ assert not changed and "TF_ENABLE_ONEDNN_OPTS" not in os.environ, changed
 from tensorflow.python.eager.context import context
 config = tf.compat.v1.ConfigProto.FromString(context().function_call_options.config_proto_serialized)
 assert not config.graph_options.rewrite_options.ListFields()
+assert "tf_keras" not in sys.modules  # It would add half a second to every run.
 assert tf.get_logger().isEnabledFor(logging.WARNING) and not tf.get_logger().filters
 assert model.task == "fill_mask" and model.evaluate("r-*") == model.scores
 model.save("model")

@@ -50,6 +50,7 @@ class Engine:
     """
 
     pair_is_optional = False  # A published classifier does not say if it reads pairs, so each request decides.
+    may_suit_search = True  # This is False for a model that is known not to have been trained for sentence vectors.
     marks_empty_and_truncated = True  # Whether the answers to empty and truncated texts are changed to say so.
     _last_columns: tuple[tuple[str, ...] | None, dict[str, str]] = None, {}
 

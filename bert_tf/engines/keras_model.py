@@ -76,6 +76,7 @@ class KerasEngine(Engine):
         self.model = load_model(self.spec, source, will_train=False)
         self.servable = Servable(self.spec, self.model, load_task(self.spec.head.task).pipeline)
         self.pair_is_optional = source.spec.text.text_pair is None and options.text_pair is None
+        self.may_suit_search = source.is_sentence_encoder and source.spec.head.task == HEADLESS
         # Of the source's tensors, only those that the model lacks stay in memory, such as an unused pooler.
         # Another task's head is dropped.
         used = self.model.named_weights()

@@ -157,8 +157,7 @@ def build(model: Any, data: Data, options: Building, folder: str | None = None) 
     corpus = DocumentSource(data, options, old.settings.layout if old else {}, partial(folders.is_own_file, folder))
     surveyed = survey(corpus, old.store if old else Store(""))
     contents = old or Contents.empty(model, options)
-    embedder = contents.encoder.model
-    if not (old or embedder.is_export or embedder.stored().is_sentence_encoder):
+    if not (old or contents.encoder.model.engine.may_suit_search):
         warn(
             "The model is not a sentence encoder, so its vectors may search worse than `method=bm25` alone. "
             "Name one such as sentence-transformers/all-MiniLM-L6-v2, or first tune this one with `bert-tf embed`."

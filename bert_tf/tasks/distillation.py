@@ -55,7 +55,7 @@ def _teachers_spec(problem: Problem, source: StoredModel) -> ModelSpec:
     """Checks that the teacher suits the task, and makes it read as much of each text as the student does."""
     own, theirs = problem.spec, source.spec
     if not problem.distilled_outputs:
-        raise InputError("This task has no `teacher`.")
+        raise InputError("This task cannot learn from a `teacher`. Leave that out.")
     if theirs.head.task != own.head.task or theirs.head_as(ClassifierHead).output != own.head_as(ClassifierHead).output:
         raise InputError(f"`teacher`: {source.origin} was not trained for this task. Fine-tune it first.")
     _check_labels(own.head.labels, source)

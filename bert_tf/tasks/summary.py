@@ -73,6 +73,14 @@ def _unusual_rate(problem: Problem) -> str | None:
     return f"`learning_rate={rate:g}` is far from the {usual:g} that suits this model"
 
 
+def _cut_short(problem: Problem) -> str | None:
+    """Says that the user's `max_steps` allowed only a few of the updates that the epochs would have made."""
+    steps = problem.options.max_steps
+    if steps and steps < min(FEW_UPDATES, problem.options.changed(max_steps=None).steps_for(problem.workload.rows)):
+        return f"`max_steps` allowed only {counted(steps, 'update')}"
+    return None
+
+
 def why_nothing_learned(problem: Problem, scores: Scores) -> str:
     """Says that the model learned nothing, and names the likeliest cause."""
     options = problem.options
@@ -80,15 +88,16 @@ def why_nothing_learned(problem: Problem, scores: Scores) -> str:
     steps = options.steps_for(problem.workload.rows)
     name = _main_score(problem, scores)
     tfidf, constant = _baseline("tfidf", name, scores), _baseline("constant", name, scores)
-    if unusual := _unusual_rate(problem):
-        cause = f"{unusual}. Leave it out"
+    is_tfidf_fair = not problem.spec.text.text_pair  # A linear model cannot compare the two texts of a pair.
+    if harmful := _unusual_rate(problem) or _cut_short(problem):
+        cause = f"{harmful}. Leave it out"
     elif unknown := problem.unknown_training_tokens:
         cause = f"{unknown}. Choose a model that can read such text"
     elif rare := _rare_second_label(problem):
         cause = f"nearly all rows have one label, and {rare[0]!r} has only {counted(rare[1], 'row')}. Add such rows"
     elif _truncated_share(problem) > 0.25:
         cause = f"{_truncated_share(problem):.0%} of the texts are cut. {problem.advice_on_truncation()[:-1]}"
-    elif tfidf is not None and constant and abs(tfidf - constant) < 0.1 * constant:
+    elif is_tfidf_fair and tfidf is not None and constant and abs(tfidf - constant) < 0.1 * constant:
         cause = "the labels do not follow from the texts, since TF-IDF learns nothing either. Check the columns"
     elif not problem.source.tensors:
         cause = "it started from random weights. Name a pre-trained model as `init_checkpoint`"
@@ -145,8 +154,12 @@ def _what_next(problem: Problem, scores: Scores, findings: Findings) -> str:
     counts = dict(problem.overviews[0].label_counts if problem.train else ())
     if problem.train and problem.options.recipe == "paper" and _tfidf_lead(problem, scores) > 0:
         return "Next, try `recipe=auto`, which suits small tables better."
-    if problem.train and _tfidf_lead(problem, scores) > 0 and (unusual := _unusual_rate(problem)):
-        return f"TF-IDF does better, and {unusual}. Next, leave it out."
+    if (
+        problem.train
+        and _tfidf_lead(problem, scores) > 0
+        and (harmful := _unusual_rate(problem) or _cut_short(problem))
+    ):
+        return f"TF-IDF does better, and {harmful}. Next, leave it out."
     has_mistakes = bool(findings.mistakes and findings.mistakes.worst)
     if problem.train and has_mistakes and _truncated_share(problem) > 0.25:
         return f"Of the texts, {_truncated_share(problem):.0%} are cut. {problem.advice_on_truncation()}"

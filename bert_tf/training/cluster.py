@@ -156,7 +156,8 @@ class Cluster:
         parts = self.replicas * steps
         if size % parts:
             nearest = [n for n in (size // parts * parts, (size // parts + 1) * parts) if n]
-            among = f"{self.replicas} replicas" + (f" and {steps} accumulation steps" if steps > 1 else "")
+            counts = {"replicas": self.replicas, "accumulation steps": steps}
+            among = " and ".join(f"{count} {name}" for name, count in counts.items() if count > 1)
             raise InputError(f"`{option}={size}` does not divide among {among}. Use {' or '.join(map(str, nearest))}.")
 
     def local_rows(self, batch_size: int) -> range:

@@ -119,7 +119,7 @@ class StoredModel:
 
     @property
     def is_sentence_encoder(self) -> bool:
-        """A bare encoder has a `SentenceHead` too, but only a trained one states how many tokens it reads."""
+        """A published bare encoder gets a `SentenceHead` too, but does not state how many tokens it reads."""
         return isinstance(self.spec.head, SentenceHead) and bool(self.spec.text.max_seq_length) and self.length_is_known
 
     def check_may_answer(self) -> None:

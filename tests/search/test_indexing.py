@@ -35,11 +35,14 @@ def embedded(monkeypatch):
     return texts
 
 
-def test_only_a_model_that_is_no_sentence_encoder_gets_a_warning(model, caplog):
-    bert_tf.Index.build(model, DOCUMENTS[:2])
-    assert "not a sentence encoder" not in caplog.text
-    bert_tf.Index.build(TF1, DOCUMENTS[:2])
-    assert "not a sentence encoder" in caplog.text
+def test_only_a_model_that_is_no_sentence_encoder_gets_a_warning(model, planted, planted_run, caplog):
+    def warns(source):
+        caplog.clear()
+        bert_tf.Index.build(source, DOCUMENTS[:2])
+        return "not a sentence encoder" in caplog.text
+
+    assert not warns(model) and not warns(bert_tf.load(model))
+    assert all(map(warns, [TF1, bert_tf.load(TF1, task="embedding", max_seq_length=32), planted, planted_run]))
 
 
 def test_every_layout_gives_the_same_documents(tmp_path):

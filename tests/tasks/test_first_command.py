@@ -104,6 +104,16 @@ def test_a_rate_that_only_harms_the_model_is_named_too(caplog):
     assert "TF-IDF does better, and `learning_rate=1e-09` is far from" in caplog.text
 
 
+def test_a_run_that_was_cut_short_blames_that_and_not_the_data(caplog):
+    rng = random.Random(0)
+    rows = [
+        {"text": first["text"], "text_pair": second["text"], "label": str(first["label"] == second["label"])}
+        for first, second in (rng.sample(planted_rows(40, seed=0), 2) for _ in range(300))
+    ]
+    trained_on(rows, max_steps=2, eval_fraction=0.3)
+    assert "The likely cause is that `max_steps` allowed only 2 updates. Leave it out." in caplog.text
+
+
 def test_the_run_says_what_the_vocabulary_lacks(caplog):
     trained_on("emoji-decide-the-label.csv", eval_fraction=0)
     assert "the vocabulary lacks" in caplog.text and "such as '👎'" in caplog.text

@@ -73,8 +73,10 @@ def large(monkeypatch):
 
 @pytest.mark.parametrize("compress", [False, True])
 def test_a_small_file_is_read_once_and_gives_the_batches_of_a_large_one(tmp_path, bytes_read, request, compress):
-    from_memory = stream(numbered(tmp_path / "r", 100, 3, compress), range(30), 8)
-    assert not bytes_read
+    examples = numbered(tmp_path / "r", 100, 3, compress)
+    (tmp_path / "r").rename(tmp_path / "moved")
+    from_memory = stream(examples, range(30), 8)
+    (tmp_path / "moved").rename(tmp_path / "r")
     request.getfixturevalue("large")
     assert np.array_equal(stream(examples_of(tmp_path / "r"), range(30), 8), from_memory) and bytes_read
 

@@ -35,7 +35,7 @@ _WORDS = ("words", "tokens")
 _TAGS = ("tags", "ner_tags", "labels")
 # These are the columns of a table with a word on each row, as `column_key` spells them.
 _WORD = ("word", "token", "words", "tokens")
-TAG_PATTERN = ("tag", "ner", "nertag", "label", "tags", "nertags", "labels", "bio")
+_TAG = ("tag", "ner", "nertag", "label", "tags", "nertags", "labels", "bio")
 _SENTENCE = ("sentence#", "sentenceid", "sentence", "sentid", "sentenceidx", "sentenceno", "sentencenumber")
 
 
@@ -48,7 +48,7 @@ def is_table(source: Source, options: EntityOptions) -> bool:
     has_lists = any(re.search(r"""\[\s*([\[{]\s*["'\d]|["'].*["'].*\])""", line) and "," in line for line in lines)
     is_one_column = source.name.lower().endswith(".csv") and lines[:1] == ["text"]
     headers = [set(map(column_key, re.split("[,;|\t]", line.replace('"', "")))) for line in lines[:5]]
-    has_word_rows = any(header & set(_WORD) and header & {*TAG_PATTERN, *_SENTENCE} for header in headers)
+    has_word_rows = any(header & set(_WORD) and header & {*_TAG, *_SENTENCE} for header in headers)
     return has_lists or is_one_column or has_word_rows or bool(options.text_column)
 
 
@@ -118,7 +118,7 @@ class EntityReader(Reader):
             return self._of_word_lists(table, role, words_at, table.find(_TAGS) if label_at is None else label_at)
         word_at = table.find([options.text_column] if options.text_column else _WORD)
         if word_at is not None and all(len(text_of(cell).split()) < 2 for _, cell in table.column(word_at)[:100]):
-            tag_at = table.find(TAG_PATTERN) if label_at is None else label_at
+            tag_at = table.find(_TAG) if label_at is None else label_at
             if tag_at is None or not any(isinstance(unpacked(cell), list) for _, cell in table.column(tag_at)):
                 return self._of_word_rows(table, role, word_at, tag_at)
         return self._of_spans(table, role, label_at, learns)

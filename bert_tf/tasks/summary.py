@@ -89,14 +89,16 @@ def why_nothing_learned(problem: Problem, scores: Scores) -> str:
     name = _main_score(problem, scores)
     tfidf, constant = _baseline("tfidf", name, scores), _baseline("constant", name, scores)
     is_tfidf_fair = not problem.spec.text.text_pair  # A linear model cannot compare the two texts of a pair.
-    if harmful := _unusual_rate(problem) or _cut_short(problem):
-        cause = f"{harmful}. Leave it out"
+    if unusual := _unusual_rate(problem):
+        cause = f"{unusual}. Leave it out"
     elif unknown := problem.unknown_training_tokens:
         cause = f"{unknown}. Choose a model that can read such text"
     elif rare := _rare_second_label(problem):
         cause = f"nearly all rows have one label, and {rare[0]!r} has only {counted(rare[1], 'row')}. Add such rows"
     elif _truncated_share(problem) > 0.25:
         cause = f"{_truncated_share(problem):.0%} of the texts are cut. {problem.advice_on_truncation()[:-1]}"
+    elif cut_short := _cut_short(problem):
+        cause = f"{cut_short}. Leave it out"
     elif is_tfidf_fair and tfidf is not None and constant and abs(tfidf - constant) < 0.1 * constant:
         cause = "the labels do not follow from the texts, since TF-IDF learns nothing either. Check the columns"
     elif not problem.source.tensors:
